@@ -1,0 +1,26 @@
+"""Finds where a compute cluster wastes energy, from the logs it already has."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wattback.errors import InputError
+
+if TYPE_CHECKING:
+    from wattback.commands import audit, demo, init
+    from wattback.ledger.result import Audit
+
+__version__ = "0.1.0"
+__all__ = ["Audit", "InputError", "audit", "demo", "init"]
+
+# Imported on first use, so that `wattback --help` stays quick.
+_HOMES = {"Audit": "ledger.result", "audit": "commands", "demo": "commands", "init": "commands"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wattback' has no attribute {name!r}")
+    return getattr(import_module(f"wattback.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from wattback.cli.app import main
+
+main()

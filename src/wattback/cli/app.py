@@ -1,0 +1,157 @@
+"""The commands. Each imports what it needs when it runs, so that --help is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import wattback
+from wattback.cli import options as o
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"wattback {wattback.__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog="Example: wattback audit sacct.txt --html report.html")
+def _main(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find where a compute cluster wastes energy, from the logs it already has."""
+
+
+@app.command(epilog="Example: wattback audit --slurm --since 30d --price 0.25 --html report.html")
+def audit(
+    sources: o.Sources = None,
+    slurm: o.Slurm = False,
+    cluster: o.Cluster = None,
+    outages: o.Outages = None,
+    since: o.Since = None,
+    until: o.Until = None,
+    timezone: o.Timezone = None,
+    format: o.Format = None,
+    columns: o.Columns = None,
+    dates: o.Dates = None,
+    decimal: o.Decimal = None,
+    price: o.Price = None,
+    carbon: o.Carbon = None,
+    html: o.Html = None,
+    json: o.Json = False,
+    tables: o.Tables = None,
+    table_format: o.TablesAs = o.TableFormat.csv,
+    per_attempt: o.PerAttempt = False,
+    anonymise: o.Anonymise = False,
+    problems: o.Problems = False,
+    _seed: Annotated[int, typer.Option("--seed", hidden=True)] = 0,  # an audit draws nothing
+) -> None:
+    """Show where the energy went: finished work, failures, time-outs, idling."""
+    from wattback.cli import output
+
+    with output.showing_progress():
+        result = wattback.audit(
+            sources or [],
+            cluster=cluster,
+            outages=outages,
+            since=since,
+            until=until,
+            timezone=timezone,
+            format=format,
+            columns=columns,
+            dates=dates,
+            decimal=decimal,
+            price=price,
+            carbon=carbon,
+            slurm=slurm,
+            anonymise=anonymise,
+            per_attempt=per_attempt,
+        )
+    if tables:
+        output.files.write_tables(result.tables, tables, table_format is o.TableFormat.parquet)
+    output.show(result, json, html, problems)
+
+
+@app.command(epilog="Example: scontrol show node | wattback init -")
+def init(
+    sources: o.Sources = None,
+    out: Annotated[
+        Path, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - to print.")
+    ] = Path("cluster.toml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    timezone: o.Timezone = None,
+    format: o.Format = None,
+    columns: o.Columns = None,
+    dates: o.Dates = None,
+    decimal: o.Decimal = None,
+    json: o.Json = False,
+) -> None:
+    """Write a commented cluster.toml for the nodes in a log or an inventory."""
+    from wattback.cli import output
+
+    if out.exists() and not force:
+        raise wattback.InputError(f"{out} exists. Give --force to replace it, or -o another name.")
+    with output.showing_progress():
+        text = wattback.init(
+            sources or [],
+            timezone=timezone,
+            format=format,
+            columns=columns,
+            dates=dates,
+            decimal=decimal,
+        )
+    output.show_config(text, None if str(out) == "-" else out, json)
+
+
+@app.command(epilog="Example: wattback demo --seed 7")
+def demo(
+    out: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="Folder for the files.")
+    ] = Path("wattback-demo"),
+    seed: o.Seed = 1,
+    html: o.Html = None,
+    json: o.Json = False,
+) -> None:
+    """Generate a month of a CPU and GPU cluster as sacct logs it, and audit that."""
+    from wattback.cli import output
+
+    with output.showing_progress():
+        result = wattback.demo(out, seed=seed)
+    output.show(result, json, html or out / "report.html")
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 for bad input or usage, and 1 for anything else."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="wattback")
+    except Exception as error:
+        if os.environ.get("WATTBACK_DEBUG"):
+            raise
+        bad_input = isinstance(error, wattback.InputError)
+        message = str(error) if bad_input else _unexpected(error)
+        print(
+            f"wattback: {''.join(c if c.isprintable() else ' ' for c in message)}", file=sys.stderr
+        )
+        sys.exit(2 if bad_input else 1)
+
+
+def _unexpected(error: Exception) -> str:
+    cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+    if "OutOfMemory" in cause:
+        return f"{cause} Allow more memory with WATTBACK_MEMORY=4GB."
+    if "No space left" in cause:
+        return f"{cause} Free some disk, or point TMPDIR at a larger one."
+    return f"{cause} (WATTBACK_DEBUG=1 shows where.)"

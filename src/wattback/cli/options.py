@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return Option(name, metavar=metavar, help=text, show_default=False)
+
+
+class TableFormat(StrEnum):
+    csv = "csv"
+    parquet = "parquet"
+
+
+Sources = Annotated[
+    list[str] | None,
+    Argument(metavar="SOURCE...", help="Logs or folders of them; - for standard input."),
+]
+Cluster = Annotated[Path | None, _option("--cluster", "FILE", "A cluster.toml: see `init`.")]
+Outages = Annotated[
+    list[str] | None, _option("--outages", "FILE", "Node events or outages. May be repeated.")
+]
+Since = Annotated[str | None, _option("--since", "TIME", "2026-09-01, or how long ago: 30d.")]
+Until = Annotated[str | None, _option("--until", "TIME", "The instant at which to stop.")]
+Timezone = Annotated[
+    str | None, _option("--timezone", "ZONE", "Of times without one, such as Europe/Berlin.")
+]
+Format = Annotated[str | None, _option("--format", "NAME", "The logs' format, if not recognised.")]
+Columns = Annotated[
+    str | None,
+    _option(
+        "--columns", "LIST", "A,B,... for a file with no header, or start=begin,... to rename."
+    ),
+]
+Dates = Annotated[
+    str | None, _option("--dates", "ORDER", "dmy, mdy, serial or epoch, where dates are ambiguous.")
+]
+Decimal = Annotated[
+    str | None, _option("--decimal", "MARK", "A point or a comma, where numbers are ambiguous.")
+]
+Price = Annotated[str | None, _option("--price", "AMOUNT", "Price of a kWh.")]
+Carbon = Annotated[str | None, _option("--carbon", "GRAMS", "Grams of CO2 a kWh.")]
+Slurm = Annotated[bool, Option("--slurm", help="Ask Slurm itself. Needs --since.")]
+Seed = Annotated[int, Option("--seed", metavar="N", help="Seed of what is drawn at random.")]
+Html = Annotated[Path | None, _option("--html", "FILE", "Write the report as one offline page.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Tables = Annotated[Path | None, _option("--tables", "DIR", "Write every table into this folder.")]
+TablesAs = Annotated[TableFormat, Option("--table-format", help="Format of --tables.")]
+PerAttempt = Annotated[bool, Option("--per-attempt", help="Add each attempt's energy to --tables.")]
+Anonymise = Annotated[bool, Option("--anonymise", "--anonymize", help="Hide names.")]
+Problems = Annotated[bool, Option("--problems", help="List each odd row, with its line number.")]

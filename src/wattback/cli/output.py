@@ -1,0 +1,89 @@
+"""Shows progress, and sends a result to the terminal and to files."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+
+from wattback import progress
+from wattback.ledger.result import Audit
+from wattback.report import files, terminal
+
+_WARNINGS_SHOWN = 4
+_QUIET_S = 10  # between lines of progress, when no one is watching
+
+
+def note(text: str) -> None:
+    print(terminal.printable(text), file=sys.stderr)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with (
+            console.status("Starting") as status,
+            progress.listening(
+                lambda step: status.update(
+                    console.render_str(terminal.printable(step), markup=False)
+                )
+            ),
+        ):
+            yield
+        return
+    last = time.monotonic()
+
+    def now_and_then(step: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > _QUIET_S:
+            last = time.monotonic()
+            note(step)
+
+    with progress.listening(now_and_then):
+        yield
+
+
+def show(audit: Audit, as_json: bool, html: Path | None, problems: bool = False) -> None:
+    if html:
+        from wattback.report import page
+
+        files.write_text(html, page.render(audit))
+    if as_json:
+        print(json.dumps(audit.to_dict(), indent=2, allow_nan=False))
+    else:
+        console = Console(highlight=False)
+        console.print(terminal.summary(audit, console.options.ascii_only))
+    _warn(audit.warnings, everything=as_json or problems)
+    if problems:
+        for line in terminal.problems(audit):
+            note(line)
+    elif odd := audit.input.repaired + audit.input.rejected:
+        note(f"--problems lists the odd rows ({odd:,}) with their line numbers.")
+    if html:
+        note(f"The report is in {html}")
+
+
+def _warn(warnings: Sequence[str], everything: bool) -> None:
+    shown = (
+        warnings
+        if everything or len(warnings) <= _WARNINGS_SHOWN + 1
+        else warnings[:_WARNINGS_SHOWN]
+    )
+    for warning in shown:
+        note(f"Note: {warning}")
+    if more := len(warnings) - len(shown):
+        note(f"{more} more notes: see --problems, --html or --json.")
+
+
+def show_config(text: str, path: Path | None, as_json: bool) -> None:
+    if path:
+        files.write_text(path, text)
+        note(f"Wrote {path}. Put in your nodes' watts, then give it to audit as --cluster.")
+    if as_json:
+        print(json.dumps({"file": path and str(path), "text": text}, indent=2))
+    elif not path:
+        print(text, end="")

@@ -1,0 +1,60 @@
+"""DuckDB connections, and the quoting that keeps users' text out of SQL."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from wattback.errors import InputError
+
+Connection = duckdb.DuckDBPyConnection
+
+DEFAULT_MEMORY = "640MB"
+
+
+def connect(scratch: Path) -> Connection:
+    """A connection that works offline, in UTC, and spills to `scratch` past its memory."""
+    db = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "preserve_insertion_order": True,
+            "temp_directory": str(scratch / "spill"),
+            # Each thread needs its own working memory, so a login node's 128 would not fit.
+            "threads": min(4, os.cpu_count() or 1),
+        }
+    )
+    db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    memory = os.environ.get("WATTBACK_MEMORY", DEFAULT_MEMORY)
+    try:
+        db.execute(f"SET memory_limit = {literal(memory)}")
+    except duckdb.Error:
+        raise InputError(f"WATTBACK_MEMORY={memory} is no size. Write it like 4GB.") from None
+    return db
+
+
+def literal(value: object) -> str:
+    """A SQL constant. Floats carry an exponent, or both engines would take them for decimals."""
+    if value is None:
+        return "NULL"
+    if isinstance(value, bool | int):
+        return str(value).upper()
+    if isinstance(value, float):
+        return f"{value:.17e}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value))}]"
+    return "'" + str(value).replace("\0", "").replace("'", "''") + "'"
+
+
+def scalar(db: Connection, sql: str) -> Any:
+    """The first value of a query's first row; None if it has no row."""
+    row = db.execute(sql).fetchone()
+    return row[0] if row else None
+
+
+def run_on(db: Connection, table: pa.Table, sql: str) -> None:
+    """Run `sql`, in which `block` names the Arrow table."""
+    db.register("block", table)
+    db.execute(sql)
+    db.unregister("block")

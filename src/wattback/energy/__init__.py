@@ -1,0 +1,1 @@
+"""What nodes draw, and what a kWh costs."""

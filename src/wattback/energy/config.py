@@ -1,0 +1,136 @@
+"""`cluster.toml`: what the operator knows that the logs do not say."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from wattback import limits
+from wattback.energy.catalogue import GPUS, SERVERS
+from wattback.errors import InputError
+from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
+
+
+def _one_of(choices: Any) -> AfterValidator:
+    def check(value: str) -> str:
+        if value.lower() not in choices:
+            raise ValueError(f"{value!r} is none of {', '.join(choices)}")
+        return value.lower()
+
+    return AfterValidator(check)
+
+
+def _rising(watts: tuple[float, ...]) -> tuple[float, ...]:
+    if watts[-1] < watts[0] or min(watts) < watts[0]:
+        raise ValueError("list the watts from idle to full load; none can be below idle")
+    return watts
+
+
+def _joined(names: object) -> object:
+    return ",".join(map(str, names)) if isinstance(names, list) else names
+
+
+Amount = Annotated[float, Field(ge=0, le=1e9)]
+Size = Annotated[float, Field(gt=0, le=1e9)]
+Load = Annotated[float, Field(ge=0, le=1)]
+Curve = Annotated[tuple[Amount, ...], Field(min_length=2, max_length=101), AfterValidator(_rising)]
+Outcome = Annotated[str, _one_of(OUTCOMES)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class NodeGroup(_Section):
+    """Nodes of one kind. What is left out comes from the logs, or from the catalogue."""
+
+    names: Annotated[str, BeforeValidator(_joined)]
+    kind: str | None = None
+    cpus: Size | None = None
+    threads_per_core: Annotated[int, Field(ge=1, le=16)] | None = None
+    memory_gb: Size | None = None
+    watts: Curve | None = None
+    model: Annotated[str, _one_of(SERVERS)] | None = None
+    gpus: Amount | None = None
+    gpu_watts: Curve | None = None
+    gpu_model: Annotated[str, _one_of(GPUS)] | None = None
+    off_watts: Amount = 10
+    boot_s: Amount = 300
+    stop_s: Amount = 60
+    boot_watts: Amount | None = None
+    meter_covers: Literal["node", "cpu"] = "node"
+
+    @model_validator(mode="after")
+    def _one_curve(self) -> Self:
+        if (self.watts and self.model) or (self.gpu_watts and self.gpu_model):
+            raise ValueError("give watts or a model, not both")
+        return self
+
+
+class Remap(_Section):
+    """Counts matching attempts as `to`. Patterns may hold `*` and `?`."""
+
+    to: Outcome
+    outcome: Outcome | None = None
+    queue: str | None = None
+    user: str | None = None
+    name: str | None = None
+
+
+class OutageRule(_Section):
+    """Counts a failure or maintenance whose reason matches as `kind`."""
+
+    reason: str
+    kind: Annotated[str, _one_of(OUTAGE_KINDS)]
+
+
+class Config(_Section):
+    pue: Annotated[float, Field(ge=1, le=10)] | None = None
+    spue: Annotated[float, Field(ge=1, le=10)] | None = None
+    timezone: str = "UTC"
+    assumed_cpu_load: Load = 1.0
+    assumed_gpu_load: Load = 1.0
+    nodes: tuple[NodeGroup, ...] = ()
+    states: dict[str, Outcome] = {}
+    remap: tuple[Remap, ...] = ()
+    outage_rules: tuple[OutageRule, ...] = ()
+
+
+def load_config(path: str | Path | None) -> Config:
+    if path is None:
+        return Config()
+    try:
+        if Path(path).stat().st_size > limits.CONFIG_BYTES:
+            raise InputError(f"{path}: larger than {limits.CONFIG_BYTES >> 20} MB, the limit.")
+        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+        return Config.model_validate(tomllib.loads(text))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}.") from None
+    except ValidationError as error:
+        raise InputError(f"{path}: {_explain(error)}") from None
+
+
+def _explain(error: ValidationError) -> str:
+    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    parts = (f"entry {part + 1}" if isinstance(part, int) else part for part in first["loc"])
+    place = ", ".join(parts)
+    if first["type"] != "extra_forbidden":
+        return f"{place}: {first['msg'].removeprefix('Value error, ')}."
+    name = str(first["loc"][-1]).lower()
+    if len(first["loc"]) > 1 and name in Config.model_fields:
+        return f"{place}: this key belongs at the top of the file, above any [section]."
+    keys = [key for section in _Section.__subclasses__() for key in section.model_fields]
+    close = difflib.get_close_matches(name, keys, n=1)
+    return f"{place}: no such key." + (f" Did you mean {close[0]}?" if close else "")

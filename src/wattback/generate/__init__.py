@@ -1,0 +1,1 @@
+"""Generated histories, for the demo and the benchmarks."""

@@ -1,0 +1,105 @@
+"""The one schema of a History. Times are UTC microseconds; missing is null, never zero."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Field(NamedTuple):
+    type: str
+    meaning: str
+
+
+OUTCOMES = (
+    "completed",
+    "failed",
+    "out_of_memory",
+    "node_failure",
+    "preempted",
+    "timed_out",
+    "cancelled",
+    "running",
+    "unknown",
+)
+# Where outages overlap, the first of these counts.
+OUTAGE_KINDS = ("off", "starting", "stopping", "failure", "maintenance", "reserved")
+
+ATTEMPTS = {
+    "attempt": Field("BIGINT", "row number, from 0"),
+    "cluster": Field("VARCHAR", "the cluster's name"),
+    "job": Field("VARCHAR", "job id; the leader's for an array or a heterogeneous job"),
+    "task": Field("VARCHAR", "the rest of the id: `_3`, `+1`, `.17`"),
+    "chain": Field("BIGINT", "shared by the retries of one task"),
+    "name": Field("VARCHAR", "job name"),
+    "user": Field("VARCHAR", "who submitted it"),
+    "account": Field("VARCHAR", "who pays for it"),
+    "queue": Field("VARCHAR", "queue or partition"),
+    "priority": Field("BIGINT", "the scheduler's priority"),
+    "state": Field("VARCHAR", "the log's own word for how it ended, in capitals"),
+    "outcome": Field("VARCHAR", "what that word means; `pending` while it waits"),
+    "submit_us": Field("BIGINT", "when it was submitted or requeued"),
+    "eligible_us": Field("BIGINT", "when it was first free to start"),
+    "start_us": Field("BIGINT", "null if it never started, or the log has no times"),
+    "end_us": Field("BIGINT", "when it ended; while it runs, when it was last seen"),
+    "run_s": Field("DOUBLE", "time run, without suspensions"),
+    "limit_s": Field("DOUBLE", "time limit"),
+    "ran": Field("BOOLEAN", "whether it started"),
+    "began_earlier": Field("BOOLEAN", "it was already running when the log began"),
+    "continued": Field("BOOLEAN", "a later piece of a resized run, and no attempt of its own"),
+    "copies": Field("INTEGER", "tasks that the row stands for: above 1 for a waiting array"),
+    "cpus": Field("DOUBLE", "CPUs held, over all its nodes"),
+    "memory_bytes": Field("DOUBLE", "memory held, over all its nodes"),
+    "gpus": Field("DOUBLE", "GPU cards held, over all its nodes"),
+    "gpu_model": Field("VARCHAR", "the log's name for them"),
+    "node_count": Field("INTEGER", "nodes held"),
+    "nodes": Field("VARCHAR[]", "their names: its placements"),
+    "node_cpus": Field("DOUBLE[]", "CPUs on each of them; null for an even split"),
+    "cpu_held_s": Field("DOUBLE", "CPU-seconds held, where the log has no CPU count or run time"),
+    "cpu_used_s": Field("DOUBLE", "measured CPU time"),
+    "gpu_load": Field("DOUBLE", "measured GPU load, 0 to 1"),
+    "energy_j": Field("DOUBLE", "meter reading"),
+    "saved_s": Field("DOUBLE", "seconds of work that checkpoints saved"),
+    "checkpoint_s": Field("DOUBLE", "seconds spent on checkpoints"),
+}
+NODES = {
+    "node": Field("VARCHAR", "name"),
+    "cpus": Field("DOUBLE", "CPUs, as the scheduler counts them"),
+    "threads_per_core": Field("INTEGER", "CPUs in a physical core"),
+    "memory_bytes": Field("DOUBLE", "memory"),
+    "gpus": Field("DOUBLE", "GPU cards"),
+    "gpu_model": Field("VARCHAR", "the log's name for them"),
+    "model": Field("VARCHAR", "a server in the catalogue that stands in for it"),
+    "kind": Field("VARCHAR", "class of node"),
+    "joined_us": Field("BIGINT", "null if it was always there"),
+    "left_us": Field("BIGINT", "null if it is still there"),
+}
+OUTAGES = {
+    "node": Field("VARCHAR", "name"),
+    "start_us": Field("BIGINT", "when it went out of service"),
+    "end_us": Field("BIGINT", "null if it had not come back"),
+    "kind": Field("VARCHAR", ", ".join(OUTAGE_KINDS)),
+    "reason": Field("VARCHAR", "as logged"),
+}
+PROBLEMS = {
+    "file": Field("VARCHAR", "the file"),
+    "line": Field("BIGINT", "its line; in JSON or Parquet, the record's number"),
+    "action": Field("VARCHAR", "`repaired`, `rejected`, `duplicate`, `unpaired` or `unread`"),
+    "reason": Field("VARCHAR", "what was odd"),
+    "value": Field("VARCHAR", "the odd text"),
+}
+TABLES: Mapping[str, Mapping[str, Field]] = {
+    "attempts": ATTEMPTS,
+    "nodes": NODES,
+    "outages": OUTAGES,
+    "problems": PROBLEMS,
+}
+
+
+def definition(fields: Mapping[str, Field]) -> str:
+    """The column list of a CREATE TABLE."""
+    return ", ".join(f'"{name}" {field.type}' for name, field in fields.items())
+
+
+def conform(fields: Mapping[str, Field], present: set[str]) -> str:
+    """A select list that gives exactly these fields, null where not `present`."""
+    values = {name: f'"{name}"' if name in present else "NULL" for name in fields}
+    return ", ".join(f'CAST({values[n]} AS {field.type}) AS "{n}"' for n, field in fields.items())

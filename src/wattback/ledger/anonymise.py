@@ -1,0 +1,48 @@
+"""Hides the names in an audit. Job ids stay, so that an operator can still look them up."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from types import MappingProxyType
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wattback.ledger.result import Audit
+
+_LABELS = {
+    "user": "user",
+    "account": "account",
+    "queue": "queue",
+    "name": "job",
+    "node": "node",
+    "file": "file",
+}
+
+
+def anonymised(audit: Audit) -> Audit:
+    """Number each kind of name in order of first appearance, the same in every table."""
+    files = pa.table({"file": pa.array([file.name for file in audit.input.files], pa.string())})
+    tables = dict(audit.tables)
+    tables["problems"] = tables["problems"].drop_columns("value")
+    ranked = sorted(tables, key=lambda name: not name.startswith("by_"))
+    for column, label in _LABELS.items():
+        names = _distinct([files, *(tables[name] for name in ranked)], column)
+        aliases = pa.array([f"{label}-{n}" for n in range(1, len(names) + 1)], pa.string())
+        for name, table in tables.items():
+            if column in table.column_names:
+                hidden = aliases.take(pc.index_in(table[column].cast(pa.string()), names))
+                tables[name] = table.set_column(table.column_names.index(column), column, hidden)
+    read = (replace(file, name=f"file-{n}") for n, file in enumerate(audit.input.files, 1))
+    return replace(
+        audit, tables=MappingProxyType(tables), input=replace(audit.input, files=tuple(read))
+    )
+
+
+def _distinct(tables: Iterable[pa.Table], column: str) -> pa.Array:
+    chunks = [
+        chunk.cast(pa.string())
+        for table in tables
+        if column in table.column_names
+        for chunk in table[column].chunks
+    ]
+    return pc.unique(pa.chunked_array(chunks, pa.string())).drop_null()

@@ -1,0 +1,205 @@
+"""Prices a History and gathers the result."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from wattback import __version__, progress
+from wattback.history.history import Origin
+from wattback.ledger import failures, money, notes, tables, uncertainty
+from wattback.ledger.engine import Engine
+from wattback.ledger.lines import CODE, GROUP_OF, GROUPS, LINES, NODE_LINES
+from wattback.ledger.pricing import Priced, Settings, price
+from wattback.ledger.result import (
+    Audit,
+    Coverage,
+    Idle,
+    Input,
+    Line,
+    Metrics,
+    Period,
+    Range,
+    Readings,
+    Unused,
+)
+from wattback.units import KWH_J, from_us
+
+Row = Mapping[str, Any]
+# The failure paper's four causes of terminated tasks.
+_TERMINATIONS = {
+    "task_failure": ("failed", "out_of_memory"),
+    "server_failure": ("node_failure",),
+    "eviction": ("preempted",),
+    "kill": ("cancelled", "timed_out"),
+}
+
+
+def audit_history(
+    engine: Engine, origin: Origin, settings: Settings, per_attempt: bool = False
+) -> Audit:
+    priced = price(engine, origin, settings)
+    progress.tell("Analysing failures")
+    job_rows = priced.queries.given(keys="line, began_earlier").rows("team_sums")
+    node_rows = priced.queries.rows("kind_lines")
+    lines = _lines(priced, job_rows, node_rows)
+    group = {name: sum(lines[line].kwh for line in members) for name, members in GROUPS.items()}
+    total_kwh = sum(group.values())
+    covered_kwh = total_kwh - lines["uncovered"].kwh
+    waste = Range(group["lost"], group["lost"] + group["perhaps_lost"])
+    spent_kwh = group["useful"] + lines["checkpoint"].kwh
+    outages, failure_tables = failures.analyse(priced)
+    readings = _readings(priced, job_rows)
+    return Audit(
+        total_kwh=total_kwh,
+        covered_kwh=covered_kwh,
+        measured_kwh=sum(line.measured_kwh for line in lines.values()),
+        facility_kwh=total_kwh * settings.pue,
+        cost=_total([line.cost for line in lines.values()]),
+        co2_kg=_total([line.co2_kg for line in lines.values()]),
+        lines=MappingProxyType(lines),
+        waste_kwh=waste,
+        waste_share=Range(waste.low / covered_kwh, waste.high / covered_kwh)
+        if covered_kwh
+        else None,
+        usage_efficiency=_usage_efficiency(group["useful"], spent_kwh, waste),
+        uncertainty=uncertainty.estimate(priced, node_rows, total_kwh, covered_kwh),
+        coverage=_coverage(priced, lines),
+        idle=_idle(priced, lines["idle"].kwh),
+        unused_cpus=_unused(job_rows, "cpu"),
+        unused_gpus=_unused(job_rows, "gpu"),
+        terminated_shares=MappingProxyType(_terminated_shares(job_rows)),
+        metrics=_metrics(settings, lines, covered_kwh),
+        outages=outages,
+        readings=readings,
+        input=_input(priced),
+        assumptions=notes.assumptions(priced, readings),
+        warnings=notes.warnings(priced, lines, readings, _sum(node_rows, "overfull_s")),
+        generated=origin.generated,
+        version=__version__,
+        tables=MappingProxyType(tables.breakdowns(priced, per_attempt) | failure_tables),
+    )
+
+
+def _sum(rows: Sequence[Row], name: str) -> float:
+    return float(sum(row.get(name) or 0 for row in rows))
+
+
+def _total(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _lines(priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]) -> dict[str, Line]:
+    rows: dict[int, list[Row]] = defaultdict(list)
+    node_codes = {CODE[line] for line in (*NODE_LINES, "stranded_measured")}
+    for row in (*job_rows, *(row for row in node_rows if row["line"] in node_codes)):
+        rows[row["line"]].append(row)
+    verified = notes.unverified_because(priced) is None
+
+    def hours(own: Sequence[Row], name: str) -> float | None:
+        unknown = any(row.get("attempts") for row in own) and all(r[name] is None for r in own)
+        return None if unknown else _sum(own, name) / 3_600
+
+    lines = {}
+    for name in LINES:
+        own = rows[CODE[name]]
+        amounts = {clock: _sum(own, clock) for clock in priced.queries.context["clocks"]}
+        measured = _sum(own, "measured_j")
+        if name == "stranded":
+            measured = _sum(rows[CODE["stranded_measured"]], "j")
+        kwh = max(0.0, amounts["j"] / KWH_J)
+        lines[name] = Line(
+            group=GROUP_OF[name],
+            kwh=kwh,
+            measured_kwh=min(kwh, max(0.0, measured / KWH_J)),
+            attempts=round(_sum(own, "attempts")),
+            cpu_hours=hours(own, "cpu_s"),
+            gpu_hours=hours(own, "gpu_s"),
+            verified=name != "uncovered" and (verified or GROUP_OF[name] != "unused"),
+            **money.of(amounts, priced.settings),
+        )
+    return lines
+
+
+def _usage_efficiency(useful_kwh: float, spent_kwh: float, waste: Range) -> Range | None:
+    if not spent_kwh + waste.high:
+        return None
+    at_best = useful_kwh / (spent_kwh + waste.low) if spent_kwh + waste.low else 1.0
+    return Range(useful_kwh / (spent_kwh + waste.high), at_best)
+
+
+def _coverage(priced: Priced, lines: Mapping[str, Line]) -> Coverage:
+    window, fleet, tz = priced.window, priced.fleet, priced.settings.tz
+    return Coverage(
+        since=from_us(window.since_us, tz) if window.timed else None,
+        until=from_us(window.until_us, tz) if window.timed else None,
+        timezone=tz.key,
+        uncovered=tuple(Period(from_us(a, tz), from_us(b, tz)) for a, b in window.uncovered),
+        attempts=sum(line.attempts for line in lines.values()),
+        never_started=priced.queries.row("never_started")["tasks"],
+        nodes_seen=fleet.seen,
+        nodes_listed=len(fleet.listed),
+        nodes_priced=round(sum(node.kind.count for node in fleet.nodes)),
+        unused_verified=lines["idle"].verified,
+        **priced.queries.row("head_counts"),
+    )
+
+
+def _idle(priced: Priced, idle_kwh: float) -> Idle | None:
+    if not priced.extent["with_waits"] or not idle_kwh:
+        return None
+    row = priced.queries.row("idle_by_demand")
+    share = min(1.0, max(0.0, row["waiting_j"] / row["j"])) if row["j"] else 0.0
+    return Idle(idle_kwh * share, idle_kwh * (1 - share))
+
+
+def _unused(rows: Sequence[Row], resource: str) -> Unused | None:
+    held_s = _sum(rows, f"watched_{resource}_s")
+    unused_s, unused_j = (_sum(rows, f"unused_{resource}_{unit}") for unit in "sj")
+    return Unused(held_s / 3_600, unused_s / 3_600, unused_j / KWH_J) if held_s else None
+
+
+def _terminated_shares(rows: Sequence[Row]) -> dict[str, float]:
+    """The failure paper's sample: terminated attempts that began after the log did."""
+    joules = {
+        cause: _sum([r for r in rows if LINES[r["line"]] in lines and not r["began_earlier"]], "j")
+        for cause, lines in _TERMINATIONS.items()
+    }
+    total = sum(joules.values())
+    return {cause: j / total for cause, j in joules.items()} if total else {}
+
+
+def _metrics(settings: Settings, lines: Mapping[str, Line], covered_kwh: float) -> Metrics:
+    pue, spue = settings.config.pue, settings.config.spue
+    useful_hours = lines["completed"].cpu_hours
+    all_hours = _total([line.cpu_hours for line in lines.values()])
+    known = pue and covered_kwh and useful_hours is not None and all_hours
+    facility_kwh = covered_kwh * settings.pue
+    return Metrics(
+        pue=pue,
+        dcie=1 / pue if pue else None,
+        spue=spue,
+        ppe=(useful_hours or 0) / facility_kwh if known else None,
+        # (1/PUE)(1/SPUE)(computation / energy to the electronics), in which SPUE cancels.
+        dcpe=(all_hours or 0) / facility_kwh if known and spue else None,
+    )
+
+
+def _readings(priced: Priced, rows: Sequence[Row]) -> Readings:
+    if not priced.extent["metered"]:
+        return Readings()
+    estimated_kwh = _sum(rows, "calibrated_j") / KWH_J
+    return Readings(**priced.queries.row("meter_counts"), estimated_kwh=estimated_kwh)
+
+
+def _input(priced: Priced) -> Input:
+    counts = {row["action"]: row["row_count"] for row in priced.queries.rows("problem_totals")}
+    return Input(
+        rows=sum(file.rows for file in priced.origin.files),
+        repaired=counts.get("repaired", 0),
+        rejected=counts.get("rejected", 0),
+        duplicates=counts.get("duplicate", 0),
+        unpaired=counts.get("unpaired", 0),
+        files=priced.origin.files,
+    )

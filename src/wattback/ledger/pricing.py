@@ -1,0 +1,197 @@
+"""Runs the ledger's SQL, leaving the priced tables in the engine."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+
+from wattback import progress
+from wattback.energy.config import Config
+from wattback.energy.tariff import Rates
+from wattback.errors import InputError
+from wattback.history.history import Origin
+from wattback.ledger import window as windows
+from wattback.ledger.engine import Engine
+from wattback.ledger.fleet import FROM_JOBS, Fleet, find_fleet, with_fleet
+from wattback.ledger.queries import Queries
+from wattback.ledger.window import Window
+
+LOOP_FAILURES = 3
+ENOUGH_READINGS = 30  # to estimate the missing ones from
+WRAP_J = 1e15  # far above any job, and far below a wrapped 64-bit counter
+_CELLS = 300_000  # nodes times time buckets
+_AMOUNTS = [
+    *("attempts", "measured_j", "calibrated_j", "cpu_s", "gpu_s"),
+    *("server_model_j", "assumed_load_j", "gpu_model_j", "assumed_gpu_j"),
+    *("watched_cpu_s", "unused_cpu_s", "unused_cpu_j"),
+    *("watched_gpu_s", "unused_gpu_s", "unused_gpu_j"),
+]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a History is priced with. Unless `vouched`, the log may not cover the times asked."""
+
+    config: Config
+    tz: ZoneInfo
+    rates: Rates = Rates()
+    since_us: int | None = None
+    until_us: int | None = None
+    vouched: bool = True
+
+    @property
+    def pue(self) -> float:
+        return self.config.pue or 1.0
+
+
+@dataclass(frozen=True)
+class Priced:
+    """`queries` can read the tables `cells`, `node_lines`, `jobs` and `teams`."""
+
+    queries: Queries
+    settings: Settings
+    origin: Origin
+    extent: dict[str, Any]
+    outage_extent: dict[str, Any]
+    window: Window
+    fleet: Fleet
+    buckets: pa.Table
+
+
+def survey(engine: Engine, settings: Settings) -> tuple[Queries, Fleet]:
+    """What the History holds (as `extent` and `outage_extent`), and on which nodes."""
+    progress.tell("Finding the nodes")
+    config = settings.config
+    states = {re.sub("[ -]+", "_", word.strip().upper()): to for word, to in config.states.items()}
+    queries = Queries(engine, config=config, states=states)
+    queries.view("site_outages")
+    queries.view("stated")
+    extent = queries.row("extent")
+    queries = queries.given(extent=extent, outage_extent=queries.row("outage_extent"))
+    return queries, _size_pools(queries, find_fleet(queries, config, extent))
+
+
+def price(engine: Engine, origin: Origin, settings: Settings) -> Priced:
+    queries, fleet = survey(engine, settings)
+    extent, outages = queries.context["extent"], queries.context["outage_extent"]
+    if not extent["row_count"] and not outages["row_count"]:
+        names = ", ".join(file.name for file in origin.files[:3])
+        raise InputError(
+            f"{names}: no jobs to audit. Missing columns or rows: an audit needs a job log with "
+            "Start, End, State and AllocCPUS or NodeList, such as sacct's, or Google's task events."
+        )
+    busy = [(row["start_us"], row["end_us"]) for row in queries.rows("busy_days")]
+    asked = (settings.since_us, settings.until_us)
+    window = windows.find_window(extent, outages, busy, origin.blind, asked, settings.vouched)
+    failures = bool(outages["failures"] and extent["named"])
+    queries = _with_terms(_with_shares(queries, fleet, window, failures), settings)
+
+    most = min(240, max(24, _CELLS // max(1, len(fleet.nodes))))
+    buckets = windows.buckets(window, settings.tz, most)
+    queries = _sweep(queries, buckets)
+    _sum_up(queries)
+    return Priced(queries, settings, origin, extent, outages, window, fleet, buckets)
+
+
+def _with_shares(queries: Queries, fleet: Fleet, window: Window, failures: bool) -> Queries:
+    queries = with_fleet(queries, fleet).given(window=window, failures=failures)
+    if failures:
+        queries.store("struck")
+    for view in ("classified", "pieces", "shares"):
+        queries.view(view)
+    return queries
+
+
+def _size_pools(queries: Queries, fleet: Fleet) -> Fleet:
+    """With no node names and no inventory, the cluster is as large as its peak use."""
+    guessed = all(node.kind.pool and node.described_by == FROM_JOBS for node in fleet.nodes)
+    if not guessed or not queries.context["extent"]["timed"]:
+        return fleet
+    always = Window(-windows.NEVER_US, windows.NEVER_US)
+    peaks = _with_shares(queries, fleet, always, failures=False).rows("pool_peaks")
+    return fleet.with_counts({row["node_id"]: math.ceil(row["held"] - 1e-6) for row in peaks})
+
+
+def _with_terms(queries: Queries, settings: Settings) -> Queries:
+    extent = queries.context["extent"]
+    terms = {"base": "a", "load": "u"}
+    if queries.context["has_gpus"]:
+        terms["gpu"] = "gpu_w"
+    if extent["metered"]:
+        terms |= {"spare": "a", "node": "main", "shared": "main"}
+    return queries.given(
+        terms=terms,
+        clocks=["j"],
+        mean_rates={"j": 1.0},
+        metered=bool(extent["metered"]),
+        parts=queries.engine.parts(extent["placements"]),
+        amounts=_AMOUNTS,
+        wrap_j=WRAP_J,
+        enough_readings=ENOUGH_READINGS,
+        loop_failures=LOOP_FAILURES,
+        never_us=windows.NEVER_US,
+    )
+
+
+def _ticks(buckets: pa.Table) -> pa.Table:
+    """The buckets' edges. The first sorts before all else, and the last after, back at zero."""
+    times = np.append(buckets["start_us"], buckets["end_us"][-1:]).astype(np.int64)
+    position, step = times.copy(), np.ones(len(times), np.int32)
+    if len(times):
+        position[0] -= 1
+        position[-1] += 1
+        step[-1] = -len(buckets)
+    return pa.table({"t": times, "position": position, "step": step})
+
+
+def _sweep(queries: Queries, buckets: pa.Table) -> Queries:
+    """Sweep a group of nodes at a time. With meters it takes two passes: a reading is shared
+    out by the model of all its attempt's nodes, and then scales that attempt on each."""
+    engine, parts, metered = queries.engine, queries.context["parts"], queries.context["metered"]
+    queries = queries.given(bucket_count=len(buckets))
+    engine.load("buckets", buckets)
+    engine.load("ticks", _ticks(buckets))
+    queries.store("state_changes")
+    engine.split("work", queries.text("work"), parts)
+    queries.store("node_attempts")
+
+    def sweep(part: int, first_pass: bool) -> None:
+        progress.tell(f"Pricing nodes: group {part + 1} of {parts}")
+        if first_pass or parts > 1:
+            queries.given(part=part).store("sweep")
+        if first_pass:
+            queries.append("charges")
+            queries.append("idle_steps")
+        if first_pass != metered:
+            queries.append("cells")
+
+    for part in range(parts):
+        sweep(part, first_pass=True)
+    if queries.context["extent"]["timed"] < queries.context["extent"]["ran"]:
+        engine.append("charges", queries.text("timeless_charges"))
+    queries.view("modelled")
+    if metered:
+        queries.store("meter_checks")
+        queries.store("readings")
+        for part in range(parts):
+            sweep(part, first_pass=False)
+    engine.drop("sweep")
+    engine.drop("work")
+    return queries
+
+
+def _sum_up(queries: Queries) -> None:
+    queries.store("node_lines")
+    queries.store("looping")
+    count = queries.context["extent"]["last_attempt"] + 1
+    size = -(-count // queries.engine.parts(count // 2))
+    for first in range(0, count, size):
+        progress.tell(f"Summing up: {first / count:.0%}")
+        queries.given(first=first, last=first + size - 1).view("priced")
+        queries.append("jobs")
+    queries.given(first=0, last=count).view("priced")
+    queries.store("teams")

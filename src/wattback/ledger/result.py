@@ -1,0 +1,192 @@
+"""What an audit returns. Energy is at the node unless a name says `facility`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from datetime import date, datetime
+from typing import Any
+
+import pyarrow as pa
+
+from wattback.history.history import FileRead
+
+JSON_ROWS = 100
+_WHOLE_IN_JSON = {"by_day", "run_times", "fits"}
+_NOT_IN_JSON = {"timeline", "attempts"}
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line of the ledger. `kwh` less `measured_kwh` is modelled."""
+
+    group: str
+    kwh: float
+    measured_kwh: float
+    attempts: int
+    cpu_hours: float | None
+    gpu_hours: float | None
+    cost: float | None
+    co2_kg: float | None
+    verified: bool
+
+
+@dataclass(frozen=True)
+class Period:
+    since: datetime
+    until: datetime
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What the log covers. The times are null for a log that has none."""
+
+    since: datetime | None
+    until: datetime | None
+    timezone: str
+    uncovered: tuple[Period, ...]
+    attempts: int
+    never_started: int
+    users: int
+    accounts: int
+    queues: int
+    nodes_seen: int
+    nodes_listed: int
+    nodes_priced: int
+    unused_verified: bool
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """How far the totals may be off where the hardware is a guess, and what would help most."""
+
+    total_kwh: Range
+    covered_kwh: Range
+    best_input: str
+
+
+@dataclass(frozen=True)
+class Outages:
+    """All outages in the files, or in the period asked for; `in_window` touch the priced one."""
+
+    count: int
+    nodes: int
+    failures: int
+    failed_nodes: int
+    in_window: int
+    mtbf_h: float | None
+    mttr_h: float | None
+
+
+@dataclass(frozen=True)
+class Input:
+    rows: int
+    repaired: int
+    rejected: int
+    duplicates: int
+    unpaired: int
+    files: tuple[FileRead, ...]
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Attempts by what became of their meter readings."""
+
+    kept: int = 0
+    shared: int = 0
+    unchecked: int = 0
+    impossible: int = 0
+    missing: int = 0
+    estimated_kwh: float = 0.0
+
+
+@dataclass(frozen=True)
+class Unused:
+    """Resources held by attempts whose use was measured, and the idle watts of the unused part."""
+
+    held_hours: float
+    unused_hours: float
+    kwh: float
+
+
+@dataclass(frozen=True)
+class Idle:
+    work_waiting_kwh: float
+    queue_empty_kwh: float
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Each is null unless its inputs were given. PPE and DCPE are CPU-hours per facility kWh."""
+
+    pue: float | None
+    dcie: float | None
+    spue: float | None
+    ppe: float | None
+    dcpe: float | None
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Where a cluster's energy went.
+
+    `covered_kwh` is the total less the `uncovered` line; shares are of it. Each range of waste
+    or efficiency is without and with "perhaps lost". `cost` and `co2_kg` are the facility's.
+    `tables` are Arrow tables: call `.to_pandas()` or pass one to `polars.from_arrow`.
+    """
+
+    total_kwh: float
+    covered_kwh: float
+    measured_kwh: float
+    facility_kwh: float
+    cost: float | None
+    co2_kg: float | None
+    lines: Mapping[str, Line]
+    waste_kwh: Range
+    waste_share: Range | None
+    usage_efficiency: Range | None
+    uncertainty: Uncertainty | None
+    coverage: Coverage
+    idle: Idle | None
+    unused_cpus: Unused | None
+    unused_gpus: Unused | None
+    terminated_shares: Mapping[str, float]
+    metrics: Metrics
+    outages: Outages
+    readings: Readings
+    input: Input
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
+    generated: bool
+    version: str
+    tables: Mapping[str, pa.Table] = field(repr=False)
+
+    def group_kwh(self, group: str) -> float:
+        """The energy of a group of lines, within what the log covers."""
+        lines = (line for name, line in self.lines.items() if name != "uncovered")
+        return sum(line.kwh for line in lines if line.group == group)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints. Long tables give their first JSON_ROWS rows."""
+        document: dict[str, Any] = plain(self, skip="tables")
+        document["tables"] = {
+            name: plain((table if name in _WHOLE_IN_JSON else table[:JSON_ROWS]).to_pylist())
+            for name, table in self.tables.items()
+            if name not in _NOT_IN_JSON
+        }
+        return document
+
+
+def plain(value: Any, skip: str = "") -> Any:
+    """A result as lists, dictionaries, numbers and text."""
+    if is_dataclass(value):
+        return {f.name: plain(getattr(value, f.name)) for f in fields(value) if f.name != skip}
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.isoformat() if isinstance(value, date) else value

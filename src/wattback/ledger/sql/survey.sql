@@ -1,0 +1,102 @@
+-- What a History holds, before anything is priced.
+
+-- name: extent
+SELECT count(*) AS row_count, coalesce(max(attempt), 0) AS last_attempt,
+       count(CASE WHEN ran THEN 1 END) AS ran, count(start_us) AS timed,
+       count(node_count) AS counted, count(cpus) + count(cpu_held_s) AS with_cpus,
+       CAST(coalesce(sum(CASE WHEN ran THEN coalesce(len(nodes), 1) END), 0) AS BIGINT) AS placements,
+       count(CASE WHEN ran AND nodes IS NOT NULL THEN 1 END) AS named,
+       count(CASE WHEN len(nodes) > 1 THEN 1 END) AS wide, count(node_cpus) AS uneven,
+       count(CASE WHEN ran THEN gpus END) AS with_gpus, count(energy_j) AS metered,
+       count(CASE WHEN ran THEN cpu_used_s END) AS with_cpu_time, count(gpu_load) AS with_gpu_load,
+       count(CASE WHEN saved_s > 0 OR checkpoint_s > 0 THEN 1 END) AS checkpointed,
+       count(eligible_us) AS with_waits, count(DISTINCT cluster) AS clusters,
+       count(DISTINCT priority) AS priorities,
+       min(start_us) AS first_start_us, max(start_us) AS last_start_us,
+       min(CASE WHEN start_us IS NOT NULL THEN end_us END) AS first_end_us,
+       max(CASE WHEN start_us IS NOT NULL THEN end_us END) AS last_end_us,
+       min(submit_us) AS first_submit_us, max(submit_us) AS last_submit_us
+FROM attempts
+
+-- name: busy_days
+-- For each day, the span from its first start to the last end of what started in it.
+SELECT min(start_us) AS start_us, max(end_us) AS end_us FROM attempts
+WHERE start_us IS NOT NULL GROUP BY floor(start_us / 864e8) ORDER BY 1
+
+-- name: site_outages
+SELECT node, start_us, end_us,
+       CASE WHEN kind NOT IN ('failure', 'maintenance') THEN kind
+       {% for rule in config.outage_rules %}
+            WHEN {{ matches("reason", rule.reason) }} THEN {{ rule.kind | sql }}
+       {% endfor %}
+            ELSE kind END AS kind
+FROM outages
+
+-- name: outage_extent
+SELECT count(*) AS row_count, count(CASE WHEN kind = 'failure' THEN 1 END) AS failures,
+       min(start_us) AS first_us, max(coalesce(end_us, start_us)) AS last_us
+FROM site_outages
+
+-- name: known_nodes
+SELECT * FROM nodes
+
+-- name: outage_nodes
+SELECT DISTINCT node FROM outages
+
+-- name: seen_nodes
+SELECT node, max(gpu_model) AS gpu_model, max(gpus) > 0 AS has_gpus
+FROM (SELECT unnest(nodes) AS node, gpu_model, gpus FROM attempts WHERE ran) GROUP BY node
+
+-- name: peaks
+-- The most CPUs and GPUs that each node in `unsized` held at once. Suspended jobs are left
+-- out of the sums, since others may have had their CPUs meanwhile.
+WITH held AS (
+    SELECT node_id, start_us, end_us, coalesce(cpus, 0) AS cpus, coalesce(gpus, 0) AS gpus,
+           CASE WHEN run_s >= (end_us - start_us) / 1e6 - 1 THEN 1e0 ELSE 0e0 END AS solid
+    FROM (SELECT unnest(nodes) AS node, start_us, end_us, run_s,
+                 cpus / len(nodes) AS cpus, gpus / len(nodes) AS gpus
+          FROM attempts WHERE ran AND nodes IS NOT NULL)
+    JOIN unsized USING (node)
+), changes AS (
+    -- An end sorts before a start of the same instant.
+    SELECT node_id, 2 * start_us + 1 AS t, solid * cpus AS cpus, solid * gpus AS gpus
+    FROM held WHERE end_us > start_us
+    UNION ALL
+    SELECT node_id, 2 * end_us, -solid * cpus, -solid * gpus FROM held WHERE end_us > start_us
+)
+SELECT node_id, max(cpus) AS cpus, max(gpus) AS gpus
+FROM (SELECT node_id, sum(cpus) {{ over("node_id", "t") }} AS cpus,
+             sum(gpus) {{ over("node_id", "t") }} AS gpus
+      FROM {{ ordered("changes", "node_id", "t") }}
+      UNION ALL SELECT node_id, cpus, gpus FROM held)
+GROUP BY node_id
+
+-- name: nameless_sizes
+-- The largest nodes that attempts without node names imply, with and without GPUs.
+SELECT coalesce(gpus > 0, false) AS has_gpus, max(cpus / node_count) AS cpus,
+       max(gpus / node_count) AS gpus, max(gpu_model) AS gpu_model
+FROM attempts WHERE ran AND nodes IS NULL GROUP BY 1
+
+-- name: pool_peaks
+WITH changes AS (
+    SELECT node_id, 2 * start_us + 1 AS t, a FROM shares WHERE end_us > start_us
+    UNION ALL SELECT node_id, 2 * end_us, -a FROM shares WHERE end_us > start_us
+)
+SELECT node_id, max(held) AS held
+FROM (SELECT node_id, sum(a) {{ over("node_id", "t") }} AS held
+      FROM {{ ordered("changes", "node_id", "t") }})
+GROUP BY node_id
+
+-- name: problem_counts
+SELECT action, reason, count(*) AS row_count FROM (SELECT DISTINCT file, line, action, reason FROM problems)
+GROUP BY action, reason ORDER BY row_count DESC, reason
+
+-- name: problem_totals
+-- A row that was mended in two ways, or mended and then rejected, counts once.
+SELECT action, count(*) AS row_count
+FROM (SELECT coalesce(max(CASE WHEN action = 'rejected' THEN action END), min(action)) AS action
+      FROM problems GROUP BY file, line)
+GROUP BY action
+
+-- name: problem_list
+SELECT * FROM problems ORDER BY file, line, reason

@@ -1,0 +1,194 @@
+-- The ledger's rule, as one pass over each node's change points.
+--
+-- Between two change points every rate is constant. The sweep keeps the running integral of
+-- each rate, so an attempt's energy is its weight times the rise of an integral between its
+-- start and its end. `terms` pairs each integral with its weight. Each clock is a measure of
+-- time: seconds give joules, and seconds weighted by a tariff give cost.
+
+-- name: sweep
+{% set order = "position, attempt, line, sign" %}
+{% set running = over("node_id", order) %}
+{% set weights = ["a", "u"] + (["g", "gpu_w"] if has_gpus else []) + (["main"] if metered else []) %}
+{% set nothing %}{% for weight in weights %}0e0, {% endfor %}{% endset %}
+WITH changes AS (
+    {% for time, sign in [("start_us", 1), ("end_us", -1)] %}
+    SELECT node_id, kind, {{ time }} AS t, {{ time }} AS position, attempt, line, {{ sign }} AS sign,
+           {% for weight in weights %} {{ sign }} * {{ weight }} AS {{ weight }}, {% endfor %}
+           0e0 AS step
+    FROM work WHERE part = {{ part }} AND end_us > start_us
+    UNION ALL
+    {% endfor %}
+    -- One running sum carries both the time bucket, in eights, and the node's state.
+    SELECT node_id, kind, t, position, -1, -1, 0, {{ nothing }} 8e0 * step
+    FROM fleet CROSS JOIN ticks WHERE node_id % {{ parts }} = {{ part }}
+    UNION ALL
+    SELECT node_id, kind, t, t, -2, -1, 0, {{ nothing }} 1e0 * step
+    FROM state_changes JOIN fleet USING (node_id) WHERE node_id % {{ parts }} = {{ part }}
+), clocked AS (
+    SELECT changes.* {% for clock in clocks[1:] %},
+           {{ clock }}_before + {{ clock }}_rate * (t - slot_us) / 1e6 AS {{ clock }}_clock {% endfor %}
+    FROM changes {% if clocks[1:] %}
+    JOIN slots ON slot = CAST(floor((t - {{ slots.first_us }}) / {{ slots.step_us | float | sql }}) AS BIGINT) {% endif %}
+), levels AS (
+    SELECT *, sum(step) {{ running }} AS stage,
+           {% for weight in weights if weight != "gpu_w" or metered %} sum({{ weight }}) {{ running }} AS all_{{ weight }}, {% endfor %}
+           {% for clock in clocks[1:] %}
+           lead({{ clock }}_clock) {{ over("node_id", order, false) }} - {{ clock }}_clock AS next_{{ clock }},
+           {% endfor %}
+           (lead(t) {{ over("node_id", order, false) }} - t) / 1e6 AS next_j
+    FROM {{ ordered("clocked", "node_id", "position") }}
+), segments AS (
+    SELECT *, CAST(floor(stage / 8e0) AS INTEGER) AS bucket, stage - 8e0 * floor(stage / 8e0) AS state,
+           {% for clock in clocks %} CASE WHEN stage >= 8 THEN next_{{ clock }} ELSE 0e0 END AS d_{{ clock }}, {% endfor %}
+           {{ each.idle_w }} / greatest(1e0, all_a / {{ each.size }}) AS base_rate,
+           CASE WHEN all_u > 0
+                THEN {{ above_idle(swept_curves, "kind", "all_u / " ~ each.size) }} * {{ each.size }} / all_u
+                ELSE 0e0 END AS load_rate,
+           {% if has_gpus %}
+           1e0 / greatest(1e0, coalesce(all_g / nullif({{ each.gpus }} * {{ each.size }}, 0), 1e0)) AS gpu_rate,
+           {{ each.gpu_idle_w }} * greatest(0e0, {{ each.gpus }} * {{ each.count }} - all_g) AS free_gpu_w,
+           {% else %} 0e0 AS free_gpu_w, {% endif %}
+           {{ each.idle_w }} * greatest(0e0, {{ each.count }} - all_a) AS free_w
+    FROM levels
+), rates AS (
+    SELECT *,
+           CASE WHEN all_a > 0 AND {{ each.pool }} = 0 THEN {{ code.stranded }}
+                {% for kind, state in lines.STATES.items() %}
+                WHEN state = {{ state }} THEN {{ code[lines.LINE_OF_OUTAGE[kind]] }}
+                {% endfor %}
+                ELSE {{ code.idle }} END AS rest_line,
+           CASE WHEN all_a > 0 OR state = 0 THEN free_w + free_gpu_w
+                WHEN state = {{ lines.ABSENT }} THEN 0e0
+                WHEN state = {{ lines.STATES.off }} THEN {{ each.off_w }}
+                WHEN state IN ({{ lines.STATES.starting }}, {{ lines.STATES.stopping }}) THEN {{ each.boot_w }}
+                ELSE free_w + free_gpu_w END AS rest_w
+           {% if metered %},
+           -- What a meter on this node sees: all of it, and the part that is no attempt's.
+           free_w + all_a * base_rate + all_u * load_rate
+               {% if has_gpus %} + {{ each.meter_covers_gpus }} * (free_gpu_w + all_gpu_w * gpu_rate) {% endif %} AS node_rate,
+           CASE WHEN all_a > 0 AND {{ each.pool }} = 0
+                THEN (free_w + {{ each.meter_covers_gpus }} * free_gpu_w) / all_a ELSE 0e0 END AS spare_rate,
+           CASE WHEN all_main > 1 AND {{ each.pool }} = 0 THEN 1e0 ELSE 0e0 END AS shared_rate
+           {% endif %}
+    FROM segments
+)
+SELECT node_id, kind, t, attempt, line, bucket, rest_line, rest_w, all_a > 1.000001e0 * {{ each.size }} AS overfull
+       {% for weight in weights if weight != "g" %}, {{ weight }} {% endfor %}
+       {% for clock in clocks %}, d_{{ clock }}
+           {% for term in terms if clock == "j" or term not in ("node", "shared") %},
+           sum({{ term }}_rate * d_{{ clock }}) {{ running }} - {{ term }}_rate * d_{{ clock }} AS {{ term }}_{{ clock }}
+           {% endfor %}
+       {% endfor %}
+FROM rates
+
+-- name: charges
+-- Each attempt's modelled energy, on the nodes of this part.
+SELECT attempt, max(kind) AS kind
+       {% for clock in clocks %} {% for term, weight in terms.items() if clock == "j" or term not in ("node", "shared") %},
+       -sum({{ weight }} * {{ term }}_{{ clock }}) AS {{ term }}_{{ clock }}
+       {% endfor %} {% endfor %}
+FROM sweep WHERE attempt >= 0 GROUP BY attempt {{ "ORDER BY attempt" if parts > 1 }}
+
+-- name: timeless_charges
+-- An attempt with no times has no neighbours either: it is priced alone, at mean tariffs.
+SELECT attempt, max(kind) AS kind
+       {% for clock in clocks %} {% for term in terms if clock == "j" or term not in ("node", "shared") %},
+       {{ mean_rates[clock] | sql }} * sum(seconds *
+           {% if term == "base" %} a * {{ each.idle_w }}
+           {% elif term == "load" %} CASE WHEN {{ each.pool }} = 1 THEN u * {{ each.range_w }}
+                                          ELSE a * {{ above_idle(curves, "kind", "u / a") }} END
+           {% elif term == "gpu" %} gpu_w
+           {% else %} 0e0 {% endif %}) AS {{ term }}_{{ clock }}
+       {% endfor %} {% endfor %}
+FROM shares WHERE start_us IS NULL GROUP BY attempt
+
+-- name: modelled
+{% if extent.wide and parts > 1 %}
+SELECT attempt, max(kind) AS kind
+       {% for clock in clocks %} {% for term in terms if clock == "j" or term not in ("node", "shared") %},
+       sum({{ term }}_{{ clock }}) AS {{ term }}_{{ clock }}
+       {% endfor %} {% endfor %}
+FROM charges GROUP BY attempt
+{% else %}
+SELECT * FROM charges
+{% endif %}
+
+-- name: cells
+-- Energy by node, time bucket and line. A line's energy up to a bucket's edge is what its
+-- open attempts weigh times the integrals there, less what all earlier changes have `spent`.
+{% set flows = terms.items() | rejectattr(0, "in", ["node", "shared"]) | list %}
+{% set scale = {"base": "k_cpu", "load": "k_cpu", "gpu": "k_gpu"} %}
+WITH moves AS (
+    SELECT node_id, bucket, line
+           {% for term, weight in flows %},
+           {% if term == "spare" %} 0e0 {% elif metered %} {{ weight }} * coalesce({{ scale[term] }}, 1e0)
+           {% else %} {{ weight }} {% endif %} AS w_{{ term }}
+           {% for clock in clocks %}, {{ term }}_{{ clock }} {% endfor %}
+           {% endfor %}
+    FROM sweep {% if metered %} LEFT JOIN readings USING (attempt) {% endif %} WHERE attempt >= 0
+    {% if metered %} {% for line, factor in [("stranded", "(k_spare - 1e0)"), ("stranded_measured", "k_spare")] %}
+    UNION ALL
+    SELECT node_id, bucket, {{ code[line] }}
+           {% for term, weight in flows %}, {{ "a * " ~ factor if term == "spare" else "0e0" }}
+           {% for clock in clocks %}, {{ term }}_{{ clock }} {% endfor %}
+           {% endfor %}
+    FROM sweep JOIN readings USING (attempt) WHERE k_spare IS NOT NULL
+    {% endfor %} {% endif %}
+), deltas AS (
+    SELECT node_id, bucket, line {% for term, _ in flows %}, sum(w_{{ term }}) AS w_{{ term }} {% endfor %}
+           {% for clock in clocks %},
+           sum(0e0 {% for term, _ in flows %} + w_{{ term }} * {{ term }}_{{ clock }} {% endfor %}) AS spent_{{ clock }}
+           {% endfor %}
+    FROM moves GROUP BY node_id, bucket, line
+), edges AS (
+    SELECT node_id, bucket
+           {% for clock in clocks %} {% for term, _ in flows %}, {{ term }}_{{ clock }} {% endfor %} {% endfor %}
+    FROM sweep WHERE attempt = -1
+), grid AS (
+    SELECT node_id, line, bucket
+           {% for term, _ in flows %}, coalesce(w_{{ term }}, 0e0) AS w_{{ term }} {% endfor %}
+           {% for clock in clocks %}, coalesce(spent_{{ clock }}, 0e0) AS spent_{{ clock }}
+           {% for term, _ in flows %}, {{ term }}_{{ clock }}, {{ term }}_{{ clock }}_end {% endfor %} {% endfor %}
+    FROM (SELECT opening.*
+                 {% for clock in clocks %} {% for term, _ in flows %}, closing.{{ term }}_{{ clock }} AS {{ term }}_{{ clock }}_end {% endfor %} {% endfor %}
+          FROM edges opening JOIN edges closing
+              ON closing.node_id = opening.node_id AND closing.bucket = (opening.bucket + 1) % {{ bucket_count + 1 }}
+          WHERE opening.bucket > 0) spans
+    JOIN (SELECT node_id, line, min(bucket) AS first_bucket, max(bucket) AS last_bucket
+          FROM deltas GROUP BY node_id, line) used USING (node_id)
+    LEFT JOIN deltas USING (node_id, line, bucket)
+    WHERE bucket BETWEEN first_bucket AND last_bucket
+), opened AS (
+    SELECT * {% for term, _ in flows %}, sum(w_{{ term }}) {{ over("node_id, line", "bucket") }} AS open_{{ term }} {% endfor %}
+    FROM {{ ordered("grid", "node_id, line", "bucket") }}
+), energies AS (
+    SELECT node_id, bucket, line, 0e0 AS overfull_s
+           {% for clock in clocks %}, -spent_{{ clock }}
+           {% for term, _ in flows %}
+           + w_{{ term }} * {{ term }}_{{ clock }} + open_{{ term }} * ({{ term }}_{{ clock }}_end - {{ term }}_{{ clock }})
+           {% endfor %} AS {{ clock }}
+           {% endfor %}
+    FROM opened
+    UNION ALL
+    SELECT node_id, bucket, rest_line, sum(CASE WHEN overfull THEN d_j ELSE 0e0 END)
+           {% for clock in clocks %}, sum(rest_w * d_{{ clock }}) {% endfor %}
+    FROM sweep WHERE d_j > 0 GROUP BY node_id, bucket, rest_line
+)
+SELECT node_id, bucket,
+       CASE WHEN covered OR line NOT IN {{ codes("unused") }} THEN line ELSE {{ code.uncovered }} END AS line,
+       overfull_s {% for clock in clocks %}, {{ clock }} {% endfor %}
+FROM energies JOIN buckets USING (bucket) WHERE covered OR line <> {{ code.stranded_measured }}
+
+-- name: idle_steps
+-- How the watts of idle nodes change, second by second.
+WITH idle AS (
+    SELECT t, d_j, rest_w FROM sweep JOIN buckets USING (bucket)
+    WHERE rest_line = {{ code.idle }} AND d_j > 0 AND rest_w > 0 AND covered
+)
+SELECT second, sum(watts) AS watts
+FROM (SELECT floor(t / 1e6 + 5e-1) AS second, rest_w AS watts FROM idle
+      UNION ALL SELECT floor(t / 1e6 + d_j + 5e-1), -rest_w FROM idle)
+GROUP BY second
+
+-- name: node_attempts
+SELECT node_id, line, CAST(sum(main) AS BIGINT) AS attempts FROM work GROUP BY node_id, line

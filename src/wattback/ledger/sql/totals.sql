@@ -1,0 +1,118 @@
+-- The priced attempts, summed up.
+
+-- name: looping
+-- Tasks that crashed again and again under one id.
+SELECT chain FROM classified
+WHERE line IN {{ codes("failed", "out_of_memory", "node_failure") }} AND NOT coalesce(continued, false)
+GROUP BY chain HAVING count(*) >= {{ loop_failures }}
+
+-- name: priced
+{% set k_cpu = "coalesce(k_cpu, 1e0)" if metered else "1e0" %}
+{% set k_gpu = "coalesce(k_gpu, 1e0)" if metered else "1e0" %}
+WITH charged AS (
+    SELECT pieces.*, coalesce(modelled.kind, 0) AS kind,
+           {% for clock in clocks %}
+           piece * coalesce({{ k_cpu }} * (base_{{ clock }} + load_{{ clock }})
+                            {% if has_gpus %} + {{ k_gpu }} * gpu_{{ clock }} {% endif %}, 0e0) AS {{ clock }},
+           {% endfor %}
+           piece * {{ k_cpu }} * coalesce(base_j, 0e0) AS base_j, piece * {{ k_cpu }} * coalesce(load_j, 0e0) AS load_j,
+           {% if has_gpus %} piece * {{ k_gpu }} * coalesce(gpu_j, 0e0) {% else %} 0e0 {% endif %} AS gpu_j,
+           {% if metered %}
+           CASE WHEN kept THEN 1e0 ELSE 0e0 END AS cpu_metered, CASE WHEN kept THEN covers_gpus ELSE 0e0 END AS gpu_metered,
+           coalesce(NOT kept, false) AS calibrated
+           {% else %} 0e0 AS cpu_metered, 0e0 AS gpu_metered, false AS calibrated {% endif %}
+    FROM (SELECT * FROM pieces WHERE attempt BETWEEN {{ first }} AND {{ last }}) pieces
+    LEFT JOIN (SELECT * FROM modelled WHERE attempt BETWEEN {{ first }} AND {{ last }}) modelled
+        ON modelled.attempt = pieces.attempt
+    {% if metered %} LEFT JOIN readings ON readings.attempt = pieces.attempt {% endif %}
+)
+SELECT *, cpu_metered * (base_j + load_j) + gpu_metered * gpu_j AS measured_j,
+       CASE WHEN coalesce(continued, false) THEN 0e0 ELSE main END AS counted,
+       piece * inside * coalesce(cpu_held_s, run_s * coalesce(
+           cpus, CASE WHEN coalesce(gpus, 0) = 0 THEN node_count * {{ each.known_cpus }} END)) AS cpu_s,
+       piece * inside * run_s * coalesce(gpus, CASE WHEN cpus IS NULL THEN node_count * {{ each.gpus }} END) AS gpu_s,
+       1e0 - least(1e0, cpu_used_s * {{ each.threads_per_core }} / nullif(coalesce(cpu_held_s, run_s * cpus), 0)) AS slack
+FROM charged
+
+-- name: jobs
+-- One row for each job and line: small enough for all that follows, however many tasks there are.
+SELECT cluster, job, name, "user", account, queue, priority, kind, piece_line AS line, state, logged,
+       coalesce(began_earlier, false) AS began_earlier,
+       looping.chain IS NOT NULL AND main = 1 AND line IN {{ codes("failed", "out_of_memory", "node_failure") }} AS in_loop,
+       sum(counted) AS attempts {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %},
+       sum(measured_j) AS measured_j, sum(CASE WHEN calibrated THEN j ELSE 0e0 END) AS calibrated_j,
+       sum(cpu_s) AS cpu_s, sum(gpu_s) AS gpu_s,
+       sum((1 - cpu_metered) * (base_j + load_j)) AS server_model_j,
+       sum(CASE WHEN cpu_used_s IS NULL AND NOT calibrated THEN (1 - cpu_metered) * load_j ELSE 0e0 END) AS assumed_load_j,
+       sum((1 - gpu_metered) * gpu_j) AS gpu_model_j,
+       sum(CASE WHEN gpu_load IS NULL AND NOT calibrated THEN (1 - gpu_metered) * gpu_j ELSE 0e0 END) AS assumed_gpu_j,
+       sum(CASE WHEN cpu_used_s IS NOT NULL THEN cpu_s END) AS watched_cpu_s,
+       sum(CASE WHEN cpu_used_s IS NOT NULL THEN slack * cpu_s END) AS unused_cpu_s,
+       sum(CASE WHEN cpu_used_s IS NOT NULL THEN slack * base_j END) AS unused_cpu_j,
+       sum(CASE WHEN gpu_load IS NOT NULL THEN gpu_s END) AS watched_gpu_s,
+       sum((1 - gpu_load) * gpu_s) AS unused_gpu_s,
+       sum((1 - gpu_load) * gpu_s * {{ each.gpu_idle_w }}) AS unused_gpu_j,
+       min(submit_us) AS submit_us, min(start_us) AS start_us, max(end_us) AS end_us
+FROM priced LEFT JOIN looping ON looping.chain = priced.chain
+GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13
+
+-- name: each_attempt
+SELECT job || coalesce(task, '') AS job, name, "user", account, queue, state, piece_line AS line,
+       start_us, end_us, cpu_s / 36e2 AS cpu_hours, gpu_s / 36e2 AS gpu_hours,
+       j / 36e5 AS kwh, measured_j / 36e5 AS measured_kwh
+FROM priced ORDER BY start_us, attempt
+
+-- name: teams
+-- Slurm's priorities are nearly all different, so where there are many, one digit is kept.
+SELECT "user", account, queue, kind, line, state, logged, began_earlier,
+       {% if extent.priorities > 20 %}
+       CAST(CASE WHEN priority < 10 THEN priority
+                 ELSE floor(priority / power(1e1, floor(log10(priority)))) * power(1e1, floor(log10(priority))) END AS BIGINT)
+       {% else %} priority {% endif %} AS priority
+       {% for amount in clocks + amounts %}, sum({{ amount }}) AS {{ amount }} {% endfor %},
+       max(j) AS top_j, max_by(job, j) AS top_job
+FROM jobs GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
+
+-- name: team_sums
+SELECT {{ keys }} {% for amount in clocks + amounts %}, sum({{ amount }}) AS {{ amount }} {% endfor %}
+FROM teams GROUP BY {{ keys }}
+
+-- name: head_counts
+SELECT count(DISTINCT "user") AS users, count(DISTINCT account) AS accounts, count(DISTINCT queue) AS queues
+FROM teams
+
+-- name: node_lines
+SELECT node_id, kind, line, sum(overfull_s) AS overfull_s {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
+FROM cells JOIN fleet USING (node_id) GROUP BY node_id, kind, line
+
+-- name: kind_lines
+SELECT kind, line, sum(overfull_s) AS overfull_s {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
+FROM node_lines GROUP BY kind, line
+
+-- name: bucket_lines
+SELECT bucket, line {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
+FROM cells WHERE line <> {{ code.stranded_measured }} GROUP BY bucket, line ORDER BY bucket, line
+
+-- name: never_started
+SELECT CAST(coalesce(sum(coalesce(copies, 1)), 0) AS BIGINT) AS tasks FROM attempts
+WHERE NOT ran AND coalesce(submit_us < {{ window.asked_until_us }}, true) AND coalesce(end_us >= {{ window.asked_since_us }}, true)
+
+-- name: idle_by_demand
+-- The idle energy, and the part of it spent while some job was free to start and had not.
+WITH waits AS (
+    SELECT floor(eligible_us / 1e6 + 5e-1) AS first_s,
+           floor(coalesce(start_us, end_us, {{ window.until_us }}) / 1e6 + 5e-1) AS last_s
+    FROM attempts WHERE eligible_us IS NOT NULL AND (start_us IS NOT NULL OR NOT ran)
+), steps AS (
+    SELECT 0 AS cluster_id, second, sum(waiting) AS waiting, sum(watts) AS watts
+    FROM (SELECT first_s AS second, 1e0 AS waiting, 0e0 AS watts FROM waits WHERE last_s > first_s
+          UNION ALL SELECT last_s, -1e0, 0e0 FROM waits WHERE last_s > first_s
+          UNION ALL SELECT second, 0e0, watts FROM idle_steps)
+    GROUP BY second
+), levels AS (
+    SELECT sum(waiting) {{ over("cluster_id", "second") }} AS waiting,
+           sum(watts) {{ over("cluster_id", "second") }}
+           * (lead(second) {{ over("cluster_id", "second", false) }} - second) AS j
+    FROM {{ ordered("steps", "cluster_id", "second") }}
+)
+SELECT sum(j) AS j, sum(CASE WHEN waiting > 0 THEN j ELSE 0e0 END) AS waiting_j FROM levels

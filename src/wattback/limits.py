@@ -1,0 +1,12 @@
+"""Sizes past which input is refused. Each is far above real use."""
+
+LINE_BYTES = 1 << 20
+LINES_IN_A_ROW = 200
+SEPARATORS_IN_TEXT = 200
+COLUMNS = 1_000
+HOSTS_IN_A_LIST = 200_000
+NODES = 1_000_000
+JSON_DEPTH = 32
+JSON_RECORD_BYTES = 256 << 20
+SPAN_YEARS = 30
+CONFIG_BYTES = 16 << 20

@@ -1,0 +1,88 @@
+"""Turns the options that commands share into a History and the settings to price it with."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from wattback import units
+from wattback.energy.config import load_config
+from wattback.energy.tariff import Rates
+from wattback.errors import InputError
+from wattback.ledger.pricing import Settings
+from wattback.readers.intake import ReadOptions
+from wattback.readers.tables.spelling import DATE_ORDERS
+
+File = str | os.PathLike[str]
+Files = File | Sequence[File]
+Moment = str | datetime
+Columns = str | Sequence[str] | Mapping[str, str]
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="wattback-") as folder:
+        yield Path(folder)
+
+
+def paths(*groups: Files | None) -> list[str]:
+    listed = ([group] if isinstance(group, str | os.PathLike) else group or [] for group in groups)
+    return [os.fspath(path) for group in listed for path in group]
+
+
+def settings_of(
+    cluster: File | None,
+    timezone: str | None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    price: float | str | None = None,
+    carbon: float | str | None = None,
+) -> Settings:
+    config = load_config(cluster and Path(cluster))
+    tz = units.zone(timezone or config.timezone)
+    now = datetime.now(UTC).replace(microsecond=0)
+    since_us, until_us = (
+        None if edge is None else units.to_us(units.moment(edge, tz, now))
+        for edge in (since, until)
+    )
+    rates = Rates(_rate("--price", price), _rate("--carbon", carbon))
+    if rates.carbon_g is not None and rates.carbon_g < 0:
+        raise InputError("--carbon cannot be negative. Give grams of CO2 a kWh, such as 350.")
+    return Settings(config, tz, rates, since_us, until_us)
+
+
+def _rate(option: str, value: float | str | None) -> float | None:
+    try:
+        if value is None or math.isfinite(float(value)):
+            return None if value is None else float(value)
+    except ValueError:
+        pass
+    raise InputError(f"{option} {value} is not a number. Give the amount for one kWh, like 0.25.")
+
+
+def read_options(
+    settings: Settings,
+    format: str | None,
+    columns: Columns | None,
+    dates: str | None,
+    decimal: str | None,
+) -> ReadOptions:
+    if dates not in {None, *DATE_ORDERS}:
+        raise InputError(f"--dates {dates} is not known. Choose from {', '.join(DATE_ORDERS)}.")
+    if decimal not in {None, ".", ","}:
+        raise InputError(f"--decimal {decimal} is not known. Give a point or a comma.")
+    if isinstance(columns, Mapping):
+        columns = [f"{ours}={theirs}" for ours, theirs in columns.items()]
+    items = columns.replace("|", ",").split(",") if isinstance(columns, str) else columns or []
+    renames = dict(map(str.strip, item.split("=", 1)) for item in items if "=" in item)
+    if renames and len(renames) != len(items):
+        raise InputError(
+            "--columns takes either every column in order (A,B,…) or renames (start=begin,…), "
+            "each once."
+        )
+    # sacct's own --format may give widths, as in JobName%30.
+    names = () if renames else tuple(item.partition("%")[0].strip() for item in items)
+    return ReadOptions(format, settings.tz, names, renames, dates, decimal)

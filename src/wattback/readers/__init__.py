@@ -1,0 +1,1 @@
+"""Readers: each turns one format of log into the tables of a History."""

@@ -1,0 +1,1 @@
+"""Readers of Google's public cluster traces."""

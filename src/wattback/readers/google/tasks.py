@@ -1,0 +1,154 @@
+"""Feeds task events through the pairing, and stores the attempts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wattback.database import literal, run_on
+from wattback.readers.google.pairing import ENDINGS, SCHEDULE, TASK_BITS, pair
+from wattback.readers.intake import Intake
+from wattback.units import DAY_US, GIB, HOUR_US, SECOND_US
+
+TRACE_START_US = 600 * SECOND_US  # earlier times mean "before the trace"
+# The traces give memory as a share of the largest machine's. Only ratios matter to the ledger.
+LARGEST_MEMORY_BYTES = 32 * GIB
+_BATCH_EVENTS = 1_000_000
+_SILENCE_US = 7 * DAY_US
+
+
+@dataclass
+class TaskStream:
+    """Takes events in order of time. `offset_us` turns the trace's clock into UTC.
+
+    Attempts are named from the SQL table `job_names(job, name)`.
+    """
+
+    intake: Intake
+    offset_us: int
+    _files: list[str] = field(default_factory=list)
+    _batch: list[pa.Table] = field(default_factory=list)
+    _new_events: int = 0
+    _last_us: int | None = None
+    _blind_from_us: int | None = None
+
+    def add_file(self, name: str, blocks: Iterable[pa.Table], follows_on: bool) -> None:
+        """Add float columns `time, job, task, machine, type, priority, cpus, memory`, with `user`
+        and `line`. Unless the file `follows_on` from the last, an hour's silence is a gap."""
+        self._files.append(name)
+        silence_us = _SILENCE_US if follows_on else HOUR_US
+        for block in blocks:
+            events = self._checked(block)
+            if not len(events):
+                continue
+            times = events["time"].to_numpy().clip(TRACE_START_US)
+            last_us = TRACE_START_US if self._last_us is None else self._last_us
+            if times[0] - last_us > silence_us:
+                self._break(int(times[0]))
+            silence_us = _SILENCE_US
+            cuts = [0, *np.flatnonzero(np.diff(times) > _SILENCE_US) + 1, len(times)]
+            for first, stop in zip(cuts, cuts[1:], strict=False):
+                if first:
+                    self._break(int(times[first]))
+                self._last_us = max(self._last_us or 0, int(times[first:stop].max()))
+                self._push(events.slice(first, stop - first))
+
+    def close(self) -> None:
+        self._flush(self._last_us)
+        if self._blind_from_us is not None and self._last_us is not None:
+            span = (self._blind_from_us + self.offset_us, self._last_us + self.offset_us)
+            self.intake.blind.append(span)
+
+    def _break(self, resumes_us: int) -> None:
+        """After a gap, tasks that run throughout leave no event: no machine is known idle."""
+        self._flush(self._last_us)
+        if self._blind_from_us is None:
+            self._blind_from_us = self._last_us or resumes_us
+
+    def _push(self, events: pa.Table) -> None:
+        self._batch.append(events)
+        self._new_events += len(events)
+        if self._new_events >= _BATCH_EVENTS:
+            self._flush(None)
+
+    def _checked(self, block: pa.Table) -> pa.Table:
+        time, job, task, kind = (block[name].to_numpy() for name in ("time", "job", "task", "type"))
+        valid = (time >= 0) & (job >= 0) & (job < 2 ** (63 - TASK_BITS))
+        valid &= (task >= 0) & (task < 2**TASK_BITS) & (kind >= 0) & (kind <= 8)
+        valid &= ~(block["cpus"].to_numpy() < 0) & ~(block["memory"].to_numpy() < 0)
+        if not valid.all():
+            reason = "its time, job, task, event type or request is missing or out of range"
+            self._flag(self._with_file(block.filter(~valid)), "rejected", reason)
+        # Updates change no attempt, and the largest time means "after the trace".
+        used = valid & (kind <= max(ENDINGS)) & (time < 2**62)
+        if not used.all():
+            block, time, job, task, kind = (
+                block.filter(used),
+                time[used],
+                job[used],
+                task[used],
+                kind[used],
+            )
+        events = self._with_file(block.select(["machine", "priority", "cpus", "memory", "line"]))
+        columns = {
+            "user": pc.dictionary_encode(block["user"].combine_chunks()),
+            "key": job.astype(np.int64) << TASK_BITS | task.astype(np.int64),
+            "time": time.astype(np.int64),
+            "type": kind.astype(np.int8),
+            "submit": np.full(len(block), -1),
+        }
+        for name, values in columns.items():
+            events = events.append_column(name, [values])
+        # A file re-sorted in a spreadsheet keeps each task's events of one instant in order.
+        return events.sort_by("time") if (np.diff(time) < 0).any() else events
+
+    def _with_file(self, table: pa.Table) -> pa.Table:
+        return table.append_column("file", [np.full(len(table), len(self._files), np.int32)])
+
+    def _flag(self, rows: pa.Table, action: str, reason: str) -> None:
+        if len(rows):
+            run_on(
+                self.intake.db,
+                rows.select(["file", "line"]),
+                f"""INSERT INTO problem_rows BY NAME
+                    SELECT {literal(self._files)}[file] AS file, line, '{action}' AS action,
+                           {literal(reason)} AS reason FROM block""",
+            )
+
+    def _flush(self, close_at: int | None) -> None:
+        if not self._batch:
+            return
+        events = pa.concat_tables(self._batch).unify_dictionaries().combine_chunks()
+        self._batch, self._new_events = [], 0
+        paired = pair(events, close_at)
+        if len(paired.still_open):
+            self._batch = [paired.still_open]
+        self._flag(paired.unpaired, "unpaired", "a task ends whose start is not in these files")
+        self.intake.db.register("paired", paired.attempts)
+        self.intake.write_attempts(self._attempts())
+        self.intake.db.unregister("paired")
+
+    def _attempts(self) -> str:
+        def utc(time: str) -> str:
+            return f"greatest({time}, {TRACE_START_US}) + {self.offset_us}"
+
+        def case(index: int) -> str:
+            arms = (f"WHEN {code} THEN '{names[index]}'" for code, names in ENDINGS.items())
+            return f"CASE ending {' '.join(arms)} END"
+
+        return f"""
+            SELECT CAST(key >> {TASK_BITS} AS VARCHAR) AS job,
+                   '.' || (key & {2**TASK_BITS - 1}) AS task, key AS chain, name,
+                   nullif("user", '') AS "user", TRY_CAST(priority AS BIGINT) AS priority,
+                   {case(0)} AS state, {case(1)} AS outcome, type = {SCHEDULE} AS ran,
+                   CASE WHEN submit >= 0 THEN {utc("submit")} END AS submit_us,
+                   submit_us AS eligible_us, CASE WHEN ran THEN {utc("time")} END AS start_us,
+                   CASE WHEN ending <> -2 THEN {utc('greatest("end", time)')} END AS end_us,
+                   (end_us - start_us) / 1e6 AS run_s,
+                   ran AND time < {TRACE_START_US} AS began_earlier, coalesce(cpus, 0) AS cpus,
+                   memory * {LARGEST_MEMORY_BYTES} AS memory_bytes, 1 AS node_count,
+                   CASE WHEN ran AND machine IS NOT NULL
+                        THEN [CAST(TRY_CAST(machine AS BIGINT) AS VARCHAR)] END AS nodes
+            FROM paired LEFT JOIN job_names ON job_names.job = key >> {TASK_BITS}"""

@@ -1,0 +1,117 @@
+"""Where readers put what they read, and account for every row."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from wattback.database import Connection, literal, run_on
+from wattback.history import schema
+from wattback.history.history import Span, write_table
+from wattback.history.schema import Field
+from wattback.readers.source import Source
+
+_PLACE = {"file": Field("VARCHAR", "the file"), "line": Field("BIGINT", "its line")}
+_HOSTLIST = {"hostlist": Field("VARCHAR", "node names, as a host list")}
+# Rows as a reader finds them. `jobs` and `machines` check them and fill in the rest.
+STAGES: Mapping[str, Mapping[str, Field]] = {
+    "job_rows": {
+        **_PLACE,
+        **{
+            name: column
+            for name, column in schema.ATTEMPTS.items()
+            if name not in {"attempt", "chain", "nodes", "began_earlier"}
+        },
+        **_HOSTLIST,
+        "suspended_s": Field("DOUBLE", "time suspended"),
+        "watts_per_node": Field("DOUBLE", "a reading as mean power"),
+    },
+    "node_rows": {**_PLACE, **_HOSTLIST, **schema.NODES},
+    "outage_rows": {**_PLACE, **_HOSTLIST, **schema.OUTAGES},
+    "problem_rows": schema.PROBLEMS,
+}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a file cannot say of itself.
+
+    `columns` names the columns of a file with no header; `renames` maps our column names to
+    a file's own. `dates` and `decimal` settle spellings that the values leave open.
+    `fetched` means that we ran the export ourselves.
+    """
+
+    format: str | None = None
+    timezone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    columns: tuple[str, ...] = ()
+    renames: Mapping[str, str] = field(default_factory=dict)
+    dates: str | None = None
+    decimal: str | None = None
+    fetched: bool = False
+
+
+class Intake:
+    """The tables being filled from one set of files."""
+
+    def __init__(self, db: Connection, folder: Path, options: ReadOptions) -> None:
+        self.db = db
+        self.folder = folder
+        self.options = options
+        self.rows: Counter[str] = Counter()
+        self.assumptions: list[str] = []
+        self.warnings: list[str] = []
+        self.blind: list[Span] = []
+        self.partial = False
+        self.attempt_files: list[Path] = []
+        self.attempt_count = 0
+        for name, fields in STAGES.items():
+            db.execute(f"CREATE TABLE {name} ({schema.definition(fields)})")
+
+    def add(self, stage: str, query: str) -> None:
+        """Append a query's rows to one of the STAGES, by column name."""
+        self.db.execute(f"INSERT INTO {stage} BY NAME {query}")
+
+    def add_records(self, stage: str, records: Iterable[Mapping[str, object]]) -> None:
+        rows = list(records)
+        if rows:
+            names = dict.fromkeys(name for row in rows for name in row)
+            table = pa.table({name: [row.get(name) for row in rows] for name in names})
+            run_on(self.db, table, f"INSERT INTO {stage} BY NAME FROM block")
+
+    def flag(self, table: str, action: str, reason: str, where: str, value: str = "NULL") -> None:
+        """Record a problem for each row of `table` that meets the SQL condition."""
+        self.add(
+            "problem_rows",
+            f"SELECT file, line, {literal(action)} AS action, {literal(reason)} AS reason, "
+            f"CAST({value} AS VARCHAR) AS value FROM {table} WHERE {where}",
+        )
+
+    def reject(self, table: str, reason: str, where: str, value: str = "NULL") -> None:
+        self.flag(table, "rejected", reason, where, value)
+        self.db.execute(f"DELETE FROM {table} WHERE {where}")
+
+    def repair(self, table: str, reason: str, where: str, mend: str, value: str = "NULL") -> None:
+        self.flag(table, "repaired", reason, where, value)
+        self.db.execute(f"UPDATE {table} SET {mend} WHERE {where}")
+
+    def write_attempts(self, query: str) -> None:
+        """Number the query's rows and store them as finished attempts."""
+        path = self.folder / f"attempts-{len(self.attempt_files):05}.parquet"
+        numbered = f"SELECT {self.attempt_count - 1} + row_number() OVER () AS attempt, *"
+        self.attempt_count += write_table(self.db, "attempts", f"{numbered} FROM ({query})", path)
+        self.attempt_files.append(path)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A reader. `recognise` scores a file: 0 for "not mine", CERTAIN, or the columns it knows."""
+
+    name: str
+    recognise: Callable[[Source, ReadOptions], int]
+    read: Callable[[Sequence[Source], Intake], None]
+
+
+CERTAIN = 10_000

@@ -1,0 +1,125 @@
+"""Outages, from `sacctmgr show event` and from reservations."""
+
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from wattback.database import scalar
+from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
+from wattback.readers.source import Source
+from wattback.readers.tables import typed
+from wattback.readers.tables.columns import Column, key
+from wattback.readers.tables.layout import find_layout
+
+_SHARED = (
+    Column("NodeName", aliases=("Nodes",), vital=True),
+    Column("TimeStart", "time", ("Start", "StartTime"), vital=True),
+    Column("TimeEnd", "time", ("End", "EndTime"), vital=True),
+    *(Column(name, kept=False) for name in ("Cluster", "TRES")),
+)
+EVENT_COLUMNS = (
+    *_SHARED,
+    Column("State", vital=True, shape=r"[A-Za-z_+*~#!%$@^-]+"),
+    Column("Reason", free=True),
+    *(Column(name, kept=False) for name in ("User", "Duration", "StateRaw")),
+)
+RESERVATION_COLUMNS = (
+    *_SHARED,
+    Column("Name", aliases=("ReservationName",)),
+    Column("Flags"),
+    Column("UnusedWall", kept=False),
+)
+# Slurm marks a state with one sign: ~ powered down, # powering up, % powering down.
+# A node can be down and powered down at once, and is then in two outages.
+_KINDS = r"""list_distinct([
+    CASE WHEN regexp_matches(word, '~|POWERED_DOWN|^(FUTR|FUTURE)') THEN 'off'
+         WHEN regexp_matches(word, '#|POWERING_UP|\^|REBOOT_ISSUED') THEN 'starting'
+         WHEN regexp_matches(word, '%|POWERING_DOWN') THEN 'stopping' END,
+    CASE WHEN regexp_matches(word, '(^|\+)(DOWN|FAIL)') THEN 'failure'
+         WHEN regexp_matches(word, 'DRAIN|DRNG|MAINT|REBOOT|\$|@') THEN 'maintenance'
+         WHEN regexp_matches(word, '^(RESV|RESERVED)') THEN 'reserved' END])"""
+
+
+def recognise_events(source: Source, options: ReadOptions) -> int:
+    return _score(source, EVENT_COLUMNS, options, {"nodename", "state"})
+
+
+def recognise_reservations(source: Source, options: ReadOptions) -> int:
+    if re.match(r"\s*ReservationName=", source.head):
+        return CERTAIN
+    return _score(source, RESERVATION_COLUMNS, options, {"name", "timestart"})
+
+
+def _score(
+    source: Source, columns: tuple[Column, ...], options: ReadOptions, telling: set[str]
+) -> int:
+    layout = find_layout(source, columns, options)
+    return layout.score if layout and telling <= set(map(key, layout.headers)) else 0
+
+
+def read_events(sources: Sequence[Source], intake: Intake) -> None:
+    for source in sources:
+        _load(source, EVENT_COLUMNS, intake, "event format=NodeName,Start,End,State,Reason")
+        intake.db.execute(f"""
+            CREATE OR REPLACE VIEW events AS
+            SELECT *, upper(State) AS word, {_KINDS} AS kinds
+            FROM typed WHERE NodeName IS NOT NULL
+        """)
+        intake.flag(
+            "events", "rejected", "a node state that we do not know", "len(kinds) = 0", "State"
+        )
+        intake.add(
+            "outage_rows",
+            """SELECT file, line, NodeName AS hostlist, TimeStart AS start_us,
+                      nullif(TimeEnd, 0) AS end_us, unnest(kinds) AS kind, Reason AS reason
+               FROM events""",
+        )
+
+
+def read_reservations(sources: Sequence[Source], intake: Intake) -> None:
+    for source in sources:
+        if re.match(r"\s*ReservationName=", source.head):
+            _load_scontrol(source, intake)
+        else:
+            _load(
+                source, RESERVATION_COLUMNS, intake, "reservation format=Name,Start,End,Nodes,Flags"
+            )
+        # A reservation of licences or burst buffers holds no nodes.
+        holds_nodes = "coalesce(NodeName, '(null)') <> '(null)'"
+        if scalar(intake.db, f"SELECT bool_or({holds_nodes}) FROM typed"):
+            intake.assumptions.append("A reservation holds the whole of each of its nodes.")
+        intake.add(
+            "outage_rows",
+            f"""SELECT file, line, NodeName AS hostlist, TimeStart AS start_us,
+                       nullif(TimeEnd, 0) AS end_us, Name AS reason,
+                       CASE WHEN upper(Flags) LIKE '%MAINT%' THEN 'maintenance' ELSE 'reserved' END
+                           AS kind
+                FROM typed WHERE {holds_nodes}""",
+        )
+
+
+def _load(source: Source, columns: tuple[Column, ...], intake: Intake, command: str) -> None:
+    layout = typed.layout_of(source, columns, intake.options)
+    needs = [(column.name,) for column in columns if column.vital]
+    mend = f"Export it with `sacctmgr -P show {command}`."
+    typed.require(source, set(layout.kept), *needs, mend=mend)
+    typed.load(source, layout, columns, intake)
+
+
+def _load_scontrol(source: Source, intake: Intake) -> None:
+    names = {"Name": "ReservationName", "NodeName": "Nodes", "Flags": "Flags"}
+    names |= {"TimeStart": "StartTime", "TimeEnd": "EndTime"}
+    text = "".join(data.decode() for _, data in source.blocks())
+    rows, line = [], 1
+    for record in re.split(r"(?=ReservationName=)", text):
+        if fields := dict(re.findall(r"(?<!\S)(\w+)=(\S*)", record)):
+            rows.append({"line": line} | {k: fields.get(v, "") for k, v in names.items()})
+        line += record.count("\n")
+    intake.rows[source.name] += len(rows)
+    blocks = iter([pa.Table.from_pylist(rows)])
+    typed.load_blocks(source, blocks, names, RESERVATION_COLUMNS, intake)
+
+
+EVENTS = Format("slurm-events", recognise_events, read_events)
+RESERVATIONS = Format("slurm-reservations", recognise_reservations, read_reservations)

@@ -1,0 +1,96 @@
+"""Runs Slurm's own read-only commands, and saves what they print for the readers."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from wattback import progress
+from wattback.errors import InputError
+from wattback.readers.slurm.sacct_columns import EXPORT
+
+# One query at a time, each over a bounded window, spares the accounting database.
+WINDOW = timedelta(days=2)
+TIMEOUT_S = 900
+_USE = ["TotalCPU", "TRESUsageInTot"]
+
+
+def fetch(since: datetime, until: datetime, folder: Path) -> tuple[list[Path], list[str]]:
+    """The files with the period's jobs, events, reservations and nodes, and any warnings."""
+    known = set(_run(["sacct", "--helpformat"], folder / "fields").read_text().split())
+    fields = [name for name in (*EXPORT[:-1], *_USE, EXPORT[-1]) if name in known]
+    jobs = folder / "sacct"
+    for start, end in _windows(since, until):
+        progress.tell(f"Asking Slurm for the jobs of {start:%Y-%m-%d}")
+        options = ["--allusers", "--duplicates", "--parsable2", "--noconvert"]
+        period = ["--starttime", _spelt(start), "--endtime", _spelt(end)]
+        _run(["sacct", *options, *period, "--format", ",".join(fields)], jobs)
+    show = ["sacctmgr", "--parsable2", "show"]
+    period = [f"Start={_spelt(since)}", f"End={_spelt(until)}"]
+    extras = {
+        "events": [*show, "event", *period, "format=NodeName,Start,End,State,Reason"],
+        "reservations": [*show, "reservation", *period, "format=Name,Start,End,Nodes,Flags"],
+        "nodes": ["scontrol", "--all", "--oneliner", "show", "node"],
+    }
+    files, warnings = [jobs], []
+    for name, command in extras.items():
+        try:
+            path = _run(command, folder / name)
+        except InputError as error:
+            warnings.append(f"Slurm's {name} could not be read, so they are left out: {error}")
+        else:
+            files += [path] if path.stat().st_size else []
+    return files, warnings + _privacy_warnings(folder)
+
+
+def _privacy_warnings(folder: Path) -> list[str]:
+    """With PrivateData, sacct shows an ordinary user their own jobs only, and says nothing."""
+    try:
+        config = _run(["scontrol", "show", "config"], folder / "config").read_text(errors="replace")
+    except InputError:
+        return []
+    if any(line.startswith("PrivateData") and "jobs" in line for line in config.splitlines()):
+        return [
+            "Slurm has PrivateData=jobs: unless you are an operator, other users' jobs are "
+            "missing, and their nodes look idle."
+        ]
+    return []
+
+
+def _windows(since: datetime, until: datetime) -> Iterator[tuple[datetime, datetime]]:
+    while since < until:
+        yield since, min(since + WINDOW, until)
+        since += WINDOW
+
+
+def _spelt(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S}"
+
+
+def _run(command: list[str], output: Path) -> Path:
+    """Append the command's output to a file. It reads times as UTC and prints epoch seconds."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith("SACCT_")}
+    env |= {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC"}
+    try:
+        with output.open("ab") as file:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=subprocess.PIPE,
+                env=env,
+                timeout=TIMEOUT_S,
+                check=False,
+            )
+    except FileNotFoundError:
+        raise InputError(
+            f"{command[0]} was not found. Run this on a host with Slurm's commands, or name an "
+            "exported file."
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise InputError(f"{command[0]} did not answer in {TIMEOUT_S} s. Try later.") from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().splitlines() or ["no message"]
+        raise InputError(f"{command[0]} failed with status {done.returncode}: {said[-1]}")
+    return output

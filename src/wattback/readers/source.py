@@ -1,0 +1,119 @@
+"""Input files: finding them, and reading their text in blocks."""
+
+import io
+import lzma
+import shutil
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TextIO
+
+from isal import isal_zlib
+from xopen import xopen
+
+from wattback import limits
+from wattback.errors import InputError
+
+BLOCK_CHARS = 1 << 22
+_HEAD_CHARS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file. `in_folder` means that the user named its folder, and not the file."""
+
+    path: Path
+    name: str
+    in_folder: bool = False
+
+    @contextmanager
+    def text(self) -> Iterator[TextIO]:
+        """The file as text, decompressed. A byte that is not UTF-8 never stops the read."""
+        try:
+            with self.path.open("rb") as file, xopen(file, "rb", threads=0) as raw:
+                yield io.TextIOWrapper(raw, encoding="utf-8-sig", errors="surrogateescape")
+        except EOFError:
+            raise InputError(
+                f"{self.name}: the compressed file is truncated. Copy or export it again."
+            ) from None
+        except (OSError, zlib.error, isal_zlib.error, lzma.LZMAError) as error:
+            cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
+            raise InputError(f"{self.name}: cannot be read: {cause}.") from None
+
+    @cached_property
+    def head(self) -> str:
+        """The first lines, by which the format is recognised."""
+        with self.text() as text:
+            head = text.read(_HEAD_CHARS) + text.readline(limits.LINE_BYTES)
+        return head.encode(errors="replace").decode()
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.head.startswith("PAR1")
+
+    def blocks(self, skip: int = 0) -> Iterator[tuple[int, bytes]]:
+        """Whole lines as UTF-8, each block with the number of its first line.
+
+        A stray byte becomes one `?`, so that fixed-width columns stay in place.
+        """
+        line = skip + 1
+        with self.text() as text:
+            for _ in range(skip):
+                text.readline()
+            while block := text.read(BLOCK_CHARS):
+                rest = text.readline(limits.LINE_BYTES + 1)
+                data = (block + rest).encode(errors="replace")
+                if len(rest) > limits.LINE_BYTES:
+                    raise self.too_long(line + block.count("\n"))
+                yield line, data
+                line += data.count(b"\n")
+
+    def too_long(self, line: int) -> InputError:
+        return InputError(
+            f"{self.name}, line {line}: longer than {limits.LINE_BYTES:,} bytes, which is the "
+            "limit. Is this a log with one record a line?"
+        )
+
+
+def find_sources(names: Iterable[str | Path], scratch: Path) -> list[Source]:
+    """The files that the names stand for. Pipes are copied, since we read their start twice."""
+    sources: dict[Path, Source] = {}
+    for name in map(str, names):
+        path = Path(name)
+        try:
+            if name != "-" and path.is_dir():
+                found = [Source(file, str(file), in_folder=True) for file in _files_in(path)]
+                if not found:
+                    raise InputError(f"{name}: the folder is empty. Name a job log.")
+            elif name != "-" and path.is_file():
+                found = [Source(path, name)]
+            else:
+                found = [_spool(name, scratch)]
+        except OSError as error:
+            raise InputError(f"{name}: cannot be read: {error.strerror}.") from None
+        for source in found:
+            sources.setdefault(source.path.resolve(), source)
+    return list(sources.values())
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
+    ]
+
+
+def _spool(name: str, scratch: Path) -> Source:
+    copy = scratch / f"pipe-{len(list(scratch.glob('pipe-*')))}"
+    with copy.open("wb") as target:
+        if name == "-":
+            shutil.copyfileobj(sys.stdin.buffer, target)
+        else:
+            with Path(name).open("rb") as pipe:
+                shutil.copyfileobj(pipe, target)
+    return Source(copy, "standard input" if name == "-" else name)

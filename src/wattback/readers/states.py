@@ -1,0 +1,33 @@
+"""What schedulers' words for the end of a job mean."""
+
+from wattback.history.schema import OUTCOMES
+
+_WORDS = {
+    "completed": "COMPLETE CD SUCCESS SUCCEEDED FINISHED PASS",
+    "failed": "F FAIL FAILURE ERROR",
+    "out_of_memory": "OOM OOMKILLED OUTOFMEMORY",
+    "node_failure": "NODE_FAIL NF BOOT_FAIL BF",
+    "preempted": "PR REQUEUED RQ REQUEUE_HOLD REQUEUE_FED SPECIAL_EXIT EVICTED",
+    "timed_out": "TIMEOUT TIME_OUT TO DEADLINE DL",
+    "cancelled": "CANCELED CA KILLED REVOKED RV",
+    "running": "SUSPENDED RESIZING COMPLETING CONFIGURING",
+    "pending": "PENDING PD QUEUED",
+}
+_WHOLE = {outcome.upper(): outcome for outcome in OUTCOMES} | {
+    word: outcome for outcome, words in _WORDS.items() for word in words.split()
+}
+
+
+def outcome_of(state: str | None) -> str:
+    """The outcome for a state word. A word cut short with `+` counts if it can mean one only."""
+    if state and state.endswith("+"):
+        meanings = {outcome for word, outcome in _WHOLE.items() if word.startswith(state[:-1])}
+        return meanings.pop() if len(meanings) == 1 else "unknown"
+    return _WHOLE.get(state or "", "unknown")
+
+
+def state_word(text: str) -> str:
+    """SQL that spells a state as one word in capitals, without the uid of `CANCELLED by 7`."""
+    bare = rf"regexp_replace(upper({text}), '\x1b\[[\d;]*M| BY?\b.*$| \+$', '', 'g')"
+    return f"""CASE WHEN {text} IN ('COMPLETED', 'FAILED') THEN {text}
+                    ELSE regexp_replace({bare}, '[ -]+', '_', 'g') END"""

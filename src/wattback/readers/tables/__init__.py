@@ -1,0 +1,1 @@
+"""Text and Parquet tables as users save them, read into typed columns."""

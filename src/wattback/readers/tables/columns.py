@@ -1,0 +1,58 @@
+"""How a reader describes the columns that it knows."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["text", "time", "duration", "number", "float"]
+
+# Spellings of "no value", in lower case.
+MISSING = (
+    *("", "-", "n/a", "na", "nan", "nat", "null", "(null)", "none", "unknown"),
+    *("unlimited", "infinite", "partition_limit", "invalid"),
+)
+FLOAT = r"(?:-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)?"
+_SHAPES: Mapping[Kind, str] = {
+    "text": r".*",
+    "time": r"\d+(\.\d+)?|[\dA-Za-z][\w ,./:+-]*[ ./:-]\d[\w :+.-]*",
+    "duration": r"(\d+-)?\d+(:\d+){1,2}(\.\d+)?",
+    "number": r"[-+]?[\d.,]+([eE][-+]?\d+|[KMGTP])?",
+    "float": FLOAT,
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column, under our `name` and its `aliases`.
+
+    A row is rejected if a `vital` value cannot be read; any other such value is left out.
+    `free` text may hold separators and line breaks, and `shape` is what a value looks like:
+    together they decide how a broken row is mended. A `float` is a machine-written number,
+    read the fast way. A column that is not `kept` only helps to recognise and mend.
+    """
+
+    name: str
+    kind: Kind = "text"
+    aliases: tuple[str, ...] = ()
+    vital: bool = False
+    free: bool = False
+    shape: str | None = None
+    kept: bool = True
+
+    def fits(self, value: str) -> bool:
+        value = value.strip()
+        if value.lower() in MISSING:
+            return True
+        if "\n" in value and not self.free:
+            return False
+        return bool(re.fullmatch(self.shape or _SHAPES[self.kind], value, re.DOTALL))
+
+
+def key(header: str) -> str:
+    """A header without case, spaces or punctuation: `Job ID` and `job_id` are the same."""
+    return re.sub(r"[\W_]", "", header.lower())
+
+
+def vocabulary(columns: tuple[Column, ...]) -> dict[str, Column]:
+    return {key(name): column for column in columns for name in (*column.aliases, column.name)}

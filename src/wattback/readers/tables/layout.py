@@ -1,0 +1,165 @@
+"""Finds a table's header, separator and columns from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wattback import limits
+from wattback.errors import InputError
+from wattback.readers.intake import ReadOptions
+from wattback.readers.source import Source
+from wattback.readers.tables.columns import Column, key, vocabulary
+
+BLANKS = " "
+_USUAL = ("|", ",", ";", "\t")
+_TITLE_LINES = 50
+_UNKNOWN = Column("", kept=False)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`skip` lines come before the data. `starts` are the byte offsets of fixed-width columns."""
+
+    headers: tuple[str, ...]
+    separator: str = ","
+    skip: int = 0
+    quoted: bool = False
+    starts: tuple[int, ...] = ()
+    columns: tuple[Column, ...] = ()
+
+    @property
+    def kept(self) -> dict[str, int]:
+        """The position of each column that the reader wants."""
+        return {column.name: i for i, column in enumerate(self.columns) if column.kept}
+
+    @property
+    def score(self) -> int:
+        return sum(column is not _UNKNOWN for column in self.columns)
+
+
+def find_layout(
+    source: Source,
+    columns: tuple[Column, ...],
+    options: ReadOptions,
+    headerless: Sequence[Sequence[str]] = (),
+) -> Layout | None:
+    """The reading in which most of `columns` are recognised, or None.
+
+    A file with no header is matched against `options.columns`, or else against the
+    `headerless` column lists, one of which must fit its values.
+    """
+    if source.is_parquet:
+        return _named(Layout(_parquet_names(source)), columns, options.renames)
+    lines = source.head.split("\n")
+    headed = (_named(layout, columns, options.renames) for layout in _headers(lines))
+    best = max(headed, key=lambda layout: layout.score, default=None)
+    if best and best.score >= 2:
+        return best
+    for names in [options.columns] if options.columns else headerless:
+        for layout in _bare(lines, tuple(names)):
+            named = _named(layout, columns, {})
+            if options.columns or _values_fit(named, lines):
+                return named
+    return None
+
+
+def split(line: str, separator: str, quoted: bool) -> list[str]:
+    if separator == BLANKS:
+        return line.split()
+    if quoted and '"' in line:
+        try:
+            return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            pass
+    return line.split(separator)
+
+
+def _parquet_names(source: Source) -> tuple[str, ...]:
+    try:
+        return tuple(pq.read_schema(source.path).names)
+    except (pa.ArrowException, OSError):
+        raise InputError(
+            f"{source.name}: the Parquet file is truncated or damaged. Copy or export it again."
+        ) from None
+
+
+def _separators(line: str) -> list[str]:
+    runs = Counter(re.findall(r"""[^\w \t"'()\[\]/.=-]+""", line))
+    own = [run for run, _ in runs.most_common(1) if run not in _USUAL]
+    return [*own, *(separator for separator in _USUAL if separator in line), BLANKS]
+
+
+def _is_quoted(separator: str, line: str) -> bool:
+    """Slurm quotes nothing, so between its pipes a quotation mark is plain text."""
+    return separator in {",", ";", "\t"} or (separator == "|" and line.lstrip().startswith('"'))
+
+
+def _headers(lines: list[str]) -> Iterator[Layout]:
+    for number, line in enumerate(lines[:_TITLE_LINES]):
+        below = lines[number + 1] if number + 1 < len(lines) else ""
+        if re.fullmatch(r"-+( +-+)+ *", below):
+            spans = [match.span() for match in re.finditer("-+", below)]
+            headers = tuple(line[start:end] for start, end in spans)
+            yield Layout(headers, BLANKS, number + 2, starts=tuple(start for start, _ in spans))
+        for separator in _separators(line):
+            quoted = _is_quoted(separator, line)
+            headers = tuple(split(line, separator, quoted))
+            # Prose can hold our words too, but a header's words hold no punctuation.
+            prose = separator == BLANKS and not re.fullmatch(r"#?[\w:\s]+", line)
+            if len(headers) <= limits.COLUMNS and not prose:
+                yield Layout(headers, separator, number + 1, quoted)
+
+
+def _bare(lines: list[str], names: tuple[str, ...]) -> Iterator[Layout]:
+    """Readings with no header in which most lines have one value for each name."""
+    sample = list(islice((line for line in lines if line.strip()), 200))
+    if not sample:
+        return
+    starts = _aligned_starts(sample)
+    for separator in dict.fromkeys(s for line in sample[:5] for s in _separators(line)):
+        if separator == BLANKS and len(starts) == len(names):
+            yield Layout(names, BLANKS, starts=starts)
+        quoted = _is_quoted(separator, sample[0])
+        rows = [split(line, separator, quoted) for line in sample]
+        for headers in (names, (*names, "")):
+            whole = [row for row in rows if len(row) == len(headers)]
+            if 2 * len(whole) >= len(rows) and (headers is names or not whole[0][-1]):
+                yield Layout(headers, separator, quoted=quoted)
+
+
+def _aligned_starts(sample: list[str]) -> tuple[int, ...]:
+    """Where columns start, if the lines are all as wide: sacct right-aligns all but the first."""
+    rows = [line.encode() for line in sample]
+    if len({len(row) for row in rows}) > 1:
+        return ()
+    inked = bytes(32 if set(column) == {32} else 35 for column in zip(*rows, strict=True))
+    return (0, *(match.end() + 1 for match in re.finditer(rb"#+", inked)))[:-1]
+
+
+def _values_fit(layout: Layout, lines: list[str]) -> bool:
+    rows = [split(line, layout.separator, layout.quoted) for line in lines[:20]]
+    whole = [row for row in rows if len(row) == len(layout.columns)]
+    good = [row for row in whole if all(map(Column.fits, layout.columns, row))]
+    return 2 * len(good) > len(whole)
+
+
+def _named(layout: Layout, columns: tuple[Column, ...], renames: Mapping[str, str]) -> Layout:
+    """Match headers to columns. A rename beats a column's own name, which beats an alias."""
+    known = vocabulary(columns)
+    keys = [key(header) for header in layout.headers]
+    claims = [(key(theirs), known.get(key(ours))) for ours, theirs in renames.items()]
+    claims += [(key(column.name), column) for column in columns]
+    claims += [(key(alias), column) for column in columns for alias in column.aliases]
+    first = {header: i for i, header in reversed(list(enumerate(keys)))}
+    matched: dict[int, Column] = {}
+    for header, column in claims:
+        if column and header in first and first[header] not in matched:
+            taken = column in matched.values()
+            matched[first[header]] = replace(column, kept=False) if taken else column
+    return replace(layout, columns=tuple(matched.get(i, _UNKNOWN) for i in range(len(keys))))

@@ -1,0 +1,118 @@
+"""Mends the few lines that do not split into one value for each column.
+
+sacct escapes neither its separator nor line breaks, so free text can add fields or lines.
+A row is mended only if every reading that fits gives the same figures.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from wattback import limits
+from wattback.readers.tables.columns import Column
+from wattback.readers.tables.layout import Layout, split
+
+
+class Mended(NamedTuple):
+    """A row's `values`, if it gave any; and the `action` taken and why, if it was odd."""
+
+    line: int
+    values: Sequence[str] | None
+    action: str | None = None
+    reason: str = ""
+    text: str = ""
+
+
+def is_filler(line: str) -> bool:
+    """Blank lines, rules, bare separators and code fences hold no row."""
+    return not re.search(r"\w", line) or line.startswith("```")
+
+
+def can_start_row(line: str, layout: Layout) -> bool:
+    first, *rest = split(line, layout.separator, layout.quoted) or [""]
+    column = layout.columns[0]
+    return column.fits(first) and (bool(rest) or column.shape is not None)
+
+
+def mend_run(first_line: int, lines: Sequence[str], layout: Layout) -> Iterator[Mended]:
+    """Make rows of consecutive odd lines."""
+    named = [
+        column for header, column in zip(layout.headers, layout.columns, strict=True) if header
+    ]
+    text_runs_on = named[-1].free and not layout.quoted and first_line > layout.skip + 1
+    i = 0
+    while i < len(lines):
+        line, used = lines[i], 1
+        if is_filler(line):
+            pass
+        elif row := _first_row(lines[i : i + limits.LINES_IN_A_ROW], layout):
+            values, used, reason = row
+            yield Mended(first_line + i, values, "repaired" if reason else None, reason, line)
+        elif text_runs_on and not can_start_row(line, layout):
+            yield Mended(first_line + i, None, "repaired", "the rest of a text above", line)
+        else:
+            count = len(split(line, layout.separator, layout.quoted))
+            reason = f"{count} values for {len(layout.columns)} columns"
+            if count == len(layout.columns):
+                reason = "a value that does not suit its column"
+            yield Mended(first_line + i, None, "rejected", reason, line)
+        i += used
+
+
+def _first_row(lines: Sequence[str], layout: Layout) -> tuple[Sequence[str], int, str] | None:
+    """The row that starts on the first line, the lines it takes, and what had to be mended."""
+    width = len(layout.columns)
+    if not can_start_row(lines[0], layout):
+        return None
+    text = ""
+    for used, line in enumerate(lines, 1):
+        text = line if used == 1 else f"{text}\n{line}"
+        if layout.quoted and text.count('"') % 2 and used < len(lines):
+            continue
+        fields = _without_closing_blanks(split(text, layout.separator, layout.quoted), layout)
+        if len(fields) > width + limits.SEPARATORS_IN_TEXT:
+            break
+        if len(fields) == width and layout.quoted and (used == 1 or '"' in text):
+            floats = zip(layout.columns, fields, strict=True)
+            if all(column.fits(value) for column, value in floats if column.kind == "float"):
+                return fields, used, ""
+        if len(fields) >= width and (values := _only_reading(fields, layout)):
+            return values, used, "a line break in a text" if used > 1 else "a separator in a text"
+        if len(fields) >= width:
+            break
+    return None
+
+
+def _without_closing_blanks(fields: list[str], layout: Layout) -> list[str]:
+    """Closing separators may be on the header alone, or on the rows alone."""
+    width = len(layout.columns)
+    if len(fields) > width and layout.quoted and not "".join(fields[width:]).strip():
+        return fields[:width]
+    if len(fields) < width and layout.quoted and not "".join(layout.headers[len(fields) :]):
+        return fields + [""] * (width - len(fields))
+    return fields
+
+
+def _only_reading(fields: list[str], layout: Layout) -> Sequence[str] | None:
+    """Share the fields among the columns, with the spare ones going to free text."""
+    spare = len(fields) - len(layout.columns)
+    # For each count of spare fields used so far: up to two readings that differ in a figure.
+    readings: dict[int, dict[tuple[str, ...], tuple[str, ...]]] = {0: {(): ()}}
+    for i, column in enumerate(layout.columns):
+        grown: dict[int, dict[tuple[str, ...], tuple[str, ...]]] = {}
+        for used, so_far in readings.items():
+            for total in range(used, spare + 1 if column.free else used + 1):
+                value = layout.separator.join(fields[i + used : i + total + 1])
+                if not column.fits(value):
+                    continue
+                found = grown.setdefault(total, {})
+                for figures, values in so_far.items():
+                    if len(found) < 2:
+                        found[(*figures, value) if _counts(column) else figures] = (*values, value)
+        readings = grown
+    whole = list(readings.get(spare, {}).values())
+    return whole[0] if len(whole) == 1 else None
+
+
+def _counts(column: Column) -> bool:
+    return column.kept and (not column.free or column.shape is not None)

@@ -1,0 +1,183 @@
+"""SQL that reads times, durations and numbers however a file spells them.
+
+A file has one spelling throughout, so one telling value (the 31st, or `1,5`) settles it.
+Where none does, the user is asked.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wattback.database import literal
+from wattback.errors import InputError
+from wattback.readers.intake import ReadOptions
+from wattback.readers.tables.columns import Column
+
+DATE_ORDERS = ("dmy", "mdy", "serial", "epoch")
+_LAST_US = 7_258_118_400_000_000  # the year 2200
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_NAMED_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y")
+_DAY = r"(1[3-9]|2\d|3[01])"
+_SERIAL = r"(3[3-9]|[45]\d)\d\d\d"  # 1990 to 2064 in a spreadsheet's days
+_TIME_SIGNS = {
+    "slashed": r"^\d\d?[/-]\d\d?[/-]\d\d",
+    "dmy": rf"^{_DAY}[/-]\d\d?[/-]\d\d",
+    "mdy": rf"^\d\d?[/-]{_DAY}[/-]\d\d",
+    "day_count": rf"^{_SERIAL}([.,]\d+)?$",
+    "serial": rf"^{_SERIAL}[.,]\d*[1-9]",
+    "epoch": r"^(\d{1,4}|[12]\d{4}|[6-9]\d{4}|\d{6,})([.,]\d+)?$",
+}
+_NUMBER_SIGNS = {
+    "comma_group": r"^-?[1-9]\d{0,2},\d{3}$",
+    "point_group": r"^-?[1-9]\d{0,2}\.\d{3}$",
+    ",": r"\d,(\d\d?|\d{4,})([eE].*)?$|^-?(0|\d{4,}),\d|\.\d{3}[.,]|\d[ \x{a0}\x{202f}]\d{3},",
+    ".": r"\d\.(\d\d?|\d{4,})([eE].*)?$|^-?(0|\d{4,})\.\d|,\d{3}[.,]|\d[ \x{a0}\x{202f}]\d{3}\.",
+}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    timezone: str
+    dates: str | None = None
+    decimal: str = "."
+
+    def read(self, column: Column, text: str) -> str:
+        """SQL for the value of the SQL expression `text`; null if it cannot be read."""
+        readers = {"time": self.time_us, "duration": duration_s, "number": self.number}
+        return readers[column.kind](text) if column.kind in readers else text
+
+    def number(self, text: str) -> str:
+        mark, group = (",", r"\.") if self.decimal == "," else (r"\.", ",")
+        group = rf"[{group} '\x{{a0}}\x{{202f}}]"
+        shape = rf"[-+]?(\d{{1,3}}({group}\d{{3}})+|\d*)({mark}\d*)?([eE][-+]?\d\d?)?"
+        bare = f"replace(regexp_replace({text}, {literal(group)}, '', 'g'), ',', '.')"
+        return f"""CASE WHEN length({text}) < 40 AND trim({text}, '0123456789') = ''
+                        THEN TRY_CAST({text} AS DOUBLE)
+                        WHEN length({text}) < 40 AND regexp_full_match({text}, {literal(shape)})
+                        THEN TRY_CAST({bare} AS DOUBLE) END"""
+
+    def time_us(self, text: str) -> str:
+        number = self.number(text)
+        if self.dates == "serial":
+            counted = self.local_us(
+                f"TRY(make_timestamp(CAST(round(({number} - 25569) * 86400) AS BIGINT) * 1000000))"
+            )
+        else:
+            counted = f"TRY_CAST({number} * 1e6 AS BIGINT)"
+        dates = ["%d.%m.%y", "%d.%m.%Y", *_NAMED_DATES]
+        if self.dates in {"dmy", "mdy"}:
+            first, second = ("%d", "%m") if self.dates == "dmy" else ("%m", "%d")
+            dates += [f"{first}{s}{second}{s}{year}" for s in "/-" for year in ("%y", "%Y")]
+        formats = literal([date + clock for date in dates for clock in _CLOCKS])
+        spaced = rf"regexp_replace({text}, ',? +|(\d)T', '\1 ', 'g')"
+        iso = self.local_us(f"TRY_CAST({text} AS TIMESTAMP)")
+        return rf"""CASE
+            WHEN length({text}) = 19 AND {text} LIKE '____-__-_____:__:__' THEN {iso}
+            WHEN length({text}) = 10 AND TRY_CAST({text} AS UINTEGER) IS NOT NULL
+                THEN TRY_CAST({text} AS BIGINT) * 1000000
+            WHEN regexp_matches({text}, '^\d{{4}}[-/].*:\d\d[.\d]* ?(Z|UTC|[-+]\d\d(:?\d\d)?)$')
+                THEN epoch_us(TRY_CAST(regexp_replace(regexp_replace({text}, ' ([-+Z])', '\1'),
+                    '([T ]\d\d?:\d\d)([-+Z])', '\1:00\2') AS TIMESTAMPTZ))
+            WHEN regexp_matches({text}, '^\d{{4}}[-/][\d/T :.-]*$') THEN {iso}
+            ELSE coalesce({counted}, {self.local_us(f"try_strptime({spaced}, {formats})")}) END"""
+
+    def local_us(self, timestamp: str) -> str:
+        """In an hour that the clock repeats, this is the second one."""
+        if self.timezone == "UTC":
+            return f"epoch_us({timestamp})"
+        return f"epoch_us(timezone({literal(self.timezone)}, {timestamp}))"
+
+
+def plausible(column: Column, value: str) -> str:
+    """SQL for whether a parsed value is in range."""
+    return f"{value} BETWEEN 0 AND {_LAST_US}" if column.kind == "time" else f"{value} IS NOT NULL"
+
+
+def duration_s(text: str) -> str:
+    """Slurm's `[days-][hours:]minutes:seconds[.fraction]`."""
+
+    def part(index: int) -> str:
+        return f"TRY_CAST(split_part(split_part({text}, '-', -1), ':', {index}) AS DOUBLE)"
+
+    return rf"""CASE WHEN regexp_full_match({text}, '(\d{{1,6}}-)?\d{{1,9}}(:\d\d?){{1,2}}(\.\d+)?')
+        THEN {part(-1)} + 60 * {part(-2)} + 3600 * coalesce({part(-3)}, 0)
+             + 86400 * coalesce(TRY_CAST(split_part({text}, '-', -2) AS DOUBLE), 0) END"""
+
+
+def find_spelling(
+    blocks: Iterator[pa.Table],
+    columns: Sequence[Column],
+    separator: str,
+    options: ReadOptions,
+    file: str,
+) -> tuple[Spelling, Iterator[pa.Table]]:
+    """Read on until the spelling is settled, and give it with all the blocks."""
+    seen: list[pa.Table] = []
+    signs: dict[str, str] = {}
+    question = None
+    for block in blocks:
+        seen.append(block)
+        signs = _signs(block, columns) | signs
+        dates, decimal, question = _settle(signs, separator, options)
+        if not question:
+            return Spelling(options.timezone.key, dates, decimal), chain(seen, blocks)
+    if question:
+        raise InputError(f"{file}, {question}")
+    return Spelling(options.timezone.key), iter(())
+
+
+def _signs(block: pa.Table, columns: Sequence[Column]) -> dict[str, str]:
+    """For each telling pattern, the first place where it is found."""
+    found: dict[str, str] = {}
+    for column in columns:
+        if column.kind not in {"time", "number"}:
+            continue
+        patterns = _NUMBER_SIGNS if column.kind == "number" else _TIME_SIGNS
+        usual = r"^\d*$" if column.kind == "number" else r"^(\d{4}-|\d{10}$|[A-Za-z]*$)"
+        rows = block.select([column.name, "line"])
+        rows = rows.filter(pc.invert(pc.match_substring_regex(rows[0], usual)))
+        values = pc.utf8_trim_whitespace(rows[0])
+        if column.kind == "time":
+            patterns = {**patterns, ",": r"^\d+,\d+$"}
+        for sign, pattern in patterns.items():
+            at = pc.index(pc.match_substring_regex(values, pattern), True).as_py()
+            if at >= 0:
+                found.setdefault(sign, f"line {rows['line'][at]}: {values[at].as_py()!r}")
+    return found
+
+
+def _settle(
+    signs: dict[str, str], separator: str, options: ReadOptions
+) -> tuple[str | None, str, str | None]:
+    """The date order, the decimal mark, and the question that remains."""
+    question = None
+    dates = options.dates
+    if not dates and "slashed" in signs:
+        orders = [order for order in ("dmy", "mdy") if order in signs]
+        dates = orders[0] if len(orders) == 1 else None
+        if not dates:
+            question = (
+                f"{signs['slashed']} can be day first or month first, and the other dates do "
+                "not settle it. Give --dates dmy or --dates mdy."
+            )
+    elif not dates and "day_count" in signs and "epoch" not in signs:
+        dates = "serial" if "serial" in signs else None
+        if not dates:
+            question = (
+                f"{signs['day_count']} can be a spreadsheet's day number or seconds. "
+                "Give --dates serial or --dates epoch."
+            )
+    marks = [mark for mark in ".," if mark in signs]
+    decimal = options.decimal or (marks[0] if len(marks) == 1 else None)
+    doubt = signs.get("comma_group") if separator != "," else None
+    doubt = doubt or (signs.get("point_group") if separator == ";" else None)
+    doubt = signs[","] if len(marks) == 2 else doubt
+    if not decimal and doubt:
+        question = (
+            f"{doubt} can hold a decimal mark or a thousands mark, and the other numbers do not "
+            "settle it. Give --decimal . or --decimal ,"
+        )
+    return dates, decimal or ".", question

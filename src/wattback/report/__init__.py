@@ -1,0 +1,1 @@
+"""Results as text, a page or files."""

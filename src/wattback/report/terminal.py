@@ -1,0 +1,96 @@
+"""An audit on one screen, with the finding first."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from wattback.ledger.notes import counted
+from wattback.ledger.result import Audit
+from wattback.report import words
+from wattback.report.words import LINE_STYLES, energy, figure, percent
+
+_BAR_CELLS = 16
+
+
+def printable(text: object) -> str:
+    """Text from a log, with nothing in it that a terminal would obey."""
+    return "".join(char if char.isprintable() else "?" for char in str(text))
+
+
+def summary(audit: Audit, ascii_only: bool = False) -> RenderableType:
+    coverage = audit.coverage
+    counts = {"attempt": coverage.attempts, "user": coverage.users, "queue": coverage.queues}
+    facts = [counted(count, noun) for noun, count in counts.items() if count]
+    label = "Generated data. " if audit.generated else ""
+    return Group(
+        Text(label + words.headline(audit), style="bold"),
+        Text(f"{words.period(audit)}; {', '.join([*facts, words.nodes(audit)])}.", style="dim"),
+        _ledger(audit, "#" if ascii_only else "█"),
+        *(Text(printable(line)) for line in (*_totals(audit), *_leads(audit))),
+    )
+
+
+def _ledger(audit: Audit, block: str) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    shown = {name: line for name, line in audit.lines.items() if line.kwh or line.attempts}
+    for header in ("", "", "kWh", "share", "attempts", ""):
+        table.add_column(header, justify="right" if header else "left", no_wrap=True)
+    largest = max((line.kwh for name, line in shown.items() if name != "uncovered"), default=0)
+    group = None
+    for name, line in shown.items():
+        label, colour = LINE_STYLES[name]
+        counts = name != "uncovered" and largest
+        table.add_row(
+            words.GROUP_NAMES[line.group] if line.group != group else "",
+            label,
+            figure(line.kwh),
+            percent(line.kwh / audit.covered_kwh) if counts else "",
+            f"{line.attempts:,}" if line.attempts else "",
+            Text(block * round(_BAR_CELLS * line.kwh / largest) if counts else "", style=colour),
+        )
+        group = line.group
+    return table
+
+
+def _totals(audit: Audit) -> Iterator[str]:
+    parts = [f"Total {energy(audit.total_kwh)} at the nodes ({words.basis(audit)})"]
+    if audit.metrics.pue:
+        parts.append(f"{energy(audit.facility_kwh)} with PUE")
+    if audit.cost is not None:
+        parts.append(f"cost {figure(audit.cost)}")
+    if audit.co2_kg is not None:
+        parts.append(f"{figure(audit.co2_kg)} kg CO2")
+    yield "; ".join(parts) + "."
+
+
+def _leads(audit: Audit) -> Iterator[str]:
+    for key in ("account", "user"):
+        for row in words.most_to_gain(audit, f"by_{key}", 1):
+            kwh = row["lost_kwh"] + row["perhaps_lost_kwh"]
+            yield (
+                f"Most to gain, {key} {row[key][:24]}: up to {energy(kwh)}, "
+                f"{percent(kwh / row['kwh'])} of what it used."
+            )
+    for loop in words.most_to_gain(audit, "loops", 1):
+        yield (
+            f"Costliest crash loop: {loop['attempts']:,} failures, {energy(loop['kwh'])}, "
+            f"job {words.job_ids(loop)}."
+        )
+    for node in words.most_to_gain(audit, "by_node", 1):
+        yield (
+            f"Costliest node, {node['node'][:24]}: {energy(node['lost_kwh'])} lost, in "
+            f"{node['lost_attempts']:,} of {counted(node['attempts'], 'attempt')}."
+        )
+    if audit.uncertainty and audit.uncertainty.total_kwh.low < audit.uncertainty.total_kwh.high:
+        yield f"To narrow the range most, give {audit.uncertainty.best_input}."
+
+
+def problems(audit: Audit) -> Iterator[str]:
+    """A line for each odd row."""
+    for batch in audit.tables["problems"].to_batches(10_000):
+        for row in batch.to_pylist():
+            place = row["file"] if row["line"] is None else f"{row['file']}:{row['line']}"
+            value = f": {row['value']}" if row.get("value") else ""
+            yield printable(f"{place}: {row['action']}: {row['reason']}{value}")

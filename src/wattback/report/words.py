@@ -1,0 +1,157 @@
+"""Figures and findings in words, the same in the terminal and on the page."""
+
+from datetime import datetime
+from typing import Any
+
+from wattback.ledger.notes import counted
+from wattback.ledger.result import Audit, Range
+
+GROUP_NAMES = {
+    "useful": "Useful",
+    "overhead": "Overhead",
+    "lost": "Lost",
+    "perhaps_lost": "Perhaps lost",
+    "not_known": "Not known",
+    "unused": "Unused",
+}
+# Each line's label and colour. Groups differ in hue and lines in lightness, for the colour-blind.
+LINE_STYLES = {
+    "completed": ("Completed", "#2a7ab9"),
+    "checkpoint": ("Checkpoints", "#56b4a0"),
+    "transition": ("Starting and stopping", "#9ad8c8"),
+    "failed": ("Failed", "#d1432b"),
+    "out_of_memory": ("Out of memory", "#f08a70"),
+    "node_failure": ("Node failure", "#8c1d18"),
+    "preempted": ("Preempted", "#f6b9a8"),
+    "timed_out": ("Timed out", "#e69f00"),
+    "cancelled": ("Cancelled", "#f3d27a"),
+    "running": ("Still running", "#9478c4"),
+    "unknown": ("Outcome unknown", "#67499c"),
+    "uncovered": ("Not covered by the log", "#ddd5ec"),
+    "idle": ("Idle nodes", "#8a949e"),
+    "stranded": ("Stranded on busy nodes", "#bcc4cc"),
+    "unavailable": ("Down or drained", "#505a64"),
+    "reserved": ("Reserved", "#a39a86"),
+    "off": ("Switched off", "#dde1e5"),
+}
+
+
+def figure(value: float | None) -> str:
+    """Three digits or so, with thousands marked."""
+    if value is None:
+        return "–"
+    size = abs(value)
+    if size >= 99.95 or size == 0:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if size >= 0.001 else f"{value:.6f}"
+
+
+def energy(kwh: float, like: float | None = None) -> str:
+    """In the unit that suits `like`, which is the value itself by default."""
+    size = abs(kwh if like is None else like)
+    for unit, factor, least in (("GWh", 1e6, 1e6), ("MWh", 1e3, 1e4), ("kWh", 1, 1)):
+        if size >= least:
+            return f"{figure(kwh / factor)} {unit}"
+    return f"{figure(kwh * 1e3)} Wh"
+
+
+def energy_range(kwh: Range) -> str:
+    return f"{energy(kwh.low, kwh.high).split()[0]} to {energy(kwh.high)}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "–"
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
+    for unit, size in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{figure(round(seconds / size, 1))} {unit}"
+    return f"{figure(seconds)} s"
+
+
+def moment(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M}" if time else "–"
+
+
+def headline(audit: Audit) -> str:
+    total = audit.covered_kwh
+    if not audit.coverage.attempts:
+        outages = audit.outages
+        if not outages.failures:
+            return "No job ran in this period."
+        return (
+            f"No job ran in these logs. They hold {counted(outages.failures, 'failure')} of "
+            f"{counted(outages.failed_nodes, 'node')}."
+        )
+    if not total:
+        return "The jobs in this log used no energy."
+    share = {group: audit.group_kwh(group) / total for group in GROUP_NAMES}
+    amount = energy(total)
+    if audit.uncertainty and audit.measured_kwh < 0.995 * total:
+        amount = f"about {amount} ({energy_range(audit.uncertainty.covered_kwh)})"
+    lost = f"{percent(share['lost'])} was lost to failures"
+    lost += " and preemption" if audit.lines["preempted"].kwh else ""
+    if share["perhaps_lost"]:
+        most = percent(share["lost"] + share["perhaps_lost"])
+        lost += f" ({most} with time-outs and cancellations)"
+    parts = [f"{percent(share['useful'])} went to completed jobs", lost]
+    if audit.lines["unknown"].kwh > 0.999 * (1 - share["unused"]) * total:
+        parts = []
+    if share["not_known"] >= 0.05:
+        parts.append(f"{percent(share['not_known'])} went to jobs whose end is not known")
+    if share["unused"]:
+        doubt = "" if audit.coverage.unused_verified else " (unverified)"
+        parts.append(f"{percent(share['unused'])} went to unused capacity{doubt}")
+    listed = " and ".join(parts) if len(parts) < 3 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
+    return f"Of {amount}, {listed}."
+
+
+def basis(audit: Audit) -> str:
+    """Whether the figures are measured or modelled."""
+    share = audit.measured_kwh / audit.covered_kwh if audit.covered_kwh else 0
+    if share > 0.9995:
+        return "measured"
+    return f"{percent(share)} measured, the rest modelled" if share else "modelled"
+
+
+def period(audit: Audit) -> str:
+    coverage = audit.coverage
+    if not coverage.since:
+        return "No start or end times"
+    return f"{moment(coverage.since)} to {moment(coverage.until)} {coverage.timezone}"
+
+
+def nodes(audit: Audit) -> str:
+    coverage = audit.coverage
+    if not coverage.nodes_seen:
+        known = f"{coverage.nodes_listed:,} listed" if coverage.nodes_listed else "no inventory"
+        return f"no node names in the jobs ({known})"
+    if not coverage.nodes_listed:
+        return f"{counted(coverage.nodes_seen, 'node')} seen (no inventory)"
+    return f"{coverage.nodes_seen:,} nodes seen, {coverage.nodes_listed:,} listed"
+
+
+def most_to_gain(audit: Audit, table: str, count: int) -> list[dict[str, Any]]:
+    """The first rows of a table that lost any energy and have a name."""
+    rows = audit.tables[table][: count + 1].to_pylist()
+    if table == "loops":
+        return list(rows[:count])
+    key = table.removeprefix("by_")
+    perhaps = key not in {"node", "kind"}
+    if key == "node" and not audit.coverage.nodes_seen:
+        return []
+    return [r for r in rows if r[key] and r["lost_kwh"] + perhaps * r["perhaps_lost_kwh"] > 0][
+        :count
+    ]
+
+
+def job_ids(loop: dict[str, Any]) -> str:
+    first, last = loop["first_job"], loop["last_job"]
+    return str(first) if first == last else f"{first} to {last}"
