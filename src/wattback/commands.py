@@ -91,14 +91,16 @@ def _history(
     fetch_for: Settings | None,
     folder: Path,
 ) -> History:
-    names, warnings = options.paths(*sources), []
-    if fetch_for:
-        period = (from_us(fetch_for.since_us or 0), from_us(fetch_for.until_us or 0))
-        fetched, warnings = fetch(*period, folder)
-        names += map(str, fetched)
-        reading = replace(reading, fetched=True)
-    if not names and not outages:
-        raise InputError("Name a log, such as sacct.txt, or use --slurm --since 30d.")
-    history = formats.read(names, options.paths(outages), reading, folder)
-    origin = replace(history.origin, warnings=(*warnings, *history.origin.warnings))
-    return replace(history, origin=origin)
+    names, outage_names = options.paths(*sources), options.paths(outages)
+    if not fetch_for:
+        if not names and not outage_names:
+            raise InputError("Name a log, such as sacct.txt, or use --slurm --since 30d.")
+        return formats.read(names, outage_names, reading, folder)
+    fetched = fetch(from_us(fetch_for.since_us or 0), from_us(fetch_for.until_us or 0), folder)
+    history = formats.read(
+        [*names, *fetched.files], outage_names, replace(reading, fetched=True), folder
+    )
+    warnings = (*fetched.warnings, *history.origin.warnings)
+    return replace(
+        history, origin=replace(history.origin, warnings=warnings, partial=fetched.partial)
+    )

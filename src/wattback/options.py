@@ -41,7 +41,7 @@ def settings_of(
     price: float | str | None = None,
     carbon: float | str | None = None,
 ) -> Settings:
-    config = load_config(cluster and Path(cluster))
+    config = load_config(Path(cluster) if cluster else None)
     tz = units.zone(timezone or config.timezone)
     now = datetime.now(UTC).replace(microsecond=0)
     since_us, until_us = (
@@ -77,7 +77,8 @@ def read_options(
     if isinstance(columns, Mapping):
         columns = [f"{ours}={theirs}" for ours, theirs in columns.items()]
     items = columns.replace("|", ",").split(",") if isinstance(columns, str) else columns or []
-    renames = dict(map(str.strip, item.split("=", 1)) for item in items if "=" in item)
+    pairs = (item.partition("=") for item in items if "=" in item)
+    renames = {ours.strip(): theirs.strip() for ours, _, theirs in pairs}
     if renames and len(renames) != len(items):
         raise InputError(
             "--columns takes either every column in order (A,B,…) or renames (start=begin,…), "

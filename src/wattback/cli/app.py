@@ -79,7 +79,7 @@ def audit(
             per_attempt=per_attempt,
         )
     if tables:
-        output.files.write_tables(result.tables, tables, table_format is o.TableFormat.parquet)
+        output.write_tables(result.tables, tables, table_format is o.TableFormat.parquet)
     output.show(result, json, html, problems)
 
 
@@ -138,9 +138,9 @@ def main() -> None:
     try:
         app(prog_name="wattback")
     except Exception as error:
-        if os.environ.get("WATTBACK_DEBUG"):
-            raise
         bad_input = isinstance(error, wattback.InputError)
+        if not bad_input and os.environ.get("WATTBACK_DEBUG"):
+            raise
         message = str(error) if bad_input else _unexpected(error)
         print(
             f"wattback: {''.join(c if c.isprintable() else ' ' for c in message)}", file=sys.stderr

@@ -3,10 +3,11 @@
 import json
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow as pa
 from rich.console import Console
 
 from wattback import progress
@@ -77,6 +78,11 @@ def _warn(warnings: Sequence[str], everything: bool) -> None:
         note(f"Note: {warning}")
     if more := len(warnings) - len(shown):
         note(f"{more} more notes: see --problems, --html or --json.")
+
+
+def write_tables(tables: Mapping[str, pa.Table], folder: Path, parquet: bool) -> None:
+    files.write_tables(tables, folder, parquet)
+    note(f"The tables are in {folder}")
 
 
 def show_config(text: str, path: Path | None, as_json: bool) -> None:

@@ -41,12 +41,34 @@ class _Team:
 
 
 _TEAMS = (
-    _Team("climate", range(1, 5), "ocean", 9, ((2, 64, 0), (4, 64, 0), (8, 64, 0)), 6, 24, 0.06, 0.93),
+    _Team(
+        "climate", range(1, 5), "ocean", 9, ((2, 64, 0), (4, 64, 0), (8, 64, 0)), 6, 24, 0.06, 0.93
+    ),
     _Team("chemistry", range(5, 11), "relax", 45, ((1, 32, 0), (1, 64, 0)), 5, 12, 0.07, 0.88),
-    _Team("genomics", range(11, 18), "align", 170, ((1, 4, 0), (1, 8, 0), (1, 16, 0)), 1.2, 8, 0.1, 0.45),
-    _Team("vision", range(18, 23), "train", 30, ((1, 16, 1), (1, 16, 1), (1, 32, 2), (1, 64, 4)), 4.5, 24, 0.13, 0.35),
+    _Team(
+        "genomics",
+        range(11, 18),
+        "align",
+        170,
+        ((1, 4, 0), (1, 8, 0), (1, 16, 0)),
+        1.2,
+        8,
+        0.1,
+        0.45,
+    ),
+    _Team(
+        "vision",
+        range(18, 23),
+        "train",
+        24,
+        ((1, 16, 1), (1, 16, 1), (1, 32, 2), (1, 64, 4)),
+        4.5,
+        24,
+        0.13,
+        0.35,
+    ),
     _Team("teaching", range(24, 33), "exercise", 60, ((1, 1, 0), (1, 2, 0)), 0.2, 2, 0.2, 0.6),
-)  # fmt: skip
+)
 
 
 def workload(rng: np.random.Generator) -> list[Job]:
@@ -57,8 +79,8 @@ def workload(rng: np.random.Generator) -> list[Job]:
         "vision",
         "finetune",
         1,
-        64,
-        4,
+        32,
+        2,
         2_400,
         DAY_S,
         "FAILED",
@@ -85,7 +107,7 @@ def _job(team: _Team, submit_s: int, rng: np.random.Generator) -> Job:
     if state != "COMPLETED":
         run_s *= rng.beta(0.5, 1)
     if run_s >= limit_s:
-        run_s, state = limit_s + rng.integers(30), "TIMEOUT"
+        run_s, state = limit_s + rng.uniform(0, 30), "TIMEOUT"
     user = f"u{team.users[int(len(team.users) * rng.random() ** 2)]:02}"
     nodes, cpus, gpus = team.shapes[rng.integers(len(team.shapes))]
     name = f"{team.name}{rng.integers(1, 40)}"

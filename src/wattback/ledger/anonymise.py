@@ -24,18 +24,26 @@ def anonymised(audit: Audit) -> Audit:
     files = pa.table({"file": pa.array([file.name for file in audit.input.files], pa.string())})
     tables = dict(audit.tables)
     tables["problems"] = tables["problems"].drop_columns("value")
+    # A site may name its kinds of node. In `loops`, `kind` is our own word.
+    kinds = tables["by_kind"]["kind"].combine_chunks()
+    for name in ("by_node", "by_kind"):
+        tables[name] = _renamed(tables[name], "kind", kinds, "kind")
     ranked = sorted(tables, key=lambda name: not name.startswith("by_"))
     for column, label in _LABELS.items():
         names = _distinct([files, *(tables[name] for name in ranked)], column)
-        aliases = pa.array([f"{label}-{n}" for n in range(1, len(names) + 1)], pa.string())
-        for name, table in tables.items():
-            if column in table.column_names:
-                hidden = aliases.take(pc.index_in(table[column].cast(pa.string()), names))
-                tables[name] = table.set_column(table.column_names.index(column), column, hidden)
+        tables = {name: _renamed(table, column, names, label) for name, table in tables.items()}
     read = (replace(file, name=f"file-{n}") for n, file in enumerate(audit.input.files, 1))
     return replace(
         audit, tables=MappingProxyType(tables), input=replace(audit.input, files=tuple(read))
     )
+
+
+def _renamed(table: pa.Table, column: str, names: pa.Array, label: str) -> pa.Table:
+    if column not in table.column_names:
+        return table
+    aliases = pa.array([f"{label}-{n}" for n in range(1, len(names) + 1)], pa.string())
+    hidden = aliases.take(pc.index_in(table[column].cast(pa.string()), names))
+    return table.set_column(table.column_names.index(column), column, hidden)
 
 
 def _distinct(tables: Iterable[pa.Table], column: str) -> pa.Array:

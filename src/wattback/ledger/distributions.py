@@ -27,7 +27,7 @@ def fit_all(seconds: Floats, ended: NDArray[np.bool_], weights: Floats) -> list[
     seconds, ended, weights = seconds[positive], ended[positive], weights[positive]
     if weights[ended].sum() < ENOUGH or len(np.unique(seconds[ended])) < 3:
         return []
-    from scipy import optimize, special  # noqa: PLC0415  (slow to import)
+    from scipy import optimize, special
 
     logs = np.log(seconds)
     total = weights.sum()
@@ -39,7 +39,7 @@ def fit_all(seconds: Floats, ended: NDArray[np.bool_], weights: Floats) -> list[
     def lognormal(location: float, log_spread: float) -> Floats:
         z = (logs - location) / np.exp(log_spread)
         density = -z * z / 2 - log_spread - logs - np.log(2 * np.pi) / 2
-        return np.where(ended, density, special.log_ndtr(-z))
+        return np.asarray(np.where(ended, density, special.log_ndtr(-z)))
 
     def best(log_likelihood: Callable[[float, float], Floats]) -> tuple[float, float, float]:
         found = optimize.minimize(

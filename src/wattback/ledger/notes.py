@@ -28,7 +28,9 @@ def unverified_because(priced: Priced) -> str | None:
     fleet, window = priced.fleet, priced.window
     if not fleet.listed:
         return "there is no inventory, so nodes that ran no job are not known"
-    if priced.origin.partial or window.uncovered:
+    if priced.origin.partial:
+        return "jobs or nodes are missing from the log"
+    if window.uncovered:
         return "the log does not cover all of the period"
     if window.beyond_log:
         return "the period asked for has a day or more beyond the log's jobs"
@@ -74,14 +76,18 @@ def _about_hardware(priced: Priced) -> Iterator[str]:
         )
         more = " and others" if len(servers) > 4 else ""
         yield (
-            f"Node power is guessed from SPECpower results for servers of like size: {names}{more}. "
+            "Node power is guessed from SPECpower results for servers of like size: "
+            f"{names}{more}. "
             "Compute nodes with fast networks often draw more, above all when idle."
         )
     if any(not node.kind.guessed for node in nodes):
         yield "Node power is modelled from the curves in cluster.toml, linear between their points."
     for name in dict.fromkeys(n.kind.gpu_model for n in nodes if n.kind.gpu_doubt != SURE):
         gpu = catalogue.GPUS[name or catalogue.DEFAULT_GPU]
-        yield f"GPUs with no watts given are taken for {gpu.description}: {gpu.watts[0]:g} to {gpu.watts[-1]:g} W."
+        yield (
+            f"GPUs with no watts given are taken for {gpu.description}: {gpu.watts[0]:g} to "
+            f"{gpu.watts[-1]:g} W."
+        )
     if inferred := sum(node.described_by == FROM_JOBS and not node.kind.pool for node in nodes):
         yield (
             f"The size of {counted(inferred, 'node')} is inferred: the most that each, or nodes "
@@ -121,9 +127,15 @@ def _about_load(priced: Priced) -> Iterator[str]:
     if extent["with_cpu_time"]:
         yield "Measured CPU time is spread evenly over a run. It can be too low for killed jobs."
     if priced.queries.context["has_gpus"]:
-        yield f"Held GPUs with no measured load run at {config.assumed_gpu_load:.0%} (assumed_gpu_load)."
+        yield (
+            f"Held GPUs with no measured load run at {config.assumed_gpu_load:.0%} "
+            "(assumed_gpu_load)."
+        )
     if extent["with_gpu_load"]:
-        yield "Slurm's gres/gpuutil is a peak, so GPU energy is an upper bound, and unused GPUs a lower one."
+        yield (
+            "Slurm's gres/gpuutil is a peak, so GPU energy is an upper bound, and unused GPUs a "
+            "lower one."
+        )
 
 
 def _about_readings(readings: Readings) -> Iterator[str]:
@@ -164,11 +176,11 @@ def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
     if not priced.extent["ran"]:
         yield "No job ran in these files, so nothing is known of how the nodes were used."
     elif window.uncovered:
-        days = sum(end - start for start, end in window.uncovered) / DAY_US
         whole = (window.until_us - window.since_us) / DAY_US
+        days = whole - sum(end - start for start, end in window.uncovered) / DAY_US
         yield (
-            f"The log does not show all that ran for {days:.1f} of {whole:.1f} days. Unused "
-            "energy there is `uncovered`, not idle, and is left out of the shares."
+            f"The log shows all that ran for only {days:.2g} of {whole:.3g} days. Unused energy "
+            "in the rest is `uncovered`, not idle, and is left out of the shares."
         )
     unused = any(line.kwh for line in lines.values() if line.group == "unused")
     if unused and (reason := unverified_because(priced)):
@@ -177,7 +189,10 @@ def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
 
 def _about_faulty_readings(readings: Readings) -> Iterator[str]:
     if readings.missing and readings.kept:
-        yield f"{counted(readings.missing, 'attempt')} had no meter reading, so their energy is estimated."
+        yield (
+            f"{counted(readings.missing, 'attempt')} had no meter reading, so their energy is "
+            "estimated."
+        )
     if readings.impossible:
         yield (
             f"{counted(readings.impossible, 'meter reading')} could not have been drawn by the "
@@ -185,7 +200,8 @@ def _about_faulty_readings(readings: Readings) -> Iterator[str]:
         )
     if readings.unchecked:
         yield (
-            f"{counted(readings.unchecked, 'meter reading')} are kept unchecked, since the hardware "
+            f"{counted(readings.unchecked, 'meter reading')} are kept unchecked, since the "
+            "hardware "
             "is not known. Without node names, jobs that shared a node may count its energy twice."
         )
 
@@ -198,7 +214,10 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
             "size and power are guessed. The table by_node marks them."
         )
     if fleet.unlisted_outages:
-        yield f"Outages of {counted(fleet.unlisted_outages, 'node')} outside the inventory are not priced."
+        yield (
+            f"Outages of {counted(fleet.unlisted_outages, 'node')} outside the inventory are not "
+            "priced."
+        )
     if priced.outage_extent["row_count"] and extent["ran"] and not extent["named"]:
         yield "The jobs have no node names, so outages are counted but not priced."
     if fleet.gpus_unpriced:
@@ -214,7 +233,10 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
             "jobs, or a size set too low). Its draw is then capped at full load."
         )
     if extent["clusters"] > 1:
-        yield f"The log mixes {extent['clusters']} clusters: nodes of the same name are taken for one."
+        yield (
+            f"The log mixes {extent['clusters']} clusters: nodes of the same name are taken for "
+            "one."
+        )
 
 
 def _about_rows(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:

@@ -38,7 +38,7 @@ class Settings:
 
     config: Config
     tz: ZoneInfo
-    rates: Rates = Rates()
+    rates: Rates
     since_us: int | None = None
     until_us: int | None = None
     vouched: bool = True

@@ -1,5 +1,6 @@
 """The period that is priced, which parts of it the log covers, and its time buckets."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
@@ -104,7 +105,7 @@ def buckets(window: Window, tz: ZoneInfo, most: int, also: Iterable[int] = ()) -
     edges = {since, until, *days, *also}
     edges |= {edge for span in (*window.uncovered, *window.holes) for edge in span}
     if step_s:
-        for day, next_day in zip(days, days[1:], strict=False):
+        for day, next_day in itertools.pairwise(days):
             steps = np.arange(day, next_day, step_s * SECOND_US)
             edges.update(steps[~_within(steps, window.holes)].tolist())
     times = np.array(sorted(edge for edge in edges if since <= edge <= until))
@@ -134,7 +135,7 @@ def _within(times: Any, spans: Iterable[Span]) -> Any:
 
 def _holes(busy: Sequence[Span]) -> list[Span]:
     merged = merge(busy)
-    gaps = ((before[1], after[0]) for before, after in zip(merged, merged[1:], strict=False))
+    gaps = ((before[1], after[0]) for before, after in itertools.pairwise(merged))
     return [(start, end) for start, end in gaps if end - start > HOLE_US]
 
 

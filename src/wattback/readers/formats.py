@@ -53,6 +53,8 @@ def _by_format(
     groups: dict[Format, list[Source]] = {}
     passed_over = []
     for source in sources:
+        if source.in_folder and source.path.suffix.lower() in _NOT_LOGS:
+            continue
         if format_ := _format_of(source, choices, intake.options):
             groups.setdefault(format_, []).append(source)
         elif source.in_folder:
@@ -68,8 +70,6 @@ def _by_format(
 
 
 def _format_of(source: Source, choices: Sequence[Format], options: ReadOptions) -> Format | None:
-    if source.in_folder and source.path.suffix.lower() in _NOT_LOGS:
-        return None
     if not source.head.strip() or _is_binary(source):
         return None
     scores = {format_: format_.recognise(source, options) for format_ in choices}

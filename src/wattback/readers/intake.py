@@ -107,11 +107,11 @@ class Intake:
 
 @dataclass(frozen=True)
 class Format:
-    """A reader. `recognise` scores a file: 0 for "not mine", CERTAIN, or the columns it knows."""
+    """A reader. `recognise` scores a file: 0 for "not mine", CERTAIN, or its header's score."""
 
     name: str
     recognise: Callable[[Source, ReadOptions], int]
     read: Callable[[Sequence[Source], Intake], None]
 
 
-CERTAIN = 10_000
+CERTAIN = 1_000_000

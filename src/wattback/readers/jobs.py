@@ -215,7 +215,8 @@ def _check_sizes(intake: Intake) -> None:
     intake.repair(
         "job_rows",
         "the node list is cut short or malformed, so left out",
-        "hostlist LIKE '%+' OR hostlist NOT IN (SELECT hostlist FROM hostlists)",
+        "hostlist LIKE '%+' OR (hostlist NOTNULL AND hostlist NOT IN (SELECT hostlist FROM "
+        "hostlists))",
         "hostlist = NULL",
         "hostlist",
     )
@@ -223,5 +224,5 @@ def _check_sizes(intake: Intake) -> None:
         "job_rows",
         "it ran, but on no CPUs, GPUs or nodes",
         """ran AND hostlist IS NULL AND run_s IS DISTINCT FROM 0 AND energy_j IS NULL
-           AND coalesce(greatest(cpus, gpus, node_count, cpu_held_s), 0) = 0""",
+           AND cpu_held_s IS NULL AND coalesce(greatest(cpus, gpus, node_count), 0) = 0""",
     )

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from isal import isal_zlib
 from xopen import xopen
@@ -18,8 +18,14 @@ from xopen import xopen
 from wattback import limits
 from wattback.errors import InputError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 BLOCK_CHARS = 1 << 22
 _HEAD_CHARS = 1 << 16
+_DAMAGE: Any = (OSError, zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Source:
             raise InputError(
                 f"{self.name}: the compressed file is truncated. Copy or export it again."
             ) from None
-        except (OSError, zlib.error, isal_zlib.error, lzma.LZMAError) as error:
+        except _DAMAGE as error:
             cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
             raise InputError(f"{self.name}: cannot be read: {cause}.") from None
 
@@ -90,7 +96,7 @@ def find_sources(names: Iterable[str | Path], scratch: Path) -> list[Source]:
                 if not found:
                     raise InputError(f"{name}: the folder is empty. Name a job log.")
             elif name != "-" and path.is_file():
-                found = [Source(path, name)]
+                found = [Source(path, path.name if path.parent == scratch else name)]
             else:
                 found = [_spool(name, scratch)]
         except OSError as error:

@@ -55,7 +55,7 @@ def _stretches(kwh: np.ndarray, hours: np.ndarray) -> Iterator[slice]:
     empty = kwh.sum(1) == kwh[:, LINES.index("uncovered")]
     edges = np.flatnonzero(np.diff(empty, prepend=False, append=False)).reshape(-1, 2)
     holes = [
-        (a, b) for a, b in edges if hours[a:b].sum() > hours.sum() / 3 and 0 < a and b < len(hours)
+        (a, b) for a, b in edges if hours[a:b].sum() > hours.sum() / 3 and a > 0 and b < len(hours)
     ]
     first = 0
     for start, stop in holes:

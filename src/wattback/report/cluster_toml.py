@@ -69,11 +69,17 @@ def _entry(kind: Kind, names: list[str], inferred: bool) -> Iterator[str]:
         f"memory_gb = {kind.memory_bytes / GIB:.10g}" if kind.memory_bytes else "# memory_gb = 256"
     )
     server = catalogue.SERVERS[kind.model or ""]
-    yield f"# watts = [{kind.watts[0]:g}, {kind.watts[-1]:g}]  # idle to full; guessed: {server.description}"
+    yield (
+        f"# watts = [{kind.watts[0]:g}, {kind.watts[-1]:g}]  # idle to full; guessed: "
+        f"{server.description}"
+    )
     if kind.gpus:
         gpu = catalogue.GPUS[kind.gpu_model or ""]
         yield f"gpus = {kind.gpus:g}{note}"
-        yield f"# gpu_watts = [{gpu.watts[0]:g}, {gpu.watts[-1]:g}]  # each; guessed: {gpu.description}"
+        yield (
+            f"# gpu_watts = [{gpu.watts[0]:g}, {gpu.watts[-1]:g}]  # each; guessed: "
+            f"{gpu.description}"
+        )
     yield ""
 
 

@@ -95,7 +95,8 @@ def headline(audit: Audit) -> str:
     share = {group: audit.group_kwh(group) / total for group in GROUP_NAMES}
     amount = energy(total)
     if audit.uncertainty and audit.measured_kwh < 0.995 * total:
-        amount = f"about {amount} ({energy_range(audit.uncertainty.covered_kwh)})"
+        span = audit.uncertainty.covered_kwh
+        amount = f"about {energy(total, span.high)} ({energy_range(span)})"
     lost = f"{percent(share['lost'])} was lost to failures"
     lost += " and preemption" if audit.lines["preempted"].kwh else ""
     if share["perhaps_lost"]:

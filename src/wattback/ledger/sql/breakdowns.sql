@@ -54,11 +54,9 @@ GROUP BY 1, 2 ORDER BY 1, 2
 -- one before it had ended and within a day. Jobs that ran side by side are a sweep, and no loop.
 WITH named AS (
     SELECT * FROM jobs
-    WHERE name IS NOT NULL AND start_us IS NOT NULL AND EXISTS (
-        SELECT 1 FROM (SELECT "user" AS who, name AS what FROM jobs
-                       WHERE line IN {{ codes("failed", "out_of_memory") }} AND NOT in_loop
-                       GROUP BY 1, 2 HAVING count(*) >= {{ loop_failures }}) suspects
-        WHERE who = "user" AND what = name)
+    JOIN (SELECT "user", name FROM jobs WHERE line IN {{ codes("failed", "out_of_memory") }} AND NOT in_loop
+          GROUP BY 1, 2 HAVING count(*) >= {{ loop_failures }}) suspects USING ("user", name)
+    WHERE start_us IS NOT NULL
 ), whole AS (
     SELECT "user", name, job, max(account) AS account, min(start_us) AS start_us, max(end_us) AS end_us,
            coalesce(min(submit_us), min(start_us)) AS submit_us, sum(attempts) AS attempts, sum(j) AS j,

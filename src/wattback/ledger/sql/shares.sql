@@ -80,7 +80,9 @@ SELECT *, line AS piece_line, 1e0 AS piece, 1e0 AS main FROM classified
 WITH placed AS (
     SELECT {{ kept }}, coalesce(len(nodes), 1) AS spread,
            CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
-           coalesce(cpu_held_s, run_s, 0e0) AS seconds, cpu_held_s IS NOT NULL AS by_cpu_second,
+           -- A reading scales the model, so a run too short to log must still have some.
+           greatest(coalesce(cpu_held_s, run_s, 0e0), CASE WHEN energy_j > 0 THEN 1e-3 ELSE 0e0 END) AS seconds,
+           cpu_held_s IS NOT NULL AS by_cpu_second,
            cpu_used_s / nullif(coalesce(cpu_held_s, run_s), 0) AS cpus_used,
            CASE WHEN end_us > start_us THEN least(1e0, run_s * 1e6 / (end_us - start_us))
                 ELSE 1e0 END AS awake,

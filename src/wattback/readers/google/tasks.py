@@ -1,5 +1,6 @@
 """Feeds task events through the pairing, and stores the attempts."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -49,7 +50,7 @@ class TaskStream:
                 self._break(int(times[0]))
             silence_us = _SILENCE_US
             cuts = [0, *np.flatnonzero(np.diff(times) > _SILENCE_US) + 1, len(times)]
-            for first, stop in zip(cuts, cuts[1:], strict=False):
+            for first, stop in itertools.pairwise(cuts):
                 if first:
                     self._break(int(times[first]))
                 self._last_us = max(self._last_us or 0, int(times[first:stop].max()))

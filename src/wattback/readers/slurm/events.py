@@ -83,7 +83,10 @@ def read_reservations(sources: Sequence[Source], intake: Intake) -> None:
             _load_scontrol(source, intake)
         else:
             _load(
-                source, RESERVATION_COLUMNS, intake, "reservation format=Name,Start,End,Nodes,Flags"
+                source,
+                RESERVATION_COLUMNS,
+                intake,
+                "reservation format=Name,Start,End,NodeName,Flags",
             )
         # A reservation of licences or burst buffers holds no nodes.
         holds_nodes = "coalesce(NodeName, '(null)') <> '(null)'"

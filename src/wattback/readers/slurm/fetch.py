@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,8 +17,15 @@ TIMEOUT_S = 900
 _USE = ["TotalCPU", "TRESUsageInTot"]
 
 
-def fetch(since: datetime, until: datetime, folder: Path) -> tuple[list[Path], list[str]]:
-    """The files with the period's jobs, events, reservations and nodes, and any warnings."""
+@dataclass(frozen=True)
+class Fetched:
+    files: list[Path]
+    warnings: list[str]
+    partial: bool
+
+
+def fetch(since: datetime, until: datetime, folder: Path) -> Fetched:
+    """Save the period's jobs, events and reservations, and the nodes, as files in `folder`."""
     known = set(_run(["sacct", "--helpformat"], folder / "fields").read_text().split())
     fields = [name for name in (*EXPORT[:-1], *_USE, EXPORT[-1]) if name in known]
     jobs = folder / "sacct"
@@ -30,7 +38,7 @@ def fetch(since: datetime, until: datetime, folder: Path) -> tuple[list[Path], l
     period = [f"Start={_spelt(since)}", f"End={_spelt(until)}"]
     extras = {
         "events": [*show, "event", *period, "format=NodeName,Start,End,State,Reason"],
-        "reservations": [*show, "reservation", *period, "format=Name,Start,End,Nodes,Flags"],
+        "reservations": [*show, "reservation", *period, "format=Name,Start,End,NodeName,Flags"],
         "nodes": ["scontrol", "--all", "--oneliner", "show", "node"],
     }
     files, warnings = [jobs], []
@@ -41,7 +49,8 @@ def fetch(since: datetime, until: datetime, folder: Path) -> tuple[list[Path], l
             warnings.append(f"Slurm's {name} could not be read, so they are left out: {error}")
         else:
             files += [path] if path.stat().st_size else []
-    return files, warnings + _privacy_warnings(folder)
+    hidden = _privacy_warnings(folder)
+    return Fetched(files, warnings + hidden, partial=bool(hidden))
 
 
 def _privacy_warnings(folder: Path) -> list[str]:

@@ -71,7 +71,7 @@ def _records(source: Source) -> Iterator[tuple[int, Mapping[str, object]]]:
                 found.append((number, {}))
             inside = bool(_START.match(line)) or (inside and (line[:1].isspace() or not line))
             if inside:
-                facts = re.split(r"#|\b(?:Reason|Comment|Extra)=", line, maxsplit=1)[0]
+                facts = re.split(r"#(?!\d)|\b(?:Reason|Comment|Extra)=", line, maxsplit=1)[0]
                 for name, value in re.findall(r"(?<!\S)(\w+)=(\S*)", facts):
                     name = "cputot" if name.lower() == "cpus" else name.lower()
                     found[-1][1].setdefault(name, value)

@@ -133,9 +133,10 @@ def _jobs(present: set[str]) -> str:
                 WHEN start_us IS NOT NULL
                     THEN NodeList IS NOT NULL OR word NOT LIKE 'CANC%' OR word IS NULL
                          OR seconds IS DISTINCT FROM 0
-                ELSE coalesce(greatest(elapsed_s, held_s) > 0, false)
-                     OR coalesce(word NOT LIKE 'CANC%', true) AND ({not timed} OR word = 'COMPLETED')
-           END AS ran,
+                ELSE coalesce(greatest(elapsed_s, held_s, ConsumedEnergyRaw) > 0, false)
+                     OR (coalesce(word NOT LIKE 'CANC%', true)
+                         AND ({not timed} OR word = 'COMPLETED'))
+           END IS TRUE AS ran,
            CASE WHEN contains(task, '[') THEN TRY_CAST(list_sum(list_transform(
                regexp_extract_all(split_part(task, '%', 1), '\d+(-\d+(:\d+)?)?'),
                lambda r: 1 + floor(

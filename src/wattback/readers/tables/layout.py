@@ -19,6 +19,7 @@ from wattback.readers.tables.columns import Column, key, vocabulary
 BLANKS = " "
 _USUAL = ("|", ",", ";", "\t")
 _TITLE_LINES = 50
+_PER_COLUMN = 100
 _UNKNOWN = Column("", kept=False)
 
 
@@ -40,7 +41,9 @@ class Layout:
 
     @property
     def score(self) -> int:
-        return sum(column is not _UNKNOWN for column in self.columns)
+        """Recognised columns, and then those spelt exactly as the reader spells them."""
+        exact = sum(c.name == h.strip() for c, h in zip(self.columns, self.headers, strict=True))
+        return _PER_COLUMN * sum(column is not _UNKNOWN for column in self.columns) + exact
 
 
 def find_layout(
@@ -59,7 +62,7 @@ def find_layout(
     lines = source.head.split("\n")
     headed = (_named(layout, columns, options.renames) for layout in _headers(lines))
     best = max(headed, key=lambda layout: layout.score, default=None)
-    if best and best.score >= 2:
+    if best and best.score >= 2 * _PER_COLUMN:
         return best
     for names in [options.columns] if options.columns else headerless:
         for layout in _bare(lines, tuple(names)):

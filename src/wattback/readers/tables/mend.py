@@ -62,32 +62,43 @@ def mend_run(first_line: int, lines: Sequence[str], layout: Layout) -> Iterator[
 def _first_row(lines: Sequence[str], layout: Layout) -> tuple[Sequence[str], int, str] | None:
     """The row that starts on the first line, the lines it takes, and what had to be mended."""
     width = len(layout.columns)
-    if not can_start_row(lines[0], layout):
-        return None
     text = ""
     for used, line in enumerate(lines, 1):
         text = line if used == 1 else f"{text}\n{line}"
-        if layout.quoted and text.count('"') % 2 and used < len(lines):
+        if layout.quoted and _ends_in_quotes(text, layout) and used < len(lines):
             continue
         fields = _without_closing_blanks(split(text, layout.separator, layout.quoted), layout)
-        if len(fields) > width + limits.SEPARATORS_IN_TEXT:
+        if len(fields) == width and (used == 1 or (layout.quoted and '"' in text)):
+            pairs = zip(layout.columns, fields, strict=True)
+            fits = all(column.fits(value) for column, value in pairs if column.kind == "float")
+            return (fields, used, "") if fits else None
+        if not can_start_row(lines[0], layout) or (used > 1 and _is_whole(line, layout)):
             break
-        if len(fields) == width and layout.quoted and (used == 1 or '"' in text):
-            floats = zip(layout.columns, fields, strict=True)
-            if all(column.fits(value) for column, value in floats if column.kind == "float"):
-                return fields, used, ""
-        if len(fields) >= width and (values := _only_reading(fields, layout)):
-            return values, used, "a line break in a text" if used > 1 else "a separator in a text"
         if len(fields) >= width:
-            break
+            too_many = len(fields) > width + limits.SEPARATORS_IN_TEXT
+            values = None if too_many else _only_reading(fields, layout)
+            reason = "a line break in a text" if used > 1 else "a separator in a text"
+            return (values, used, reason) if values else None
     return None
+
+
+def _ends_in_quotes(text: str, layout: Layout) -> bool:
+    return split(f"{text}{layout.separator}", layout.separator, quoted=True)[-1] != ""
+
+
+def _is_whole(line: str, layout: Layout) -> bool:
+    fields = split(line, layout.separator, layout.quoted)
+    return len(fields) == len(layout.columns) and all(map(Column.fits, layout.columns, fields))
 
 
 def _without_closing_blanks(fields: list[str], layout: Layout) -> list[str]:
     """Closing separators may be on the header alone, or on the rows alone."""
     width = len(layout.columns)
-    if len(fields) > width and layout.quoted and not "".join(fields[width:]).strip():
-        return fields[:width]
+    if len(fields) > width and not "".join(fields[width:]).strip():
+        # Unquoted, a separator in a text adds a field too: a typed last column tells which it is.
+        typed = layout.columns[-1].kind != "text" and fields[width - 1]
+        if layout.quoted or (typed and all(map(Column.fits, layout.columns, fields))):
+            return fields[:width]
     if len(fields) < width and layout.quoted and not "".join(layout.headers[len(fields) :]):
         return fields + [""] * (width - len(fields))
     return fields

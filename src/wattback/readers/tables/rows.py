@@ -75,6 +75,8 @@ def _parts(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]
         unfinished = not block.endswith(b"\n")
         data = block + b"\n" if unfinished else block
         data = data if simple else _with_unit_separators(data, layout)
+        if layout.quoted:
+            data = data.replace(f'{layout.separator} "'.encode(), f'{layout.separator}"'.encode())
         table, odd = _split_block(data, first, plain, source)
         yield table
         last = first + data.count(b"\n") - 1
@@ -135,8 +137,10 @@ def _split_block(
     lengths = pc.binary_length(lines).to_numpy()
     if lengths.max() > limits.LINE_BYTES:
         raise source.too_long(int(numbers[lengths.argmax()]))
-    regular = pc.match_substring_regex(lines, _regular_line(layout))
-    mask = regular.to_numpy(zero_copy_only=False)
+    mask = pc.match_substring_regex(lines, _regular_line(layout)).to_numpy(zero_copy_only=False)
+    # The rest of a broken row can look like a row, so the line after an odd one is checked too.
+    mask = mask & np.append(True, mask[:-1])
+    regular = pa.array(mask)
     table = _parse(_joined(lines.filter(regular)), layout)
     odd = pc.utf8_rtrim(lines.filter(pc.invert(regular)), "\n").to_pylist()
     return (

@@ -8,7 +8,7 @@ from wattback.database import literal, run_on, scalar
 from wattback.errors import InputError
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
-from wattback.readers.tables.columns import MISSING, Column
+from wattback.readers.tables.columns import MISSING, Column, key, vocabulary
 from wattback.readers.tables.layout import Layout, find_layout
 from wattback.readers.tables.rows import read_rows
 from wattback.readers.tables.spelling import Spelling, find_spelling, plausible
@@ -29,12 +29,26 @@ def layout_of(
 ) -> Layout:
     layout = find_layout(source, columns, options, headerless)
     if layout and layout.kept:
+        _check_renames(source, layout, columns, options)
         return layout
     names = ", ".join(column.name for column in columns if column.vital)
     mend = "Add a header, or name its columns with --columns."
     if options.columns:
         mend = f"Its rows do not have the {len(options.columns)} values that --columns names."
     raise InputError(f"{source.name}: no header with columns such as {names}. {mend}")
+
+
+def _check_renames(
+    source: Source, layout: Layout, columns: tuple[Column, ...], options: ReadOptions
+) -> None:
+    """A rename to a column that the file lacks would quietly do nothing."""
+    known, headers = vocabulary(columns), set(map(key, layout.headers))
+    for ours, theirs in options.renames.items():
+        if key(ours) in known and key(theirs) not in headers and not source.in_folder:
+            raise InputError(
+                f"{source.name}: no column {theirs!r}, which --columns names. "
+                f"It has {', '.join(layout.headers[:40])}."
+            )
 
 
 def require(source: Source, present: set[str], *needs: Sequence[str], mend: str) -> None:

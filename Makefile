@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-real lint pins
+
+demo: .venv/runtime
+	$(BIN)/wattback demo
+
+test: .venv/dev
+	$(BIN)/pytest -n auto -m "not real"
+
+# Installs Debian's Chromium and Slurm if they are missing, so it needs root.
+test-real: .venv/dev
+	scripts/install-system-packages
+	$(BIN)/pytest -n 2 -m real
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Moves every pin to its newest release.
+pins: .venv/runtime
+	$(BIN)/pip install -q uv
+	$(BIN)/uv lock -q --upgrade
+	$(BIN)/uv export -q --no-emit-project --no-hashes --no-header --no-annotate --all-extras --all-groups -o constraints.txt
+
+.venv/runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q "pip>=25.1"
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/dev: .venv/runtime
+	$(BIN)/pip install -q -c constraints.txt --group dev
+	touch $@

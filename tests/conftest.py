@@ -1,0 +1,63 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import CLUSTER
+
+import wattback
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not DATA.is_dir():
+        pytest.skip("needs the public data sets in ../shared/data")
+    return DATA
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def audit(write):
+    """Audit a log given as text. By default n1 to n3 have 4 CPUs and draw 100 to 300 W."""
+
+    def run(log, cluster=CLUSTER, outages=None, **options):
+        return wattback.audit(
+            write("log.txt", log),
+            cluster=cluster and write("cluster.toml", cluster),
+            outages=outages and write("outages.txt", outages),
+            **options,
+        )
+
+    return run
+
+
+@pytest.fixture
+def read(write, tmp_path):
+    """Read logs given as text, and return the History's tables as lists of rows."""
+    from helpers import read_history
+
+    def run(*logs, **options):
+        paths = [write(f"log{n}.txt", log) for n, log in enumerate(logs)]
+        return read_history(paths, tmp_path, **options)
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,137 @@
+import csv as csv_module
+import json
+import os
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import EXAMPLE, at, cli, close, csv
+
+import wattback
+
+WHOLE = (
+    "audit",
+    EXAMPLE / "sacct.txt",
+    "--cluster",
+    EXAMPLE / "cluster.toml",
+    "--outages",
+    EXAMPLE / "outages.csv",
+)
+
+
+def test_json_has_the_contracts_keys():
+    done = cli(*WHOLE, "--json", "--price", "0.5", "--carbon", "200")
+    document = json.loads(done.stdout)
+    totals = [document[key] for key in ("total_kwh", "facility_kwh", "cost", "co2_kg")]
+    assert totals == close([2.095, 2.095, 1.0475, 0.419])
+    assert len(document["lines"]) == 17
+    for line in document["lines"].values():
+        assert {"kwh", "measured_kwh", "attempts", "cpu_hours"} <= set(line)
+    assert (document["outages"]["count"], document["outages"]["nodes"]) == (2, 2)
+    assert [document["input"][key] for key in ("rows", "repaired", "rejected")] == [8, 0, 0]
+    assert document["assumptions"]
+
+
+def test_the_summary_leads_with_the_finding_in_any_locale():
+    env = os.environ | {
+        "LC_ALL": "C",
+        "PYTHONUTF8": "0",
+        "PYTHONCOERCECLOCALE": "0",
+        "COLUMNS": "80",
+    }
+    lines = cli(*WHOLE, env=env).stdout.splitlines()
+    assert lines[0].startswith("Of 2.1 kWh, 46% went to completed jobs, 14% was lost")
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80
+
+
+def test_standard_input_and_the_list_of_problems():
+    log = csv("start end cpus", (at(0), at(1), 1), ("\x1b[2J", at(1), 1))
+    done = cli("audit", "-", "--problems", "--json", input=log)
+    assert json.loads(done.stdout)["input"]["rejected"] == 1
+    assert "standard input:3: rejected: start is not a time: ?[2J" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere.txt"], "nowhere.txt: cannot be read: No such file"),
+        ([], "Name a log"),
+        (["--slurm"], "needs --since"),
+        ([EXAMPLE / "sacct.txt", "--format", "x"], "Choose from"),
+        ([EXAMPLE / "sacct.txt", "--price", "cheap"], "--price"),
+        ([EXAMPLE / "sacct.txt", "--html", EXAMPLE / "sacct.txt" / "x"], "cannot be written"),
+        ([EXAMPLE / "sacct.txt", "--columns", "start=nothing"], "no column 'nothing'"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(arguments, message):
+    done = cli("audit", *arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
+
+
+def test_tables_keep_names_as_text(write, tmp_path):
+    log = write("log.csv", csv("start end cpus user", (at(0), at(1), 1, "=cmd()")))
+    cli("audit", log, "--tables", tmp_path / "t", "--per-attempt", check=True)
+    with (tmp_path / "t/attempts.csv").open() as file:
+        assert next(csv_module.DictReader(file))["user"] == "'=cmd()"
+    cli("audit", log, "--tables", tmp_path / "t", "--table-format", "parquet", check=True)
+    assert pq.read_table(tmp_path / "t/by_user.parquet")["user"].to_pylist() == ["=cmd()"]
+
+
+def test_anonymise_leaves_no_name_anywhere(write, tmp_path):
+    names = ("secretuser", "secretaccount", "secretqueue", "secretname", "secretnode")
+    rows = [(1, at(n), at(n + 1), 1, "failed", *names) for n in range(3)] + [
+        (2, "secret", at(1), 1, "failed", *names)
+    ]
+    log = write("secret.csv", csv("job start end cpus state user account queue name nodes", *rows))
+    cluster = write("c.toml", "[[nodes]]\nnames = 'secretnode'\nkind = 'secretkind'")
+    out = tmp_path / "out"
+    done = cli(
+        "audit",
+        log,
+        "--cluster",
+        cluster,
+        "--anonymise",
+        "--json",
+        "--problems",
+        "--per-attempt",
+        "--tables",
+        out,
+        "--html",
+        out / "r.html",
+    )
+    assert json.loads(done.stdout)["tables"]["loops"][0]["user"] == "user-1"
+    for text in (
+        done.stdout,
+        done.stderr,
+        *(path.read_text(encoding="utf-8") for path in out.iterdir()),
+    ):
+        assert "secret" not in text
+
+
+def test_init_never_overwrites_unasked(write, tmp_path):
+    mine = write("cluster.toml", "mine")
+    assert cli("init", EXAMPLE / "sacct.txt", cwd=tmp_path).returncode == 2
+    assert mine.read_text() == "mine"
+    cli("init", EXAMPLE / "sacct.txt", "--force", cwd=tmp_path, check=True)
+    assert "n[1-3]" in mine.read_text()
+
+
+def test_help_imports_nothing_heavy():
+    heavy = {"duckdb", "pyarrow", "numpy", "rich"}
+    code = f"import sys, wattback.cli.app; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_demo_is_seeded_and_finds_what_was_planted(tmp_path):
+    result = wattback.demo(tmp_path / "a")
+    done = cli("demo", "-o", tmp_path / "b")
+    assert done.stdout.startswith("Generated data.") and len(done.stdout.splitlines()) <= 24
+    assert "Generated data" in (tmp_path / "b/report.html").read_text(encoding="utf-8")
+    first, second = ((tmp_path / name / "generated-sacct.txt").read_bytes() for name in "ab")
+    assert first == second
+    assert (result.input.repaired, result.input.rejected) == (0, 0)
+    assert result.tables["loops"].to_pylist()[0]["name"] == "finetune"
+    nodes = [node for node in result.tables["by_node"].to_pylist() if node["attempts"] > 50]
+    assert max(nodes, key=lambda node: node["failure_rate"])["node"] == "cn07"

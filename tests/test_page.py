@@ -1,0 +1,81 @@
+"""The report in a real browser."""
+
+import shutil
+
+import pytest
+from helpers import at, csv
+from playwright.sync_api import sync_playwright
+
+import wattback
+from wattback.report.page import render
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+
+
+@pytest.fixture
+def visit(write):
+    """Open a page, and fail if it logs, throws or asks for anything."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("needs Chromium: run `make test-real`")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+        def open_page(result, width=1100):
+            page = browser.new_page(viewport={"width": width, "height": 800})
+            seen = []
+            for event in ("console", "pageerror", "dialog"):
+                page.on(event, lambda what: seen.append(what))
+            page.on("request", lambda request: seen.append(request.url))
+            url = write("report.html", render(result)).as_uri()
+            page.goto(url, wait_until="networkidle")
+            assert seen == [url]
+            return page
+
+        yield open_page
+        browser.close()
+
+
+@pytest.mark.real
+def test_the_demo_page_is_whole_and_fits_a_phone(visit):
+    page = visit(wattback.demo(), width=380)
+    assert "went to completed jobs" in page.inner_text("h1")
+    assert page.locator("h2").count() == 6
+    assert page.locator("#power svg path[fill='#2a7ab9']").bounding_box()["height"] > 50
+    assert "finetune" in page.inner_text("#gains")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+@pytest.mark.real
+def test_names_stay_text(visit, audit):
+    name = "<img src=x>{{7*7}}"
+    rows = [(1, at(n), at(n + 1), 4, "n1", "failed", name, name, name) for n in range(3)]
+    page = visit(audit(csv("job start end cpus nodes state user account name", *rows)))
+    assert name in page.inner_text("#gains") and page.locator("img").count() == 0
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "name",
+    [
+        "slurm-kabre-energy",
+        "slurm-xdmod-ub",
+        "google-2011/machine_events",
+        "slurm-lab/sacct-never-eligible.txt",
+    ],
+)
+def test_pages_of_real_logs(visit, data, name):
+    assert visit(wattback.audit(data / "jobs" / name)).locator("#assumptions li").count() >= 2
+
+
+def test_the_page_stays_small_however_long_the_log(audit):
+    rows = [(n, at(n * 5), at(n * 5 + 3), 4, f"n{n % 500}", "failed", f"u{n}") for n in range(8000)]
+    assert (
+        len(render(audit(csv("job start end cpus nodes state user", *rows), cluster=None)))
+        < 150_000
+    )
