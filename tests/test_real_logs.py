@@ -129,7 +129,7 @@ def test_the_forms_of_one_history_agree(data, tmp_path, write):
     assert facts(lab / "sacct-short-X-berlin.txt", timezone="Europe/Berlin") == expected
     saved = io.StringIO()
     text = (lab / "sacct-short-X-delim.txt").read_text(encoding="utf-8")
-    csv.writer(saved).writerows(line.split("\x1f") for line in text.strip().split("\n"))
+    csv.writer(saved).writerows(line.split("\x1f") for line in text.rstrip("\n").split("\n"))
     assert facts(write("saved.csv", saved.getvalue())) == expected
 
 

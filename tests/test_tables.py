@@ -128,6 +128,7 @@ def test_odd_rows_are_counted_with_their_lines_across_blocks(read, monkeypatch):
         (at(0), at(1)),
         (at(0), at(1), 1, 1, '"two\nlines"'),
         (at(0), at(1), "", 1, "a"),
+        ("", "", 12, 8, "Total"),
         good,
     ]
     history = read(csv("start end cpus memory_gb name", *rows))
@@ -139,8 +140,9 @@ def test_odd_rows_are_counted_with_their_lines_across_blocks(read, monkeypatch):
         (7, "repaired"),
         (8, "rejected"),
         (11, "rejected"),
+        (12, "rejected"),
     ]
-    assert (history.rows, len(history.attempts)) == (10, 4)
+    assert (history.rows, len(history.attempts)) == (11, 4)
 
 
 UNREADABLE = {

@@ -113,6 +113,11 @@ def _settle_times(intake: Intake) -> None:
     # Spreadsheets drop the seconds from times, but not from durations.
     db.execute(f"""UPDATE job_rows SET {to_wall} WHERE run_s - {_SPAN_S} BETWEEN 1e-6 AND 60
                    OR (end_us IS NULL AND run_s IS NOT NULL AND start_us IS NOT NULL)""")
+    intake.reject(
+        "job_rows",
+        "it has no time and no state, so it is no job",
+        "NOT ran AND state IS NULL AND coalesce(submit_us, end_us) IS NULL",
+    )
     intake.reject("job_rows", "it ends before it starts", "end_us < start_us")
     intake.repair(
         "job_rows",
