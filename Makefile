@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real lint pins
+.PHONY: demo test test-real lint pins bench
 
 demo: .venv/runtime
 	$(BIN)/wattback demo
@@ -35,3 +35,7 @@ pins: .venv/runtime
 .venv/dev: .venv/runtime
 	$(BIN)/pip install -q -c constraints.txt --group dev
 	touch $@
+
+bench: .venv/dev
+	$(BIN)/pip install -q -c constraints.txt --group bench
+	$(BIN)/python benchmarks/run.py $(BENCH)

@@ -12,8 +12,9 @@ from wattback.history.history import History
 from wattback.ledger.anonymise import anonymised
 from wattback.ledger.audit import audit_history
 from wattback.ledger.engine import DuckDB
-from wattback.ledger.pricing import Settings, survey
+from wattback.ledger.pricing import survey
 from wattback.ledger.result import Audit
+from wattback.ledger.settings import Settings
 from wattback.options import Columns, File, Files, Moment
 from wattback.readers import formats
 from wattback.readers.intake import ReadOptions

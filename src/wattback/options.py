@@ -12,7 +12,7 @@ from wattback import units
 from wattback.energy.config import load_config
 from wattback.energy.tariff import Rates
 from wattback.errors import InputError
-from wattback.ledger.pricing import Settings
+from wattback.ledger.settings import Settings
 from wattback.readers.intake import ReadOptions
 from wattback.readers.tables.spelling import DATE_ORDERS
 

@@ -10,7 +10,7 @@ from wattback.history.history import Origin
 from wattback.ledger import failures, money, notes, tables, uncertainty
 from wattback.ledger.engine import Engine
 from wattback.ledger.lines import CODE, GROUP_OF, GROUPS, LINES, NODE_LINES
-from wattback.ledger.pricing import Priced, Settings, price
+from wattback.ledger.pricing import Priced, price
 from wattback.ledger.result import (
     Audit,
     Coverage,
@@ -23,6 +23,7 @@ from wattback.ledger.result import (
     Readings,
     Unused,
 )
+from wattback.ledger.settings import Settings
 from wattback.units import KWH_J, from_us
 
 Row = Mapping[str, Any]

@@ -4,8 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from wattback.database import literal
-from wattback.ledger.pricing import Settings
+from wattback.ledger.queries import Queries
+from wattback.ledger.settings import Settings
+from wattback.ledger.window import Window
 from wattback.units import KWH_J
+
+
+def with_clocks(queries: Queries, settings: Settings, window: Window) -> Queries:
+    """Give the sweep its clocks."""
+    return queries.given(clocks=["j"], mean_rates={"j": 1.0})
 
 
 def factors(settings: Settings) -> dict[str, tuple[str, float] | None]:

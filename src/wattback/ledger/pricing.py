@@ -4,20 +4,19 @@ import math
 import re
 from dataclasses import dataclass
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
 from wattback import progress
-from wattback.energy.config import Config
-from wattback.energy.tariff import Rates
 from wattback.errors import InputError
 from wattback.history.history import Origin
+from wattback.ledger import money
 from wattback.ledger import window as windows
 from wattback.ledger.engine import Engine
 from wattback.ledger.fleet import FROM_JOBS, Fleet, find_fleet, with_fleet
 from wattback.ledger.queries import Queries
+from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
 
 LOOP_FAILURES = 3
@@ -30,22 +29,6 @@ _AMOUNTS = [
     *("watched_cpu_s", "unused_cpu_s", "unused_cpu_j"),
     *("watched_gpu_s", "unused_gpu_s", "unused_gpu_j"),
 ]
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What a History is priced with. Unless `vouched`, the log may not cover the times asked."""
-
-    config: Config
-    tz: ZoneInfo
-    rates: Rates
-    since_us: int | None = None
-    until_us: int | None = None
-    vouched: bool = True
-
-    @property
-    def pue(self) -> float:
-        return self.config.pue or 1.0
 
 
 @dataclass(frozen=True)
@@ -88,10 +71,11 @@ def price(engine: Engine, origin: Origin, settings: Settings) -> Priced:
     asked = (settings.since_us, settings.until_us)
     window = windows.find_window(extent, outages, busy, origin.blind, asked, settings.vouched)
     failures = bool(outages["failures"] and extent["named"])
-    queries = _with_terms(_with_shares(queries, fleet, window, failures), settings)
+    queries = _with_terms(_with_shares(queries, fleet, window, failures))
+    queries = money.with_clocks(queries, settings, window)
 
     most = min(240, max(24, _CELLS // max(1, len(fleet.nodes))))
-    buckets = windows.buckets(window, settings.tz, most)
+    buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
     queries = _sweep(queries, buckets)
     _sum_up(queries)
     return Priced(queries, settings, origin, extent, outages, window, fleet, buckets)
@@ -116,7 +100,7 @@ def _size_pools(queries: Queries, fleet: Fleet) -> Fleet:
     return fleet.with_counts({row["node_id"]: math.ceil(row["held"] - 1e-6) for row in peaks})
 
 
-def _with_terms(queries: Queries, settings: Settings) -> Queries:
+def _with_terms(queries: Queries) -> Queries:
     extent = queries.context["extent"]
     terms = {"base": "a", "load": "u"}
     if queries.context["has_gpus"]:
@@ -125,8 +109,6 @@ def _with_terms(queries: Queries, settings: Settings) -> Queries:
         terms |= {"spare": "a", "node": "main", "shared": "main"}
     return queries.given(
         terms=terms,
-        clocks=["j"],
-        mean_rates={"j": 1.0},
         metered=bool(extent["metered"]),
         parts=queries.engine.parts(extent["placements"]),
         amounts=_AMOUNTS,

@@ -23,7 +23,7 @@ STAGES: Mapping[str, Mapping[str, Field]] = {
         **{
             name: column
             for name, column in schema.ATTEMPTS.items()
-            if name not in {"attempt", "chain", "nodes", "began_earlier"}
+            if name not in {"attempt", "chain", "began_earlier"}
         },
         **_HOSTLIST,
         "suspended_s": Field("DOUBLE", "time suspended"),

@@ -15,6 +15,7 @@ _AMOUNTS = (
 )
 _SPAN_S = "(end_us - start_us) / 1e6"
 _WALL_S = "(run_s + coalesce(suspended_s, 0))"
+_NODES = "coalesce(job_rows.nodes, hostlists.nodes)"
 _TASK = 'cluster, job, task, "user"'
 
 
@@ -41,10 +42,9 @@ def finish(intake: Intake) -> None:
                                 ORDER BY coalesce(start_us, submit_us), id) AS reuse FROM linked)
         )
         SELECT job_rows.* REPLACE (
-                   coalesce(len(nodes), node_count) AS node_count,
-                   coalesce(energy_j, watts_per_node * run_s * coalesce(len(nodes), node_count, 1))
+                   {_NODES} AS nodes, coalesce(len({_NODES}), node_count) AS node_count,
+                   coalesce(energy_j, watts_per_node * run_s * coalesce(len({_NODES}), node_count))
                        AS energy_j),
-               nodes,
                {intake.attempt_count} + coalesce(chain, job_rows.rowid) AS chain
         FROM job_rows LEFT JOIN hostlists USING (hostlist)
         LEFT JOIN chains ON chains.id = job_rows.rowid
@@ -65,9 +65,11 @@ def _name_outcomes(intake: Intake) -> None:
         for outcome, group in words.items()
     )
     intake.db.execute(f"""
-        UPDATE job_rows SET outcome = CASE WHEN false THEN NULL{cases} ELSE 'unknown' END;
+        UPDATE job_rows SET outcome = CASE WHEN outcome NOTNULL THEN outcome{cases}
+                                           ELSE 'unknown' END;
         UPDATE job_rows SET ran = false WHERE outcome = 'pending' OR state IN ('REVOKED', 'RV');
-        UPDATE job_rows SET start_us = NULL, run_s = NULL, hostlist = NULL, energy_j = NULL
+        UPDATE job_rows SET start_us = NULL, run_s = NULL, hostlist = NULL, nodes = NULL,
+                            energy_j = NULL
         WHERE NOT ran
     """)
 
@@ -228,6 +230,6 @@ def _check_sizes(intake: Intake) -> None:
     intake.reject(
         "job_rows",
         "it ran, but on no CPUs, GPUs or nodes",
-        """ran AND hostlist IS NULL AND run_s IS DISTINCT FROM 0 AND energy_j IS NULL
+        """ran AND hostlist IS NULL AND nodes IS NULL AND run_s IS DISTINCT FROM 0 AND energy_j IS NULL
            AND cpu_held_s IS NULL AND coalesce(greatest(cpus, gpus, node_count), 0) = 0""",
     )

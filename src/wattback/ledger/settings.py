@@ -1,0 +1,24 @@
+"""What a History is priced with."""
+
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+from wattback.energy.config import Config
+from wattback.energy.tariff import Rates
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Unless `vouched`, the log may not cover the times asked. No time bucket spans an edge."""
+
+    config: Config
+    tz: ZoneInfo
+    rates: Rates
+    since_us: int | None = None
+    until_us: int | None = None
+    vouched: bool = True
+    edges_us: tuple[int, ...] = ()
+
+    @property
+    def pue(self) -> float:
+        return self.config.pue or 1.0
