@@ -9,7 +9,7 @@ demo: .venv/runtime
 test: .venv/dev
 	$(BIN)/pytest -n auto -m "not real"
 
-# Installs Debian's Chromium and Slurm if they are missing, so it needs root.
+# Installs Debian's Chromium, Java and Slurm if they are missing, so it needs root.
 test-real: .venv/dev
 	scripts/install-system-packages
 	$(BIN)/pytest -n 2 -m real
@@ -33,7 +33,7 @@ pins: .venv/runtime
 	touch $@
 
 .venv/dev: .venv/runtime
-	$(BIN)/pip install -q -c constraints.txt --group dev
+	$(BIN)/pip install -q -c constraints.txt --group dev -e ".[spark]"
 	touch $@
 
 bench: .venv/dev

@@ -23,7 +23,8 @@ WITH drawn AS (
     FROM drawn WINDOW lanes AS (PARTITION BY lane ORDER BY i)
 )
 SELECT 1000000 + first_i AS JobID, JobID AS JobIDRaw, 'generated' AS Cluster,
-       'user' || (hash(first_i, 2) % 400) AS "User", 'project' || (hash(first_i, 2) % 40) AS Account,
+       'user' || (hash(first_i, 2) % 400) AS "User",
+       'project' || (hash(first_i, 2) % 40) AS Account,
        CASE WHEN wide THEN 'wide' WHEN gpu THEN 'gpu' ELSE 'shared' END AS "Partition",
        CASE WHEN dice < 5 THEN 'NODE_FAIL' WHEN dice < 20 THEN 'PREEMPTED'
             WHEN dice < 110 THEN 'FAILED' WHEN dice < 150 THEN 'TIMEOUT'

@@ -189,9 +189,18 @@ class TestMissingColumns:
         assert result.coverage.since is None
         assert any("Start and End would show idle" in warning for warning in result.warnings)
 
-    def test_a_job_without_nodes_among_others_is_still_charged(self, audit):
+    def test_a_job_without_nodes_among_others_takes_its_room_from_idle_ones(self, audit):
         log = csv(JOBS, (at(0), at(1), "n1", 4, "completed"), (at(0), at(1), "", 2, "failed"))
+        assert wh(audit(log)) == close({"completed": 300, "failed": 150, "idle": 150})
         assert wh(audit(log, ONE_NODE)) == close({"completed": 300, "failed": 150})
+
+    def test_gpus_that_the_log_does_not_count_are_warned_of(self, audit):
+        result = audit(csv(JOBS, (at(0), at(1), "n1", 4, "completed")), GPU_NODE)
+        assert any("no GPU counts" in warning for warning in result.warnings)
+
+    def test_idle_after_a_log_that_ends_with_open_jobs_is_unverified(self, audit):
+        result = audit(csv(JOBS, (at(0), at(1), "n1", 4, "running")), ONE_NODE, until=at(5))
+        assert not result.lines["idle"].verified
 
     def test_a_retired_node_is_guessed_and_flagged(self, audit):
         result = audit(csv(JOBS, (at(0), at(1), "old1", 16, "completed")), ONE_NODE)

@@ -76,3 +76,9 @@ def test_on_unknown_hardware_blanks_follow_the_metered_jobs_of_their_queue(audit
 def test_watts_per_node(audit):
     log = csv("start end node_count watts_per_node", (at(0), at(2), 3, 500))
     assert audit(log, cluster=None).lines["unknown"].measured_kwh == close(3)
+
+
+def test_stated_watts_bound_a_reading_even_if_the_gpus_are_a_guess(audit):
+    log = csv(f"{JOBS} gpus", (at(0), at(1), "n1", 4, "completed", 19_000 * WH, 1))
+    result = audit(log, ONE_NODE + "gpus = 1\n")
+    assert (wh(result), result.readings.impossible) == (close({"completed": 700}), 1)

@@ -320,3 +320,63 @@ def test_json_of_later_releases(read):
 def test_broken_json_names_its_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_exports_with_different_columns_count_once(read):
+    short = table("JobID State Start End NCPUS", (1, "FAILED", at(0), at(1), 1))
+    long = table(
+        "JobID Cluster User Submit State Start End NCPUS NodeList ConsumedEnergyRaw",
+        (1, "c", "ann", at(0), "FAILED", at(0), at(1), 1, "n1", 5),
+    )
+    assert pluck(read(long, short).attempts, "energy_j") == [5]
+
+
+def test_finished_runs_that_start_together_are_both_kept(read):
+    log = table(
+        "JobID State Start End NCPUS",
+        (1, "FAILED", at(0), at(1), 1),
+        (1, "COMPLETED", at(0), at(2), 1),
+    )
+    assert pluck(read(log).attempts, "outcome") == ["failed", "completed"]
+
+
+def test_time_suspended_makes_no_runaway(read):
+    log = table(
+        "JobID State Start End ElapsedRaw Suspended TimelimitRaw NCPUS",
+        (1, "SUSPENDED", at(0), "Unknown", 600, "05:00:00", 120, 1),
+    )
+    history = read(log)
+    assert (pluck(history.attempts, "run_s"), history.problems) == ([600], [])
+
+
+def test_steps_are_told_from_jobs_without_ids_or_owners(read):
+    rows = [
+        (user, name, state, at(0), at(1), 4)
+        for user, name, state in [
+            ("ann", "a", "TIMEOUT"),
+            ("", "batch", "CANCELLED"),
+            ("", "x", "COMPLETED"),
+        ]
+    ]
+    assert pluck(read(table("User JobName State Start End NCPUS", *rows)).attempts, "outcome") == [
+        "timed_out"
+    ]
+    assert len(read(jobs("User Partition", ("ann", "p"), ("", ""))).attempts) == 2
+
+
+def test_unreadable_resources_and_energy_are_counted(read):
+    history = read(jobs("AllocTRES ConsumedEnergy", ("billing=4+", ""), ("cpu=4", "abc")))
+    assert pluck(history.attempts, "gpus") == [None, 0]
+    assert pluck(history.problems, "line", "action") == [(2, "repaired"), (3, "repaired")]
+
+
+def test_stray_dates_and_run_times_are_set_aside(read):
+    rows = [
+        (1, at(0), at(1), ""),
+        (2, at(0), at(2), ""),
+        (3, "1970-01-01T01:00:00", at(1), ""),
+        (4, at(0), "2106-02-07T06:28:15", ""),
+        (5, at(0), "Unknown", 2**64 - 1),
+    ]
+    history = read(table("JobID Start End ElapsedRaw NCPUS", *((*row, 1) for row in rows)))
+    assert pluck(history.problems, "line", "action") == [(n, "rejected") for n in (4, 5, 6)]

@@ -164,3 +164,9 @@ UNREADABLE = {
 def test_an_unreadable_file_names_its_cause(read, message):
     with pytest.raises(InputError, match=f"log0.txt.*{message}"):
         read(UNREADABLE[message])
+
+
+def test_dates_without_separators(read):
+    assert pluck(
+        read(csv("start end cpus", (20260302, 20260303, 1))).attempts, "start_us", "end_us"
+    ) == [(us(0), us(24))]

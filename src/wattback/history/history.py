@@ -1,13 +1,17 @@
 """A History: Parquet files for each table, and what is known of their origin."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from wattback.database import Connection, literal
 from wattback.history import schema
 
 Span = tuple[int, int]
+ROW_GROUP = 122_880
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,71 @@ class History:
         """Make each table a view of the same name."""
         for table, paths in self.files.items():
             source = literal([str(path) for path in paths])
-            db.execute(f"CREATE OR REPLACE VIEW {table} AS FROM read_parquet({source})")
+            db.execute(f"""CREATE OR REPLACE VIEW {table} AS
+                           SELECT {self.columns(table)} FROM read_parquet({source})""")
+
+    def columns(self, table: str) -> str:
+        """A select list in which empty columns are constants, which queries then skip."""
+        filled: set[str] = set()
+        for path in self.files[table]:
+            metadata = pq.read_metadata(path)
+            for group in map(metadata.row_group, range(metadata.num_row_groups)):
+                for chunk in map(group.column, range(group.num_columns)):
+                    if not chunk.statistics or chunk.statistics.null_count < chunk.num_values:
+                        filled.add(chunk.path_in_schema.partition(".")[0])
+        return ", ".join(
+            f'"{name}"' if name in filled else f'CAST(NULL AS {column.type}) AS "{name}"'
+            for name, column in schema.TABLES[table].items()
+        )
 
 
 def write_table(db: Connection, table: str, query: str, path: Path) -> int:
     """Write a query's rows as a file of `table`, and return how many there were."""
-    present = {row[0] for row in db.execute(f"DESCRIBE {query}").fetchall()}
-    columns = schema.conform(schema.TABLES[table], present)
-    written = db.execute(
-        f"COPY (SELECT {columns} FROM ({query})) TO {literal(str(path))} (FORMAT parquet)"
-    ).fetchall()
-    return int(written[0][0])
+    present = set(db.sql(query).columns)
+    kept = ", ".join(
+        f'CAST("{name}" AS {column.type}) AS "{name}"'
+        for name, column in schema.TABLES[table].items()
+        if name in present
+    )
+    batches = db.sql(f"SELECT {kept} FROM ({query})").to_arrow_reader(ROW_GROUP)
+    return write_arrow(table, _in_groups(batches), path)
+
+
+def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    group: list[pa.RecordBatch] = []
+    for batch in batches:
+        group.append(batch)
+        if sum(map(len, group)) >= ROW_GROUP:
+            yield pa.Table.from_batches(group)
+            group = []
+    if group:
+        yield pa.Table.from_batches(group)
+
+
+def _row_group(rows: int) -> int:
+    """Even groups, with no sliver at the end."""
+    return max(1, -(-rows // max(1, rows // ROW_GROUP)))
+
+
+def write_arrow(table: str, parts: Iterable[pa.Table], path: Path) -> int:
+    """Write Arrow tables as a file of `table`, with nulls in the columns that they lack."""
+    full = schema.arrow_schema(table)
+    # Numbers that seldom repeat are quicker to write and read as they are.
+    repeating = [
+        f.name for f in full if not f.name.endswith(("_us", "_s", "_j", "attempt", "chain"))
+    ]
+    rows = 0
+    with pq.ParquetWriter(
+        path,
+        full,
+        use_dictionary=[*repeating, "nodes.list.element"],
+        store_schema=False,
+    ) as writer:
+        for part in parts:
+            columns = [
+                part[f.name] if f.name in part.column_names else pa.nulls(len(part), f.type)
+                for f in full
+            ]
+            writer.write_table(pa.table(columns, full.names).cast(full), _row_group(len(part)))
+            rows += len(part)
+    return rows

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import pyarrow as pa
+
 
 class Field(NamedTuple):
     type: str
@@ -99,7 +101,16 @@ def definition(fields: Mapping[str, Field]) -> str:
     return ", ".join(f'"{name}" {field.type}' for name, field in fields.items())
 
 
-def conform(fields: Mapping[str, Field], present: set[str]) -> str:
-    """A select list that gives exactly these fields, null where not `present`."""
-    values = {name: f'"{name}"' if name in present else "NULL" for name in fields}
-    return ", ".join(f'CAST({values[n]} AS {field.type}) AS "{n}"' for n, field in fields.items())
+_ARROW_TYPES = {
+    "BIGINT": pa.int64(),
+    "INTEGER": pa.int32(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+    "VARCHAR": pa.string(),
+    "VARCHAR[]": pa.list_(pa.string()),
+    "DOUBLE[]": pa.list_(pa.float64()),
+}
+
+
+def arrow_schema(table: str) -> pa.Schema:
+    return pa.schema((name, _ARROW_TYPES[field.type]) for name, field in TABLES[table].items())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from wattback.database import connect, literal, run_on
 from wattback.history.history import History
@@ -66,7 +67,8 @@ class DuckDB:
         folder = self._scratch / name
         folder.mkdir(exist_ok=True)
         path = folder / f"{len(list(folder.iterdir()))}.parquet"
-        self._db.execute(f"COPY ({query}) TO {literal(str(path))} (ROW_GROUP_SIZE 16384)")
+        # Small row groups let a range of attempts be read without the rest.
+        pq.write_table(self.fetch(query), path, 16_384, use_dictionary=False, compression="lz4")
         self._attach(name, folder.iterdir())
 
     def split(self, name: str, query: str, parts: int) -> None:
@@ -76,7 +78,8 @@ class DuckDB:
         folder = self._scratch / name
         self._db.execute(f"""
             SET preserve_insertion_order = false;
-            COPY ({query}) TO {literal(str(folder))} (FORMAT parquet, PARTITION_BY (part));
+            COPY ({query}) TO {literal(str(folder))}
+                (FORMAT parquet, PARTITION_BY (part), COMPRESSION lz4_raw, DICTIONARY_SIZE_LIMIT 0);
             SET preserve_insertion_order = true
         """)
         if any(folder.glob("*/*")):

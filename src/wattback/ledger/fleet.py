@@ -217,7 +217,10 @@ def _constants(kind: Kind) -> dict[str, float | None]:
     whole = kind.meter_covers_gpus
     least_w = _LEAST_OF_IDLE[whole] * (kind.idle_w if whole else kind.watts[0])
     most_w = _MOST_OF_FULL * (kind.full_w if whole else max(kind.watts))
-    if kind.guessed or (whole and kind.gpu_doubt != (1, 1)):
+    if whole:
+        least_w -= _LEAST_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * (1 - kind.gpu_doubt[0])
+        most_w += _MOST_OF_FULL * kind.gpus * max(kind.gpu_watts) * (kind.gpu_doubt[1] - 1)
+    if kind.guessed:
         least_w, most_w = _ANY_NODE_W
     return {
         "cpus": kind.cpus,

@@ -8,8 +8,9 @@ from wattback.energy.kinds import SURE
 from wattback.ledger.fleet import FROM_JOBS
 from wattback.ledger.pricing import Priced
 from wattback.ledger.result import Line, Readings
-from wattback.units import DAY_US
+from wattback.units import DAY_US, SECOND_US
 
+_EXPORT_US = 600 * SECOND_US  # how long an export may take
 _PAST = {
     "rejected": "set aside",
     "repaired": "repaired",
@@ -32,6 +33,8 @@ def unverified_because(priced: Priced) -> str | None:
         return "jobs or nodes are missing from the log"
     if window.uncovered:
         return "the log does not cover all of the period"
+    if priced.extent["open"] and window.until_us > priced.extent["last_end_us"] + _EXPORT_US:
+        return "jobs were still running when the log ends, before the period does"
     if window.beyond_log:
         return "the period asked for has a day or more beyond the log's jobs"
     if priced.extent["named"] and 2 * (fleet.seen - fleet.unlisted) < len(fleet.listed):
@@ -224,6 +227,16 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
         yield (
             f"Jobs held GPUs on {counted(fleet.gpus_unpriced, 'node')} for which cluster.toml "
             "gives none, so GPUs add no energy there. Add `gpus` and `gpu_watts`."
+        )
+    elif extent["gpu_jobs"] and not any(node.kind.gpus for node in fleet.nodes):
+        yield (
+            "Jobs held GPUs, but no node has any, so GPUs add no energy. Add `gpus` to "
+            "cluster.toml."
+        )
+    if extent["with_cpus"] and not extent["with_gpus"] and any(n.kind.gpus for n in fleet.nodes):
+        yield (
+            "The log has no GPU counts, so every GPU is priced as free, and GPU jobs far too low. "
+            "Add AllocTRES, or a `gpus` column."
         )
     if overfull_s > 0:
         share = overfull_s * 1e6 / (window.until_us - window.since_us) / len(fleet.nodes)

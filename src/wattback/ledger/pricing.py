@@ -22,7 +22,7 @@ from wattback.ledger.window import Window
 LOOP_FAILURES = 3
 ENOUGH_READINGS = 30  # to estimate the missing ones from
 WRAP_J = 1e15  # far above any job, and far below a wrapped 64-bit counter
-_CELLS = 300_000  # nodes times time buckets
+_CELLS = 200_000  # nodes times time buckets
 _AMOUNTS = [
     *("attempts", "measured_j", "calibrated_j", "cpu_s", "gpu_s"),
     *("server_model_j", "assumed_load_j", "gpu_model_j", "assumed_gpu_j"),
@@ -63,8 +63,10 @@ def price(engine: Engine, origin: Origin, settings: Settings) -> Priced:
     extent, outages = queries.context["extent"], queries.context["outage_extent"]
     if not extent["row_count"] and not outages["row_count"]:
         names = ", ".join(file.name for file in origin.files[:3])
+        if not any(file.rows for file in origin.files):
+            raise InputError(f"{names}: no rows below the header. Was the period empty?")
         raise InputError(
-            f"{names}: no jobs to audit. Missing columns or rows: an audit needs a job log with "
+            f"{names}: no jobs to audit. Missing columns: an audit needs a job log with "
             "Start, End, State and AllocCPUS or NodeList, such as sacct's, or Google's task events."
         )
     busy = [(row["start_us"], row["end_us"]) for row in queries.rows("busy_days")]
@@ -149,7 +151,7 @@ def _sweep(queries: Queries, buckets: pa.Table) -> Queries:
             queries.append("charges")
             queries.append("idle_steps")
         if first_pass != metered:
-            queries.append("cells")
+            queries.append("swept_cells")
 
     for part in range(parts):
         sweep(part, first_pass=True)
@@ -161,6 +163,7 @@ def _sweep(queries: Queries, buckets: pa.Table) -> Queries:
         queries.store("readings")
         for part in range(parts):
             sweep(part, first_pass=False)
+    queries.view("cells")
     engine.drop("sweep")
     engine.drop("work")
     return queries

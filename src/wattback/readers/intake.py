@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 
 from wattback.database import Connection, literal, run_on
 from wattback.history import schema
-from wattback.history.history import Span, write_table
+from wattback.history.history import Span, write_arrow, write_table
 from wattback.history.schema import Field
 from wattback.readers.source import Source
 
@@ -97,11 +98,16 @@ class Intake:
         self.flag(table, "repaired", reason, where, value)
         self.db.execute(f"UPDATE {table} SET {mend} WHERE {where}")
 
-    def write_attempts(self, query: str) -> None:
-        """Number the query's rows and store them as finished attempts."""
+    def write_attempts(self, rows: str | pa.Table) -> None:
+        """Number the rows of a query or table, and store them as finished attempts."""
         path = self.folder / f"attempts-{len(self.attempt_files):05}.parquet"
-        numbered = f"SELECT {self.attempt_count - 1} + row_number() OVER () AS attempt, *"
-        self.attempt_count += write_table(self.db, "attempts", f"{numbered} FROM ({query})", path)
+        first = self.attempt_count
+        if isinstance(rows, str):
+            numbered = f"SELECT {first - 1} + row_number() OVER () AS attempt, * FROM ({rows})"
+            self.attempt_count += write_table(self.db, "attempts", numbered, path)
+        else:
+            table = rows.append_column("attempt", [np.arange(first, first + len(rows))])
+            self.attempt_count += write_arrow("attempts", [table], path)
         self.attempt_files.append(path)
 
 

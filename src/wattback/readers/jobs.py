@@ -1,14 +1,13 @@
 """Turns the job rows that readers found into attempts: checked, counted once, and chained."""
 
-from wattback import progress
+from wattback import limits, progress
 from wattback.database import literal, scalar
 from wattback.history import hostlist
+from wattback.readers import repeats
 from wattback.readers.intake import Intake
 from wattback.readers.states import outcome_of
 from wattback.units import DAY_US, HOUR_US
 
-# A later run under the same id is a retry if it was submitted this soon after the last one ended.
-RETRY_GAP_US = 7 * DAY_US
 _AMOUNTS = (
     *("run_s", "cpus", "gpus", "node_count", "memory_bytes", "limit_s"),
     *("cpu_held_s", "cpu_used_s", "saved_s", "checkpoint_s"),
@@ -24,22 +23,15 @@ def finish(intake: Intake) -> None:
     _name_outcomes(intake)
     _check_amounts(intake)
     _settle_times(intake)
+    _reject_strays(intake)
     _find_shared_ids(intake)
     _drop_duplicates(intake)
     _join_resized(intake)
     _close_open_jobs(intake)
     _check_sizes(intake)
     intake.write_attempts(f"""
-        WITH linked AS (
-            SELECT *, CAST(coalesce(submit_us - lag(end_us) OVER w > {RETRY_GAP_US}, false)
-                           AS INTEGER) AS is_new
-            FROM (SELECT rowid AS id, {_TASK}, submit_us, start_us, end_us FROM job_rows
-                  WHERE rowid IN (FROM shared_ids))
-            WINDOW w AS (PARTITION BY {_TASK} ORDER BY coalesce(start_us, submit_us), id)
-        ), chains AS (
-            SELECT id, min(id) OVER (PARTITION BY {_TASK}, reuse) AS chain
-            FROM (SELECT *, sum(is_new) OVER (PARTITION BY {_TASK}
-                                ORDER BY coalesce(start_us, submit_us), id) AS reuse FROM linked)
+        WITH chains AS (
+            {repeats.chains("SELECT rowid AS id, * FROM job_rows WHERE rowid IN (FROM shared_ids)")}
         )
         SELECT job_rows.* REPLACE (
                    {_NODES} AS nodes, coalesce(len({_NODES}), node_count) AS node_count,
@@ -77,6 +69,12 @@ def _name_outcomes(intake: Intake) -> None:
 def _check_amounts(intake: Intake) -> None:
     intake.reject(
         "job_rows", "a negative run time or size", "least(run_s, cpus, gpus, node_count) < 0"
+    )
+    longest_s = limits.SPAN_YEARS * 366 * 86_400
+    intake.reject(
+        "job_rows",
+        "its run time or size is beyond belief",
+        f"greatest(run_s, suspended_s) > {longest_s} OR greatest(cpus, gpus) > 1e9",
     )
     intake.repair(
         "job_rows",
@@ -139,6 +137,16 @@ def _settle_times(intake: Intake) -> None:
     )
 
 
+def _reject_strays(intake: Intake) -> None:
+    """One date from 1970 or 2106 must not stretch the window."""
+    years = limits.SPAN_YEARS // 2
+    middle_us = scalar(intake.db, "SELECT quantile_disc(end_us, 0.5) FROM job_rows")
+    if middle_us is not None:
+        reach_us = years * 366 * DAY_US
+        far = f"start_us < {middle_us - reach_us} OR end_us > {middle_us + reach_us}"
+        intake.reject("job_rows", f"it is over {years} years from the other jobs", far)
+
+
 def _find_shared_ids(intake: Intake) -> None:
     """Few rows share an id with another, so only those are sorted and compared."""
     intake.db.execute("""
@@ -150,21 +158,12 @@ def _find_shared_ids(intake: Intake) -> None:
 
 
 def _drop_duplicates(intake: Intake) -> None:
-    """Overlapping exports count once, and a finished record replaces an open one."""
-    intake.db.execute(f"""
-        CREATE OR REPLACE TABLE duplicates AS
-        SELECT rowid AS id FROM job_rows
-        WHERE rowid IN (FROM shared_ids) AND coalesce(submit_us, start_us) IS NOT NULL
-        QUALIFY row_number() OVER (
-                    PARTITION BY job, task, "user", submit_us, start_us, hostlist, cluster
-                    ORDER BY outcome IN ('running', 'pending') AND state <> 'RESIZING',
-                             end_us DESC NULLS LAST, cpu_used_s IS NULL, rowid DESC) > 1
-             OR (outcome = 'pending'
-                 AND bool_or(outcome <> 'pending') OVER (PARTITION BY {_TASK}, submit_us))
-    """)
-    repeats = "rowid IN (FROM duplicates)"
-    intake.flag("job_rows", "duplicate", "the same run is on another line", repeats)
-    intake.db.execute(f"DELETE FROM job_rows WHERE {repeats}")
+    rows = """SELECT rowid AS id, *, coalesce(hostlist, array_to_string(nodes, ',')) AS place
+              FROM job_rows WHERE rowid IN (FROM shared_ids)"""
+    intake.db.execute(f"CREATE OR REPLACE TABLE duplicates AS {repeats.duplicates(rows)}")
+    again = "rowid IN (FROM duplicates)"
+    intake.flag("job_rows", "duplicate", "the same run is on another line", again)
+    intake.db.execute(f"DELETE FROM job_rows WHERE {again}")
 
 
 def _join_resized(intake: Intake) -> None:
@@ -194,7 +193,8 @@ def _join_resized(intake: Intake) -> None:
 def _close_open_jobs(intake: Intake) -> None:
     """An open job ran until the log's last moment, unless that is far past its limit."""
     db = intake.db
-    runaway = f"outcome = 'running' AND {_SPAN_S} > limit_s + greatest(3600, limit_s / 4)"
+    runaway = f"""outcome = 'running'
+                  AND coalesce(run_s, {_SPAN_S}) > limit_s + greatest(3600, limit_s / 4)"""
     for _ in ("those with an elapsed time", "those open to the last moment, which they may move"):
         intake.repair(
             "job_rows",
@@ -230,6 +230,7 @@ def _check_sizes(intake: Intake) -> None:
     intake.reject(
         "job_rows",
         "it ran, but on no CPUs, GPUs or nodes",
-        """ran AND hostlist IS NULL AND nodes IS NULL AND run_s IS DISTINCT FROM 0 AND energy_j IS NULL
-           AND cpu_held_s IS NULL AND coalesce(greatest(cpus, gpus, node_count), 0) = 0""",
+        """ran AND hostlist IS NULL AND nodes IS NULL AND run_s IS DISTINCT FROM 0
+           AND energy_j IS NULL AND cpu_held_s IS NULL
+           AND coalesce(greatest(cpus, gpus, node_count), 0) = 0""",
     )

@@ -52,16 +52,28 @@ GROUP BY 1, 2 ORDER BY 1, 2
 -- name: loops
 -- Retries under one id, and runs of failed jobs of one user and name, each submitted after the
 -- one before it had ended and within a day. Jobs that ran side by side are a sweep, and no loop.
-WITH named AS (
-    SELECT * FROM jobs
-    JOIN (SELECT "user", name FROM jobs WHERE line IN {{ codes("failed", "out_of_memory") }} AND NOT in_loop
-          GROUP BY 1, 2 HAVING count(*) >= {{ loop_failures }}) suspects USING ("user", name)
-    WHERE start_us IS NOT NULL
+WITH crashes AS (
+    SELECT cluster, "user", name, job, max(account) AS account, min(start_us) AS start_us, max(end_us) AS end_us,
+           coalesce(min(submit_us), min(start_us)) AS submit_us, sum(attempts) AS attempts, sum(j) AS j
+    FROM jobs WHERE line IN {{ codes("failed", "out_of_memory") }} AND NOT in_loop AND start_us IS NOT NULL AND name IS NOT NULL
+    GROUP BY cluster, "user", name, job
+), suspects AS (
+    -- Few failures follow one another closely, and only for those must other jobs be looked up.
+    SELECT DISTINCT "user", name
+    FROM (SELECT "user", name,
+                 true {% for n in range(loop_failures - 1) %}
+                 AND lag(submit_us, {{ n }}) OVER w - lag(end_us, {{ n + 1 }}) OVER w BETWEEN -1e6 AND 864e8
+                 {% endfor %} AS follows
+          FROM crashes WINDOW w AS (PARTITION BY "user", name ORDER BY start_us, job))
+    WHERE follows
 ), whole AS (
     SELECT "user", name, job, max(account) AS account, min(start_us) AS start_us, max(end_us) AS end_us,
-           coalesce(min(submit_us), min(start_us)) AS submit_us, sum(attempts) AS attempts, sum(j) AS j,
-           bool_and(line IN {{ codes("failed", "out_of_memory") }} AND NOT in_loop) AS crashed
-    FROM named GROUP BY cluster, "user", name, job
+           min(submit_us) AS submit_us, sum(attempts) AS attempts, sum(j) AS j, bool_and(crashed) AS crashed
+    FROM (SELECT cluster, "user", name, job, account, start_us, end_us, submit_us, attempts, j, true AS crashed FROM crashes
+          UNION ALL
+          SELECT cluster, "user", name, job, account, start_us, end_us, submit_us, 0e0, 0e0, false FROM classified
+          WHERE line NOT IN {{ codes("failed", "out_of_memory") }} AND start_us IS NOT NULL AND name IS NOT NULL) runs
+    JOIN suspects USING ("user", name) GROUP BY cluster, "user", name, job
 ), linked AS (
     SELECT *, CASE WHEN lag(crashed) OVER w AND submit_us - lag(end_us) OVER w BETWEEN -1e6 AND 864e8
                    THEN 0 ELSE 1 END AS is_new

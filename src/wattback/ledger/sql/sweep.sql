@@ -10,6 +10,7 @@
 {% set running = over("node_id", order) %}
 {% set weights = ["a", "u"] + (["g", "gpu_w"] if has_gpus else []) + (["main"] if metered else []) %}
 {% set nothing %}{% for weight in weights %}0e0, {% endfor %}{% endset %}
+{% set least_free = "CASE WHEN " ~ each.count ~ " = 0 THEN -1e18 ELSE 0e0 END" if 0 < extent.named < extent.ran else "0e0" %}
 WITH changes AS (
     {% for time, sign in [("start_us", 1), ("end_us", -1)] %}
     SELECT node_id, kind, {{ time }} AS t, {{ time }} AS position, attempt, line, {{ sign }} AS sign,
@@ -46,9 +47,9 @@ WITH changes AS (
                 ELSE 0e0 END AS load_rate,
            {% if has_gpus %}
            1e0 / greatest(1e0, coalesce(all_g / nullif({{ each.gpus }} * {{ each.size }}, 0), 1e0)) AS gpu_rate,
-           {{ each.gpu_idle_w }} * greatest(0e0, {{ each.gpus }} * {{ each.count }} - all_g) AS free_gpu_w,
+           {{ each.gpu_idle_w }} * greatest({{ least_free }}, {{ each.gpus }} * {{ each.count }} - all_g) AS free_gpu_w,
            {% else %} 0e0 AS free_gpu_w, {% endif %}
-           {{ each.idle_w }} * greatest(0e0, {{ each.count }} - all_a) AS free_w
+           {{ each.idle_w }} * greatest({{ least_free }}, {{ each.count }} - all_a) AS free_w
     FROM levels
 ), rates AS (
     SELECT *,
@@ -113,7 +114,7 @@ FROM charges GROUP BY attempt
 SELECT * FROM charges
 {% endif %}
 
--- name: cells
+-- name: swept_cells
 -- Energy by node, time bucket and line. A line's energy up to a bucket's edge is what its
 -- open attempts weigh times the integrals there, less what all earlier changes have `spent`.
 {% set flows = terms.items() | rejectattr(0, "in", ["node", "shared"]) | list %}
@@ -178,6 +179,23 @@ SELECT node_id, bucket,
        CASE WHEN covered OR line NOT IN {{ codes("unused") }} THEN line ELSE {{ code.uncovered }} END AS line,
        overfull_s {% for clock in clocks %}, {{ clock }} {% endfor %}
 FROM energies JOIN buckets USING (bucket) WHERE covered OR line <> {{ code.stranded_measured }}
+
+-- name: cells
+-- Among named nodes, attempts with no node name ran on some that look unused. Their pool has
+-- no room of its own, so its unused energy is negative, and is taken from those in proportion.
+{% if 0 < extent.named < extent.ran %}
+{% set spare = "line IN " ~ codes("idle", "stranded", "uncovered") %}
+WITH sums AS (
+    SELECT bucket, -sum(least(j, 0e0)) AS owed, sum(greatest(j, 0e0)) AS free
+    FROM swept_cells WHERE {{ spare }} GROUP BY bucket
+)
+SELECT node_id, bucket, line, overfull_s {% for clock in clocks %},
+       {{ clock }} * CASE WHEN NOT {{ spare }} THEN 1e0 WHEN j <= 0 OR owed >= free THEN 0e0 ELSE 1e0 - owed / free END AS {{ clock }}
+       {% endfor %}
+FROM swept_cells LEFT JOIN sums USING (bucket)
+{% else %}
+SELECT * FROM swept_cells
+{% endif %}
 
 -- name: idle_steps
 -- How the watts of idle nodes change, second by second.

@@ -35,23 +35,38 @@ SELECT *, cpu_metered * (base_j + load_j) + gpu_metered * gpu_j AS measured_j,
 FROM charged
 
 -- name: jobs
--- One row for each job and line: small enough for all that follows, however many tasks there are.
-SELECT cluster, job, name, "user", account, queue, priority, kind, piece_line AS line, state, logged,
-       coalesce(began_earlier, false) AS began_earlier,
+-- Sums by owner and line, in which only the jobs that lost energy are still told apart.
+-- Slurm's priorities are nearly all different, so where there are many, one digit is kept.
+{% set lost = "piece_line IN " ~ codes("lost", "perhaps_lost") %}
+{% set sums = {
+    "attempts": (true, "counted"),
+    "measured_j": (metered, "measured_j"),
+    "calibrated_j": (metered, "CASE WHEN calibrated THEN j ELSE 0e0 END"),
+    "cpu_s": (true, "cpu_s"),
+    "gpu_s": (extent.with_gpus or not extent.with_cpus or has_gpus, "gpu_s"),
+    "server_model_j": (true, "(1 - cpu_metered) * (base_j + load_j)"),
+    "assumed_load_j": (true, "CASE WHEN cpu_used_s IS NULL AND NOT calibrated THEN (1 - cpu_metered) * load_j ELSE 0e0 END"),
+    "gpu_model_j": (has_gpus, "(1 - gpu_metered) * gpu_j"),
+    "assumed_gpu_j": (has_gpus, "CASE WHEN gpu_load IS NULL AND NOT calibrated THEN (1 - gpu_metered) * gpu_j ELSE 0e0 END"),
+    "watched_cpu_s": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN cpu_s END"),
+    "unused_cpu_s": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN slack * cpu_s END"),
+    "unused_cpu_j": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN slack * base_j END"),
+    "watched_gpu_s": (extent.with_gpu_load, "CASE WHEN gpu_load IS NOT NULL THEN gpu_s END"),
+    "unused_gpu_s": (extent.with_gpu_load, "(1 - gpu_load) * gpu_s"),
+    "unused_gpu_j": (extent.with_gpu_load, "(1 - gpu_load) * gpu_s * " ~ each.gpu_idle_w),
+} %}
+SELECT CASE WHEN {{ lost }} THEN cluster END AS cluster, CASE WHEN {{ lost }} THEN job END AS job,
+       CASE WHEN {{ lost }} THEN name END AS name, "user", account, queue,
+       {% if extent.priorities > 20 %}
+       CAST(CASE WHEN priority < 10 THEN priority
+                 ELSE floor(priority / power(1e1, floor(log10(priority)))) * power(1e1, floor(log10(priority))) END AS BIGINT)
+       {% else %} priority {% endif %} AS priority,
+       kind, piece_line AS line, state, logged, coalesce(began_earlier, false) AS began_earlier,
        looping.chain IS NOT NULL AND main = 1 AND line IN {{ codes("failed", "out_of_memory", "node_failure") }} AS in_loop,
-       sum(counted) AS attempts {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %},
-       sum(measured_j) AS measured_j, sum(CASE WHEN calibrated THEN j ELSE 0e0 END) AS calibrated_j,
-       sum(cpu_s) AS cpu_s, sum(gpu_s) AS gpu_s,
-       sum((1 - cpu_metered) * (base_j + load_j)) AS server_model_j,
-       sum(CASE WHEN cpu_used_s IS NULL AND NOT calibrated THEN (1 - cpu_metered) * load_j ELSE 0e0 END) AS assumed_load_j,
-       sum((1 - gpu_metered) * gpu_j) AS gpu_model_j,
-       sum(CASE WHEN gpu_load IS NULL AND NOT calibrated THEN (1 - gpu_metered) * gpu_j ELSE 0e0 END) AS assumed_gpu_j,
-       sum(CASE WHEN cpu_used_s IS NOT NULL THEN cpu_s END) AS watched_cpu_s,
-       sum(CASE WHEN cpu_used_s IS NOT NULL THEN slack * cpu_s END) AS unused_cpu_s,
-       sum(CASE WHEN cpu_used_s IS NOT NULL THEN slack * base_j END) AS unused_cpu_j,
-       sum(CASE WHEN gpu_load IS NOT NULL THEN gpu_s END) AS watched_gpu_s,
-       sum((1 - gpu_load) * gpu_s) AS unused_gpu_s,
-       sum((1 - gpu_load) * gpu_s * {{ each.gpu_idle_w }}) AS unused_gpu_j,
+       {% for clock in clocks %} sum({{ clock }}) AS {{ clock }}, {% endfor %}
+       {% for name, (known, amount) in sums.items() %}
+       {% if known %} sum({{ amount }}) {% elif name.endswith("_j") %} 0e0 {% else %} CAST(NULL AS DOUBLE) {% endif %} AS {{ name }},
+       {% endfor %}
        min(submit_us) AS submit_us, min(start_us) AS start_us, max(end_us) AS end_us
 FROM priced LEFT JOIN looping ON looping.chain = priced.chain
 GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13
@@ -63,12 +78,7 @@ SELECT job || coalesce(task, '') AS job, name, "user", account, queue, state, pi
 FROM priced ORDER BY start_us, attempt
 
 -- name: teams
--- Slurm's priorities are nearly all different, so where there are many, one digit is kept.
-SELECT "user", account, queue, kind, line, state, logged, began_earlier,
-       {% if extent.priorities > 20 %}
-       CAST(CASE WHEN priority < 10 THEN priority
-                 ELSE floor(priority / power(1e1, floor(log10(priority)))) * power(1e1, floor(log10(priority))) END AS BIGINT)
-       {% else %} priority {% endif %} AS priority
+SELECT "user", account, queue, priority, kind, line, state, logged, began_earlier
        {% for amount in clocks + amounts %}, sum({{ amount }}) AS {{ amount }} {% endfor %},
        max(j) AS top_j, max_by(job, j) AS top_job
 FROM jobs GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-SUBMIT, SCHEDULE = 0, 1
+SUBMIT, SCHEDULE, RUNNING, WAITING = 0, 1, -1, -2
 # Each ending event's word and outcome. A run that has none is `RUNNING`, or `MISSING` if the
 # task is scheduled again.
 ENDINGS = {
@@ -20,8 +20,8 @@ ENDINGS = {
     5: ("KILL", "cancelled"),
     6: ("LOST", "unknown"),
     SCHEDULE: ("MISSING", "unknown"),
-    -1: ("RUNNING", "running"),
-    -2: ("PENDING", "pending"),
+    RUNNING: ("RUNNING", "running"),
+    WAITING: ("PENDING", "pending"),
 }
 TASK_BITS = 22
 
@@ -66,7 +66,7 @@ def pair(events: pa.Table, close_at: int | None = None) -> Paired:
     if close_at is not None:
         starts = np.concatenate([starts, still_open])
         end = np.concatenate([end, np.full(len(still_open), close_at)])
-        ending = np.concatenate([ending, np.where(kind[still_open] == SCHEDULE, -1, -2)])
+        ending = np.concatenate([ending, np.where(kind[still_open] == SCHEDULE, RUNNING, WAITING)])
         still_open = still_open[:0]
 
     def take(rows: NDArray[np.intp]) -> pa.Table:

@@ -3,20 +3,21 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.database import literal, run_on
-from wattback.readers.google.pairing import ENDINGS, SCHEDULE, TASK_BITS, pair
+from wattback.readers.google.pairing import ENDINGS, SCHEDULE, TASK_BITS, WAITING, pair
 from wattback.readers.intake import Intake
 from wattback.units import DAY_US, GIB, HOUR_US, SECOND_US
 
 TRACE_START_US = 600 * SECOND_US  # earlier times mean "before the trace"
 # The traces give memory as a share of the largest machine's. Only ratios matter to the ledger.
 LARGEST_MEMORY_BYTES = 32 * GIB
-_BATCH_EVENTS = 1_000_000
+_BATCH_EVENTS = 1_500_000
 _SILENCE_US = 7 * DAY_US
 
 
@@ -127,29 +128,57 @@ class TaskStream:
         if len(paired.still_open):
             self._batch = [paired.still_open]
         self._flag(paired.unpaired, "unpaired", "a task ends whose start is not in these files")
-        self.intake.db.register("paired", paired.attempts)
-        self.intake.write_attempts(self._attempts())
-        self.intake.db.unregister("paired")
+        self.intake.write_attempts(self._attempts(paired.attempts))
 
-    def _attempts(self) -> str:
-        def utc(time: str) -> str:
-            return f"greatest({time}, {TRACE_START_US}) + {self.offset_us}"
+    def _attempts(self, paired: pa.Table) -> pa.Table:
+        key, time, end, submit, kind, ending = (
+            paired[name].to_numpy() for name in ("key", "time", "end", "submit", "type", "ending")
+        )
+        ran = kind == SCHEDULE
+        start_us, end_us, submit_us = (
+            t.clip(TRACE_START_US) + self.offset_us for t in (time, np.maximum(time, end), submit)
+        )
+        job = pc.dictionary_encode(pa.array(key >> TASK_BITS))
+        task = pc.dictionary_encode(pa.array(key & (2**TASK_BITS - 1)))
+        which = pc.index_in(ending, pa.array(ENDINGS, pa.int64()))
+        states, outcomes = (pa.array(words) for words in zip(*ENDINGS.values(), strict=True))
+        placed = ran & ~np.isnan(machine := paired["machine"].to_numpy())
+        offsets = np.append(0, np.cumsum(placed)).astype(np.int32)
+        nodes = pa.array(machine[placed].astype(np.int64)).cast(pa.string())
+        user = paired["user"].combine_chunks()
+        return pa.table(
+            {
+                "job": job.dictionary.cast(pa.string()).take(job.indices),
+                "task": pc.binary_join_element_wise(
+                    "", task.dictionary.cast(pa.string()), "."
+                ).take(task.indices),
+                "chain": key,
+                "name": self._names_of(job.dictionary).take(job.indices),
+                "user": pc.if_else(pc.equal(user.dictionary, ""), None, user.dictionary).take(
+                    user.indices
+                ),
+                "priority": pc.cast(paired["priority"], pa.int64(), safe=False),
+                "state": states.take(which),
+                "outcome": outcomes.take(which),
+                "ran": ran,
+                "submit_us": pa.array(submit_us, mask=submit < 0),
+                "eligible_us": pa.array(submit_us, mask=submit < 0),
+                "start_us": pa.array(start_us, mask=~ran),
+                "end_us": pa.array(end_us, mask=ending == WAITING),
+                "run_s": pa.array((end_us - start_us) / SECOND_US, mask=~ran),
+                "began_earlier": ran & (time < TRACE_START_US),
+                "cpus": paired["cpus"].fill_null(0),
+                "memory_bytes": pc.multiply(paired["memory"], float(LARGEST_MEMORY_BYTES)),
+                "node_count": np.ones(len(key), np.int32),
+                "nodes": pa.ListArray.from_arrays(offsets, nodes, mask=pa.array(~placed)),
+            }
+        )
 
-        def case(index: int) -> str:
-            arms = (f"WHEN {code} THEN '{names[index]}'" for code, names in ENDINGS.items())
-            return f"CASE ending {' '.join(arms)} END"
+    def _names_of(self, jobs: pa.Array) -> pa.Array:
+        known = self._job_names
+        return known["name"].combine_chunks().take(pc.index_in(jobs, known["job"].combine_chunks()))
 
-        return f"""
-            SELECT CAST(key >> {TASK_BITS} AS VARCHAR) AS job,
-                   '.' || (key & {2**TASK_BITS - 1}) AS task, key AS chain, name,
-                   nullif("user", '') AS "user", TRY_CAST(priority AS BIGINT) AS priority,
-                   {case(0)} AS state, {case(1)} AS outcome, type = {SCHEDULE} AS ran,
-                   CASE WHEN submit >= 0 THEN {utc("submit")} END AS submit_us,
-                   submit_us AS eligible_us, CASE WHEN ran THEN {utc("time")} END AS start_us,
-                   CASE WHEN ending <> -2 THEN {utc('greatest("end", time)')} END AS end_us,
-                   (end_us - start_us) / 1e6 AS run_s,
-                   ran AND time < {TRACE_START_US} AS began_earlier, coalesce(cpus, 0) AS cpus,
-                   memory * {LARGEST_MEMORY_BYTES} AS memory_bytes, 1 AS node_count,
-                   CASE WHEN ran AND machine IS NOT NULL
-                        THEN [CAST(TRY_CAST(machine AS BIGINT) AS VARCHAR)] END AS nodes
-            FROM paired LEFT JOIN job_names ON job_names.job = key >> {TASK_BITS}"""
+    @cached_property
+    def _job_names(self) -> pa.Table:
+        query = "SELECT CAST(job AS BIGINT) AS job, CAST(name AS VARCHAR) AS name FROM job_names"
+        return self.intake.db.sql(query).to_arrow_table()

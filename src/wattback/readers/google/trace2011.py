@@ -120,7 +120,13 @@ def _table_of(source: Source, options: ReadOptions) -> tuple[str, Layout] | None
 def _read_tasks(files: list[tuple[Source, Layout]], intake: Intake) -> None:
     stream = TaskStream(intake, OFFSET_US)
     last_part = -1
+    seen: set[int] = set()
     for source, layout in sorted(files, key=lambda file: (_first_time(*file), file[0].name)):
+        if (mark := hash(source.head)) in seen:
+            copy = {"file": source.name, "action": "unread", "reason": "a copy of another part"}
+            intake.add_records("problem_rows", [copy])
+            continue
+        seen.add(mark)
         numbered = re.search(r"part-(\d+)", source.path.name)
         part = int(numbered[1]) if numbered else -2
         stream.add_file(source.name, read_rows(source, layout, intake), part == last_part + 1)

@@ -47,9 +47,27 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
 def add_jobs(present: set[str], intake: Intake) -> None:
     """Make job rows of the `typed` table. A job's steps only fill in its use of CPUs and GPUs."""
     tres.define(intake.db)
-    intake.db.execute(_RECORDS.format(is_step=_is_step(present)))
+    intake.db.execute(_RECORDS.format(is_step=_is_step(present, intake)))
     _match_steps(intake)
-    intake.add("job_rows", _jobs(present))
+    listed = "AllocTRES" if "AllocTRES" in present else "ReqTRES"
+    intake.db.execute(_LISTS.format(listed=listed))
+    intake.flag(
+        "records",
+        "repaired",
+        "its list of resources is cut short, so any GPUs are not known",
+        f"{listed} LIKE '%+' AND NOT is_step",
+        listed,
+    )
+    if "ConsumedEnergy" in present:
+        unread = "sized(ConsumedEnergy, 1000, 1) IS NULL AND ConsumedEnergy NOTNULL AND NOT is_step"
+        intake.flag(
+            "records",
+            "repaired",
+            "ConsumedEnergy is not a number, so left out",
+            unread,
+            "ConsumedEnergy",
+        )
+    intake.add("job_rows", _jobs(present, listed))
     _note_gaps(present, intake)
     intake.db.execute("DROP TABLE parsed; DROP TABLE step_use")
 
@@ -62,16 +80,39 @@ SELECT *, split_part(coalesce(JobID, JobIDRaw), '.', 1) AS id, {is_step} AS is_s
 FROM typed"""
 
 
-def _is_step(present: set[str]) -> str:
-    """A step's id has a point, unless a narrow column cut it off or a spreadsheet dropped `.0`."""
-    ownerless = [f'"{name}" IS NULL' for name in ("User", "Partition") if name in present]
-    blank = " AND ".join(ownerless) or "false"
-    dotted = "contains(coalesce(JobID, JobIDRaw), '.')"
-    # Steps have no user, so `7.0` with one is a job whose id was saved as a float.
-    if ownerless:
-        dotted += f" AND (({blank}) OR NOT ends_with(coalesce(JobID, JobIDRaw), '.0'))"
-    cut = f"JobID LIKE '%+' AND (({blank}) OR JobName IN ('batch', 'extern'))"
-    return f"coalesce(({dotted}) OR ({cut}) OR {blank if len(ownerless) == 2 else 'false'}, false)"
+# Few lists of resources differ, so each is read once.
+_LISTS = """
+CREATE OR REPLACE TABLE lists AS
+SELECT listed, sized(tres_value(tres, 'cpu'), 1024, 1) AS listed_cpus,
+       sized(tres_value(tres, 'node'), 1024, 1) AS listed_nodes,
+       sized(tres_value(tres, 'mem'), 1024, 1048576) AS listed_bytes,
+       sized(tres_value(tres, 'energy'), 1000, 1) AS listed_j,
+       CASE WHEN tres = listed THEN tres_gpus(tres) ELSE nullif(tres_gpus(tres), 0) END
+           AS listed_gpus,
+       tres_gpu_model(tres) AS gpu_model
+FROM (SELECT listed, CASE WHEN listed LIKE '%+' THEN regexp_replace(listed, ',?[^,]*$', '')
+                          ELSE listed END AS tres
+      FROM (SELECT DISTINCT {listed} AS listed FROM typed) OFFSET 0)"""
+
+
+def _is_step(present: set[str], intake: Intake) -> str:
+    """A step's id has a point. Where that is cut off or lost, a step has no user or partition."""
+    owners = [f'"{name}"' for name in ("User", "Partition") if name in present]
+    owned = owners and scalar(
+        intake.db, f"SELECT 1 FROM typed WHERE coalesce({', '.join(owners)}) NOTNULL LIMIT 1"
+    )
+    blank = f"coalesce({', '.join(owners)}) IS NULL" if owned else "false"
+    looks = f"({blank} OR JobName IN ('batch', 'extern'))"
+    if not {"JobID", "JobIDRaw"} & present:
+        return f"coalesce({looks}, false)"
+    job = "coalesce(JobID, JobIDRaw)"
+    # A spreadsheet saves the step `7.0` as `7`, and pandas may save the job `7` as `7.0`.
+    has_steps = scalar(intake.db, f"SELECT 1 FROM typed WHERE contains({job}, '.') LIMIT 1")
+    return f"""coalesce(CASE
+        WHEN ends_with({job}, '+') THEN contains({job}, '.') OR {looks}
+        WHEN ends_with({job}, '.0') THEN {blank if owned else "true"}
+        ELSE contains({job}, '.') OR {blank if has_steps and len(owners) == 2 else "false"}
+        END, false)"""
 
 
 def _match_steps(intake: Intake) -> None:
@@ -102,24 +143,23 @@ def _match_steps(intake: Intake) -> None:
     intake.flag("stand_ins", "repaired", "a step with no job row, so it stands for its job", "true")
 
 
-def _jobs(present: set[str]) -> str:
+def _jobs(present: set[str], listed: str) -> str:
     timed = "Start" in present
     eligible = "Eligible" if "Eligible" in present else "Submit"
     # A request is not the allocation, so it stands in only where nothing better is logged.
     asked = "NULL" if {"CPUTimeRAW", "CPUTime"} & present else "ReqCPUS"
-    asked_list = "NULL" if "AllocTRES" in present else "ReqTRES"
     return rf"""
     WITH jobs AS (
-        SELECT *, coalesce(CPUTimeRAW, CPUTime) AS held_s, {state_word("State")} AS word,
-               coalesce(AllocTRES, {asked_list}) AS listed,
-               CASE WHEN listed LIKE '%+' THEN regexp_replace(listed, ',?[^,]*$', '')
-                    ELSE listed END AS tres,
+        SELECT *, coalesce(CPUTimeRAW, CPUTime) AS held_s,
+               split_part(split_part(id, '_', 1), '+', 1) AS job,
                coalesce(elapsed_s, ("End" - Start) / 1e6) AS seconds
-        FROM records LEFT JOIN step_use USING (line)
+        FROM records LEFT JOIN step_use USING (line) LEFT JOIN lists ON listed = {listed}
+        LEFT JOIN (SELECT State, {state_word("State")} AS word
+                   FROM (SELECT DISTINCT State FROM typed)) USING (State)
         WHERE NOT is_step OR line IN (SELECT line FROM stand_ins)
         OFFSET 0
     )
-    SELECT file, line, Cluster AS cluster, split_part(split_part(id, '_', 1), '+', 1) AS job,
+    SELECT file, line, Cluster AS cluster, job,
            -- Ids that were cut short may be equal without being the same.
            CASE WHEN ends_with(id, '+') THEN substr(id, length(job) + 1) || line
                 ELSE nullif(substr(id, length(job) + 1), '') END AS task,
@@ -144,26 +184,27 @@ def _jobs(present: set[str]) -> str:
                     - TRY_CAST(split_part(r, '-', 1) AS DOUBLE))
                    / greatest(1, TRY_CAST(split_part(r, ':', 2) AS DOUBLE))))) AS INTEGER)
            END AS copies,
-           nullif(coalesce(AllocCPUS, sized(tres_value(tres, 'cpu'), 1024, 1),
+           nullif(coalesce(AllocCPUS, listed_cpus,
                            held_s / nullif(seconds, 0), {asked}), 0) AS cpus,
-           nullif(TRY_CAST(sized(coalesce(NNodes, tres_value(tres, 'node'),
-                                 CASE WHEN seconds IS NOT NULL THEN ReqNodes END), 1024, 1)
+           nullif(TRY_CAST(coalesce(
+               TRY_CAST(NNodes AS DOUBLE), listed_nodes,
+               sized(coalesce(NNodes, CASE WHEN seconds NOTNULL THEN ReqNodes END), 1024, 1))
                            AS INTEGER), 0) AS node_count,
-           nullif(coalesce(sized(tres_value(tres, 'mem'), 1024, 1048576),
+           nullif(coalesce(listed_bytes,
                            sized(rtrim(ReqMem, 'cn'), 1024, 1048576)
                            * CASE right(ReqMem, 1) WHEN 'c' THEN cpus
                                   WHEN 'n' THEN coalesce(node_count, 1) ELSE 1 END), 0)
                AS memory_bytes,
-           CASE WHEN AllocGRES IS NULL THEN tres_gpus(tres)
+           CASE WHEN AllocGRES IS NULL THEN listed_gpus
                 ELSE tres_gpus(gres_as_tres(AllocGRES)) END AS gpus,
-           tres_gpu_model(tres) AS gpu_model, NodeList AS hostlist,
+           gpu_model, NodeList AS hostlist,
            CASE WHEN cpus IS NULL OR seconds IS NULL THEN held_s END AS cpu_held_s,
            coalesce(used_s, steps_used_s) AS cpu_used_s,
            CASE WHEN steps_gpu_s IS NOT NULL AND gpus * seconds > 0
                 THEN least(1, steps_gpu_s / (gpus * seconds)) END AS gpu_load,
            -- Slurm prints 0, or its 32-bit "no value", for a job that has no reading.
            nullif(nullif(coalesce(ConsumedEnergyRaw, sized(ConsumedEnergy, 1000, 1),
-                                  sized(tres_value(tres, 'energy'), 1000, 1)), 0), 4294967294)
+                                  listed_j), 0), 4294967294)
                AS energy_j
     FROM jobs"""
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Literal
 
 Kind = Literal["text", "time", "duration", "number", "float"]
@@ -49,10 +50,12 @@ class Column:
         return bool(re.fullmatch(self.shape or _SHAPES[self.kind], value, re.DOTALL))
 
 
+@lru_cache(maxsize=4096)
 def key(header: str) -> str:
     """A header without case, spaces or punctuation: `Job ID` and `job_id` are the same."""
     return re.sub(r"[\W_]", "", header.lower())
 
 
+@cache
 def vocabulary(columns: tuple[Column, ...]) -> dict[str, Column]:
     return {key(name): column for column in columns for name in (*column.aliases, column.name)}

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +19,7 @@ from wattback.readers.tables.columns import Column, key, vocabulary
 BLANKS = " "
 _USUAL = ("|", ",", ";", "\t")
 _TITLE_LINES = 50
+_SAMPLE_LINES = 100
 _PER_COLUMN = 100
 _UNKNOWN = Column("", kept=False)
 
@@ -59,8 +60,13 @@ def find_layout(
     """
     if source.is_parquet:
         return _named(Layout(_parquet_names(source)), columns, options.renames)
-    lines = source.head.split("\n")
-    headed = (_named(layout, columns, options.renames) for layout in _headers(lines))
+    lines = source.head.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    words = {*vocabulary(columns), *map(key, options.renames.values())}
+    headed = (
+        _named(layout, columns, options.renames)
+        for layout, keys in _keyed_headers(tuple(lines[: _TITLE_LINES + 1]))
+        if not words.isdisjoint(keys)
+    )
     best = max(headed, key=lambda layout: layout.score, default=None)
     if best and best.score >= 2 * _PER_COLUMN:
         return best
@@ -103,7 +109,13 @@ def _is_quoted(separator: str, line: str) -> bool:
     return separator in {",", ";", "\t"} or (separator == "|" and line.lstrip().startswith('"'))
 
 
-def _headers(lines: list[str]) -> Iterator[Layout]:
+@lru_cache(maxsize=2)
+def _keyed_headers(lines: tuple[str, ...]) -> list[tuple[Layout, set[str]]]:
+    """Every format asks about the same file in turn, so the answer is kept."""
+    return [(layout, set(map(key, layout.headers))) for layout in _headers(lines)]
+
+
+def _headers(lines: Sequence[str]) -> Iterator[Layout]:
     for number, line in enumerate(lines[:_TITLE_LINES]):
         below = lines[number + 1] if number + 1 < len(lines) else ""
         if re.fullmatch(r"-+( +-+)+ *", below):
@@ -121,7 +133,7 @@ def _headers(lines: list[str]) -> Iterator[Layout]:
 
 def _bare(lines: list[str], names: tuple[str, ...]) -> Iterator[Layout]:
     """Readings with no header in which most lines have one value for each name."""
-    sample = list(islice((line for line in lines if line.strip()), 200))
+    sample = [line for line in lines if line.strip()]
     if not sample:
         return
     starts = _aligned_starts(sample)

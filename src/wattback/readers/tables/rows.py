@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from wattback import limits, progress
 from wattback.errors import InputError
 from wattback.readers.intake import Intake
-from wattback.readers.source import Source
+from wattback.readers.source import Source, count_lines
 from wattback.readers.tables.columns import FLOAT
 from wattback.readers.tables.layout import BLANKS, Layout, split
 from wattback.readers.tables.mend import Mended, can_start_row, is_filler, mend_run
@@ -75,15 +75,17 @@ def _parts(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]
         unfinished = not block.endswith(b"\n")
         data = block + b"\n" if unfinished else block
         data = data if simple else _with_unit_separators(data, layout)
-        if layout.quoted:
+        if layout.quoted and b'"' in data:
             data = data.replace(f'{layout.separator} "'.encode(), f'{layout.separator}"'.encode())
         table, odd = _split_block(data, first, plain, source)
         yield table
-        last = first + data.count(b"\n") - 1
+        last = first + len(table) + len(odd) - 1
         odd = held + odd
         # Odd lines at the block's end may go on in the next block.
         runs = _runs(odd)
         held = runs.pop() if runs and not unfinished and _may_go_on(runs[-1], last) else []
+        if not runs:
+            continue
         rows = _mend(runs, plain)
         if unfinished and rows and _is_cut(rows[-1], last, plain):
             raise InputError(
@@ -126,7 +128,7 @@ def _split_block(
     data: bytes, first: int, layout: Layout, source: Source
 ) -> tuple[pa.Table, list[tuple[int, str]]]:
     """The block's regular rows, and its other lines with their numbers."""
-    numbers = np.arange(first, first + data.count(b"\n"))
+    numbers = np.arange(first, first + count_lines(data))
     try:
         table = _parse(data, layout)
         if len(table) == len(numbers):
@@ -160,12 +162,15 @@ def _parse(data: bytes, layout: Layout) -> pa.Table:
     schema = _schema(layout)
     if not data:
         return schema.empty_table()
+    quoted = layout.quoted and b'"' in data
     names = [c.name if c.kept else f"_{i}" for i, c in enumerate(layout.columns)]
     return pcsv.read_csv(
         pa.py_buffer(data),
         pcsv.ReadOptions(column_names=names, use_threads=False, block_size=limits.LINE_BYTES),
-        pcsv.ParseOptions(delimiter=layout.separator, quote_char='"' if layout.quoted else False),
-        pcsv.ConvertOptions(include_columns=schema.names, column_types=schema, check_utf8=False),
+        pcsv.ParseOptions(delimiter=layout.separator, quote_char='"' if quoted else False),
+        pcsv.ConvertOptions(
+            include_columns=schema.names, column_types=schema, check_utf8=False, null_values=[""]
+        ),
     )
 
 

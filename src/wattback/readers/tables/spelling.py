@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from wattback.database import literal
 from wattback.errors import InputError
 from wattback.readers.intake import ReadOptions
+from wattback.readers.tables import quick
 from wattback.readers.tables.columns import Column
 
 DATE_ORDERS = ("dmy", "mdy", "serial", "epoch")
@@ -28,6 +29,8 @@ _TIME_SIGNS = {
     "mdy": rf"^\d\d?[/-]{_DAY}[/-]\d\d",
     "day_count": rf"^{_SERIAL}([.,]\d+)?$",
     "serial": rf"^{_SERIAL}[.,]\d*[1-9]",
+    "compact": r"^(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$",
+    "count": r"^(\d{1,7}|\d{9,}|(1[0-8]|2[1-9]|[3-9]\d)\d{6})([.,]\d+)?$",
     "epoch": r"^(\d{1,4}|[12]\d{4}|[6-9]\d{4}|\d{6,})([.,]\d+)?$",
 }
 _NUMBER_SIGNS = {
@@ -54,9 +57,7 @@ class Spelling:
         group = rf"[{group} '\x{{a0}}\x{{202f}}]"
         shape = rf"[-+]?(\d{{1,3}}({group}\d{{3}})+|\d*)({mark}\d*)?([eE][-+]?\d\d?)?"
         bare = f"replace(regexp_replace({text}, {literal(group)}, '', 'g'), ',', '.')"
-        return f"""CASE WHEN length({text}) < 40 AND trim({text}, '0123456789') = ''
-                        THEN TRY_CAST({text} AS DOUBLE)
-                        WHEN length({text}) < 40 AND regexp_full_match({text}, {literal(shape)})
+        return f"""CASE WHEN length({text}) < 40 AND regexp_full_match({text}, {literal(shape)})
                         THEN TRY_CAST({bare} AS DOUBLE) END"""
 
     def time_us(self, text: str) -> str:
@@ -65,6 +66,8 @@ class Spelling:
             counted = self.local_us(
                 f"TRY(make_timestamp(CAST(round(({number} - 25569) * 86400) AS BIGINT) * 1000000))"
             )
+        elif self.dates == "compact":
+            counted = self.local_us(f"try_strptime({text}, '%Y%m%d')")
         else:
             counted = f"TRY_CAST({number} * 1e6 AS BIGINT)"
         dates = ["%d.%m.%y", "%d.%m.%Y", *_NAMED_DATES]
@@ -102,7 +105,8 @@ def duration_s(text: str) -> str:
     def part(index: int) -> str:
         return f"TRY_CAST(split_part(split_part({text}, '-', -1), ':', {index}) AS DOUBLE)"
 
-    return rf"""CASE WHEN regexp_full_match({text}, '(\d{{1,6}}-)?\d{{1,9}}(:\d\d?){{1,2}}(\.\d+)?')
+    return rf"""CASE WHEN {text} = '00:00:00' THEN 0
+        WHEN regexp_full_match({text}, '(\d{{1,6}}-)?\d{{1,9}}(:\d\d?){{1,2}}(\.\d+)?')
         THEN {part(-1)} + 60 * {part(-2)} + 3600 * coalesce({part(-3)}, 0)
              + 86400 * coalesce(TRY_CAST(split_part({text}, '-', -2) AS DOUBLE), 0) END"""
 
@@ -137,6 +141,8 @@ def _signs(block: pa.Table, columns: Sequence[Column]) -> dict[str, str]:
             continue
         patterns = _NUMBER_SIGNS if column.kind == "number" else _TIME_SIGNS
         usual = r"^\d*$" if column.kind == "number" else r"^(\d{4}-|\d{10}$|[A-Za-z]*$)"
+        if quick.converted(block[column.name], column) is not None:
+            continue
         rows = block.select([column.name, "line"])
         rows = rows.filter(pc.invert(pc.match_substring_regex(rows[0], usual)))
         values = pc.utf8_trim_whitespace(rows[0])
@@ -170,6 +176,8 @@ def _settle(
                 f"{signs['day_count']} can be a spreadsheet's day number or seconds. "
                 "Give --dates serial or --dates epoch."
             )
+    elif not dates and "compact" in signs and "count" not in signs:
+        dates = "compact"
     marks = [mark for mark in ".," if mark in signs]
     decimal = options.decimal or (marks[0] if len(marks) == 1 else None)
     doubt = signs.get("comma_group") if separator != "," else None

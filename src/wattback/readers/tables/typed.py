@@ -8,6 +8,7 @@ from wattback.database import literal, run_on, scalar
 from wattback.errors import InputError
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
+from wattback.readers.tables import quick
 from wattback.readers.tables.columns import MISSING, Column, key, vocabulary
 from wattback.readers.tables.layout import Layout, find_layout
 from wattback.readers.tables.rows import read_rows
@@ -91,14 +92,16 @@ def load_blocks(
         CREATE OR REPLACE TABLE parsed (line BIGINT, {types}, odd VARCHAR, fatal BOOLEAN);
         CREATE OR REPLACE VIEW typed AS
         SELECT {literal(source.name)} AS file, * EXCLUDE (odd, fatal) {absent}
-        FROM parsed WHERE NOT fatal
+        FROM parsed WHERE fatal IS NOT TRUE
     """)
     spelling, blocks = find_spelling(blocks, present, separator, intake.options, source.name)
-    insert = f"INSERT INTO parsed {_parse(present, headers, spelling)}"
     received = 0
     for block in blocks:
         received += len(block)
-        run_on(db, block, insert)
+        texts = {column.name: quick.trimmed(block[column.name]) for column in present}
+        done = {c.name: v for c in present if (v := quick.converted(texts[c.name], c)) is not None}
+        block = pa.table({"line": block["line"], **texts, **done})
+        run_on(db, block, f"INSERT INTO parsed {_parse(present, headers, spelling, block.schema)}")
     # Rows of bare separators and repeated headers were counted before they were seen to be such.
     intake.rows[source.name] -= received - scalar(db, "SELECT count(*) FROM parsed")
     intake.add(
@@ -112,37 +115,51 @@ def load_blocks(
     )
 
 
-def _parse(columns: Sequence[Column], headers: dict[str, str], spelling: Spelling) -> str:
-    texts, values, results, faults = [], [], [], []
+def _parse(
+    columns: Sequence[Column], headers: dict[str, str], spelling: Spelling, types: pa.Schema
+) -> str:
+    """The query that parses the columns of `block` that are still text, and notes what is odd."""
+    values, results, faults, blanks, repeats = [], [], [], [], []
     for i, column in enumerate(columns):
-        bare = f"""nullif(trim("{column.name}", ' ' || chr(9) || chr(0) || chr(160)), '')"""
-        texts.append(f"{bare} AS t{i}")
-        values.append(f"{spelling.read(column, f't{i}')} AS v{i}")
-        if column.kind == "text":
-            results.append(f"v{i}")
+        raw, arrow_type = f'"{column.name}"', types.field(column.name).type
+        is_text = pa.types.is_string(arrow_type)
+        text = f"nullif({raw}, '')" if is_text else f"CAST({raw} AS VARCHAR)"
+        blanks.append(
+            f"coalesce(trim({raw}, '-:' || chr(160)) = '', true)" if is_text else f"{raw} IS NULL"
+        )
+        repeats.append(
+            f"{raw} IS NOT DISTINCT FROM {literal(headers[column.name])}" if is_text else "false"
+        )
+        if column.kind == "text" or (column.kind == "number" and not is_text):
+            results.append(text if is_text else raw)
             continue
+        if is_text:
+            values.append(f"{spelling.read(column, raw)} AS v{i}")
+        elif pa.types.is_timestamp(arrow_type):
+            values.append(f"{spelling.local_us(f'CAST({raw} AS TIMESTAMP)')} AS v{i}")
+        else:
+            values.append(f"{raw} * 1000000 AS v{i}")
         good = plausible(column, f"v{i}")
         results.append(f"CASE WHEN {good} THEN v{i} END")
         fault = (
-            f"CASE WHEN t{i} IS NULL OR {good} THEN false "
-            f"ELSE NOT list_contains({literal(MISSING)}, lower(t{i})) END"
+            f"CASE WHEN {raw} IS NULL OR {good} THEN false "
+            f"ELSE NOT list_contains({literal(MISSING)}, lower(coalesce({text}, ''))) END"
         )
         reason = literal(f"{headers[column.name]} is not a {column.kind}\n")
-        faults.append((not column.vital, fault, f"{reason} || t{i}"))
-    odd = "".join(f" WHEN {fault} THEN {text}" for _, fault, text in sorted(faults))
-    fatal = " OR ".join(["false", *(fault for minor, fault, _ in faults if not minor)])
-    filled = ", ".join(f"t{i}" for i in range(len(columns)))
-    repeats = " AND ".join(
-        f"t{i} IS NOT DISTINCT FROM {literal(headers[column.name])}"
-        for i, column in enumerate(columns[:2])
+        faults.append((not column.vital, fault, f"{reason} || {text}"))
+    odd = "".join(
+        f" WHEN {fault} THEN {text}" for _, fault, text in sorted(faults, key=lambda f: f[0])
     )
-    rules = " AND ".join(f"coalesce(trim(t{i}, '-:') = '', true)" for i in range(len(columns)))
-    # OFFSET 0 keeps each stage's expressions from being copied into the next.
+    fatal = " OR ".join(["false", *(fault for minor, fault, _ in faults if not minor)])
+    typed = [
+        f'"{name}"' for name in types.names[1:] if not pa.types.is_string(types.field(name).type)
+    ]
+    # A row with a number or a time in it is neither blank nor a repeated header.
+    surely = f"{typed[0]} IS NOT NULL" if typed else "false"
+    # OFFSET 0 keeps each value's expression from being copied to each place where it is used.
     return f"""
         SELECT line, {", ".join(results)}, CASE WHEN false THEN NULL{odd} END, {fatal}
-        FROM (SELECT *, {", ".join(values)}
-              FROM (SELECT line, {", ".join(texts)} FROM block OFFSET 0)
-              WHERE CASE WHEN t0 >= '0' AND t0 < ':' THEN true
-                         ELSE coalesce({filled}) IS NOT NULL AND NOT ({repeats}) AND NOT ({rules})
-                    END
+        FROM (SELECT {", ".join(["*", *values])} FROM block
+              WHERE CASE WHEN {surely} THEN true
+                         ELSE NOT ({" AND ".join(blanks)}) AND NOT ({" AND ".join(repeats[:2])}) END
               OFFSET 0)"""

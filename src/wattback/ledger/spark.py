@@ -1,0 +1,122 @@
+"""Spark as the ledger's engine: the same SQL, translated by SQLGlot, run on the executors."""
+
+import os
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from wattback.errors import InputError
+from wattback.history.history import History
+
+try:
+    import pyspark
+    import sqlglot
+    from pyspark.sql import DataFrame, SparkSession
+    from sqlglot import exp
+except ImportError:
+    raise InputError("--engine spark needs an extra: pip install 'wattback[spark]'.") from None
+
+_SETTINGS = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.legacy.sizeOfNull": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.log.level": "ERROR",
+}
+_ON_THIS_HOST = {
+    "spark.ui.enabled": "false",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+}
+
+
+class Spark:
+    """Executors read the History's files by path, so they must see the same file system."""
+
+    keeps_order = False
+
+    def __init__(self, history: History, scratch: Path, master: str | None = None) -> None:
+        self._borrowed = SparkSession.getActiveSession() is not None
+        self._root = _session(master, scratch)
+        # A session of its own keeps our views apart from those of a caller who uses Spark too.
+        self._spark = self._root.newSession()
+        for key, value in _SETTINGS.items():
+            if key.startswith("spark.sql."):
+                self._spark.conf.set(key, value)
+        self._parts: dict[str, list[DataFrame]] = {}
+        for table, paths in history.files.items():
+            files = self._spark.read.parquet(*(path.resolve().as_uri() for path in paths))
+            files.createOrReplaceTempView(f"{table}_files")
+            self.view(table, f"SELECT {history.columns(table)} FROM {table}_files")
+
+    def close(self) -> None:
+        if not self._borrowed:
+            self._root.stop()
+
+    def parts(self, rows: int) -> int:
+        return 1
+
+    def load(self, name: str, table: pa.Table) -> None:
+        self._spark.createDataFrame(table).createOrReplaceTempView(name)
+
+    def view(self, name: str, query: str) -> None:
+        self._frame(query).createOrReplaceTempView(name)
+
+    def store(self, name: str, query: str) -> None:
+        self._parts.pop(name, None)
+        self.append(name, query)
+
+    def append(self, name: str, query: str) -> None:
+        parts = self._parts.setdefault(name, [])
+        parts.append(self._frame(query).localCheckpoint())
+        reduce(DataFrame.union, parts).createOrReplaceTempView(name)
+
+    def split(self, name: str, query: str, parts: int) -> None:
+        self.store(name, query)
+
+    def drop(self, name: str) -> None:
+        self._parts.pop(name, None)
+        self._spark.catalog.dropTempView(name)
+
+    def fetch(self, query: str) -> pa.Table:
+        return self._frame(query).toArrow()
+
+    def _frame(self, query: str) -> DataFrame:
+        return self._spark.sql(translate(query))
+
+
+def translate(query: str) -> str:
+    tree = sqlglot.parse_one(query, read="duckdb").transform(_portable)
+    return str(tree.sql("spark", comments=False))
+
+
+def _portable(node: Any) -> Any:
+    """Mend what SQLGlot translates to something else, or not at all."""
+    if isinstance(node, exp.Length):  # the ledger takes `len` of lists only
+        return exp.Anonymous(this="size", expressions=[node.this])
+    if isinstance(node, exp.Anonymous) and node.name.lower() == "list_extract":
+        node.set("this", "try_element_at")
+    return node
+
+
+def _session(master: str | None, scratch: Path) -> SparkSession:
+    builder = SparkSession.builder.appName("wattback")
+    if SparkSession.getActiveSession():
+        return builder.getOrCreate()
+    master = master or "local[*]"
+    settings = {**_SETTINGS, "spark.sql.warehouse.dir": str(scratch / "warehouse")}
+    if master.startswith("local"):
+        settings |= _ON_THIS_HOST
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        os.environ.setdefault("SPARK_HOME", str(Path(pyspark.__file__).parent))
+        os.environ.setdefault("SPARK_SCALA_VERSION", "2.13")
+    try:
+        return builder.master(master).config(map=dict(settings)).getOrCreate()
+    except Exception as error:
+        cause = str(error).strip().splitlines()[:2]
+        raise InputError(
+            f"Spark did not start at {master}: {' '.join(cause)} It needs Java 17 or later."
+        ) from None

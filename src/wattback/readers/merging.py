@@ -1,0 +1,97 @@
+"""Merges two Histories, so that what both hold counts once."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from wattback.database import Connection, connect, literal, scalar
+from wattback.history import schema
+from wattback.history.history import History, Origin, write_table
+from wattback.readers import repeats
+
+_SMALL_BYTES = 8 << 20
+_CONTENT = ", ".join(f'"{name}"' for name in schema.ATTEMPTS if name not in {"attempt", "chain"})
+_NODE_FACTS = ", ".join(
+    f"coalesce(new.{name}, old.{name}) AS {name}" for name in schema.NODES if name != "node"
+)
+_TABLES = {
+    "nodes": f"SELECT node, {_NODE_FACTS} FROM old_nodes old FULL JOIN new_nodes new USING (node)",
+    # An outage that was open, or has been given a new end, takes its later record.
+    "outages": """
+        SELECT * EXCLUDE (later) FROM (
+            SELECT *, false AS later FROM old_outages UNION ALL SELECT *, true FROM new_outages)
+        QUALIFY rank() OVER (PARTITION BY node, start_us, kind
+                             ORDER BY end_us IS NULL, later DESC) = 1""",
+    "problems": "FROM old_problems UNION FROM new_problems",
+}
+
+
+def merge(old: History, new: History, folder: Path) -> History:
+    """A History in `folder` that reuses those of `old`'s files which do not change."""
+    folder.mkdir()
+    with connect(folder) as db:
+        for side, history in (("old", old), ("new", new)):
+            for table, paths in history.files.items():
+                source = literal([str(path) for path in paths])
+                db.execute(f"CREATE VIEW {side}_{table} AS FROM read_parquet({source})")
+        files = {"attempts": _merge_attempts(db, old, folder)}
+        for table, query in _TABLES.items():
+            files[table] = (folder / f"{table}.parquet",)
+            write_table(db, table, f"FROM ({query}) ORDER BY ALL", files[table][0])
+    return History(files, _merge_origins(old.origin, new.origin))
+
+
+def _merge_attempts(db: Connection, old: History, folder: Path) -> tuple[Path, ...]:
+    first = scalar(db, "SELECT coalesce(max(attempt) + 1, 0) FROM old_attempts")
+    db.execute(f"""
+        CREATE VIEW arrivals AS
+        SELECT * REPLACE ({first} + attempt AS attempt, chain + {first} AS chain) FROM new_attempts;
+        CREATE VIEW together AS FROM old_attempts UNION ALL FROM arrivals;
+        CREATE TABLE met AS
+        SELECT attempt AS id, *, array_to_string(nodes, ',') AS place FROM together
+        WHERE job IS NOT NULL AND hash(job, task) IN (
+            SELECT hash(job, task) FROM arrivals
+            INTERSECT SELECT hash(job, task) FROM old_attempts);
+        CREATE TABLE dropped AS {repeats.duplicates("FROM met")};
+        -- Rows with no id or no time are told apart by content alone: keep as many of each as
+        -- either side has.
+        INSERT INTO dropped
+        SELECT attempt FROM (
+            SELECT attempt, hash({_CONTENT}) AS content FROM together
+            WHERE job IS NULL OR coalesce(submit_us, start_us) IS NULL)
+        QUALIFY attempt >= {first}
+            AND row_number() OVER (PARTITION BY content, attempt >= {first} ORDER BY attempt)
+                <= count(*) FILTER (attempt < {first}) OVER (PARTITION BY content);
+        CREATE TABLE relinked AS
+        SELECT id, min(met.chain) OVER (PARTITION BY found.chain) AS new_chain
+        FROM ({repeats.chains("FROM met WHERE id NOT IN (FROM dropped)")}) found JOIN met USING (id)
+        QUALIFY new_chain <> met.chain
+    """)
+
+    def rewritten(source: str, name: str) -> Path:
+        query = f"""SELECT a.* REPLACE (coalesce(new_chain, chain) AS chain) FROM {source} a
+                    LEFT JOIN relinked ON id = attempt WHERE attempt NOT IN (FROM dropped)"""
+        write_table(db, "attempts", query, folder / name)
+        return folder / name
+
+    # Small files are gathered up, so that years of nightly imports do not leave thousands.
+    small = [path for path in old.files["attempts"] if path.stat().st_size < _SMALL_BYTES]
+    files = []
+    for number, path in enumerate(p for p in old.files["attempts"] if p not in small):
+        source = f"read_parquet({literal(str(path))})"
+        touched = "attempt IN (FROM dropped UNION ALL SELECT id FROM relinked)"
+        changes = scalar(db, f"SELECT 1 FROM {source} WHERE {touched} LIMIT 1")
+        files.append(rewritten(source, f"old-{number}.parquet") if changes else path)
+    gathered = f"FROM read_parquet({literal(list(map(str, small)))}) UNION ALL " if small else ""
+    return (*files, rewritten(f"({gathered}FROM arrivals)", "new.parquet"))
+
+
+def _merge_origins(old: Origin, new: Origin) -> Origin:
+    return replace(
+        old,
+        files=tuple(dict.fromkeys((*old.files, *new.files))),
+        assumptions=tuple(dict.fromkeys((*old.assumptions, *new.assumptions))),
+        warnings=tuple(dict.fromkeys((*old.warnings, *new.warnings))),
+        blind=tuple(dict.fromkeys((*old.blind, *new.blind))),
+        partial=old.partial or new.partial,
+        generated=old.generated or new.generated,
+    )
