@@ -8,16 +8,21 @@ from wattback import limits, progress
 from wattback.database import connect
 from wattback.errors import InputError
 from wattback.history.history import FileRead, History, Origin, write_table
-from wattback.readers import jobs, machines, plain
-from wattback.readers.google import trace2011
-from wattback.readers.intake import Format, Intake, ReadOptions
+from wattback.readers import alibaba, guess, jobs, machines, plain, plugins, swf
+from wattback.readers.google import trace2011, trace2019
+from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
+from wattback.readers.outages import avt, fta, lanl
+from wattback.readers.pbs import accounting
 from wattback.readers.slurm import as_json, events, nodes, sacct, sonar
 from wattback.readers.source import Source, find_sources
 
 # Where two score alike, the first wins.
-OUTAGE_FORMATS = (plain.OUTAGES, events.EVENTS, events.RESERVATIONS, trace2011.FORMAT)
+OUTAGE_FORMATS = (
+    *(plain.OUTAGES, events.EVENTS, events.RESERVATIONS, trace2011.FORMAT, trace2019.FORMAT),
+    *(lanl.FORMAT, fta.FORMAT, avt.FORMAT),
+)
 FORMATS = (
-    *OUTAGE_FORMATS,
+    *(accounting.FORMAT, swf.FORMAT, *OUTAGE_FORMATS, alibaba.FORMAT),
     *(nodes.SCONTROL, nodes.SINFO, as_json.FORMAT, sonar.FORMAT, sacct.FORMAT, plain.JOBS),
 )
 _NOT_LOGS = {".md", ".rst", ".toml", ".html", ".py", ".sh"}
@@ -34,16 +39,24 @@ def read(
         intake = Intake(db, folder, options)
         formats: dict[str, str] = {}
         for_outages = replace(options, format=None, columns=(), renames={})
+        faults: list[str] = []
+        added = plugins.find({format_.name for format_ in FORMATS}, faults)
         for paths, choices, chosen in (
-            (names, FORMATS, options),
-            (outages, OUTAGE_FORMATS, for_outages),
+            (names, (*FORMATS, *added), options),
+            (outages, (*OUTAGE_FORMATS, *added), for_outages),
         ):
             intake.options = chosen
             sources = [s for s in find_sources(paths, folder) if s.name not in formats]
-            for format_, group in _by_format(sources, choices, intake).items():
+            try:
+                groups = _by_format(sources, choices, intake)
+            except InputError as error:
+                # A broken plug-in may be why the format is not known.
+                raise InputError(" ".join(dict.fromkeys([str(error), *faults]))) from None
+            for format_, group in groups.items():
                 progress.tell(f"Reading {group[0].name}")
                 format_.read(group, intake)
                 formats |= {source.name: format_.name for source in group}
+        intake.warnings += faults
         return _finish(intake, formats)
 
 
@@ -51,36 +64,55 @@ def _by_format(
     sources: Sequence[Source], choices: Sequence[Format], intake: Intake
 ) -> dict[Format, list[Source]]:
     groups: dict[Format, list[Source]] = {}
-    passed_over = []
+    passed_over: dict[Source, Format | None] = {}
+    options = intake.options
     for source in sources:
         if source.in_folder and source.path.suffix.lower() in _NOT_LOGS:
             continue
-        if format_ := _format_of(source, choices, intake.options):
+        format_ = _format_of(source, choices, options)
+        if source.in_folder and not (format_ and guess.has_needs(format_, source, options)):
+            passed_over[source] = format_
+        elif format_:
             groups.setdefault(format_, []).append(source)
-        elif source.in_folder:
-            passed_over.append(source)
         else:
-            raise _unrecognised(source, intake.options)
+            raise _unrecognised(source, options)
     if passed_over and not groups:
-        raise _unrecognised(passed_over[0], intake.options)
-    for source in passed_over:
-        problem = {"action": "unread", "reason": "empty, or not a log that we know"}
-        intake.add_records("problem_rows", [{"file": source.name, **problem}])
+        # With nothing else to read, the nearest format says what a file lacks.
+        for source, format_ in passed_over.items():
+            if format_:
+                return {format_: [source]}
+        raise _unrecognised(next(iter(passed_over)), options)
+    for source, format_ in passed_over.items():
+        reason = "empty, or not a log that we know"
+        if format_:
+            reason = f"it lacks columns that the format {format_.name} needs"
+        intake.add_records(
+            "problem_rows", [{"file": source.name, "action": "unread", "reason": reason}]
+        )
+    for source in groups.get(sacct.FORMAT, ()):
+        if names := ", ".join(sorted(guess.ignored(sacct.FORMAT, source, options))):
+            intake.warnings.append(f"A file is read as sacct's, so without its {names}.")
     return groups
 
 
 def _format_of(source: Source, choices: Sequence[Format], options: ReadOptions) -> Format | None:
     if not source.head.strip() or _is_binary(source):
         return None
-    scores = {format_: format_.recognise(source, options) for format_ in choices}
-    best = max(scores, key=lambda format_: scores[format_])
     if options.format:
         named = {format_.name: format_ for format_ in choices}.get(options.format.lower())
         if not named:
             names = ", ".join(sorted(format_.name for format_ in choices))
             raise InputError(f"--format {options.format} is not known. Choose from {names}.")
-        return named if scores[named] or not source.in_folder else None
-    return best if scores[best] else None
+        return named if not source.in_folder or named.recognise(source, options) else None
+    scores = {}
+    for format_ in choices:
+        scores[format_] = format_.recognise(source, options)
+        # slurm-json claims any JSON object, which a plug-in may know better.
+        if format_ is as_json.FORMAT and not guess.has_needs(format_, source, options):
+            scores[format_] = min(scores[format_], 1)
+        if scores[format_] >= CERTAIN:
+            break
+    return guess.best(source, scores, options)
 
 
 def _is_binary(source: Source) -> bool:

@@ -1,8 +1,10 @@
 """Turns the node and outage rows that readers found into a History's tables."""
 
+from wattback.database import literal
 from wattback.history import hostlist
 from wattback.history.schema import NODES, OUTAGE_KINDS
 from wattback.readers.intake import Intake
+from wattback.units import HOUR_US
 
 
 def finish(intake: Intake) -> dict[str, str]:
@@ -17,6 +19,7 @@ def finish(intake: Intake) -> dict[str, str]:
     for table in ("node_rows", "outage_rows"):
         intake.reject(table, "the node is missing, cut short or malformed", nameless, "hostlist")
     intake.reject("outage_rows", "it has no start", "start_us IS NULL")
+    _settle_repeated_hour(intake)
     intake.reject("outage_rows", "it ends before it starts", "end_us < start_us")
     intake.reject(
         "outage_rows",
@@ -47,3 +50,14 @@ def finish(intake: Intake) -> dict[str, str]:
                      GROUP BY node ORDER BY node""",
         "outages": "FROM each_outage WHERE NOT repeats ORDER BY start_us, node",
     }
+
+
+def _settle_repeated_hour(intake: Intake) -> None:
+    """A time that the clock repeats is read as the second. A start after its end was the first."""
+    zone = literal(intake.options.timezone.key)
+    intake.db.execute(f"""
+        UPDATE outage_rows SET start_us = start_us - {HOUR_US}
+        WHERE CASE WHEN start_us - end_us BETWEEN 1 AND {HOUR_US}
+                   THEN timezone({zone}, to_timestamp(start_us / 1e6))
+                        = timezone({zone}, to_timestamp(start_us / 1e6 - 3600)) END
+    """)

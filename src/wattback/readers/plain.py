@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 
+from wattback.database import scalar
+from wattback.errors import InputError
+from wattback.history.schema import OUTCOMES
 from wattback.readers.intake import Format, Intake
 from wattback.readers.source import Source
-from wattback.readers.states import state_word
+from wattback.readers.states import state_word, words_for
 from wattback.readers.tables import typed
-from wattback.readers.tables.columns import Column
+from wattback.readers.tables.columns import Column, key
+from wattback.readers.tables.layout import Layout
 from wattback.units import GIB
 
 _START = Column("start", "time", ("start_time",), vital=True)
@@ -18,12 +22,14 @@ JOB_COLUMNS = (
     Column("submit", "time", ("submit_time",)),
     Column("wait_s", "number", vital=True),
     Column("run_s", "number", vital=True),
-    Column("cpus", "number", vital=True),
-    Column("gpus", "number", vital=True),
-    Column("node_count", "number", vital=True),
+    Column("cpus", "number", ("ncpus", "alloc_cpus"), vital=True),
+    Column("gpus", "number", ("ngpus",), vital=True),
+    Column("node_count", "number", ("nnodes",), vital=True),
     Column("job", aliases=("job_id",)),
     Column("state", aliases=("status",)),
-    Column("nodes", aliases=("node",), free=True, shape=r"[^\[\]]*(\[[^\[\]]*\][^\[\]]*)*"),
+    Column(
+        "nodes", aliases=("node", "node_list"), free=True, shape=r"[^\[\]]*(\[[^\[\]]*\][^\[\]]*)*"
+    ),
     Column("user"),
     Column("account", aliases=("project",)),
     Column("queue", aliases=("partition",)),
@@ -43,33 +49,55 @@ OUTAGE_COLUMNS = (
     Column("kind"),
     Column("reason", free=True),
 )
+# A table must meet one choice of each need. `a+b` is a choice of two columns.
+JOB_NEEDS = (
+    ("start+end", "start+run_s", "end+run_s", "submit+wait_s+run_s"),
+    ("cpus", "gpus", "node_count", "nodes"),
+)
+OUTAGE_NEEDS = (("node",), ("start",), ("end",))
+# With no start, a row never ran only if nothing else in it says that it did.
+_RAN = f"""start_us IS NOT NULL OR coalesce(greatest(run_s, energy_j, cpu_used_s) > 0, false)
+    OR CASE WHEN word IN {words_for("pending", "cancelled")} THEN false
+            WHEN word IN {words_for(*set(OUTCOMES) - {"unknown"})} THEN true
+            ELSE "end" IS NOT NULL END"""
 
 
 def read_jobs(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
         layout = typed.layout_of(source, JOB_COLUMNS, intake.options)
         present = set(layout.kept)
-        typed.require(
-            source,
-            present,
-            ("start+end", "start+run_s", "end+run_s", "submit+wait_s+run_s"),
-            ("cpus", "gpus", "node_count", "nodes"),
-            mend="If they have other names, give --columns start=begin_time,…",
-        )
+        mend = "If they have other names, give --columns start=begin_time,…"
+        typed.require(source, present, *JOB_NEEDS, mend=mend)
+        if "watts_per_node" in present:
+            mend = "Its watts_per_node gives no energy without the number of nodes."
+            typed.require(source, present, ("node_count", "nodes"), mend=mend)
         typed.load(source, layout, JOB_COLUMNS, intake)
-        _add_jobs(source, present, intake)
+        _refuse_counts_as_names(source, layout, intake)
+        _add_jobs(intake)
 
 
-def _add_jobs(source: Source, present: set[str], intake: Intake) -> None:
-    counted = "SELECT bool_and(regexp_full_match(nodes, '[1-9]\\d*(\\.0)?')) FROM typed"
-    if "node_count" not in present and intake.db.execute(counted).fetchall()[0][0]:
-        typed.require(
-            source,
-            present,
-            ("cpus", "gpus", "node_count"),
-            mend="Its `nodes` are numbers, not names: if they are counts, give "
-            "--columns node_count=nodes.",
+def _refuse_counts_as_names(source: Source, layout: Layout, intake: Intake) -> None:
+    """Numbers under `nodes` can be counts or names, unless --columns or a count says which."""
+    if "nodes" not in layout.kept or "node_count" in layout.kept:
+        return
+    header = layout.headers[layout.kept["nodes"]]
+    if key(header) != "nodes" or "nodes" in map(key, intake.options.renames):
+        return
+    numbers = r"SELECT bool_and(regexp_full_match(nodes, '(0|[1-9]\d*)([.,]0+)?')) FROM typed"
+    if scalar(intake.db, numbers):
+        raise InputError(
+            f"{source.name}: its `nodes` are numbers. If they are counts, give --columns "
+            "node_count=nodes; if they are names, --columns nodes=nodes."
         )
+
+
+def _add_jobs(intake: Intake) -> None:
+    intake.flag(
+        "typed",
+        "repaired",
+        "watts_per_node with no nodes or node_count, so left out",
+        "watts_per_node > 0 AND nodes IS NULL AND coalesce(node_count, 0) = 0",
+    )
     intake.flag(
         "typed",
         "repaired",
@@ -81,26 +109,26 @@ def _add_jobs(source: Source, present: set[str], intake: Intake) -> None:
         "job_rows",
         rf"""
         SELECT file, line, regexp_replace(job, '^(\d+)\.0$', '\1') AS job, name, "user", account,
-               queue, TRY_CAST(priority AS BIGINT) AS priority, {state_word("state")} AS state,
+               queue, TRY_CAST(priority AS BIGINT) AS priority, word AS state,
                submit AS submit_us, submit AS eligible_us,
                coalesce(start, submit + TRY_CAST(wait_s * 1e6 AS BIGINT)) AS start_us,
                "end" AS end_us, run_s, nullif(limit_s, 0) AS limit_s,
-               start_us IS NOT NULL OR coalesce(run_s > 0, false)
-                   OR coalesce(upper(state) = 'COMPLETED', false) AS ran,
+               {_RAN} AS ran,
                nullif(cpus, 0) AS cpus, gpus, nullif(memory_gb, 0) * {GIB} AS memory_bytes,
                nullif(TRY_CAST(node_count AS INTEGER), 0) AS node_count, nodes AS hostlist,
                nullif(energy_j, 0) AS energy_j, nullif(watts_per_node, 0) AS watts_per_node,
                cpu_used_s, CASE WHEN gpu_load BETWEEN 0 AND 1 THEN gpu_load END AS gpu_load,
                saved_s, checkpoint_s
-        FROM typed WHERE start IS NOT NULL OR coalesce(wait_s, 0) >= 0""",
+        FROM (SELECT *, {state_word("state")} AS word FROM typed)
+        WHERE start IS NOT NULL OR coalesce(wait_s, 0) >= 0""",
     )
 
 
 def read_outages(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
         layout = typed.layout_of(source, OUTAGE_COLUMNS, intake.options)
-        needs = (("node",), ("start",), ("end",))
-        typed.require(source, set(layout.kept), *needs, mend="A table of outages needs all three.")
+        mend = "A table of outages needs all three."
+        typed.require(source, set(layout.kept), *OUTAGE_NEEDS, mend=mend)
         typed.load(source, layout, OUTAGE_COLUMNS, intake)
         intake.add(
             "outage_rows",

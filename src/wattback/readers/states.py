@@ -26,6 +26,11 @@ def outcome_of(state: str | None) -> str:
     return _WHOLE.get(state or "", "unknown")
 
 
+def words_for(*outcomes: str) -> tuple[str, ...]:
+    """The state words that mean one of these outcomes."""
+    return tuple(word for word, outcome in _WHOLE.items() if outcome in outcomes)
+
+
 def state_word(text: str) -> str:
     """SQL that spells a state as one word in capitals, without the uid of `CANCELLED by 7`."""
     bare = rf"regexp_replace(upper({text}), '\x1b\[[\d;]*M| BY?\b.*$| \+$', '', 'g')"

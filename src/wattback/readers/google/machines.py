@@ -1,6 +1,6 @@
 """Nodes and failures from Google's machine events, in the SQL table `machine_events`."""
 
-from wattback.database import literal, scalar
+from wattback.database import literal
 from wattback.readers.google.tasks import LARGEST_MEMORY_BYTES, TRACE_START_US
 from wattback.readers.intake import Intake
 
@@ -55,7 +55,7 @@ def add_machines(intake: Intake, offset_us: int) -> None:
         "Google's CPUs and memory are shares of the largest machine, so a CPU-hour is an hour of "
         f"that whole machine. A machine that states no capacity has {_USUAL_CPUS} CPUs."
     )
-    if scalar(intake.db, "SELECT count(*) FROM machine_events"):
+    if intake.db.execute("FROM machine_events LIMIT 1").fetchall():
         intake.assumptions.append("Every REMOVE of a machine is a failure, planned or not.")
     else:
         intake.partial = True

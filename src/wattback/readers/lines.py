@@ -1,0 +1,82 @@
+"""Logs with one record a line, fed to SQL in batches that span many small files."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wattback import limits, progress
+from wattback.database import run_on
+from wattback.errors import InputError
+from wattback.readers.intake import Intake
+from wattback.readers.source import Source
+from wattback.readers.tables.rows import lines_of
+
+_BATCH_BYTES = 16 << 20
+# A query's select list starts with this. `sound` is whether the line could be read.
+PLACE = "file, line, unfinished, CASE WHEN NOT sound THEN left(text, 120) END AS odd"
+LAST_S = 7_258_118_400  # the year 2200
+
+
+def first_lines(source: Source, comment: str = "#", count: int = 20) -> list[str]:
+    """The first lines that are neither blank nor comments."""
+    lines = map(str.strip, source.head.split("\n"))
+    return list(islice((line for line in lines if line and not line.startswith(comment)), count))
+
+
+def load(
+    sources: Sequence[Source], intake: Intake, table: str, query: str, form: str, comment: str = "#"
+) -> None:
+    """Create `table` from a query of `block(file, line, text, unfinished)` that selects PLACE.
+
+    Lines that are not sound are rejected as not being of this `form`. One that also lacks its
+    line break is the end of a truncated file.
+    """
+    intake.db.execute(f"DROP TABLE IF EXISTS {table}")
+    run_on(intake.db, _rows("", 1, b"", comment), f"CREATE TABLE {table} AS {query}")
+    for batch in _batches(sources, intake, comment):
+        run_on(intake.db, batch, f"INSERT INTO {table} {query}")
+    cut = f"SELECT file, line FROM {table} WHERE unfinished AND odd NOTNULL LIMIT 1"
+    for file, line in intake.db.execute(cut).fetchall():
+        raise InputError(
+            f"{file}, line {line}: the file is truncated: it ends in the middle of a "
+            "record. Copy or export it again, or delete that line."
+        )
+    intake.reject(table, f"it is not {form}", "odd NOTNULL", "odd")
+
+
+def _batches(sources: Sequence[Source], intake: Intake, comment: str) -> Iterator[pa.Table]:
+    batch: list[pa.Table] = []
+    size = 0
+    for source in sources:
+        for first, data in source.blocks():
+            rows = _rows(source.name, first, data, comment)
+            too_long = rows.filter(pc.greater(pc.binary_length(rows["text"]), limits.LINE_BYTES))
+            if len(too_long):
+                raise source.too_long(too_long["line"][0].as_py())
+            intake.rows[source.name] += len(rows)
+            batch.append(rows)
+            size += len(data)
+            if size >= _BATCH_BYTES:
+                progress.tell(f"Reading {source.name}: {intake.rows.total():,} rows")
+                yield pa.concat_tables(batch)
+                batch, size = [], 0
+    if batch:
+        yield pa.concat_tables(batch)
+
+
+def _rows(name: str, first: int, data: bytes, comment: str) -> pa.Table:
+    # The added line break ends an unfinished last line, or else makes a blank one.
+    text = pc.utf8_trim(lines_of(data + b"\n"), " \t\r\n\0\x1a\xa0\ufeff")
+    numbers = np.arange(first, first + len(text))
+    rows = pa.table(
+        {
+            "file": pa.repeat(name, len(text)),
+            "line": numbers,
+            "text": text,
+            "unfinished": numbers == numbers[-1],
+        }
+    )
+    return rows.filter(pc.and_not(pc.not_equal(text, ""), pc.starts_with(text, comment)))

@@ -1,0 +1,1 @@
+"""Public traces of node failures and availability."""

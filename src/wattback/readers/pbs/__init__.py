@@ -1,0 +1,1 @@
+"""Accounting logs of PBS, Torque and PBS Professional."""

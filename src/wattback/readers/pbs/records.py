@@ -1,0 +1,120 @@
+"""Parses accounting lines, `stamp;type;id;key=value …`, into the SQL table `pbs_records`."""
+
+from collections.abc import Sequence
+
+from wattback.database import literal, scalar
+from wattback.readers import lines
+from wattback.readers.intake import Intake
+from wattback.readers.source import Source
+
+START = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];[^;]*;"
+_MACROS = r"""
+CREATE OR REPLACE MACRO pbs_value(fields, key) AS
+    nullif(trim(split_part(split_part(fields, ' ' || key || '=', 2), ' ', 1), '"'), '');
+CREATE OR REPLACE MACRO pbs_seconds(t) AS
+    TRY_CAST(split_part(t, ':', -1) AS DOUBLE)
+    + 60 * coalesce(TRY_CAST(split_part(t, ':', -2) AS DOUBLE), 0)
+    + 3600 * coalesce(TRY_CAST(split_part(t, ':', -3) AS DOUBLE), 0)
+    + 86400 * coalesce(TRY_CAST(split_part(t, ':', -4) AS DOUBLE), 0);
+CREATE OR REPLACE MACRO pbs_bytes(t) AS
+    TRY_CAST(rtrim(lower(t), 'kmgtpbw') AS DOUBLE)
+    * 1024 ** instr('kmgtp', coalesce(nullif(trim(lower(t), '0123456789.bw'), ''), '?'))
+    * CASE WHEN t ILIKE '%w' THEN 8 ELSE 1 END;
+"""
+
+
+def _value(key: str) -> str:
+    return f"pbs_value(bare, '{key}')"
+
+
+def _number(key: str, type_: str = "DOUBLE") -> str:
+    return f"TRY_CAST({_value(key)} AS {type_})"
+
+
+def _epoch(key: str) -> str:
+    return f"nullif({_number(key, 'UINTEGER')}, 0)::BIGINT"
+
+
+def _text(key: str) -> str:
+    """A value that may be quoted, and hold blanks."""
+    quoted = literal(f""" {key}=("[^"]*"|'[^']*'|\\S*)""")
+    return f"""CASE WHEN bare = fields THEN {_value(key)}
+                    ELSE nullif(trim(regexp_extract(fields, {quoted}, 1), '"'''), '') END"""
+
+
+# `bare` is the fields without the quoted values that hold blanks, which could pass for fields.
+_PARSE = rf"""
+WITH split AS (
+    SELECT *, substr(text, 21, 1) AS type, split_part(text, ';', 3) AS id,
+           epoch(try_strptime(left(text, 19), '%m/%d/%Y %H:%M:%S'))::BIGINT AS stamp_s,
+           ' ' || substr(text, 24 + length(id)) AS fields,
+           CASE WHEN contains(text, '="') OR contains(text, '=''')
+                THEN regexp_replace(fields, '=("[^" ]* [^"]*"|''[^'' ]* [^'']*'')( |$)', '= ', 'g')
+                ELSE fields END AS bare
+    FROM block OFFSET 0
+), parsed AS (
+    SELECT *, {_epoch("start")} AS start_s, {_epoch("end")} AS end_s,
+           {_number("Exit_status", "INTEGER")} AS status,
+           pbs_seconds({_value("resources_used.walltime")}) AS wall_s,
+           coalesce({_value("exec_vnode")}, {_value("exec_host")}) AS placement,
+           coalesce(stamp_s NOTNULL AND regexp_matches(text, '^{START}') AND CASE type
+               WHEN 'S' THEN contains(id, '[]') OR (start_s NOTNULL
+                             AND (NOT unfinished OR contains(bare, ' Resource_List.')))
+               WHEN 'E' THEN end_s NOTNULL AND (status NOTNULL OR NOT unfinished)
+                             AND (start_s NOTNULL OR coalesce({_value("start")}, '0') = '0')
+               ELSE true END, false) AS sound
+    FROM split OFFSET 0
+)
+SELECT {lines.PLACE}, type, id, stamp_s, hash(text) AS digest, start_s, end_s, status, wall_s,
+       placement, {_epoch("ctime")} AS created_s, {_epoch("qtime")} AS queued_s,
+       {_epoch("etime")} AS eligible_s, {_number("run_count", "INTEGER")} AS run_count,
+       regexp_matches(bare, ' (exec_vnode|run_count|Resource_List\.select)=') AS is_pro,
+       {_text("user")} AS "user", {_text("jobname")} AS name, {_value("queue")} AS queue,
+       coalesce({_text("account")}, nullif({_text("project")}, '_pbs_project_default')) AS account,
+       nullif(pbs_seconds({_value("Resource_List.walltime")}), 0) AS limit_s,
+       coalesce({_number("total_execution_slots")}, {_number("Resource_List.ncpus")}) AS slots,
+       coalesce({_number("Resource_List.ngpus")}, len(string_split({_value("exec_gpus")}, '+')))
+           AS stated_gpus,
+       nullif({_value("Resource_List.nodes")}, '1') AS asked_nodes,
+       pbs_bytes({_value("Resource_List.mem")}) AS job_bytes,
+       pbs_bytes({_value("Resource_List.pmem")}) AS cpu_bytes,
+       nullif(pbs_seconds({_value("resources_used.cput")}), 0) AS cpu_used_s,
+       coalesce(nullif({_number("resources_used.energy_used")}, 0),
+                nullif({_number("resources_used.energy")}, 0) * 3.6e6) AS energy_j
+FROM parsed"""
+
+
+def load(sources: Sequence[Source], intake: Intake) -> None:
+    """Keep the records that queue, start or end a job, each once."""
+    intake.db.execute(_MACROS)
+    lines.load(sources, intake, "pbs_records", _PARSE, "a whole PBS accounting record")
+    others = "type NOT IN ('Q', 'S', 'E', 'R', 'D', 'A')"
+    if count := scalar(intake.db, f"DELETE FROM pbs_records WHERE {others}"):
+        intake.assumptions.append(
+            f"PBS records that neither queue, start nor end a job are not priced ({count:,})."
+        )
+    _drop(
+        intake,
+        "duplicate",
+        "the same record is on another line",
+        "rowid NOT IN (SELECT min(rowid) FROM pbs_records GROUP BY id, digest)",
+    )
+    _drop(
+        intake,
+        "duplicate",
+        "it sums up an array, whose tasks have records of their own",
+        """contains(id, '[]') AND split_part(id, '[', 1) IN (
+               SELECT split_part(id, '[', 1) FROM pbs_records
+               WHERE regexp_matches(id, '\\[\\d'))""",
+    )
+    _drop(
+        intake,
+        "unpaired",
+        "it sums up an array, whose tasks are not in these files",
+        "id IN (SELECT id FROM pbs_records WHERE contains(id, '[]') AND type IN ('S', 'E'))",
+    )
+
+
+def _drop(intake: Intake, action: str, reason: str, where: str) -> None:
+    intake.flag("pbs_records", action, reason, where)
+    intake.db.execute(f"DELETE FROM pbs_records WHERE {where}")
