@@ -21,6 +21,16 @@ HOLE_US = 7 * DAY_US  # with nothing running for this long, we take it that a lo
 _STEPS_S = (10, 60, 300, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200)
 
 
+class OutsideLogError(InputError):
+    """The period asked for lies outside the log, whose `extent` is given in words."""
+
+    def __init__(self, extent: str) -> None:
+        super().__init__(
+            f"{extent}, which is outside the period asked for. Change --since or --until."
+        )
+        self.extent = extent
+
+
 @dataclass(frozen=True)
 class Window:
     """`uncovered` are the spans whose unused energy is not known; `holes` have no jobs at all.
@@ -77,10 +87,7 @@ def find_window(
             gaps += holes
     since, until = first if since is None else since, last if until is None else until
     if since > last or until < first:
-        raise InputError(
-            f"The log runs from {_spelt(first)} to {_spelt(last)} (UTC), which is outside the "
-            "period asked for. Change --since or --until."
-        )
+        raise OutsideLogError(f"The log runs from {_spelt(first)} to {_spelt(last)} (UTC)")
     if until - since > limits.SPAN_YEARS * 366 * DAY_US:
         raise InputError(
             f"The period from {_spelt(since)} to {_spelt(until)} is longer than "
