@@ -135,3 +135,28 @@ def test_the_demo_is_seeded_and_finds_what_was_planted(tmp_path):
     assert result.tables["loops"].to_pylist()[0]["name"] == "finetune"
     nodes = [node for node in result.tables["by_node"].to_pylist() if node["attempts"] > 50]
     assert max(nodes, key=lambda node: node["failure_rate"])["node"] == "cn07"
+
+
+def test_no_output_replaces_an_input(write, tmp_path):
+    text = (EXAMPLE / "sacct.txt").read_text()
+    log = write("logs/by_user.csv", text)
+    for arguments in (
+        ("audit", log, "--html", log),
+        ("audit", log.parent, "--tables", tmp_path / "logs" / ".." / "logs"),
+        ("init", log, "-o", log, "--force"),
+    ):
+        done = cli(*arguments)
+        assert (done.returncode, "one of the inputs" in done.stderr) == (2, True)
+    assert (log.read_text(), len(list(log.parent.iterdir()))) == (text, 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("1|COMPLETED|2026-03-02T00:00:00|2026-03-02T00:00:00|4|n1", "The jobs ran for no time"),
+        ("1|PENDING|Unknown|Unknown|4|None assigned", "No job started"),
+    ],
+)
+def test_a_log_that_spans_no_time_says_why(write, row, cause):
+    log = write("log.txt", f"JobID|State|Start|End|AllocCPUS|NodeList\n{row}\n")
+    assert cause in cli("audit", log).stdout

@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from wattback import options
+from wattback.energy.tariff import Rates
 from wattback.errors import InputError
 from wattback.generate import demo_cluster
 from wattback.history.history import History
 from wattback.ledger.anonymise import anonymised
 from wattback.ledger.audit import audit_history
 from wattback.ledger.engine import DuckDB
+from wattback.ledger.month import KEYS, monthly, spans
 from wattback.ledger.pricing import survey
 from wattback.ledger.result import Audit
 from wattback.ledger.settings import Settings
@@ -20,7 +22,7 @@ from wattback.readers import formats
 from wattback.readers.intake import ReadOptions
 from wattback.readers.slurm.fetch import fetch
 from wattback.report.cluster_toml import cluster_toml
-from wattback.units import from_us, to_us
+from wattback.units import DAY_US, from_us, to_us
 
 
 def audit(
@@ -34,8 +36,14 @@ def audit(
     columns: Columns | None = None,
     dates: str | None = None,
     decimal: str | None = None,
-    price: float | str | None = None,
-    carbon: float | str | None = None,
+    price: float | File | None = None,
+    price_column: str | None = None,
+    price_unit: str | None = None,
+    carbon: float | File | None = None,
+    carbon_column: str | None = None,
+    carbon_unit: str | None = None,
+    month: str | None = None,
+    by: str | None = None,
     slurm: bool = False,
     anonymise: bool = False,
     per_attempt: bool = False,
@@ -45,17 +53,24 @@ def audit(
     `sources` are logs or folders of them; the other arguments are the command's options.
     With `per_attempt`, `tables["attempts"]` has each attempt's energy. Raises `InputError`.
     """
-    settings = options.settings_of(cluster, timezone, since, until, price, carbon)
+    settings = options.settings_of(cluster, timezone, since, until)
     reading = options.read_options(settings, format, columns, dates, decimal)
-    if slurm:
-        if settings.since_us is None:
-            raise InputError("--slurm needs --since, such as --since 30d.")
-        now_us = to_us(datetime.now(UTC).replace(microsecond=0))
-        settings = replace(settings, until_us=min(settings.until_us or now_us, now_us))
+    _check_month(settings, month, by)
+    fetch_for = _slurm_period(settings, month) if slurm else None
+    settings = replace(settings, until_us=fetch_for.until_us) if fetch_for else settings
     with options.scratch() as folder:
-        history = _history(sources, outages, reading, settings if slurm else None, folder)
-        with closing(DuckDB(history, folder)) as engine:
-            result = audit_history(engine, history.origin, settings, per_attempt)
+        rates = Rates(
+            options.rate("price", price, price_column, price_unit, reading, folder),
+            options.rate("carbon", carbon, carbon_column, carbon_unit, reading, folder),
+        )
+        settings = replace(settings, rates=rates)
+        history = _history(sources, outages, reading, fetch_for, folder)
+
+        def run(settings: Settings, in_full: bool) -> Audit:
+            with options.scratch() as spare, closing(DuckDB(history, spare)) as sql:
+                return audit_history(sql, history.origin, settings, per_attempt and in_full)
+
+        result = monthly(run, settings, month, by or KEYS[0]) if month else run(settings, True)
     return anonymised(result) if anonymise else result
 
 
@@ -83,6 +98,32 @@ def demo(folder: File | None = None, *, seed: int = 1) -> Audit:
         jobs, events, cluster = demo_cluster.write(Path(folder or spare), seed)
         result = audit(jobs, outages=events, cluster=cluster, price=0.25, carbon=350)
     return replace(result, generated=True)
+
+
+def _check_month(settings: Settings, month: str | None, by: str | None) -> None:
+    if by and month is None:
+        raise InputError("--by needs --month. For any other period, --tables has by_account.")
+    if by and by not in KEYS:
+        raise InputError(f"--by {by} is not known. Choose from {', '.join(KEYS)}.")
+    if month is not None:
+        spans(month, settings.tz)
+        if (settings.since_us, settings.until_us) != (None, None):
+            raise InputError("--month sets the period. Leave out --since and --until.")
+
+
+def _slurm_period(settings: Settings, month: str | None = None) -> Settings:
+    """What to ask Slurm for. The days around two months show that its log reaches their edges."""
+    now_us = to_us(datetime.now(UTC).replace(microsecond=0))
+    if month:
+        before, asked = spans(month, settings.tz).values()
+        if asked[0] >= now_us:
+            raise InputError(f"--month {month} has not begun.")
+        settings = replace(
+            settings, since_us=before[0] - 2 * DAY_US, until_us=asked[1] + 2 * DAY_US
+        )
+    if settings.since_us is None:
+        raise InputError("--slurm needs --since, such as --since 30d.")
+    return replace(settings, until_us=min(settings.until_us or now_us, now_us))
 
 
 def _history(

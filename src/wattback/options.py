@@ -13,6 +13,7 @@ from wattback.energy.config import load_config
 from wattback.energy.tariff import Rates
 from wattback.errors import InputError
 from wattback.ledger.settings import Settings
+from wattback.readers import tariffs
 from wattback.readers.intake import ReadOptions
 from wattback.readers.tables.spelling import DATE_ORDERS
 
@@ -38,8 +39,6 @@ def settings_of(
     timezone: str | None,
     since: Moment | None = None,
     until: Moment | None = None,
-    price: float | str | None = None,
-    carbon: float | str | None = None,
 ) -> Settings:
     config = load_config(Path(cluster) if cluster else None)
     tz = units.zone(timezone or config.timezone)
@@ -48,19 +47,37 @@ def settings_of(
         None if edge is None else units.to_us(units.moment(edge, tz, now))
         for edge in (since, until)
     )
-    rates = Rates(_rate("--price", price), _rate("--carbon", carbon))
-    if rates.carbon_g is not None and rates.carbon_g < 0:
-        raise InputError("--carbon cannot be negative. Give grams of CO2 a kWh, such as 350.")
-    return Settings(config, tz, rates, since_us, until_us)
+    return Settings(config, tz, Rates(), since_us, until_us)
 
 
-def _rate(option: str, value: float | str | None) -> float | None:
+def rate(
+    what: str,
+    value: float | File | None,
+    column: str | None,
+    unit: str | None,
+    reading: ReadOptions,
+    folder: Path,
+) -> float | tariffs.Steps | None:
+    """The price or carbon of a kWh, from a number or a file."""
+    if value is None:
+        if column or unit:
+            raise InputError(f"--{what}-column and --{what}-unit need --{what}.")
+        return None
     try:
-        if value is None or math.isfinite(float(value)):
-            return None if value is None else float(value)
-    except ValueError:
-        pass
-    raise InputError(f"{option} {value} is not a number. Give the amount for one kWh, like 0.25.")
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        number = math.nan
+        if os.path.exists(str(value)):  # noqa: PTH110 (Path raises for too long a name)
+            return tariffs.read_steps(str(value), what, column, unit, reading, folder)
+    if not math.isfinite(number):
+        raise InputError(
+            f"--{what} {value} is not a number or a file. Give the amount for one kWh, like 0.25."
+        )
+    if column:
+        raise InputError(f"--{what}-column needs a file as --{what}, and {value} is a number.")
+    if what == "carbon" and number < 0:
+        raise InputError("--carbon cannot be negative. Give grams of CO2 a kWh, such as 350.")
+    return number * tariffs.unit_factor(what, unit)
 
 
 def read_options(

@@ -47,7 +47,13 @@ def audit(
     dates: o.Dates = None,
     decimal: o.Decimal = None,
     price: o.Price = None,
+    price_column: o.PriceColumn = None,
+    price_unit: o.PriceUnit = None,
     carbon: o.Carbon = None,
+    carbon_column: o.CarbonColumn = None,
+    carbon_unit: o.CarbonUnit = None,
+    month: o.Month = None,
+    by: o.By = None,
     html: o.Html = None,
     json: o.Json = False,
     tables: o.Tables = None,
@@ -59,7 +65,10 @@ def audit(
 ) -> None:
     """Show where the energy went: finished work, failures, time-outs, idling."""
     from wattback.cli import output
+    from wattback.report.files import refuse_inputs
 
+    inputs = [*(sources or []), *(outages or []), cluster, price, carbon]
+    refuse_inputs([html], inputs)
     with output.showing_progress():
         result = wattback.audit(
             sources or [],
@@ -73,13 +82,19 @@ def audit(
             dates=dates,
             decimal=decimal,
             price=price,
+            price_column=price_column,
+            price_unit=price_unit,
             carbon=carbon,
+            carbon_column=carbon_column,
+            carbon_unit=carbon_unit,
+            month=month,
+            by=by,
             slurm=slurm,
             anonymise=anonymise,
             per_attempt=per_attempt,
         )
     if tables:
-        output.write_tables(result.tables, tables, table_format is o.TableFormat.parquet)
+        output.write_tables(result.tables, tables, table_format is o.TableFormat.parquet, inputs)
     output.show(result, json, html, problems)
 
 
@@ -99,7 +114,9 @@ def init(
 ) -> None:
     """Write a commented cluster.toml for the nodes in a log or an inventory."""
     from wattback.cli import output
+    from wattback.report.files import refuse_inputs
 
+    refuse_inputs([out], sources or [])
     if out.exists() and not force:
         raise wattback.InputError(f"{out} exists. Give --force to replace it, or -o another name.")
     with output.showing_progress():

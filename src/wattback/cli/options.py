@@ -42,9 +42,23 @@ Dates = Annotated[
 Decimal = Annotated[
     str | None, _option("--decimal", "MARK", "A point or a comma, where numbers are ambiguous.")
 ]
-Price = Annotated[str | None, _option("--price", "AMOUNT", "Price of a kWh.")]
-Carbon = Annotated[str | None, _option("--carbon", "GRAMS", "Grams of CO2 a kWh.")]
-Slurm = Annotated[bool, Option("--slurm", help="Ask Slurm itself. Needs --since.")]
+Price = Annotated[
+    str | None, _option("--price", "AMOUNT|FILE", "Price of a kWh, or prices over time.")
+]
+Carbon = Annotated[
+    str | None, _option("--carbon", "GRAMS|FILE", "Grams of CO2 a kWh, or those over time.")
+]
+PriceColumn = Annotated[str | None, _option("--price-column", "NAME", "Its column or zone.")]
+CarbonColumn = Annotated[str | None, _option("--carbon-column", "NAME", "Its column or zone.")]
+PriceUnit = Annotated[str | None, _option("--price-unit", "UNIT", "kWh, MWh or ct/kWh.")]
+CarbonUnit = Annotated[str | None, _option("--carbon-unit", "UNIT", "g/kWh, kg/kWh, lb/MWh, ...")]
+Month = Annotated[
+    str | None, _option("--month", "YYYY-MM", "Report this month, beside the one before.")
+]
+By = Annotated[
+    str | None, _option("--by", "KEY", "Rows of --month: account, user, queue, priority.")
+]
+Slurm = Annotated[bool, Option("--slurm", help="Ask Slurm itself. Needs --since or --month.")]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Seed of what is drawn at random.")]
 Html = Annotated[Path | None, _option("--html", "FILE", "Write the report as one offline page.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]

@@ -57,7 +57,7 @@ def show(audit: Audit, as_json: bool, html: Path | None, problems: bool = False)
         print(json.dumps(audit.to_dict(), indent=2, allow_nan=False))
     else:
         console = Console(highlight=False)
-        console.print(terminal.summary(audit, console.options.ascii_only))
+        console.print(terminal.summary(audit, console.options.ascii_only, console.width))
     _warn(audit.warnings, everything=as_json or problems)
     if problems:
         for line in terminal.problems(audit):
@@ -80,7 +80,10 @@ def _warn(warnings: Sequence[str], everything: bool) -> None:
         note(f"{more} more notes: see --problems, --html or --json.")
 
 
-def write_tables(tables: Mapping[str, pa.Table], folder: Path, parquet: bool) -> None:
+def write_tables(
+    tables: Mapping[str, pa.Table], folder: Path, parquet: bool, inputs: Sequence[object]
+) -> None:
+    files.refuse_inputs(files.table_paths(tables, folder, parquet), inputs)
     files.write_tables(tables, folder, parquet)
     note(f"The tables are in {folder}")
 

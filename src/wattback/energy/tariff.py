@@ -1,19 +1,82 @@
-"""What a kWh costs, in money or in grams of CO2."""
+"""What a kWh costs, in money or in grams of CO2: one number, or steps over time."""
 
 from dataclasses import dataclass
+
+import numpy as np
+
+from wattback.errors import InputError
+from wattback.readers.tariffs import Steps
+from wattback.units import HOUR_US, from_us
+
+HELD_US = 3 * HOUR_US  # the longest gap through which the value before it holds
+FILL_RULE = (
+    f"a gap of up to {HELD_US // HOUR_US} hours takes the value before it, and other time the "
+    "mean of the period's known values"
+)
 
 
 @dataclass(frozen=True)
 class Rates:
     """Per kWh at the facility's meter."""
 
-    price: float | None = None
-    carbon_g: float | None = None
+    price: float | Steps | None = None
+    carbon_g: float | Steps | None = None
+
+    @property
+    def series(self) -> dict[str, Steps]:
+        """Those of `price` and `carbon` that change over time."""
+        both = {"price": self.price, "carbon": self.carbon_g}
+        return {name: rate for name, rate in both.items() if isinstance(rate, Steps)}
 
     def assumptions(self) -> list[str]:
-        found = []
-        if self.price is not None:
+        found = [
+            f"The {name} of energy is that of the time when it was used: {steps.basis}."
+            for name, steps in self.series.items()
+        ]
+        if self.series:
+            found.append("A job draws as the model says over its run, scaled to any reading of it.")
+        if isinstance(self.price, float | int):
             found.append(f"Energy costs {self.price:g} a kWh throughout.")
-        if self.carbon_g is not None:
+        if isinstance(self.carbon_g, float | int):
             found.append(f"A kWh emits {self.carbon_g:g} g of CO2 throughout.")
         return found
+
+
+@dataclass(frozen=True, eq=False)
+class Filled:
+    """A value between each two edges of a period; `missing` marks those that FILL_RULE gave."""
+
+    edges_us: np.ndarray
+    values: np.ndarray
+    missing: np.ndarray
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=np.diff(self.edges_us)))
+
+    @property
+    def missing_hours(self) -> float:
+        return float(np.diff(self.edges_us)[self.missing].sum() / HOUR_US)
+
+
+def reaches(steps: Steps, since_us: int, until_us: int) -> bool:
+    return bool(((steps.start_us < until_us) & (steps.end_us > since_us)).any())
+
+
+def filled(steps: Steps, since_us: int, until_us: int) -> Filled:
+    """The steps over a period, which they must reach."""
+    start, end = steps.start_us, steps.end_us
+    if not reaches(steps, since_us, until_us):
+        first, last, since, until = (
+            f"{from_us(t):%Y-%m-%d %H:%M}" for t in (start[0], end[-1], since_us, until_us)
+        )
+        raise InputError(
+            f"{steps.file}: its values run from {first} to {last} (UTC), and none is in the period "
+            f"from {since} to {until}. Give a file for that period, or one number."
+        )
+    edges = np.unique(np.concatenate([[since_us, until_us], start, end]).clip(since_us, until_us))
+    row = np.searchsorted(start, edges[:-1], "right") - 1
+    known = (row >= 0) & (edges[:-1] < end[row])
+    short = np.append(start[1:] - end[:-1] <= HELD_US, False)
+    values = steps.values[row]
+    mean = np.average(values[known], weights=np.diff(edges)[known])
+    return Filled(edges, np.where(known | ((row >= 0) & short[row]), values, mean), ~known)

@@ -7,7 +7,8 @@ from types import MappingProxyType
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.ledger.result import Audit
+from wattback.ledger.month import configuration_table
+from wattback.ledger.result import Audit, Configuration
 
 _LABELS = {
     "user": "user",
@@ -32,10 +33,25 @@ def anonymised(audit: Audit) -> Audit:
     for column, label in _LABELS.items():
         names = _distinct([files, *(tables[name] for name in ranked)], column)
         tables = {name: _renamed(table, column, names, label) for name, table in tables.items()}
+    if audit.month:
+        stamp = _without_names(audit.month.configuration)
+        tables["configuration"] = configuration_table(stamp)
+        audit = replace(audit, month=replace(audit.month, configuration=stamp))
     read = (replace(file, name=f"file-{n}") for n, file in enumerate(audit.input.files, 1))
     return replace(
         audit, tables=MappingProxyType(tables), input=replace(audit.input, files=tuple(read))
     )
+
+
+def _without_names(stamp: Configuration) -> Configuration:
+    values = dict(stamp.values)
+    named = {"names", "kind", "queue", "user", "name", "reason"}
+    for section in ("nodes", "remap", "outage_rules"):
+        values[section] = [
+            {key: "hidden" if key in named and value else value for key, value in entry.items()}
+            for entry in values[section]
+        ]
+    return replace(stamp, values=values)
 
 
 def _renamed(table: pa.Table, column: str, names: pa.Array, label: str) -> pa.Table:

@@ -75,7 +75,10 @@ def audit_history(
         readings=readings,
         input=_input(priced),
         assumptions=notes.assumptions(priced, readings),
-        warnings=notes.warnings(priced, lines, readings, _sum(node_rows, "overfull_s")),
+        warnings=(
+            *money.warnings(settings, priced.window, _on_clocks(priced, job_rows, node_rows)),
+            *notes.warnings(priced, lines, readings, _sum(node_rows, "overfull_s")),
+        ),
         generated=origin.generated,
         version=__version__,
         tables=MappingProxyType(tables.breakdowns(priced, per_attempt) | failure_tables),
@@ -89,6 +92,14 @@ def _sum(rows: Sequence[Row], name: str) -> float:
 def _total(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None
+
+
+def _on_clocks(
+    priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]
+) -> dict[str, float]:
+    codes = {CODE[line] for line in NODE_LINES}
+    rows = [*job_rows, *(row for row in node_rows if row["line"] in codes)]
+    return {clock: _sum(rows, clock) for clock in priced.queries.context["clocks"]}
 
 
 def _lines(priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]) -> dict[str, Line]:
@@ -143,6 +154,7 @@ def _coverage(priced: Priced, lines: Mapping[str, Line]) -> Coverage:
         nodes_listed=len(fleet.listed),
         nodes_priced=round(sum(node.kind.count for node in fleet.nodes)),
         unused_verified=lines["idle"].verified,
+        timed=bool(priced.extent["timed"]),
         **priced.queries.row("head_counts"),
     )
 

@@ -1,27 +1,100 @@
-"""Cost and carbon of node energy, at the facility's meter."""
+"""Cost and carbon of node energy, at the facility's meter.
 
-from collections.abc import Mapping
+A rate that changes is a clock of the sweep, which runs at that rate: watts times its seconds are
+joules times the rate. Another clock runs only in its gaps, and so counts the energy in them.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from wattback.database import literal
+from wattback.energy.tariff import FILL_RULE, Filled, filled
 from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
-from wattback.units import KWH_J
+from wattback.units import KWH_J, SECOND_US
+
+MOST_SLOTS = 1_100_000  # thirty years of quarter hours
 
 
 def with_clocks(queries: Queries, settings: Settings, window: Window) -> Queries:
-    """Give the sweep its clocks."""
-    return queries.given(clocks=["j"], mean_rates={"j": 1.0})
+    """Give the sweep its clocks, as a table of even slots of time."""
+    series = _series(settings, window)
+    rates = {name: (steps, steps.values) for name, steps in series.items()}
+    rates |= {f"{n}_gap": (s, 1.0 * s.missing) for n, s in series.items() if s.missing.any()}
+    means = {clock: steps.mean(values) for clock, (steps, values) in rates.items()}
+    queries = queries.given(clocks=["j", *rates], mean_rates={"j": 1.0, **means})
+    if not series:
+        return queries
+    first_us, step_us, _ = _grid(series, window)
+    times = first_us + step_us * np.arange((window.until_us - first_us) // step_us + 2)
+    slots = {"slot": np.arange(len(times) - 1), "slot_us": times[:-1]}
+    for clock, (steps, values) in rates.items():
+        # The first and last values run on, since the outer slots reach beyond the window.
+        edges = steps.edges_us + np.r_[-step_us, np.zeros(len(values) - 1, int), step_us]
+        seconds = np.append(0, np.cumsum(values * np.diff(edges) / SECOND_US))
+        shown = np.interp(times, edges, seconds)
+        slots[f"{clock}_before"] = shown[:-1]
+        slots[f"{clock}_rate"] = np.diff(shown) * SECOND_US / step_us
+    queries.engine.load("slots", pa.table(slots))
+    return queries.given(slots={"first_us": first_us, "step_us": step_us})
+
+
+def _series(settings: Settings, window: Window) -> dict[str, Filled]:
+    """Each changing rate over the window, or over all its time if the log has no times."""
+    return {
+        name: filled(steps, window.since_us, window.until_us)
+        if window.timed
+        else filled(steps, int(steps.start_us[0]), int(steps.end_us[-1]))
+        for name, steps in settings.rates.series.items()
+    }
+
+
+def _grid(series: Mapping[str, Filled], window: Window) -> tuple[int, int, bool]:
+    """The slots' start and length, and whether every change of rate is on a slot's edge."""
+    span_us = max(SECOND_US, window.until_us - window.since_us)
+    changes = np.unique(np.concatenate([steps.edges_us[1:-1] for steps in series.values()]))
+    if not len(changes) or not window.timed:
+        return window.since_us, span_us, True
+    exact_us = int(np.gcd.reduce(np.diff(changes))) or span_us
+    step_us = exact_us * -(-span_us // (exact_us * MOST_SLOTS))
+    first_us = window.since_us - (window.since_us - int(changes[0])) % step_us
+    return first_us, step_us, step_us == exact_us
+
+
+def warnings(settings: Settings, window: Window, totals: Mapping[str, float]) -> Iterator[str]:
+    """Where the rates are not the files' own. `totals` has the ledger's sum on each clock."""
+    series = _series(settings, window)
+    for name, steps in series.items():
+        if not window.timed:
+            yield f"The jobs span no time, so the {name} is the mean of its whole file."
+        elif steps.missing.any():
+            share = totals[f"{name}_gap"] / totals["j"] if totals["j"] else 0
+            yield (
+                f"The {name} file has no value for {round(steps.missing_hours, 2):,g} hours of the "
+                f"period, with {max(0, share):.1%} of the energy: {FILL_RULE}."
+            )
+        yield from settings.rates.series[name].warnings
+    if series and not (grid := _grid(series, window))[2]:
+        yield f"Rates change at uneven times, and are averaged over {grid[1] / SECOND_US:.3g} s."
 
 
 def factors(settings: Settings) -> dict[str, tuple[str, float] | None]:
     """For `cost` and `co2_kg`: the clock that it is read from and its factor, if it is known."""
-    rates = settings.rates
-    return {
-        name: None if rate is None else ("j", rate * unit * settings.pue / KWH_J)
-        for name, rate, unit in (("cost", rates.price, 1), ("co2_kg", rates.carbon_g, 1e-3))
-    }
+    rates, found = settings.rates, dict[str, tuple[str, float] | None]()
+    for name, clock, rate, unit in (
+        ("cost", "price", rates.price, 1),
+        ("co2_kg", "carbon", rates.carbon_g, 1e-3),
+    ):
+        factor = unit * settings.pue / KWH_J
+        if isinstance(rate, float | int):
+            found[name] = ("j", rate * factor)
+        else:
+            found[name] = None if rate is None else (clock, factor)
+    return found
 
 
 def of(amounts: Mapping[str, Any], settings: Settings) -> dict[str, Any]:

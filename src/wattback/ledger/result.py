@@ -10,7 +10,7 @@ import pyarrow as pa
 from wattback.history.history import FileRead
 
 JSON_ROWS = 100
-_WHOLE_IN_JSON = {"by_day", "run_times", "fits"}
+_WHOLE_IN_JSON = {"by_day", "run_times", "fits", "month"}
 _NOT_IN_JSON = {"timeline", "attempts"}
 
 
@@ -43,7 +43,7 @@ class Period:
 
 @dataclass(frozen=True)
 class Coverage:
-    """What the log covers. The times are null for a log that has none."""
+    """What the log covers. The times are null for a log that spans none."""
 
     since: datetime | None
     until: datetime | None
@@ -58,6 +58,7 @@ class Coverage:
     nodes_listed: int
     nodes_priced: int
     unused_verified: bool
+    timed: bool  # whether any attempt has a start
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,43 @@ class Metrics:
 
 
 @dataclass(frozen=True)
+class Amounts:
+    kwh: float
+    facility_kwh: float
+    cost: float | None
+    co2_kg: float | None
+    cpu_hours: float | None
+    gpu_hours: float | None
+
+
+@dataclass(frozen=True)
+class MonthTotals:
+    """`total` is null for a month that the log does not reach."""
+
+    name: str
+    covered_share: float
+    total: Amounts | None
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """What the log was priced with. Equal digests mean equal values."""
+
+    digest: str
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Month:
+    """The rows are in the table `month`."""
+
+    by: str
+    current: MonthTotals
+    previous: MonthTotals
+    configuration: Configuration
+
+
+@dataclass(frozen=True)
 class Audit:
     """Where a cluster's energy went.
 
@@ -164,6 +202,7 @@ class Audit:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
+    month: Month | None = None
 
     def group_kwh(self, group: str) -> float:
         """The energy of a group of lines, within what the log covers."""

@@ -1,7 +1,7 @@
 """Writes reports and tables to disk, whole or not at all."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -13,16 +13,38 @@ import pyarrow.parquet as pq
 from wattback.errors import InputError
 
 
+def refuse_inputs(outputs: Iterable[Path | None], inputs: Iterable[object]) -> None:
+    """Refuse to write over a file that is read, under whatever name."""
+    read = [Path(str(name)) for name in inputs if name is not None]
+    for path in outputs:
+        if path and path.is_file() and any(_holds(source, path) for source in read):
+            raise InputError(f"{path} is one of the inputs, and would be lost. Write elsewhere.")
+
+
+def _holds(source: Path, path: Path) -> bool:
+    try:
+        if not source.is_dir():
+            return source.samefile(path)
+    except OSError:
+        return False
+    # A report or a cluster.toml may lie beside the logs, and is not read with them.
+    return path.suffix not in {".html", ".toml"} and source.resolve() in path.resolve().parents
+
+
+def table_paths(names: Iterable[str], folder: Path, parquet: bool) -> list[Path]:
+    return [folder / f"{name}.{'parquet' if parquet else 'csv'}" for name in names]
+
+
 def write_text(path: Path, text: str) -> None:
     _write(path, lambda target: target.write_text(text, encoding="utf-8"))
 
 
 def write_tables(tables: Mapping[str, pa.Table], folder: Path, parquet: bool) -> None:
-    for name, table in tables.items():
+    for path, table in zip(table_paths(tables, folder, parquet), tables.values(), strict=True):
         if parquet:
-            _write(folder / f"{name}.parquet", partial(pq.write_table, table))
+            _write(path, partial(pq.write_table, table))
         else:
-            _write(folder / f"{name}.csv", partial(pcsv.write_csv, _without_formulas(table)))
+            _write(path, partial(pcsv.write_csv, _without_formulas(table)))
 
 
 def _without_formulas(table: pa.Table) -> pa.Table:

@@ -6,7 +6,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from wattback.ledger.result import Audit
-from wattback.report import charts, words
+from wattback.report import charts, statement, words
 
 ROWS = 8  # in each table, however long the log
 
@@ -30,6 +30,7 @@ def render(audit: Audit) -> str:
     return jinja.get_template("audit.html").render(
         audit=audit,
         words=words,
+        statement=statement,
         lines={name: line for name, line in audit.lines.items() if line.kwh or line.attempts},
         chart=chart and Markup(chart),  # it holds no text from a log
         top=lambda table: words.most_to_gain(audit, table, ROWS),

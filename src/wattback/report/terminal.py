@@ -7,11 +7,12 @@ from rich.table import Table
 from rich.text import Text
 
 from wattback.ledger.notes import counted
-from wattback.ledger.result import Audit
-from wattback.report import words
+from wattback.ledger.result import Audit, Month
+from wattback.report import statement, words
 from wattback.report.words import LINE_STYLES, energy, figure, percent
 
 _BAR_CELLS = 16
+_OWNERS = 12
 
 
 def printable(text: object) -> str:
@@ -19,7 +20,9 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else "?" for char in str(text))
 
 
-def summary(audit: Audit, ascii_only: bool = False) -> RenderableType:
+def summary(audit: Audit, ascii_only: bool = False, width: int = 80) -> RenderableType:
+    if audit.month:
+        return _month(audit, audit.month, width)
     coverage = audit.coverage
     counts = {"attempt": coverage.attempts, "user": coverage.users, "queue": coverage.queues}
     facts = [counted(count, noun) for noun, count in counts.items() if count]
@@ -29,6 +32,35 @@ def summary(audit: Audit, ascii_only: bool = False) -> RenderableType:
         Text(f"{words.period(audit)}; {', '.join([*facts, words.nodes(audit)])}.", style="dim"),
         _ledger(audit, "#" if ascii_only else "█"),
         *(Text(printable(line)) for line in (*_totals(audit), *_leads(audit))),
+    )
+
+
+def _month(audit: Audit, month: Month, width: int) -> RenderableType:
+    """As many amounts have the month before beside them as the width allows."""
+    for beside in range(5, 0, -1):
+        cells = statement.month_cells(audit, month, _OWNERS, beside)
+        sizes = [min(22, max(map(len, column))) for column in zip(*cells, strict=True)]
+        if sum(sizes) + 2 * len(sizes) - 2 <= width:
+            break
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for place, header in enumerate(cells[0]):
+        style = "dim" if header == month.previous.name else ""
+        table.add_column(
+            header, justify="right" if place else "left", style=style, no_wrap=place > 0
+        )
+    for row in cells[1:]:
+        table.add_row(
+            *(Text(printable(cell[:22])) for cell in row), style="bold" if row is cells[-1] else ""
+        )
+    notes = []
+    if audit.uncertainty and month.current.total:
+        span = words.energy_range(audit.uncertainty.total_kwh)
+        notes.append(f"The hardware is partly a guess: the total may be {span}.")
+    return Group(
+        Text(statement.month_headline(audit, month), style="bold"),
+        table,
+        *map(Text, notes),
+        Text(statement.stamp(audit, month), style="dim"),
     )
 
 

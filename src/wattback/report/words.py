@@ -125,7 +125,9 @@ def basis(audit: Audit) -> str:
 def period(audit: Audit) -> str:
     coverage = audit.coverage
     if not coverage.since:
-        return "No start or end times"
+        if coverage.timed:
+            return "The jobs ran for no time"
+        return "No start or end times" if coverage.attempts else "No job started"
     return f"{moment(coverage.since)} to {moment(coverage.until)} {coverage.timezone}"
 
 

@@ -1,0 +1,75 @@
+"""The monthly report and the meter's, in words and cells: the same in the terminal and the page."""
+
+from typing import Any
+
+from wattback.ledger.month import AMOUNTS
+from wattback.ledger.notes import counted
+from wattback.ledger.result import Audit, Month, MonthTotals, plain
+from wattback.report.words import LINE_STYLES, basis, energy, figure
+
+_HEADERS = {
+    "kwh": "kWh",
+    "cost": "cost",
+    "co2_kg": "kg CO2",
+    "cpu_hours": "CPU-h",
+    "gpu_hours": "GPU-h",
+}
+_USES = {"unused": "Unused capacity", "uncovered": LINE_STYLES["uncovered"][0]}
+
+
+def month_headline(audit: Audit, month: Month) -> str:
+    now, then = month.current, month.previous
+    if not now.total:
+        return f"The log does not cover {now.name}."
+    text = f"{now.name}: {energy(now.total.kwh)} at the nodes ({basis(audit)}{_covered(now)})"
+    if not then.total:
+        return f"{text}. The log does not cover {then.name}."
+    if min(now.covered_share, then.covered_share) >= 0.99 and then.total.kwh:
+        text += f", {now.total.kwh / then.total.kwh - 1:+.1%} on"
+    else:
+        text += ", beside"
+    return f"{text} {energy(then.total.kwh)} in {then.name}{_covered(then)}."
+
+
+def _covered(month: MonthTotals) -> str:
+    share = int(month.covered_share * 1000) / 10
+    return f", {share:g}% covered by the log" if month.covered_share < 1 else ""
+
+
+def month_cells(audit: Audit, month: Month, most: int, beside: int = 5) -> list[list[str]]:
+    """A header, at most `most` owners, the rest, and the total. The first `beside` amounts have
+    the month before next to them."""
+    rows = audit.tables["month"].to_pylist()
+    owners = [row for row in rows if row["use"] == "jobs"]
+    labelled = [(_name(row[month.by], month.by), row) for row in owners]
+    total = plain(month.current.total) or dict.fromkeys(AMOUNTS)
+    before = plain(month.previous.total) or dict.fromkeys(AMOUNTS)
+    total |= {f"previous_{name}": value for name, value in before.items()}
+    if len(owners) > most:
+        rest = owners[most - 1 :]
+        labelled[most - 1 :] = [(counted(len(rest), "other"), {n: _sum(rest, n) for n in total})]
+    labelled += [(_USES[row["use"]], row) for row in rows if row["use"] != "jobs"]
+    known = [n for n in _HEADERS if n == "kwh" or (total[n], before[n]) != (None, None)]
+    columns = {}
+    for place, name in enumerate(known):
+        columns[name] = _HEADERS[name]
+        if place < beside:
+            columns[f"previous_{name}"] = month.previous.name
+    body = [[label, *(figure(row[n]) for n in columns)] for label, row in labelled]
+    return [[month.by, *columns.values()], *body, ["Total", *(figure(total[n]) for n in columns)]]
+
+
+def _name(name: object, by: str) -> str:
+    return f"(no {by})" if name is None else str(name)
+
+
+def _sum(rows: list[dict[str, Any]], name: str) -> float | None:
+    known = [row[name] for row in rows if row[name] is not None]
+    return sum(known) if known else None
+
+
+def stamp(audit: Audit, month: Month) -> str:
+    return (
+        f"wattback {audit.version}, configuration {month.configuration.digest}: PUE "
+        f"{audit.metrics.pue or 1:g} (in cost and carbon), months in {audit.coverage.timezone}."
+    )
