@@ -25,7 +25,8 @@ def _cases(dialect: str, statuses: Mapping[str, tuple[int, ...]]) -> str:
 STATE = f"""CASE ending WHEN 'R' THEN 'RERUN' WHEN 'S' THEN 'RUNNING' WHEN 'Q' THEN 'QUEUED'
     WHEN 'D' THEN 'DELETED' WHEN 'lost' THEN 'MISSING'
     ELSE CASE WHEN status >= {_SIGNAL} THEN 'SIGNAL_' || (status - {_SIGNAL})
-              WHEN status > 0 THEN 'EXIT_1_TO_255' ELSE 'EXIT_' || status END END"""
+              WHEN status > 0 THEN 'EXIT_1_TO_255' WHEN status = 0 THEN 'EXIT_0'
+              ELSE 'EXIT_MINUS_' || abs(status::BIGINT) END END"""
 
 OUTCOME = f"""CASE WHEN ending = 'S' THEN 'running' WHEN ending = 'Q' THEN 'pending'
     {_cases("is_pro", _PRO)} {_cases("NOT is_pro", _TORQUE)}

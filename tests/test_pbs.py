@@ -1,0 +1,166 @@
+"""PBS accounting: made-up records against arithmetic, and real ones against their totals."""
+
+from datetime import timedelta
+
+import pytest
+from helpers import START, close, pluck, read_history, us, wh
+
+import wattback
+from wattback import InputError
+
+PRO = "exec_vnode=(n1:ncpus=4) run_count=1"
+
+
+def epoch(hours):
+    return us(hours) // 10**6
+
+
+def record(hours, kind, job="1", fields="", offset_h=-5):
+    stamp = START + timedelta(hours=hours + offset_h)
+    return f"{stamp:%m/%d/%Y %H:%M:%S};{kind};{job}.srv;{fields}\n"
+
+
+def run(start, hosts):
+    return (
+        f"user=ann ctime={epoch(0)} start={epoch(start)} exec_host={hosts} "
+        "Resource_List.walltime=10:00:00"
+    )
+
+
+def started(start, job="1", hosts="n1/0-3", **keywords):
+    return record(start, "S", job, run(start, hosts), **keywords)
+
+
+def ended(start, end, status=0, job="1", hosts="n1/0-3", more="", kind="E", **keywords):
+    fields = f"{more} {run(start, hosts)} end={epoch(end)} Exit_status={status}".strip()
+    return record(end, kind, job, fields, **keywords)
+
+
+def spans(history):
+    return pluck(history.attempts, "start_us", "end_us", "outcome")
+
+
+@pytest.mark.parametrize(
+    "hosts, more, cpus, node_cpus",
+    [
+        ("n2/0+n1/0-1,3", "", 4, [3, 1]),
+        ("n1/0+n1/1+n2/0", "", 3, [2, 1]),
+        ("n1/0*3+n2/7", "", 4, [3, 1]),
+        ("n1/0*2+n2/1*2", "", 4, None),
+        ("login/0", "exec_vnode=(n1[0]:ncpus=1+n1[1]:mem=1kb:ncpus=2)+(n2:ncpus=1)", 4, [3, 1]),
+    ],
+)
+def test_placements(read, hosts, more, cpus, node_cpus):
+    attempts = read(ended(0, 1, hosts=hosts, more=more)).attempts
+    assert pluck(attempts, "nodes", "cpus", "node_cpus") == [(["n1", "n2"], cpus, node_cpus)]
+
+
+def test_an_uneven_job_is_priced_node_by_node(audit):
+    result = audit(ended(0, 1, hosts="n1/0-3+n2/0"))
+    assert wh(result) == close({"completed": 300 + 75, "stranded": 75, "idle": 100})
+
+
+@pytest.mark.parametrize(
+    "more, status, hours, outcome",
+    [
+        ("", -11, 1, "timed_out"),
+        ("", -10, 1, "out_of_memory"),
+        (PRO, -11, 1, "preempted"),
+        (PRO, -10, 1, "failed"),
+        (PRO, -29, 1, "timed_out"),
+        (PRO, -28, 1, "timed_out"),
+        (PRO, -27, 1, "out_of_memory"),
+        (PRO, -20, 1, "node_failure"),
+        ("", 1, 10, "failed"),
+        ("", 256 + 11, 1, "failed"),
+        ("", 256 + 15, 1, "cancelled"),
+        ("", 256 + 9, 10, "timed_out"),
+    ],
+)
+def test_exit_statuses(read, more, status, hours, outcome):
+    assert pluck(read(ended(0, hours, status, more=more)).attempts, "outcome") == [outcome]
+
+
+def test_a_job_deleted_while_it_ran_is_cancelled_whatever_it_returns(read):
+    history = read(started(0) + record(1, "D") + ended(0, 1))
+    assert pluck(history.attempts, "state", "outcome") == [("EXIT_0", "cancelled")]
+
+
+def test_quoted_values_and_resources(read):
+    more = (
+        'jobname="a end=5 b;c" account="x" Resource_List.mem=2gb Resource_List.nodes=2:gpus=2 '
+        "resources_used.cput=01:00:30 resources_used.energy_used=0"
+    )
+    names = "name", "account", "end_us", "memory_bytes", "gpus", "cpu_used_s", "energy_j"
+    assert pluck(read(ended(0, 1, more=more)).attempts, *names) == [
+        ("a end=5 b;c", "x", us(1), 2 * 2**30, 4, 3630, None)
+    ]
+
+
+def test_a_bare_rerun_takes_the_nearest_offset_across_a_clock_change(read):
+    log = started(0) + started(2.9, "2", offset_h=-4) + record(3, "R", offset_h=-4)
+    history = read(log, started(4, offset_h=-4) + ended(4, 5, offset_h=-4))
+    assert spans(history) == [
+        (us(0), us(3), "preempted"),
+        (us(4), us(5), "completed"),
+        (us(2.9), us(5), "running"),
+    ]
+    first, second, _ = history.attempts
+    assert first["chain"] == second["chain"] and second["submit_us"] == us(3)
+
+
+def test_a_job_deleted_while_it_waits_to_rerun_is_not_charged_for_the_wait(read):
+    log = started(0) + ended(0, 1, -11, more=PRO, kind="R") + ended(0, 9, -11, more=PRO)
+    assert spans(read(log)) == [(us(0), us(1), "preempted")]
+
+
+def test_jobs_that_never_started_and_records_that_are_no_job(read):
+    queued = [record(0, "Q", job, "queue=a") for job in "12"] + [record(1, "Q", "1", "queue=b")]
+    licence = "03/02/2026 00:00:00;L;license;floating license hour:0 day:0 month:0 max:0\n"
+    history = read(licence + "".join(queued) + record(2, "D", "2") + record(2, "R", "3") + "junk\n")
+    assert pluck(history.attempts, "ran", "outcome") == [(False, "pending"), (False, "cancelled")]
+    assert pluck(history.problems, "line", "action") == [(6, "unpaired"), (7, "rejected")]
+    assert history.rows == 7
+
+
+def test_arrays_and_overlapping_files_count_once(read):
+    tasks = ended(0, 1, job="7[1]") + ended(0, 2, job="7[2]")
+    history = read(started(0, "7[]") + tasks + ended(0, 2, job="7[]"), tasks)
+    assert pluck(history.attempts, "job", "task", "run_s") == [("7", "_1", 3600), ("7", "_2", 7200)]
+    assert pluck(history.problems, "action") == ["duplicate"] * 4
+
+
+def test_a_truncated_file_is_refused(read):
+    with pytest.raises(InputError, match=r"log0.txt, line 2: the file is truncated"):
+        read(started(0) + ended(0, 1)[:-20])
+
+
+def test_mason_meets_its_totals(data):
+    result = wattback.audit(data / "jobs/pbs-iu-mason")
+    rows = result.tables["by_outcome"].to_pylist()
+
+    def total(prefix):
+        chosen = [row for row in rows if row["state"].startswith(prefix)]
+        return [sum(pluck(chosen, name)) for name in ("attempts", "cpu_hours")]
+
+    for prefix, expected in {
+        "EXIT_0": [12_853, 252_557.49],
+        "EXIT_MINUS_11": [391, 202_943.30],
+        "EXIT_MINUS_": [391 + 80, 202_943.30 + 2_940.66],
+        "EXIT_1_TO_255": [2_604, 36_554.99],
+        "SIGNAL_": [293, 16_925.92],
+    }.items():
+        assert total(prefix) == pytest.approx(expected, abs=0.011)
+    assert (result.input.rows, result.input.rejected, result.measured_kwh) == (51_891, 0, 0)
+
+
+def test_casper(data, tmp_path):
+    history = read_history([data / "jobs/pbs-pro-samples"], tmp_path)
+    assert pluck(history.attempts, "job", "outcome", "cpus", "run_s") == [
+        ("4215033", "failed", 1, 365 - 360),
+        ("4215033", "failed", 1, 375 - 371),
+        ("4215034", "completed", 1, 592 - 374),
+        ("4215065", "completed", 1, 2769 - 753),
+        ("4215265", "completed", 5, 475 - 452),
+    ]
+    assert (history.rows, history.problems) == (18, [])
