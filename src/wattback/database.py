@@ -20,6 +20,8 @@ def connect(scratch: Path) -> Connection:
         config={
             "autoinstall_known_extensions": False,
             "preserve_insertion_order": True,
+            # Reusing blocks saves a fifth of the CPU time, which went to page faults.
+            "block_allocator_memory": "256MB",
             "temp_directory": str(scratch / "spill"),
             # Each thread needs its own working memory, so a login node's 128 would not fit.
             "threads": min(4, os.cpu_count() or 1),

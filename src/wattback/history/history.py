@@ -97,7 +97,9 @@ def write_arrow(table: str, parts: Iterable[pa.Table], path: Path) -> int:
     full = schema.arrow_schema(table)
     # Numbers that seldom repeat are quicker to write and read as they are.
     repeating = [
-        f.name for f in full if not f.name.endswith(("_us", "_s", "_j", "attempt", "chain"))
+        f.name
+        for f in full
+        if not f.name.endswith(("_us", "run_s", "used_s", "_j", "attempt", "chain"))
     ]
     rows = 0
     with pq.ParquetWriter(

@@ -12,7 +12,7 @@ from wattback.database import connect, literal, run_on
 from wattback.history.history import History
 
 # Placements swept at a time. This, and not the length of the log, sets the memory needed.
-PART_ROWS = 400_000
+PART_ROWS = 250_000
 
 
 class Engine(Protocol):
@@ -29,6 +29,9 @@ class Engine(Protocol):
     def view(self, name: str, query: str) -> None: ...
 
     def store(self, name: str, query: str) -> None: ...
+
+    def hold(self, name: str, query: str) -> None:
+        """Store a result that is as small as one part, and soon dropped."""
 
     def append(self, name: str, query: str) -> None: ...
 
@@ -63,6 +66,10 @@ class DuckDB:
     def store(self, name: str, query: str) -> None:
         self._db.execute(f"CREATE OR REPLACE TABLE {name} AS {query}")
 
+    def hold(self, name: str, query: str) -> None:
+        self._db.unregister(name)
+        self._db.register(name, self.fetch(query))
+
     def append(self, name: str, query: str) -> None:
         folder = self._scratch / name
         folder.mkdir(exist_ok=True)
@@ -88,6 +95,7 @@ class DuckDB:
             self.store(name, query)
 
     def drop(self, name: str) -> None:
+        self._db.unregister(name)
         kind = "VIEW" if any((self._scratch / name).rglob("*.parquet")) else "TABLE"
         self._db.execute(f"DROP {kind} IF EXISTS {name}")
         shutil.rmtree(self._scratch / name, ignore_errors=True)

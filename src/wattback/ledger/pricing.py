@@ -50,7 +50,7 @@ def survey(engine: Engine, settings: Settings) -> tuple[Queries, Fleet]:
     progress.tell("Finding the nodes")
     config = settings.config
     states = {re.sub("[ -]+", "_", word.strip().upper()): to for word, to in config.states.items()}
-    queries = Queries(engine, config=config, states=states)
+    queries = Queries(engine, config=config, states=states, never_us=windows.NEVER_US)
     queries.view("site_outages")
     queries.view("stated")
     extent = queries.row("extent")
@@ -117,7 +117,6 @@ def _with_terms(queries: Queries) -> Queries:
         wrap_j=WRAP_J,
         enough_readings=ENOUGH_READINGS,
         loop_failures=LOOP_FAILURES,
-        never_us=windows.NEVER_US,
     )
 
 
@@ -146,7 +145,7 @@ def _sweep(queries: Queries, buckets: pa.Table) -> Queries:
     def sweep(part: int, first_pass: bool) -> None:
         progress.tell(f"Pricing nodes: group {part + 1} of {parts}")
         if first_pass or parts > 1:
-            queries.given(part=part).store("sweep")
+            engine.hold("sweep", queries.given(part=part).text("sweep"))
         if first_pass:
             queries.append("charges")
             queries.append("idle_steps")

@@ -69,6 +69,9 @@ class Spark:
         self._parts.pop(name, None)
         self.append(name, query)
 
+    def hold(self, name: str, query: str) -> None:
+        self.store(name, query)
+
     def append(self, name: str, query: str) -> None:
         parts = self._parts.setdefault(name, [])
         parts.append(self._frame(query).localCheckpoint())

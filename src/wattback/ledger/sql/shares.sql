@@ -3,11 +3,11 @@
 -- name: stated
 -- Attempts with the site's own state words applied.
 SELECT attempts.*,
-       CASE WHEN NOT ran THEN outcome
+       {% if states %} CASE WHEN NOT ran THEN outcome
        {% for word, outcome in states.items() %}
             WHEN state = {{ word | sql }} THEN {{ outcome | sql }}
        {% endfor %}
-            ELSE outcome END AS logged
+            ELSE outcome END {% else %} outcome {% endif %} AS logged
 FROM attempts
 
 -- name: struck
@@ -29,29 +29,28 @@ WHERE ended.end_us BETWEEN failures.start_us AND failures.end_us
 
 -- name: classified
 -- The attempts that ran in the window, each with its line and the part of it that is inside.
+{% set clipped = window.asked_since_us > -never_us or window.asked_until_us < never_us %}
 WITH named AS (
     SELECT stated.*,
-           {% if failures %}
-           CASE WHEN struck.attempt IS NULL THEN logged ELSE 'node_failure' END
-           {% else %} logged {% endif %} AS cause
-    FROM stated {% if failures %} LEFT JOIN struck ON struck.attempt = stated.attempt {% endif %}
-    WHERE ran AND CASE
+           {% if failures %} CASE WHEN struck.attempt IS NULL THEN own_line ELSE {{ code.node_failure }} END
+           {% else %} own_line {% endif %} AS cause
+    FROM (SELECT *, CAST(list_position({{ lines.LINES | sql }}, logged) AS INTEGER) - 1 AS own_line FROM stated) stated
+    {% if failures %} LEFT JOIN struck ON struck.attempt = stated.attempt {% endif %}
+    WHERE ran {% if clipped %} AND CASE
         WHEN start_us IS NULL THEN coalesce(submit_us BETWEEN {{ window.asked_since_us }} AND {{ window.asked_until_us }} - 1, true)
         WHEN start_us = end_us THEN start_us BETWEEN {{ window.since_us }} AND least({{ window.until_us }}, {{ window.asked_until_us }} - 1)
-        ELSE start_us < {{ window.until_us }} AND end_us > {{ window.since_us }} END
+        ELSE start_us < {{ window.until_us }} AND end_us > {{ window.since_us }} END {% endif %}
 )
 SELECT *,
-       CASE {% for rule in config.remap %}
-            WHEN {{ matches("cause", rule.outcome) }} AND {{ matches("queue", rule.queue) }}
+       {% if config.remap %} CASE {% for rule in config.remap %}
+            WHEN {{ "cause = " ~ code[rule.outcome] if rule.outcome else "true" }} AND {{ matches("queue", rule.queue) }}
                  AND {{ matches('"user"', rule.user) }} AND {{ matches("name", rule.name) }}
                 THEN {{ code[rule.to] }}
-            {% endfor %}
-            {% for line in lines.JOB_LINES %} WHEN cause = '{{ line }}' THEN {{ code[line] }} {% endfor %}
-            ELSE {{ code.unknown }} END AS line,
-       CASE WHEN end_us > start_us
+            {% endfor %} ELSE cause END {% else %} cause {% endif %} AS line,
+       {% if clipped %} CASE WHEN end_us > start_us
             THEN (least(end_us, {{ window.until_us }}) - greatest(start_us, {{ window.since_us }}))
                  / CAST(end_us - start_us AS DOUBLE)
-            ELSE 1e0 END AS inside
+            ELSE 1e0 END {% else %} 1e0 {% endif %} AS inside
 FROM named
 
 -- name: pieces

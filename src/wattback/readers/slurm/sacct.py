@@ -35,6 +35,8 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
         if not {"ConsumedEnergyRaw", "ConsumedEnergy"} & present:
             mend = "Energy needs each job's size and run time: add them to sacct's --format."
             typed.require(source, present, *_NEEDS, mend=mend)
+        if {"JobID", "JobIDRaw"} <= present:
+            layout = layout.without("JobIDRaw")
         if not layout.skip and not intake.options.columns and not source.is_parquet:
             intake.assumptions.append(
                 "A file has no header. Its values fit this known list of fields: "
@@ -48,6 +50,8 @@ def add_jobs(present: set[str], intake: Intake) -> None:
     """Make job rows of the `typed` table. A job's steps only fill in its use of CPUs and GPUs."""
     tres.define(intake.db)
     intake.db.execute(_RECORDS.format(is_step=_is_step(present, intake)))
+    if not scalar(intake.db, "SELECT 1 FROM records WHERE is_step LIMIT 1"):
+        intake.db.execute(_RECORDS.format(is_step="false"))
     _match_steps(intake)
     listed = "AllocTRES" if "AllocTRES" in present else "ReqTRES"
     intake.db.execute(_LISTS.format(listed=listed))

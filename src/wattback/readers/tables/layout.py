@@ -40,6 +40,10 @@ class Layout:
         """The position of each column that the reader wants."""
         return {column.name: i for i, column in enumerate(self.columns) if column.kept}
 
+    def without(self, name: str) -> "Layout":
+        columns = (replace(c, kept=False) if c.name == name else c for c in self.columns)
+        return replace(self, columns=tuple(columns))
+
     @property
     def score(self) -> int:
         """Recognised columns, and then those spelt exactly as the reader spells them."""

@@ -20,7 +20,7 @@ from wattback.readers.tables.layout import BLANKS, Layout, split
 from wattback.readers.tables.mend import Mended, can_start_row, is_filler, mend_run
 
 _UNIT = "\x1f"
-_BATCH_ROWS = 200_000
+_BATCH_ROWS = 120_000
 _PATIENCE = 2_000  # rejected rows before we judge whether the file is what we took it for
 
 
