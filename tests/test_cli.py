@@ -160,3 +160,11 @@ def test_no_output_replaces_an_input(write, tmp_path):
 def test_a_log_that_spans_no_time_says_why(write, row, cause):
     log = write("log.txt", f"JobID|State|Start|End|AllocCPUS|NodeList\n{row}\n")
     assert cause in cli("audit", log).stdout
+
+
+def test_an_import_counts_once_and_audits_like_its_log(tmp_path):
+    given = [EXAMPLE / "sacct.txt", "--outages", EXAMPLE / "outages.csv", "-o", tmp_path / "h"]
+    assert "0 known already" in cli("import", *given).stdout
+    assert json.loads(cli("import", *given, "--json").stdout)["added"] == 0
+    done = cli("audit", tmp_path / "h", "--cluster", EXAMPLE / "cluster.toml", "--json")
+    assert json.loads(done.stdout)["total_kwh"] == pytest.approx(2.095)

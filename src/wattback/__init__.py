@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from wattback.errors import InputError
 
 if TYPE_CHECKING:
-    from wattback.commands import audit, demo, init
+    from wattback.commands import audit, demo, import_history, init
     from wattback.ledger.result import Audit
 
 __version__ = "0.1.0"
-__all__ = ["Audit", "InputError", "audit", "demo", "init"]
+__all__ = ["Audit", "InputError", "audit", "demo", "import_history", "init"]
 
 # Imported on first use, so that `wattback --help` stays quick.
-_HOMES = {"Audit": "ledger.result", "audit": "commands", "demo": "commands", "init": "commands"}
+_HOMES = {"Audit": "ledger.result"} | dict.fromkeys(__all__[2:], "commands")
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,7 @@ from wattback.errors import InputError
 from wattback.ledger.settings import Settings
 from wattback.readers import tariffs
 from wattback.readers.intake import ReadOptions
+from wattback.readers.meters import Meters, read_meters
 from wattback.readers.tables.spelling import DATE_ORDERS
 
 File = str | os.PathLike[str]
@@ -78,6 +79,14 @@ def rate(
     if what == "carbon" and number < 0:
         raise InputError("--carbon cannot be negative. Give grams of CO2 a kWh, such as 350.")
     return number * tariffs.unit_factor(what, unit)
+
+
+def meters(
+    name: File | None, unit: str | None, reading: ReadOptions, folder: Path
+) -> Meters | None:
+    if name is None and unit:
+        raise InputError("--meter-unit needs --meter.")
+    return None if name is None else read_meters(os.fspath(name), unit, reading, folder)
 
 
 def read_options(

@@ -54,6 +54,10 @@ def audit(
     carbon_unit: o.CarbonUnit = None,
     month: o.Month = None,
     by: o.By = None,
+    meter: o.Meter = None,
+    meter_unit: o.MeterUnit = None,
+    engine: o.Engine = "duckdb",
+    master: o.Master = None,
     html: o.Html = None,
     json: o.Json = False,
     tables: o.Tables = None,
@@ -67,7 +71,7 @@ def audit(
     from wattback.cli import output
     from wattback.report.files import refuse_inputs
 
-    inputs = [*(sources or []), *(outages or []), cluster, price, carbon]
+    inputs = [*(sources or []), *(outages or []), cluster, price, carbon, meter]
     refuse_inputs([html], inputs)
     with output.showing_progress():
         result = wattback.audit(
@@ -89,7 +93,11 @@ def audit(
             carbon_unit=carbon_unit,
             month=month,
             by=by,
+            meter=meter,
+            meter_unit=meter_unit,
             slurm=slurm,
+            engine=engine,
+            master=master,
             anonymise=anonymise,
             per_attempt=per_attempt,
         )
@@ -110,13 +118,15 @@ def init(
     columns: o.Columns = None,
     dates: o.Dates = None,
     decimal: o.Decimal = None,
+    meter: o.Meter = None,
+    meter_unit: o.MeterUnit = None,
     json: o.Json = False,
 ) -> None:
-    """Write a commented cluster.toml for the nodes in a log or an inventory."""
+    """Write a commented cluster.toml for a log or an inventory, with watts fitted to readings."""
     from wattback.cli import output
     from wattback.report.files import refuse_inputs
 
-    refuse_inputs([out], sources or [])
+    refuse_inputs([out], [*(sources or []), meter])
     if out.exists() and not force:
         raise wattback.InputError(f"{out} exists. Give --force to replace it, or -o another name.")
     with output.showing_progress():
@@ -127,8 +137,47 @@ def init(
             columns=columns,
             dates=dates,
             decimal=decimal,
+            meter=meter,
+            meter_unit=meter_unit,
         )
     output.show_config(text, None if str(out) == "-" else out, json)
+
+
+@app.command("import", epilog="Example: wattback import --slurm --since 2d -o history")
+def import_history(
+    out: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="The History's folder.")
+    ],
+    sources: o.Sources = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Ask Slurm. Needs --since.")] = False,
+    outages: o.Outages = None,
+    since: o.Since = None,
+    until: o.Until = None,
+    timezone: o.Timezone = None,
+    format: o.Format = None,
+    columns: o.Columns = None,
+    dates: o.Dates = None,
+    decimal: o.Decimal = None,
+    json: o.Json = False,
+) -> None:
+    """Store logs as a History, or extend one. Overlapping exports count once."""
+    from wattback.cli import output
+
+    with output.showing_progress():
+        stored = wattback.import_history(
+            sources or [],
+            output=out,
+            outages=outages,
+            since=since,
+            until=until,
+            timezone=timezone,
+            format=format,
+            columns=columns,
+            dates=dates,
+            decimal=decimal,
+            slurm=slurm,
+        )
+    output.show_stored(stored, out, json)
 
 
 @app.command(epilog="Example: wattback demo --seed 7")

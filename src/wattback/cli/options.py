@@ -58,7 +58,13 @@ Month = Annotated[
 By = Annotated[
     str | None, _option("--by", "KEY", "Rows of --month: account, user, queue, priority.")
 ]
+Meter = Annotated[
+    Path | None, _option("--meter", "FILE", "Facility, rack or node readings: watts, or kWh.")
+]
+MeterUnit = Annotated[str | None, _option("--meter-unit", "UNIT", "W, kW, kWh, ... if not named.")]
 Slurm = Annotated[bool, Option("--slurm", help="Ask Slurm itself. Needs --since or --month.")]
+Engine = Annotated[str, _option("--engine", "NAME", "duckdb (the default) or spark.")]
+Master = Annotated[str | None, _option("--master", "URL", "Spark's master.")]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Seed of what is drawn at random.")]
 Html = Annotated[Path | None, _option("--html", "FILE", "Write the report as one offline page.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]

@@ -11,7 +11,9 @@ import pyarrow as pa
 from rich.console import Console
 
 from wattback import progress
-from wattback.ledger.result import Audit
+from wattback.ledger.notes import counted
+from wattback.ledger.result import Audit, plain
+from wattback.readers.importing import Stored
 from wattback.report import files, terminal
 
 _WARNINGS_SHOWN = 4
@@ -88,10 +90,27 @@ def write_tables(
     note(f"The tables are in {folder}")
 
 
+def show_stored(stored: Stored, folder: Path, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(plain(stored), indent=2))
+    else:
+        print(
+            f"Read {counted(stored.rows, 'row')}: {counted(stored.added, 'new job record')}, "
+            f"{stored.known:,} known already. {terminal.printable(folder)} now holds "
+            f"{counted(stored.attempts, 'job record')}, {counted(stored.nodes, 'node')} and "
+            f"{counted(stored.outages, 'outage')}."
+        )
+    if stored.repaired or stored.rejected:
+        note(
+            f"Note: {counted(stored.repaired, 'row')} repaired and {stored.rejected:,} set aside. "
+            f"`wattback audit {folder} --problems` lists them."
+        )
+
+
 def show_config(text: str, path: Path | None, as_json: bool) -> None:
     if path:
         files.write_text(path, text)
-        note(f"Wrote {path}. Put in your nodes' watts, then give it to audit as --cluster.")
+        note(f"Wrote {path}. Check your nodes' watts in it, then give it to audit as --cluster.")
     if as_json:
         print(json.dumps({"file": path and str(path), "text": text}, indent=2))
     elif not path:

@@ -17,6 +17,7 @@ _LABELS = {
     "name": "job",
     "node": "node",
     "file": "file",
+    "meter": "meter",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from wattback import __version__, progress
 from wattback.history.history import Origin
-from wattback.ledger import failures, money, notes, tables, uncertainty
+from wattback.ledger import failures, money, notes, reconcile, tables, uncertainty
 from wattback.ledger.engine import Engine
 from wattback.ledger.lines import CODE, GROUP_OF, GROUPS, LINES, NODE_LINES
 from wattback.ledger.pricing import Priced, price
@@ -24,6 +24,7 @@ from wattback.ledger.result import (
     Unused,
 )
 from wattback.ledger.settings import Settings
+from wattback.readers.meters import Meters
 from wattback.units import KWH_J, from_us
 
 Row = Mapping[str, Any]
@@ -37,9 +38,21 @@ _TERMINATIONS = {
 
 
 def audit_history(
-    engine: Engine, origin: Origin, settings: Settings, per_attempt: bool = False
+    engine: Engine,
+    origin: Origin,
+    settings: Settings,
+    per_attempt: bool = False,
+    meters: Meters | None = None,
 ) -> Audit:
+    if meters:
+        settings = reconcile.with_edges(engine, settings, meters)
     priced = price(engine, origin, settings)
+    audit = _gathered(priced, per_attempt)
+    return reconcile.reconciled(audit, priced, meters) if meters else audit
+
+
+def _gathered(priced: Priced, per_attempt: bool) -> Audit:
+    settings, origin = priced.settings, priced.origin
     progress.tell("Analysing failures")
     job_rows = priced.queries.given(keys="line, began_earlier").rows("team_sums")
     node_rows = priced.queries.rows("kind_lines")

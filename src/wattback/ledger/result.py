@@ -10,7 +10,7 @@ import pyarrow as pa
 from wattback.history.history import FileRead
 
 JSON_ROWS = 100
-_WHOLE_IN_JSON = {"by_day", "run_times", "fits", "month"}
+_WHOLE_IN_JSON = {"by_day", "run_times", "fits", "month", "meter_periods"}
 _NOT_IN_JSON = {"timeline", "attempts"}
 
 
@@ -169,6 +169,26 @@ class Month:
 
 
 @dataclass(frozen=True)
+class Meter:
+    """The ledger against meters, over the `hours` that both cover. Shares are of the meters.
+
+    `unexplained_kwh` is the meters less the ledger. In `absolute_share`, the differences of each
+    meter and period do not cancel. At the `level` "facility", the ledger is times PUE.
+    """
+
+    level: str
+    meters: int
+    since: datetime
+    until: datetime
+    hours: float
+    meter_kwh: float
+    ledger_kwh: float
+    unexplained_kwh: float
+    unexplained_share: float | None
+    absolute_share: float | None
+
+
+@dataclass(frozen=True)
 class Audit:
     """Where a cluster's energy went.
 
@@ -203,6 +223,7 @@ class Audit:
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
     month: Month | None = None
+    meter: Meter | None = None
 
     def group_kwh(self, group: str) -> float:
         """The energy of a group of lines, within what the log covers."""

@@ -17,7 +17,7 @@ from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column, key
 from wattback.readers.tables.layout import BLANKS, Layout, find_layout, split
 from wattback.readers.tables.rows import read_rows
-from wattback.units import HOUR_US
+from wattback.units import DAY_US, HOUR_US
 
 _COLUMNS = (
     Column("time", "time", vital=True),
@@ -188,7 +188,30 @@ def _once_each(zone: str) -> str:
         FROM ended GROUP BY label, time_us ORDER BY label, time_us"""
 
 
-def ends_us(times_us: np.ndarray) -> np.ndarray:
+def spans(source: Source, rows: pa.Table, mend: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The starts, ends and values (NaN if blank) of one label's rows. `mend` is for a lone row."""
+    start = rows["time_us"].to_numpy()
+    given = rows["end_us"].fill_null(-1).to_numpy()
+    refuse(source, rows, (given < 0) & (len(rows) == 1), "one row is no series", mend)
+    end = np.where(given < 0, _ends_us(start), given) if len(rows) > 1 else given
+    refuse(source, rows, end <= start, "it does not end after its start")
+    refuse(source, rows, end[:-1] > start[1:], "it ends after the next row starts")
+    if len(rows) > 1 and (start[1:] - end[:-1] == DAY_US).all():
+        mend = "Give each period's end as the start of the next."
+        refuse(source, rows, given > 0, "the ends are last days, which would be left out", mend)
+    return start, end, rows["value"].to_numpy()
+
+
+def refuse(
+    source: Source, rows: pa.Table, wrong: np.ndarray, cause: str, mend: str = "Mend or delete it."
+) -> None:
+    if wrong.any():
+        raise InputError(
+            f"{source.name}, line {rows['line'][int(wrong.argmax())]}: {cause}. {mend}"
+        )
+
+
+def _ends_us(times_us: np.ndarray) -> np.ndarray:
     """Until when each of two or more values holds: the next one, unless rows are missing.
 
     In a series that keeps a pace, a step of over 1.5 times those around it has a gap.

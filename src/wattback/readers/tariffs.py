@@ -78,8 +78,10 @@ def read_steps(
     clean = _starts_only if entsoe else lambda block: block
     read = series.read_series(source, layout, places, options, folder, what, clean)
     rows, chosen = _one_zone(source, layout, what, read.rows, None if named else wanted)
-    start, end, values = _intervals(source, what, rows)
-    values = values * UNITS[what][read_as]
+    start, end, values = series.spans(source, rows, f"Give its value as --{what}.")
+    series.refuse(source, rows, (values < 0) & (what == "carbon"), "carbon cannot be negative")
+    known = ~np.isnan(values)
+    start, end, values = start[known], end[known], values[known] * UNITS[what][read_as]
 
     warnings = read.warnings
     low, high = _USUAL[what]
@@ -179,24 +181,3 @@ def _one_zone(
         raise _choice(source, layout, what, cause, labels)
     name = chosen[0].removesuffix(" Without Sequence")
     return rows.filter(pc.equal(rows["label"], chosen[0])), name
-
-
-def _intervals(source: Source, what: str, rows: pa.Table) -> tuple[np.ndarray, ...]:
-    start, values = rows["time_us"].to_numpy(), rows["value"].to_numpy()
-    if not rows["end_us"].null_count:
-        end = rows["end_us"].to_numpy()
-    elif len(start) > 1:
-        end = series.ends_us(start)
-    else:
-        raise InputError(f"{source.name}: one row is no series. Give its value as --{what}.")
-    faults = {
-        "it ends before it starts, or after the next row starts": (end <= start)
-        | np.append(end[:-1] > start[1:], False),
-        "carbon cannot be negative": (values < 0) & (what == "carbon"),
-    }
-    for cause, wrong in faults.items():
-        if wrong.any():
-            line = rows["line"][int(wrong.argmax())]
-            raise InputError(f"{source.name}, line {line}: {cause}. Mend or delete the row.")
-    known = ~np.isnan(values)
-    return start[known], end[known], values[known]

@@ -1,6 +1,7 @@
 """Writes a fleet as a commented cluster.toml."""
 
 import json
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,7 +10,9 @@ from ClusterShell.NodeSet import NodeSet, NodeSetException
 from wattback.energy import catalogue
 from wattback.energy.kinds import Kind
 from wattback.errors import InputError
+from wattback.ledger.calibrate import Calibration, Curve, described
 from wattback.ledger.fleet import FROM_JOBS, Fleet
+from wattback.report.terminal import printable
 from wattback.units import GIB
 
 _TOP = """\
@@ -22,6 +25,13 @@ timezone = {timezone}  # of times without a zone
 # assumed_cpu_load = 1.0  # of held CPUs, where the log has no CPU time
 # assumed_gpu_load = 1.0
 """
+_SOURCES = {
+    "jobs": "Watts are fitted to the readings of jobs that had their nodes to themselves. If those "
+    "cover only the CPUs and memory, the watts are too low for whole nodes.",
+    "nodes": "Watts are fitted to the meters of nodes or racks, with all else that is behind them.",
+    "facility": "Watts are fitted to the facility's meter, so they include cooling and all else "
+    "behind it. If you set `pue`, divide them by it.",
+}
 _BOTTOM = """
 # Any [[nodes]] entry may also have these; the defaults are shown.
 # off_watts = 10
@@ -41,19 +51,64 @@ _BOTTOM = """
 """
 
 
-def cluster_toml(fleet: Fleet, timezone: str) -> str:
+def cluster_toml(fleet: Fleet, timezone: str, fit: Calibration | None = None) -> str:
     groups: dict[tuple[Kind, bool], list[str]] = defaultdict(list)
-    for node in [n for n in fleet.nodes if not n.kind.pool] or fleet.listed or fleet.nodes:
+    for node in described(fleet):
         groups[node.kind, node.described_by == FROM_JOBS].append(node.name)
     if not groups:
         raise InputError(
             "These files name no nodes or jobs. Give `scontrol show node`, or a job log."
         )
-    entries = ("\n".join(_entry(kind, names, seen)) for (kind, seen), names in groups.items())
-    return "\n".join([_TOP.format(timezone=json.dumps(timezone)), *entries]) + _BOTTOM
+    entries = (
+        "\n".join(_entry(kind, names, seen, fit, _curve(fit, kind) if fit else None))
+        for (kind, seen), names in groups.items()
+    )
+    top = _TOP.format(timezone=json.dumps(timezone)) + (_about(fit) if fit else "")
+    return "\n".join([top, *entries]) + _BOTTOM
 
 
-def _entry(kind: Kind, names: list[str], inferred: bool) -> Iterator[str]:
+def _about(fit: Calibration) -> str:
+    notes = [_SOURCES[fit.source], *fit.warnings]
+    if fit.shared:
+        notes.append("The readings cannot tell the kinds of node apart, so all share one curve.")
+    lines = textwrap.wrap(" ".join(" ".join(notes).split()), 98)
+    return "\n" + "".join(f"# {printable(line)}\n" for line in lines)
+
+
+def _curve(fit: Calibration, kind: Kind) -> Curve | None:
+    """Where jobs name no nodes, a listed node has the curve of its pool."""
+    pools = {bool(other.gpus): curve for other, curve in fit.curves.items() if other.pool}
+    named = any(not other.pool for other in fit.curves)
+    return fit.curves.get(kind) or (None if named else pools.get(bool(kind.gpus)))
+
+
+def _watts(kind: Kind, fit: Calibration | None, curve: Curve | None) -> Iterator[str]:
+    idle, full = kind.watts[0], kind.watts[-1]
+    guess = catalogue.SERVERS[kind.model or ""].description
+    if not curve or not (curve.idle_w or curve.full_w):
+        if fit:
+            cause = "the readings do not tell idle from load" if curve else "no usable reading"
+            yield f"# Not fitted: {cause}."
+        yield f"# watts = [{idle:g}, {full:g}]  # idle to full; guessed: {guess}"
+        return
+    yield (
+        f"# Fitted to {curve.readings:,} readings. The fit's error on them is {curve.error:.1%} "
+        "(root mean square over mean)."
+    )
+    note = "idle to full, both fitted"
+    if not curve.idle_w or not curve.full_w:
+        known, other = ("full", "Idle") if curve.full_w else ("idle", "Full load")
+        yield f"# {other} is NOT fitted: the readings do not show it. Measure it, since"
+        yield f"# the audit takes it as stated. The guess is: {guess}."
+        note = f"idle to full; only {known} is fitted"
+    idle = curve.idle_w or min(idle, curve.full_w or idle)
+    full = max(idle, curve.full_w or full)
+    yield f"watts = [{round(idle, 1):g}, {round(full, 1):g}]  # {note}"
+
+
+def _entry(
+    kind: Kind, names: list[str], inferred: bool, fit: Calibration | None, curve: Curve | None
+) -> Iterator[str]:
     yield "[[nodes]]"
     note = "  # the most that jobs held at once: check it" if inferred else ""
     if kind.pool:
@@ -68,18 +123,15 @@ def _entry(kind: Kind, names: list[str], inferred: bool) -> Iterator[str]:
     yield (
         f"memory_gb = {kind.memory_bytes / GIB:.10g}" if kind.memory_bytes else "# memory_gb = 256"
     )
-    server = catalogue.SERVERS[kind.model or ""]
-    yield (
-        f"# watts = [{kind.watts[0]:g}, {kind.watts[-1]:g}]  # idle to full; guessed: "
-        f"{server.description}"
-    )
+    yield from _watts(kind, fit, curve)
     if kind.gpus:
         gpu = catalogue.GPUS[kind.gpu_model or ""]
         yield f"gpus = {kind.gpus:g}{note}"
-        yield (
-            f"# gpu_watts = [{gpu.watts[0]:g}, {gpu.watts[-1]:g}]  # each; guessed: "
-            f"{gpu.description}"
-        )
+        idle, full = gpu.watts[0], gpu.watts[-1]
+        if curve and curve.gpu_w:
+            yield f"gpu_watts = [{idle:g}, {round(curve.gpu_w, 1):g}]  # each; only full is fitted"
+        else:
+            yield f"# gpu_watts = [{idle:g}, {full:g}]  # each; guessed: {gpu.description}"
     yield ""
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from wattback.ledger.month import AMOUNTS
 from wattback.ledger.notes import counted
-from wattback.ledger.result import Audit, Month, MonthTotals, plain
-from wattback.report.words import LINE_STYLES, basis, energy, figure
+from wattback.ledger.result import Audit, Meter, Month, MonthTotals, plain
+from wattback.report.words import LINE_STYLES, basis, duration, energy, figure, moment, percent
 
 _HEADERS = {
     "kwh": "kWh",
@@ -73,3 +73,34 @@ def stamp(audit: Audit, month: Month) -> str:
         f"wattback {audit.version}, configuration {month.configuration.digest}: PUE "
         f"{audit.metrics.pue or 1:g} (in cost and carbon), months in {audit.coverage.timezone}."
     )
+
+
+def meter_finding(audit: Audit, meter: Meter) -> str:
+    read, own = f"{counted(meter.meters, 'meter')} on nodes read", "for those nodes"
+    if meter.level == "facility":
+        read, own = "the facility's meter read", f"at a PUE of {audit.metrics.pue or 1:g}"
+    share = meter.unexplained_share
+    rest = energy(abs(meter.unexplained_kwh), meter.meter_kwh)
+    rest += "" if share is None else f" ({percent(abs(round(share, 9)))})"
+    verdict = "is unexplained" if meter.unexplained_kwh >= 0 else "too much is in the ledger"
+    text = (
+        f"Over {duration(meter.hours * 3_600)}, {read} {energy(meter.meter_kwh)} and the ledger "
+        f"has {energy(meter.ledger_kwh, meter.meter_kwh)} {own}: {rest} {verdict}."
+    )
+    if share is not None and (meter.absolute_share or 0) > abs(share) + 0.001:
+        text += f" Period by period they differ by {percent(meter.absolute_share)}."
+    return text
+
+
+def meter_cells(audit: Audit, table: str, most: int) -> list[list[str]]:
+    rows = sorted(audit.tables[table].to_pylist(), key=lambda row: -abs(row["unexplained_kwh"]))
+    body = [
+        [
+            row.get("meter") or moment(row["start"]),
+            *(figure(round(row[f"{name}_kwh"], 6)) for name in ("meter", "ledger", "unexplained")),
+            "–" if row["unexplained_share"] is None else f"{row['unexplained_share']:+.1%}",
+        ]
+        for row in rows[:most]
+    ]
+    first = "Nodes" if table == "by_meter" else "From"
+    return [[first, "Meter, kWh", "Ledger, kWh", "Unexplained, kWh", "Of the meter"], *body]

@@ -31,7 +31,7 @@ def summary(audit: Audit, ascii_only: bool = False, width: int = 80) -> Renderab
         Text(label + words.headline(audit), style="bold"),
         Text(f"{words.period(audit)}; {', '.join([*facts, words.nodes(audit)])}.", style="dim"),
         _ledger(audit, "#" if ascii_only else "█"),
-        *(Text(printable(line)) for line in (*_totals(audit), *_leads(audit))),
+        *(Text(printable(line)) for line in (*_totals(audit), *_meter(audit), *_leads(audit))),
     )
 
 
@@ -52,7 +52,7 @@ def _month(audit: Audit, month: Month, width: int) -> RenderableType:
         table.add_row(
             *(Text(printable(cell[:22])) for cell in row), style="bold" if row is cells[-1] else ""
         )
-    notes = []
+    notes = list(_meter(audit))
     if audit.uncertainty and month.current.total:
         span = words.energy_range(audit.uncertainty.total_kwh)
         notes.append(f"The hardware is partly a guess: the total may be {span}.")
@@ -95,6 +95,11 @@ def _totals(audit: Audit) -> Iterator[str]:
     if audit.co2_kg is not None:
         parts.append(f"{figure(audit.co2_kg)} kg CO2")
     yield "; ".join(parts) + "."
+
+
+def _meter(audit: Audit) -> Iterator[str]:
+    if audit.meter:
+        yield statement.meter_finding(audit, audit.meter)
 
 
 def _leads(audit: Audit) -> Iterator[str]:

@@ -1,0 +1,182 @@
+"""Fits each kind of node's idle and full watts to meter readings, or to the jobs' own.
+
+The ledger is linear in those watts. So pricing the log with curves of 0 and 1 W gives how long
+each was drawn, by the very rule that will use them.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from wattback.energy.config import NodeGroup
+from wattback.energy.fit import PARTS, Observed, solve
+from wattback.energy.kinds import Kind
+from wattback.history.history import Origin
+from wattback.ledger import overlap, reconcile
+from wattback.ledger.engine import Engine
+from wattback.ledger.fleet import Fleet, Node
+from wattback.ledger.pricing import Priced, price
+from wattback.ledger.settings import Settings
+from wattback.readers.meters import Meters
+from wattback.units import GIB
+
+Engines = Callable[[], AbstractContextManager[Engine]]
+_NODE_W = (5.0, 20_000.0)  # a job's reading outside these, for each node, is not used
+_MOST_CURVES = 20
+
+
+@dataclass(frozen=True)
+class Curve:
+    """What is null could not be told from the readings. `gpu_w` is a GPU's, at full load."""
+
+    idle_w: float | None
+    full_w: float | None
+    gpu_w: float | None
+    readings: int
+    error: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`source` is jobs, nodes or facility. If `shared`, one curve stands for all kinds."""
+
+    source: str
+    curves: Mapping[Kind, Curve]
+    shared: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+def from_jobs(engines: Engines, origin: Origin, settings: Settings, fleet: Fleet) -> Calibration:
+    with engines() as engine:
+        priced = price(engine, origin, _probe(settings, fleet, (0, 1), (0, 1)))
+        groups = priced.queries.given(least_w=_NODE_W[0], most_w=_NODE_W[1]).fetch("own_readings")
+    real = _real_kinds(priced, fleet)
+    kinds = {node.kind: real[i] for i, node in enumerate(priced.fleet.nodes)}
+    sums = {name: groups[name].to_numpy() for name in groups.column_names}
+    curves = {}
+    for number, probed in enumerate(priced.fleet.kinds):
+        own = {name: values[sums["kind"] == number] for name, values in sums.items()}
+        if not len(seconds := own["node_s"]):
+            continue
+        load, watts = own["load_s"] / seconds, own["j"] / seconds
+        uses = np.column_stack([1 - load, load, own["gpu_s"] / seconds])
+        spread = (own["square"] / seconds - watts**2).clip(0)
+        seen = Observed(uses, watts, seconds, spread, int(own["readings"].sum()))
+        curves[kinds[probed]] = _fit(seen, [kinds[probed]])[0]
+    return Calibration("jobs", curves)
+
+
+def from_meters(
+    engines: Engines, origin: Origin, settings: Settings, fleet: Fleet, meters: Meters
+) -> Calibration:
+    with engines() as engine:
+        settings = reconcile.with_edges(engine, settings, meters, every=True)
+    probes = {"on": ((1, 1), (0, 0)), "load": ((0, 1), (0, 0)), "gpu": ((0, 0), (0, 1))}
+    kinds = fleet.kinds
+    cells: dict[str, pa.Table] = {}
+    for name, (watts, gpu_watts) in probes.items():
+        if name == "gpu" and not any(kind.gpus for kind in kinds):
+            continue
+        with engines() as engine:
+            # The jobs' own readings would replace the probe.
+            engine.store("unmetered", "SELECT * REPLACE (NULL::DOUBLE AS energy_j) FROM attempts")
+            engine.view("attempts", "FROM unmetered")
+            priced = price(engine, origin, _probe(settings, fleet, watts, gpu_watts))
+            both, real = overlap.overlap(priced, meters), _real_kinds(priced, fleet)
+            cells[name] = overlap.ledger_j(priced, both, dict(enumerate(map(kinds.index, real))))
+
+    # A meter with a node that the log never names reads more than the ledger can explain.
+    pairs = zip(both.gauges, both.node_ids, strict=True)
+    whole = np.array([len(gauge.nodes) <= len(nodes) for gauge, nodes in pairs])
+    warnings = meters.warnings
+    if left_out := len(meters.gauges) - int(whole.sum()):
+        warnings += (f"Meters with nodes that these files do not name ({left_out}) are left out.",)
+    source = "facility" if meters.facility else "nodes"
+    used = (both.seconds > 0) & whole[:, None]
+    if not used.any():
+        return Calibration(source, {}, warnings=warnings)
+    count = min(int(used.sum()), sum(len(gauge.watts) for gauge in both.gauges))
+    seconds = both.seconds[used]
+
+    def observed(width: int) -> Observed:
+        sums = {name: np.zeros((*used.shape, width)) for name in probes}
+        for name, table in cells.items():
+            gauge, curve, bucket, joules = (column.to_numpy() for column in table.columns)
+            np.add.at(sums[name], (gauge, bucket, curve % width), joules)
+        on, load, gpu = (sums[name][used] / seconds[:, None] for name in probes)
+        nodes = [sum(priced.fleet.nodes[n].kind.count for n in ids) for ids in both.node_ids]
+        off = (np.array(nodes)[used.nonzero()[0]] - on.sum(1)).clip(0)
+        watts = both.meter_j[used] / seconds - off * kinds[0].off_w
+        uses = np.stack([on - load, load, gpu], axis=2).reshape(len(on), -1)
+        return Observed(uses, watts, seconds, np.zeros(len(on)), count)
+
+    curves = {}
+    if len(kinds) <= _MOST_CURVES:
+        seen = observed(len(kinds))
+        metered = seen.uses.reshape(-1, len(kinds), len(PARTS)).sum((0, 2)) != 0
+        curves = {k: c for k, c, m in zip(kinds, _fit(seen, kinds), metered, strict=True) if m}
+    told = any(curve.idle_w or curve.full_w for curve in curves.values())
+    if told or len(kinds) == 1 or any(kind.gpus for kind in kinds):
+        return Calibration(source, curves, warnings=warnings)
+    return Calibration(
+        source, dict.fromkeys(kinds, _fit(observed(1), kinds[:1])[0]), True, warnings
+    )
+
+
+def _fit(seen: Observed, kinds: list[Kind]) -> list[Curve]:
+    """A GPU's idle watts cannot be told from its node's, so they stay the catalogue's."""
+    guesses = [(k.watts[0], k.watts[-1], k.gpu_watts[-1] - k.gpu_watts[0] or 1) for k in kinds]
+    gpus_idle_w = np.ravel([(k.gpus * k.gpu_watts[0],) * 2 + (0,) for k in kinds])
+    solved = solve(seen, np.ravel(guesses), seen.uses @ gpus_idle_w)
+    values = np.where(solved.fitted, solved.values, 0).reshape(-1, len(PARTS)).tolist()
+    return [
+        Curve(
+            idle or None,
+            full or None,
+            gpu + kind.gpu_watts[0] if gpu else None,
+            seen.readings,
+            solved.error,
+        )
+        for kind, (idle, full, gpu) in zip(kinds, values, strict=True)
+    ]
+
+
+def _probe(
+    settings: Settings, fleet: Fleet, watts: tuple[int, int], gpu_watts: tuple[int, int]
+) -> Settings:
+    """Settings that give the fleet these curves. A pool is as many nodes as it holds."""
+    names: dict[Kind, list[str]] = defaultdict(list)
+    for node in described(fleet):
+        pooled = f"pool{len(names)}-[1-{max(1, round(node.kind.count))}]"
+        names[node.kind].append(pooled if node.kind.pool else node.name)
+    groups = tuple(
+        NodeGroup(
+            names=",".join(members),
+            kind=str(number),
+            cpus=kind.cpus,
+            threads_per_core=kind.threads_per_core,
+            memory_gb=kind.memory_bytes / GIB if kind.memory_bytes else None,
+            watts=watts,
+            gpus=kind.gpus,
+            gpu_watts=gpu_watts,
+            off_watts=0,
+            boot_watts=sum(watts) / 2,
+        )
+        for number, (kind, members) in enumerate(names.items())
+    )
+    return replace(settings, config=settings.config.model_copy(update={"nodes": groups}))
+
+
+def _real_kinds(priced: Priced, fleet: Fleet) -> list[Kind]:
+    """The kind that each of a probe's nodes stands for."""
+    kinds = {node.name: node.kind for node in fleet.nodes}
+    return [kinds.get(node.name, fleet.nodes[-1].kind) for node in priced.fleet.nodes]
+
+
+def described(fleet: Fleet) -> tuple[Node, ...]:
+    """The nodes that a cluster.toml lists: pools only if no node has a name."""
+    return tuple(n for n in fleet.nodes if not n.kind.pool) or fleet.listed or fleet.nodes

@@ -1,0 +1,101 @@
+"""Meters and the ledger on one grid: a row for each meter, a column for each time bucket."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from wattback.errors import InputError
+from wattback.ledger.pricing import Priced
+from wattback.readers.meters import Gauge, Meters
+from wattback.units import SECOND_US, from_us
+
+MOST_EDGES = 1_000
+MOST_CELLS = 1_000_000  # nodes times the edges that meters add
+
+
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    """`share` is the part of each bucket that both the meter and the log cover, and `meter_j`
+    the meter's energy in it. `node_ids` are the ledger's nodes behind each meter."""
+
+    gauges: tuple[Gauge, ...]
+    node_ids: tuple[list[int], ...]
+    edges_us: np.ndarray
+    share: np.ndarray
+    meter_j: np.ndarray
+
+    @property
+    def seconds(self) -> np.ndarray:
+        return np.asarray(self.share * np.diff(self.edges_us) / SECOND_US)
+
+
+def edges_us(meters: Meters, nodes: int, within: Sequence[int], every: bool) -> tuple[int, ...]:
+    """The bucket edges to ask for: where readings stop and resume, and with `every`, between
+    readings too. Past the bound, an even sample of them."""
+    most = min(MOST_EDGES, max(24, MOST_CELLS // max(1, nodes)))
+
+    def sample(parts: list[np.ndarray], count: int) -> np.ndarray:
+        times = np.unique(np.concatenate(parts))
+        times = times[(times > within[0]) & (times < within[1])]
+        places = np.linspace(0, len(times) - 1, min(count, len(times))).round().astype(int)
+        return np.asarray(times[places])
+
+    breaks = sample([np.setxor1d(g.start_us, g.end_us, True) for g in meters.gauges], most)
+    inner = sample([g.start_us for g in meters.gauges], most - len(breaks)) if every else breaks
+    return tuple(np.union1d(breaks, inner).tolist())
+
+
+def overlap(priced: Priced, meters: Meters) -> Overlap:
+    ids = {node.name: i for i, node in enumerate(priced.fleet.nodes)}
+    behind = {
+        gauge: [ids[name] for name in gauge.nodes or ids if name in ids] for gauge in meters.gauges
+    }
+    behind = {gauge: nodes for gauge, nodes in behind.items() if nodes}
+    if not behind:
+        raise InputError(
+            f"{meters.file}: none of its nodes, such as {meters.gauges[0].name[:60]}, is one that "
+            "the log names. Name them as the log does, or give one total with no column `node`."
+        )
+    buckets = priced.buckets
+    edges = np.append(buckets["start_us"], buckets["end_us"][-1:]).astype(np.int64)
+    covered = buckets["covered"].to_numpy()
+    share = np.array([_rise(gauge, 1.0, edges) * covered for gauge in behind])
+    if not share.any():
+        first = from_us(min(gauge.start_us[0] for gauge in behind))
+        last = from_us(max(gauge.end_us[-1] for gauge in behind))
+        raise InputError(
+            f"{meters.file}: its readings run from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} "
+            "(UTC), and none is in the period that the log covers. Check the period and --timezone."
+        )
+    joules = np.array([_rise(gauge, gauge.watts, edges) * covered for gauge in behind])
+    share *= SECOND_US / np.diff(edges)
+    return Overlap(tuple(behind), tuple(behind.values()), edges, share, joules)
+
+
+def _rise(gauge: Gauge, rates: np.ndarray | float, edges: np.ndarray) -> np.ndarray:
+    """The integral of a rate for each reading, over the seconds between each two edges."""
+    rates = np.broadcast_to(rates, gauge.start_us.shape)
+    lengths = gauge.end_us - gauge.start_us
+    before = np.append(0, np.cumsum(rates * lengths))
+    row = (np.searchsorted(gauge.start_us, edges, "right") - 1).clip(0)
+    inside = (edges - gauge.start_us[row]).clip(0, lengths[row])
+    return np.asarray(np.diff(before[row] + rates[row] * inside) / SECOND_US)
+
+
+def ledger_j(priced: Priced, both: Overlap, curves: Mapping[int, int] | None = None) -> pa.Table:
+    """The ledger's `j` by gauge, curve and bucket (from 0), in the time that both cover."""
+    pairs = [(gauge, node) for gauge, nodes in enumerate(both.node_ids) for node in nodes]
+    gauges, nodes = zip(*pairs, strict=True)
+    columns = {
+        "gauge": gauges,
+        "node_id": nodes,
+        "curve": [curves[node] if curves else 0 for node in nodes],
+    }
+    table = pa.table({name: pa.array(values, pa.int32()) for name, values in columns.items()})
+    priced.queries.engine.load("metered_nodes", table)
+    cells = priced.queries.fetch("metered_cells")
+    gauge, bucket = cells["gauge"].to_numpy(), cells["bucket"].to_numpy() - 1
+    joules = cells["j"].to_numpy() * both.share[gauge, bucket]
+    return pa.table({"gauge": gauge, "curve": cells["curve"], "bucket": bucket, "j": joules})

@@ -1,0 +1,137 @@
+"""Does it match the bill? The ledger against meters, over the time that both cover."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from types import MappingProxyType
+
+import numpy as np
+import pyarrow as pa
+
+from wattback.ledger import overlap
+from wattback.ledger.engine import Engine
+from wattback.ledger.notes import counted
+from wattback.ledger.overlap import Overlap
+from wattback.ledger.pricing import Priced, survey
+from wattback.ledger.result import Audit, Meter
+from wattback.ledger.settings import Settings
+from wattback.ledger.window import NEVER_US, midnights
+from wattback.readers.meters import Meters
+from wattback.units import HOUR_US, KWH_J, from_us
+
+_FINE_US = 2 * HOUR_US  # readings up to this long are compared by the day, and others one by one
+
+
+def with_edges(engine: Engine, settings: Settings, meters: Meters, every: bool = False) -> Settings:
+    """Settings whose time buckets follow the readings."""
+    queries, fleet = survey(engine, settings)
+    extent = queries.context["extent"]
+    within = (
+        settings.since_us or extent["first_start_us"] or 0,
+        settings.until_us or extent["last_end_us"] or NEVER_US,
+    )
+    edges = overlap.edges_us(meters, len(fleet.nodes), within, every or _coarse(meters))
+    return replace(settings, edges_us=edges)
+
+
+def _coarse(meters: Meters) -> bool:
+    return any(np.median(g.end_us - g.start_us) > _FINE_US for g in meters.gauges)
+
+
+def reconciled(audit: Audit, priced: Priced, meters: Meters) -> Audit:
+    both, tz = overlap.overlap(priced, meters), priced.settings.tz
+    cells = overlap.ledger_j(priced, both)
+    ledger = np.zeros_like(both.meter_j)
+    factor = priced.settings.pue if meters.facility else 1.0
+    ledger[cells["gauge"].to_numpy(), cells["bucket"].to_numpy()] = cells["j"].to_numpy() * factor
+    meter, ledger, seconds = both.meter_j / KWH_J, ledger / KWH_J, both.seconds
+
+    edges = both.edges_us
+    cuts = priced.settings.edges_us if _coarse(meters) else midnights(edges[0], edges[-1], tz)
+    used = np.flatnonzero(seconds.any(0))
+    firsts = np.flatnonzero(np.diff(np.searchsorted(cuts, edges[used], "right"), prepend=-1))
+    meter_by, ledger_by = (np.add.reduceat(kwh[:, used], firsts, 1) for kwh in (meter, ledger))
+    zoned = pa.timestamp("us", tz.key)
+    periods = {
+        "start": pa.array(edges[used[firsts]], zoned),
+        "end": pa.array(edges[np.append(used[firsts[1:] - 1], used[-1]) + 1], zoned),
+        **_compared(meter_by.sum(0), ledger_by.sum(0)),
+    }
+    each = {
+        "meter": pa.array([gauge.name or None for gauge in both.gauges], pa.string()),
+        "nodes": [len(nodes) for nodes in both.node_ids],
+        "hours": seconds.sum(1) / 3_600,
+        **_compared(meter.sum(1), ledger.sum(1)),
+    }
+    worst = np.argsort(-np.abs(meter.sum(1) - ledger.sum(1)).round(9), kind="stable")
+    tables = {
+        "by_meter": pa.table(each).take(worst[seconds.sum(1)[worst] > 0]),
+        "meter_periods": pa.table(periods),
+    }
+    meter_kwh, ledger_kwh = float(meter.sum()), float(ledger.sum())
+    apart_kwh = float(np.abs(meter_by - ledger_by).sum())
+    result = Meter(
+        level="facility" if meters.facility else "nodes",
+        meters=len(tables["by_meter"]),
+        since=from_us(edges[used[0]], tz),
+        until=from_us(edges[used[-1] + 1], tz),
+        hours=float(seconds.max(0).sum() / 3_600),
+        meter_kwh=meter_kwh,
+        ledger_kwh=ledger_kwh,
+        unexplained_kwh=meter_kwh - ledger_kwh,
+        unexplained_share=1 - ledger_kwh / meter_kwh if meter_kwh else None,
+        absolute_share=apart_kwh / meter_kwh if meter_kwh else None,
+    )
+    against = "node energy times PUE" if meters.facility else "their nodes' energy, without PUE"
+    return replace(
+        audit,
+        meter=result,
+        assumptions=(*audit.assumptions, f"{meters.basis} Readings are set against {against}."),
+        warnings=(*_warnings(priced, meters, both), *meters.warnings, *audit.warnings),
+        tables=MappingProxyType({**audit.tables, **tables}),
+    )
+
+
+def _compared(meter_kwh: np.ndarray, ledger_kwh: np.ndarray) -> dict[str, pa.Array]:
+    rest = meter_kwh - ledger_kwh
+    return {
+        "meter_kwh": pa.array(meter_kwh),
+        "ledger_kwh": pa.array(ledger_kwh),
+        "unexplained_kwh": pa.array(rest),
+        "unexplained_share": pa.array(
+            rest / np.where(meter_kwh, meter_kwh, 1), mask=meter_kwh == 0
+        ),
+    }
+
+
+def _warnings(priced: Priced, meters: Meters, both: Overlap) -> Iterator[str]:
+    if strangers := len(meters.gauges) - len(both.gauges):
+        yield f"The ledger has none of the nodes of {counted(strangers, 'meter')}: left out."
+    if not meters.facility:
+        behind = sum(map(len, both.node_ids))
+        if unknown := sum(len(gauge.nodes) for gauge in both.gauges) - behind:
+            yield f"The ledger lacks {counted(unknown, 'metered node')}, whose draw is unexplained."
+        if unmetered := len(priced.fleet.nodes) - behind:
+            yield f"The comparison leaves out {counted(unmetered, 'node')} with no meter."
+    elif not priced.settings.config.pue:
+        yield "No PUE was given, so any cooling behind the meter is unexplained."
+    whole = np.diff(both.edges_us).sum() / 1e6 * len(both.gauges)
+    if (share := both.seconds.sum() / whole) < 0.999:
+        yield f"Meters and log both cover {share:.1%} of the period; only that part is compared."
+    if ((both.share > 1e-9) & (both.share < 1 - 1e-9)).any():
+        yield "The readings have too many gaps to follow each: the ledger is prorated around some."
+    if meters.by_period and (kwh := _cut_kwh(priced, both)) > 0.01 * both.meter_j.sum() / KWH_J:
+        yield (
+            f"Readings of {kwh:,.0f} kWh reach beyond what the log covers, and are prorated by "
+            "time. Give --since and --until at the edges of a reading."
+        )
+
+
+def _cut_kwh(priced: Priced, both: Overlap) -> float:
+    """The energy of the readings in which the log's coverage starts or stops."""
+    window = priced.window
+    cuts = np.unique([window.since_us, window.until_us, *np.ravel(window.uncovered)])
+    joules = 0.0
+    for g in both.gauges:
+        cut = np.searchsorted(cuts, g.start_us, "right") < np.searchsorted(cuts, g.end_us)
+        joules += float((g.watts * (g.end_us - g.start_us))[cut].sum() / 1e6)
+    return joules / KWH_J
