@@ -52,6 +52,11 @@ def test_fta_takes_a_cause_from_the_interval_before(read):
     assert pluck(history.nodes, "joined_us", "left_us") == [(100e6, 260e6)]
 
 
+def test_fta_nodes_that_share_a_name_stay_apart(read):
+    history = read(FTA + "0 0 5 3 9.100 0 1 2 NULL\n0 0 6 3 9.100 0 1 2 NULL\n")
+    assert pluck(history.outages, "node") == ["9.100_3_5", "9.100_3_6"]
+
+
 def test_avt_counts_only_the_gaps_between_sessions(read):
     history = read("# up\na 3 10 20 50 60 60 70\nb 1 0 100\nc 2 30 40 10 20\nd 2 1 2\n")
     assert pluck(history.outages, "node", "start_us", "end_us") == [("a", 20e6, 50e6)]
@@ -91,10 +96,8 @@ def test_fta(data, tmp_path):
     folder = data / "outages/fta-lanl05"
     history = read_history([folder], tmp_path)
     rows = map(str.split, lines_of(folder, "*.gz")[1:])
-    spans = {(row[4], int(row[6]), int(row[7])) for row in rows if row[5] == "0"}
-    assert down_s(history) == close(sum(end - start for _, start, end in spans))
-    assert pluck(history.problems, "action") == ["duplicate"] * (23_451 - len(spans))
-    assert (history.rows, len(history.outages), len(history.nodes)) == (43_325, len(spans), 3_577)
+    assert down_s(history) == close(sum(int(r[7]) - int(r[6]) for r in rows if r[5] == "0"))
+    assert (history.rows, len(history.outages), len(history.nodes)) == (43_325, 23_451, 3_577)
 
 
 def test_skype(data, tmp_path):

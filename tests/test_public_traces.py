@@ -107,6 +107,12 @@ def test_google_2019_odd_lines_keep_their_place(read):
         read(instance(600, 3, 1) + instance(700, 6, 1)[:-9])
 
 
+def test_a_total_under_alibabas_nodes_is_no_node(read):
+    history = read("sn,cpu_milli,memory_mib,gpu,model\na,32000,1024,2,T4\nTotal,32000,1024,2,\n")
+    assert pluck(history.nodes, "node", "cpus", "memory_bytes", "gpus") == [("a", 32, 2**30, 2)]
+    assert pluck(history.problems, "line", "action") == [(3, "rejected")]
+
+
 def rows_of(path):
     with gzip.open(path, "rt") as file:
         return list(csv.DictReader(file))

@@ -19,6 +19,10 @@ _PODS = (
 )
 _NODES = (Column("sn", vital=True), Column("model"), *_numbers("cpu_milli memory_mib gpu"))
 _SIZE = "file, line, cpu_milli / 1000 AS cpus, nullif(memory_mib, 0) * 2 ** 20 AS memory_bytes"
+_ODD = {
+    _PODS: "cpu_milli IS NULL OR pod_phase IS NULL",
+    _NODES: "cpu_milli IS NULL OR lower(sn) IN ('total', 'sum')",
+}
 _ROWS = {
     _PODS: (
         "job_rows",
@@ -52,7 +56,9 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
         needs = ((column.name,) for column in columns if column.vital)
         typed.require(source, set(layout.kept), *needs, mend="Use a pod list that has times.")
         typed.load(source, layout, columns, intake)
-        intake.add(*_ROWS[columns])
+        stage, query = _ROWS[columns]
+        intake.flag("typed", "rejected", "it lacks a value, or is a total", _ODD[columns])
+        intake.add(stage, f"{query} WHERE ({_ODD[columns]}) IS NOT TRUE")
         if columns is _PODS:
             intake.partial = True
             intake.assumptions.append(

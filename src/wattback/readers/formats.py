@@ -18,8 +18,8 @@ from wattback.readers.source import Source, find_sources
 
 # Where two score alike, the first wins.
 OUTAGE_FORMATS = (
-    *(plain.OUTAGES, events.EVENTS, events.RESERVATIONS, trace2011.FORMAT, trace2019.FORMAT),
-    *(lanl.FORMAT, fta.FORMAT, avt.FORMAT),
+    *(plain.OUTAGES, events.EVENTS, events.RESERVATIONS, lanl.FORMAT, fta.FORMAT),
+    *(trace2011.FORMAT, trace2019.FORMAT, avt.FORMAT),
 )
 FORMATS = (
     *(accounting.FORMAT, swf.FORMAT, *OUTAGE_FORMATS, alibaba.FORMAT),

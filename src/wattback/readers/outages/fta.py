@@ -9,7 +9,8 @@ from wattback.readers.source import Source
 
 _HEADER = r"(?im)^[#\s]*event_id\s+component_id\s+node_id\s+platform_id\s+node_name\s+event_type"
 _PARSE = rf"""
-SELECT {lines.PLACE}, coalesce(nullif(trim(v[5], '"'), 'NULL'), v[3]) AS node, v[6] = '1' AS is_up,
+SELECT {lines.PLACE}, coalesce(nullif(trim(v[5], '"'), 'NULL'), v[3]) AS node,
+       v[4] || '_' || v[3] AS id, v[6] = '1' AS is_up,
        TRY_CAST(start_s * 1e6 AS BIGINT) AS start_us, TRY_CAST(end_s * 1e6 AS BIGINT) AS end_us,
        nullif(trim(v[9], '"'), 'NULL') AS code
 FROM (SELECT *, regexp_extract_all(text, '"[^"]*"|\S+') AS v,
@@ -17,6 +18,10 @@ FROM (SELECT *, regexp_extract_all(text, '"[^"]*"|\S+') AS v,
              coalesce(len(v) = 9 AND v[6] IN ('0', '1') AND start_s BETWEEN 0 AND {lines.LAST_S}
                       AND end_s BETWEEN 0 AND {lines.LAST_S}, false) AS sound
       FROM block WHERE text NOT ILIKE 'event_id%' OFFSET 0)"""
+# Names are not unique: in LANL's trace, nodes 19.1, 19.10 and 19.100 are all spelt `19.100`.
+_TELL_APART = """
+UPDATE fta SET node = node || '_' || id
+WHERE node IN (SELECT node FROM fta GROUP BY node HAVING count(DISTINCT id) > 1)"""
 # A failure's cause is the reason for which the interval before it ended.
 _OUTAGES = """
 SELECT file, line, node, start_us, end_us, 'failure' AS kind,
@@ -32,6 +37,7 @@ def recognise(source: Source, _: ReadOptions) -> int:
 def read(sources: Sequence[Source], intake: Intake) -> None:
     lines.load(sources, intake, "fta", _PARSE, "an interval of nine values, of type 0 or 1")
     intake.reject("fta", "it ends before it starts", "end_us < start_us")
+    intake.db.execute(_TELL_APART)
     intake.add("outage_rows", _OUTAGES)
     intake.add(
         "node_rows",
