@@ -54,7 +54,7 @@ def has_needs(format_: Format, source: Source, options: ReadOptions) -> bool:
     """Whether the file has the columns, or the list, without which the format refuses it."""
     if format_ is as_json.FORMAT:
         return bool(re.search(r'"(jobs|nodes|sinfo)"\s*:\s*\[', source.head))
-    present = set(_kept(format_, source, options).values())
+    present = {column.name for column in _known(format_, source, options).values()}
     return all(
         any(set(choice.split("+")) <= present for choice in need)
         for need in _NEEDS.get(format_, ())
@@ -83,13 +83,14 @@ def _sacct_or_plain(source: Source, options: ReadOptions) -> Format:
 
 
 def _only(one: Format, other: Format, source: Source, options: ReadOptions) -> set[str]:
-    shared = _kept(other, source, options)
-    return {name for i, name in _kept(one, source, options).items() if i not in shared}
+    """The columns that one format reads and the other does not know, even as a second copy."""
+    shared = _known(other, source, options)
+    return {c.name for i, c in _known(one, source, options).items() if c.kept and i not in shared}
 
 
-def _kept(format_: Format, source: Source, options: ReadOptions) -> dict[int, str]:
+def _known(format_: Format, source: Source, options: ReadOptions) -> dict[int, Column]:
     if format_ not in _COLUMNS:
         return {}
     headerless = sacct_columns.HEADERLESS if format_ is sacct.FORMAT else ()
     layout = find_layout(source, _COLUMNS[format_], options, headerless)
-    return {i: name for name, i in layout.kept.items()} if layout else {}
+    return {i: column for i, column in enumerate(layout.columns) if column.name} if layout else {}
