@@ -1,11 +1,15 @@
 """The monthly report."""
 
 import json
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from helpers import cli, close, csv, pluck
 
-from wattback import InputError
+import wattback
+from wattback import InputError, commands
+from wattback.report import page
 
 CLUSTER = (
     'pue = 2\ntimezone = "Europe/Berlin"\n[[nodes]]\nnames = "secret1"\ncpus = 4\n'
@@ -56,6 +60,26 @@ def test_prices_that_miss_the_month_before_leave_its_cost_null(audit, write):
     prices = write("p.csv", csv("start end value", ("2026-10-01", "2026-11-01", 0.5)))
     month = audit(LOG, CLUSTER, month="2026-10", price=prices).month
     assert (month.current.total.cost, month.previous.total.cost) == (close(732.4), None)
+
+
+def test_the_page_keeps_names_as_text(audit):
+    html = page.render(audit(LOG, CLUSTER, month="2026-11"))
+    assert "<td>&lt;b&gt;</td>" in html
+    assert "<code>uncovered</code>" in html
+
+
+def test_slurm_is_asked_for_both_months_and_their_edges(write, monkeypatch):
+    asked = []
+
+    def fetch(since, until, folder):
+        asked.extend([since, until])
+        file = write("log.csv", LOG.replace("2026", "2022"))
+        return SimpleNamespace(files=[file], warnings=(), partial=False)
+
+    monkeypatch.setattr(commands, "fetch", fetch)
+    result = wattback.audit(slurm=True, month="2022-10", cluster=write("c.toml", CLUSTER))
+    assert asked == [datetime(2022, 8, 29, 22, tzinfo=UTC), datetime(2022, 11, 2, 23, tzinfo=UTC)]
+    assert result.total_kwh == close(732.4)
 
 
 def test_the_digest_follows_the_configuration_alone(audit):

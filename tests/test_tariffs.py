@@ -93,6 +93,13 @@ def test_gaps_are_filled_and_counted(audit, write, hole):
     assert "3 hours of the period, with 37.5% of the energy" in result.warnings[0]
 
 
+@pytest.mark.parametrize("minus", ["-0.5", "\N{MINUS SIGN}0.5", "(0.5)", "0.5-"])
+def test_negative_prices_however_spelt(audit, write, minus):
+    assert audit(job(at(0), at(2)), KILOWATT, price=write("p", prices(0.1, minus))).cost == close(
+        -0.4
+    )
+
+
 def test_uneven_steps_hold_until_the_next(audit, write):
     table = csv("time value", (at(0), 1), (at(6), 3), (at(22), 1), (at(30), 3))
     result = audit(job(at(5), at(23)), KILOWATT, price=write("p", table))

@@ -151,13 +151,10 @@ def _gauge(source: Source, name: str, nodes: tuple[str, ...], rows: pa.Table, un
     start, end, values = start[known], end[known], values[known]
     if unit in _WATTS:
         return Gauge(name, nodes, start, end, values * _WATTS[unit])
-    if len(values) > _COUNTER_ROWS and (np.diff(values) >= 0).all() and _rises(values):
+    rises = np.diff(values)
+    if rows["end_us"].null_count and (rises >= 0).all() and (rises > 0).sum() >= _COUNTER_ROWS:
         raise InputError(
             f"{source.name}, line {rows['line'][0]}: the energy only rises from here, as a "
-            "counter's does. Give the energy of each period: each reading less the one before."
+            "counter's does. Give each period as start, end and the kwh used in it."
         )
     return Gauge(name, nodes, start, end, values * _JOULES[unit] * SECOND_US / (end - start))
-
-
-def _rises(values: np.ndarray) -> bool:
-    return bool((np.diff(values) > 0).sum() >= _COUNTER_ROWS)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wattback import limits
 from wattback.database import connect, literal
@@ -130,7 +131,7 @@ def read_series(
     headers = {name: layout.headers[i] for name, i in layout.kept.items()}
     with connect(folder) as db:
         intake = Intake(db, folder, options)
-        blocks = map(clean, read_rows(source, layout, intake))
+        blocks = (_with_plain_minus(clean(block)) for block in read_rows(source, layout, intake))
         typed.load_blocks(source, blocks, headers, _COLUMNS, intake, layout.separator)
         intake.flag("typed", "rejected", "no time", "time IS NULL")
         rows = db.sql(_once_each(options.timezone.key)).to_arrow_table()
@@ -155,6 +156,14 @@ def read_series(
         for reason, count, line in odd
     )
     return Series(rows.select(["label", "time_us", "end_us", "value", "line"]), tuple(warnings))
+
+
+def _with_plain_minus(block: pa.Table) -> pa.Table:
+    """A negative price may be saved with a true minus sign, a trailing one, or brackets."""
+    values = pc.replace_substring_regex(
+        block["value"], r"^\s*(?:\x{2212}(.+)|\((.+)\)|(.*\d)-)\s*$", r"-\1\2\3"
+    )
+    return block.set_column(block.column_names.index("value"), "value", values)
 
 
 def _once_each(zone: str) -> str:
@@ -196,10 +205,17 @@ def spans(source: Source, rows: pa.Table, mend: str) -> tuple[np.ndarray, np.nda
     end = np.where(given < 0, _ends_us(start), given) if len(rows) > 1 else given
     refuse(source, rows, end <= start, "it does not end after its start")
     refuse(source, rows, end[:-1] > start[1:], "it ends after the next row starts")
-    if len(rows) > 1 and (start[1:] - end[:-1] == DAY_US).all():
-        mend = "Give each period's end as the start of the next."
-        refuse(source, rows, given > 0, "the ends are last days, which would be left out", mend)
+    # A bill for "the 1st to the 30th" means the 30th too.
+    short = _opens_month(start) & _opens_month(given + DAY_US) & (given > start + DAY_US)
+    cause = "it ends as the month's last day begins, which would leave that day out"
+    refuse(source, rows, short, cause, "Give the first of the next month as its end.")
     return start, end, rows["value"].to_numpy()
+
+
+def _opens_month(times_us: np.ndarray) -> np.ndarray:
+    """Whether each time is, in some zone, the midnight at which a month starts."""
+    days = (times_us + 13 * HOUR_US).astype("datetime64[us]").astype("datetime64[D]")
+    return np.asarray(days == days.astype("datetime64[M]"))
 
 
 def refuse(

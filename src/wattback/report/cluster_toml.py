@@ -77,9 +77,9 @@ def _about(fit: Calibration) -> str:
 
 def _curve(fit: Calibration, kind: Kind) -> Curve | None:
     """Where jobs name no nodes, a listed node has the curve of its pool."""
-    pools = {bool(other.gpus): curve for other, curve in fit.curves.items() if other.pool}
+    pools = {other.gpus: curve for other, curve in fit.curves.items() if other.pool}
     named = any(not other.pool for other in fit.curves)
-    return fit.curves.get(kind) or (None if named else pools.get(bool(kind.gpus)))
+    return fit.curves.get(kind) or (None if named else pools.get(kind.gpus))
 
 
 def _watts(kind: Kind, fit: Calibration | None, curve: Curve | None) -> Iterator[str]:
@@ -87,7 +87,7 @@ def _watts(kind: Kind, fit: Calibration | None, curve: Curve | None) -> Iterator
     guess = catalogue.SERVERS[kind.model or ""].description
     if not curve or not (curve.idle_w or curve.full_w):
         if fit:
-            cause = "the readings do not tell idle from load" if curve else "no usable reading"
+            cause = "the readings do not single out its watts" if curve else "no usable reading"
             yield f"# Not fitted: {cause}."
         yield f"# watts = [{idle:g}, {full:g}]  # idle to full; guessed: {guess}"
         return
@@ -95,6 +95,8 @@ def _watts(kind: Kind, fit: Calibration | None, curve: Curve | None) -> Iterator
         f"# Fitted to {curve.readings:,} readings. The fit's error on them is {curve.error:.1%} "
         "(root mean square over mean)."
     )
+    if fit and kind not in fit.curves:
+        yield "# The jobs name no nodes, so this is the mean of all kinds with as many GPUs."
     note = "idle to full, both fitted"
     if not curve.idle_w or not curve.full_w:
         known, other = ("full", "Idle") if curve.full_w else ("idle", "Full load")

@@ -21,19 +21,20 @@ def month_headline(audit: Audit, month: Month) -> str:
     now, then = month.current, month.previous
     if not now.total:
         return f"The log does not cover {now.name}."
-    text = f"{now.name}: {energy(now.total.kwh)} at the nodes ({basis(audit)}{_covered(now)})"
+    # What is modelled for time that the log does not cover is in the table, and not in the finding.
+    rows = [row for row in audit.tables["month"].to_pylist() if row["use"] != "uncovered"]
+    kwh, before_kwh = (_sum(rows, name) or 0 for name in ("kwh", "previous_kwh"))
+    text = f"{now.name}: {energy(kwh)} at the nodes ({basis(audit)}{_covered(now)})"
     if not then.total:
         return f"{text}. The log does not cover {then.name}."
-    if min(now.covered_share, then.covered_share) >= 0.99 and then.total.kwh:
-        text += f", {now.total.kwh / then.total.kwh - 1:+.1%} on"
-    else:
-        text += ", beside"
-    return f"{text} {energy(then.total.kwh)} in {then.name}{_covered(then)}."
+    alike = min(now.covered_share, then.covered_share) >= 0.99 and before_kwh
+    change = f"{kwh / before_kwh - 1:+.1%} on" if alike else "beside"
+    return f"{text}, {change} {energy(before_kwh)} in {then.name}{_covered(then)}."
 
 
 def _covered(month: MonthTotals) -> str:
     share = int(month.covered_share * 1000) / 10
-    return f", {share:g}% covered by the log" if month.covered_share < 1 else ""
+    return f"; the log covers {share:g}% of it" if month.covered_share < 1 else ""
 
 
 def month_cells(audit: Audit, month: Month, most: int, beside: int = 5) -> list[list[str]]:
@@ -49,11 +50,11 @@ def month_cells(audit: Audit, month: Month, most: int, beside: int = 5) -> list[
         rest = owners[most - 1 :]
         labelled[most - 1 :] = [(counted(len(rest), "other"), {n: _sum(rest, n) for n in total})]
     labelled += [(_USES[row["use"]], row) for row in rows if row["use"] != "jobs"]
-    known = [n for n in _HEADERS if n == "kwh" or (total[n], before[n]) != (None, None)]
+    known = [n for n in _HEADERS if n == "kwh" or total[n] or before[n]]
     columns = {}
     for place, name in enumerate(known):
         columns[name] = _HEADERS[name]
-        if place < beside:
+        if place < beside and month.previous.total:
             columns[f"previous_{name}"] = month.previous.name
     body = [[label, *(figure(row[n]) for n in columns)] for label, row in labelled]
     return [[month.by, *columns.values()], *body, ["Total", *(figure(total[n]) for n in columns)]]
@@ -70,8 +71,8 @@ def _sum(rows: list[dict[str, Any]], name: str) -> float | None:
 
 def stamp(audit: Audit, month: Month) -> str:
     return (
-        f"wattback {audit.version}, configuration {month.configuration.digest}: PUE "
-        f"{audit.metrics.pue or 1:g} (in cost and carbon), months in {audit.coverage.timezone}."
+        f"wattback {audit.version}, configuration {month.configuration.digest}, "
+        f"PUE {audit.metrics.pue or 1:g}, {audit.coverage.timezone}."
     )
 
 

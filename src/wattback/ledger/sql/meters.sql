@@ -20,7 +20,7 @@ WITH held AS (
     JOIN (SELECT attempt, energy_j / nullif(coalesce((end_us - start_us) / 1e6, run_s), 0) AS reading_w
           FROM classified WHERE energy_j > 0 AND cpu_held_s IS NULL) AS readings_w USING (attempt)
     JOIN (SELECT attempt FROM meter_checks WHERE NOT shared) AS alone USING (attempt)
-    WHERE kind = last_kind AND node_s > 0 AND (pool = 0 OR a > 0.99e0 * node_total)
+    WHERE kind = last_kind AND node_s > 0 AND (pool = 0 OR abs(a - node_total) < 1e-2 * node_total)
 )
 SELECT kind, count(*) AS readings, sum(node_s) AS node_s, sum(node_s * cpu_load) AS load_s,
        sum(node_s * gpu_load) AS gpu_s, sum(node_s * watts) AS j, sum(node_s * watts * watts) AS square
