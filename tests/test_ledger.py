@@ -85,7 +85,7 @@ def test_checkpoints_move_saved_work_and_their_overhead(audit):
 
 def test_a_site_maps_states_outcomes_and_reasons(audit):
     rules = """
-        states = {"All Good" = "completed"}
+        states = {"Passed by QA" = "completed"}
         remap = [
             {queue = "LONG_*", outcome = "timed_out", to = "completed"},
             {user = "o'b", to = "failed"},
@@ -93,7 +93,7 @@ def test_a_site_maps_states_outcomes_and_reasons(audit):
         outage_rules = [{reason = "*planned*", kind = "maintenance"}]
     """
     rows = [
-        (at(0), at(1), "n1", 4, "all good", "", ""),
+        (at(0), at(1), "n1", 4, "passed by qa", "", ""),
         (at(0), at(1), "n2", 4, "TIMEOUT", "long_a", ""),
         (at(0), at(1), "n3", 4, "TIMEOUT", "longer", ""),
         (at(1), at(2), "n1", 4, "cancelled", "", ""),

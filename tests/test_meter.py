@@ -141,6 +141,9 @@ def test_init_says_that_whole_node_jobs_do_not_show_idle(write):
     text = wattback.init(write("log.csv", csv("start end node_count watts_per_node", *jobs)))
     assert tomllib.loads(text)["nodes"][0]["watts"][1] == 700
     assert "Idle is NOT fitted" in text
+    assert wattback.audit(
+        write("log.csv", csv("start end node_count", (0, 9, 1))), cluster=write("c.toml", text)
+    ).uncertainty
     assert "error on them is 10.0%" in text
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import cli, close, csv, pluck
 
 import wattback
-from wattback import InputError, commands
+from wattback import InputError, inputs
 from wattback.report import page
 
 CLUSTER = (
@@ -76,7 +76,7 @@ def test_slurm_is_asked_for_both_months_and_their_edges(write, monkeypatch):
         file = write("log.csv", LOG.replace("2026", "2022"))
         return SimpleNamespace(files=[file], warnings=(), partial=False)
 
-    monkeypatch.setattr(commands, "fetch", fetch)
+    monkeypatch.setattr(inputs, "fetch", fetch)
     result = wattback.audit(slurm=True, month="2022-10", cluster=write("c.toml", CLUSTER))
     assert asked == [datetime(2022, 8, 29, 22, tzinfo=UTC), datetime(2022, 11, 2, 23, tzinfo=UTC)]
     assert result.total_kwh == close(732.4)

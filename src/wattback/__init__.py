@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any
 from wattback.errors import InputError
 
 if TYPE_CHECKING:
-    from wattback.commands import audit, demo, import_history, init
+    from wattback.availability.result import Nodes
+    from wattback.commands import audit, demo, import_history, init, nodes
     from wattback.ledger.result import Audit
 
 __version__ = "0.1.0"
-__all__ = ["Audit", "InputError", "audit", "demo", "import_history", "init"]
+__all__ = ["Audit", "InputError", "Nodes", "audit", "demo", "import_history", "init", "nodes"]
 
 # Imported on first use, so that `wattback --help` stays quick.
-_HOMES = {"Audit": "ledger.result"} | dict.fromkeys(__all__[2:], "commands")
+_HOMES = dict.fromkeys(filter(str.islower, __all__), "commands") | {
+    "Audit": "ledger.result",
+    "Nodes": "availability.result",
+}
 
 
 def __getattr__(name: str) -> Any:

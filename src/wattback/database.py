@@ -51,8 +51,8 @@ def literal(value: object) -> str:
 
 def scalar(db: Connection, sql: str) -> Any:
     """The first value of a query's first row; None if it has no row."""
-    row = db.execute(sql).fetchone()
-    return row[0] if row else None
+    rows = db.execute(sql).fetchall()
+    return rows[0][0] if rows else None
 
 
 def run_on(db: Connection, table: pa.Table, sql: str) -> None:

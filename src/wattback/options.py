@@ -5,10 +5,10 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from wattback import units
+from wattback import limits, units
 from wattback.energy.config import load_config
 from wattback.energy.tariff import Rates
 from wattback.errors import InputError
@@ -113,3 +113,14 @@ def read_options(
     # sacct's own --format may give widths, as in JobName%30.
     names = () if renames else tuple(item.partition("%")[0].strip() for item in items)
     return ReadOptions(format, settings.tz, names, renames, dates, decimal)
+
+
+def duration(option: str, value: str | timedelta) -> float:
+    """Seconds, from a minute to the longest span."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else units.duration_s(value)
+    if seconds is None or not 60 <= seconds <= limits.SPAN_YEARS * 366 * 86_400:
+        raise InputError(
+            f"{option} {value} is no duration from a minute to {limits.SPAN_YEARS} years. "
+            "Write it like 90m, 12h or 7d."
+        )
+    return seconds

@@ -9,6 +9,7 @@ import typer
 
 import wattback
 from wattback.cli import options as o
+from wattback.cli.nodes import nodes
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -106,6 +107,9 @@ def audit(
     output.show(result, json, html, problems)
 
 
+app.command(epilog="Example: wattback nodes sacct.txt events.txt --horizon 2d --backtest")(nodes)
+
+
 @app.command(epilog="Example: scontrol show node | wattback init -")
 def init(
     sources: o.Sources = None,
@@ -189,12 +193,15 @@ def demo(
     html: o.Html = None,
     json: o.Json = False,
 ) -> None:
-    """Generate a month of a CPU and GPU cluster as sacct logs it, and audit that."""
+    """Generate a month of a CPU and GPU cluster as sacct logs it, and study that."""
     from wattback.cli import output
+    from wattback.generate.demo_cluster import FILES
 
     with output.showing_progress():
         result = wattback.demo(out, seed=seed)
-    output.show(result, json, html or out / "report.html")
+        jobs, events, cluster = (out / name for name in FILES)
+        trust = wattback.nodes(jobs, events, cluster=cluster, horizon="2d", backtest=True)
+    output.show(result, json, html or out / "report.html", nodes=trust)
 
 
 def main() -> None:

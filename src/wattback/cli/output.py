@@ -11,10 +11,11 @@ import pyarrow as pa
 from rich.console import Console
 
 from wattback import progress
+from wattback.availability.result import Nodes
 from wattback.ledger.notes import counted
 from wattback.ledger.result import Audit, plain
 from wattback.readers.importing import Stored
-from wattback.report import files, terminal
+from wattback.report import files, nodes_terminal, nodes_words, terminal
 
 _WARNINGS_SHOWN = 4
 _QUIET_S = 10  # between lines of progress, when no one is watching
@@ -50,21 +51,35 @@ def showing_progress() -> Iterator[None]:
         yield
 
 
-def show(audit: Audit, as_json: bool, html: Path | None, problems: bool = False) -> None:
+def show(
+    result: Audit | Nodes,
+    as_json: bool,
+    html: Path | None,
+    problems: bool = False,
+    nodes: Nodes | None = None,
+) -> None:
+    """`nodes` adds their section to an audit."""
     if html:
         from wattback.report import page
 
-        files.write_text(html, page.render(audit))
+        text = (
+            page.render_nodes(result) if isinstance(result, Nodes) else page.render(result, nodes)
+        )
+        files.write_text(html, text)
+    console = Console(highlight=False)
     if as_json:
-        print(json.dumps(audit.to_dict(), indent=2, allow_nan=False))
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    elif isinstance(result, Nodes):
+        console.print(nodes_terminal.summary(result))
     else:
-        console = Console(highlight=False)
-        console.print(terminal.summary(audit, console.options.ascii_only, console.width))
-    _warn(audit.warnings, everything=as_json or problems)
+        console.print(terminal.summary(result, console.options.ascii_only, console.width))
+        if nodes:
+            console.print(terminal.printable(nodes_words.headline(nodes)), markup=False)
+    _warn(result.warnings, everything=as_json or problems)
     if problems:
-        for line in terminal.problems(audit):
+        for line in terminal.problems(result.tables["problems"]):
             note(line)
-    elif odd := audit.input.repaired + audit.input.rejected:
+    elif odd := result.input.repaired + result.input.rejected:
         note(f"--problems lists the odd rows ({odd:,}) with their line numbers.")
     if html:
         note(f"The report is in {html}")

@@ -61,6 +61,7 @@ class NodeGroup(_Section):
     memory_gb: Size | None = None
     watts: Curve | None = None
     model: Annotated[str, _one_of(SERVERS)] | None = None
+    watts_guessed: bool = False
     gpus: Amount | None = None
     gpu_watts: Curve | None = None
     gpu_model: Annotated[str, _one_of(GPUS)] | None = None
@@ -68,6 +69,7 @@ class NodeGroup(_Section):
     boot_s: Amount = 300
     stop_s: Amount = 60
     boot_watts: Amount | None = None
+    speed: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     meter_covers: Literal["node", "cpu"] = "node"
 
     @model_validator(mode="after")

@@ -50,6 +50,7 @@ class Kind:
     boot_s: float
     stop_s: float
     meter_covers_gpus: bool
+    speed: float = 1.0
     pool: bool = False
     count: float = 1
 
@@ -97,7 +98,7 @@ def describe(group: NodeGroup | None, facts: Facts) -> Kind:
         memory_bytes=group.memory_gb * GIB if group.memory_gb else facts.memory_bytes,
         watts=tuple(map(float, watts)),
         model=model,
-        doubt=SURE if stated else catalogue.SERVER_DOUBT,
+        doubt=SURE if stated and not group.watts_guessed else catalogue.SERVER_DOUBT,
         gpus=gpus,
         gpu_watts=tuple(map(float, gpu_watts)),
         gpu_model=gpu_model,
@@ -107,6 +108,7 @@ def describe(group: NodeGroup | None, facts: Facts) -> Kind:
         boot_s=group.boot_s,
         stop_s=group.stop_s,
         meter_covers_gpus=group.meter_covers == "node",
+        speed=group.speed,
     )
 
 

@@ -11,6 +11,7 @@ from wattback.generate import demo_scheduler
 from wattback.generate.demo_jobs import workload
 from wattback.generate.demo_scheduler import END_S, Run, Scheduler
 
+FILES = ("generated-sacct.txt", "generated-events.txt", "generated-cluster.toml")
 _START = datetime(2026, 9, 1)
 _HEADER = (
     "JobID|Cluster|User|Account|Partition|State|Submit|Start|End|ElapsedRaw|TimelimitRaw|NNodes|"
@@ -48,13 +49,13 @@ def write(folder: Path, seed: int) -> tuple[Path, Path, Path]:
         for o in outages
     )
     texts = {
-        "generated-sacct.txt": [_HEADER, *map(_row, runs), ""],
-        "generated-events.txt": [
+        FILES[0]: [_HEADER, *map(_row, runs), ""],
+        FILES[1]: [
             "Cluster|NodeName|TimeStart|TimeEnd|State|Reason|User",
             *events,
             "",
         ],
-        "generated-cluster.toml": [_CLUSTER],
+        FILES[2]: [_CLUSTER],
     }
     try:
         folder.mkdir(parents=True, exist_ok=True)

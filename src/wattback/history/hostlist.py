@@ -1,5 +1,7 @@
 """Host lists such as `cn[01-04,07],gpu1`, expanded in SQL: a log can hold a million."""
 
+from ClusterShell.NodeSet import NodeSet, NodeSetException
+
 from wattback import limits
 from wattback.database import Connection, scalar
 from wattback.errors import InputError
@@ -35,6 +37,14 @@ SELECT list_id, head || repeat('0', width - length(n)) || n || tail AS node FROM
 UNION ALL
 SELECT list_id, node FROM host_terms WHERE NOT contains(node, '[')
 """
+
+
+def fold(names: list[str]) -> str:
+    """Names as one host list."""
+    try:
+        return str(NodeSet.fromlist(names))
+    except NodeSetException:
+        return ",".join(names)
 
 
 def expand(db: Connection, lists: str) -> None:

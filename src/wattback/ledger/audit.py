@@ -11,6 +11,7 @@ from wattback.ledger import failures, money, notes, reconcile, tables, uncertain
 from wattback.ledger.engine import Engine
 from wattback.ledger.lines import CODE, GROUP_OF, GROUPS, LINES, NODE_LINES
 from wattback.ledger.pricing import Priced, price
+from wattback.ledger.queries import Queries
 from wattback.ledger.result import (
     Audit,
     Coverage,
@@ -86,7 +87,7 @@ def _gathered(priced: Priced, per_attempt: bool) -> Audit:
         metrics=_metrics(settings, lines, covered_kwh),
         outages=outages,
         readings=readings,
-        input=_input(priced),
+        input=input_summary(priced.queries, priced.origin),
         assumptions=notes.assumptions(priced, readings),
         warnings=(
             *money.warnings(settings, priced.window, _on_clocks(priced, job_rows, node_rows)),
@@ -219,13 +220,13 @@ def _readings(priced: Priced, rows: Sequence[Row]) -> Readings:
     return Readings(**priced.queries.row("meter_counts"), estimated_kwh=estimated_kwh)
 
 
-def _input(priced: Priced) -> Input:
-    counts = {row["action"]: row["row_count"] for row in priced.queries.rows("problem_totals")}
+def input_summary(queries: Queries, origin: Origin) -> Input:
+    counts = {row["action"]: row["row_count"] for row in queries.rows("problem_totals")}
     return Input(
-        rows=sum(file.rows for file in priced.origin.files),
+        rows=sum(file.rows for file in origin.files),
         repaired=counts.get("repaired", 0),
         rejected=counts.get("rejected", 0),
         duplicates=counts.get("duplicate", 0),
         unpaired=counts.get("unpaired", 0),
-        files=priced.origin.files,
+        files=origin.files,
     )

@@ -64,6 +64,8 @@ def find_fleet(queries: Queries, config: Config, extent: Mapping[str, Any]) -> F
     groups = _groups(config)
     known = {row["node"]: row for row in queries.rows("known_nodes")}
     seen = {row["node"]: row for row in queries.rows("seen_nodes")}
+    if groups and extent["ran"] and not extent["named"] and groups.keys().isdisjoint(known):
+        known = {}  # both describe the same nodes, under names that no job ties together
     listed = dict.fromkeys([*groups, *known])
     in_outages = {row["node"] for row in queries.rows("outage_nodes")}
     strangers = in_outages - set(listed) - set(seen)

@@ -7,8 +7,9 @@ from wattback.energy import catalogue
 from wattback.energy.kinds import SURE
 from wattback.ledger.fleet import FROM_JOBS
 from wattback.ledger.pricing import Priced
+from wattback.ledger.queries import Queries
 from wattback.ledger.result import Line, Readings
-from wattback.units import DAY_US, SECOND_US
+from wattback.units import HOUR_US, SECOND_US
 
 _EXPORT_US = 600 * SECOND_US  # how long an export may take
 _PAST = {
@@ -69,7 +70,9 @@ def warnings(
 
 def _about_hardware(priced: Priced) -> Iterator[str]:
     nodes = priced.fleet.nodes
-    servers = Counter(node.kind.model for node in nodes if node.kind.guessed)
+    if any(node.kind.guessed and not node.kind.model for node in nodes):
+        yield "cluster.toml marks some nodes' watts as partly guessed (watts_guessed)."
+    servers = Counter(node.kind.model for node in nodes if node.kind.guessed and node.kind.model)
     if servers:
         names = ", ".join(
             f"{catalogue.SERVERS[name].description} "
@@ -179,11 +182,11 @@ def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
     if not priced.extent["ran"]:
         yield "No job ran in these files, so nothing is known of how the nodes were used."
     elif window.uncovered:
-        whole = (window.until_us - window.since_us) / DAY_US
-        days = whole - sum(end - start for start, end in window.uncovered) / DAY_US
+        whole = (window.until_us - window.since_us) / HOUR_US
+        blind = sum(end - start for start, end in window.uncovered) / HOUR_US
         yield (
-            f"The log shows all that ran for only {days:.2g} of {whole:.3g} days. Unused energy "
-            "in the rest is `uncovered`, not idle, and is left out of the shares."
+            f"The log does not show all that ran for {blind:,.1f} of {whole:,.1f} hours. Unused "
+            "energy there is `uncovered`, not idle, and is left out of the shares."
         )
     unused = any(line.kwh for line in lines.values() if line.group == "unused")
     if unused and (reason := unverified_because(priced)):
@@ -259,6 +262,10 @@ def _about_rows(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
             f"How {counted(unknown.attempts, 'attempt')} ended ({unknown.kwh:,.1f} kWh) is not "
             "known. Give a state column, and map a site's own words under [states] in cluster.toml."
         )
-    for row in priced.queries.rows("problem_counts"):
+    yield from about_problems(priced.queries)
+
+
+def about_problems(queries: Queries) -> Iterator[str]:
+    for row in queries.rows("problem_counts"):
         things = counted(row["row_count"], "file" if row["action"] == "unread" else "row")
         yield f"{things} {_PAST[row['action']]}: {row['reason']}."

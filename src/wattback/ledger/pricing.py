@@ -78,7 +78,9 @@ def price(engine: Engine, origin: Origin, settings: Settings) -> Priced:
 
     most = min(240, max(24, _CELLS // max(1, len(fleet.nodes))))
     buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
-    queries = _sweep(queries, buckets)
+    changes = extent["placements"] + len(fleet.nodes) * len(buckets) // 2
+    parts = min(queries.engine.parts(changes), max(1, len(fleet.nodes)))
+    queries = _sweep(queries.given(parts=parts), buckets)
     _sum_up(queries)
     return Priced(queries, settings, origin, extent, outages, window, fleet, buckets)
 
@@ -112,7 +114,6 @@ def _with_terms(queries: Queries) -> Queries:
     return queries.given(
         terms=terms,
         metered=bool(extent["metered"]),
-        parts=queries.engine.parts(extent["placements"]),
         amounts=_AMOUNTS,
         wrap_j=WRAP_J,
         enough_readings=ENOUGH_READINGS,

@@ -25,6 +25,7 @@ _SETTINGS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "ERROR",
 }
+_FUNCTIONS = {"list_extract": "try_element_at", "list_position": "array_position"}
 _ON_THIS_HOST = {
     "spark.ui.enabled": "false",
     "spark.driver.host": "127.0.0.1",
@@ -100,8 +101,8 @@ def _portable(node: Any) -> Any:
     """Mend what SQLGlot translates to something else, or not at all."""
     if isinstance(node, exp.Length):  # the ledger takes `len` of lists only
         return exp.Anonymous(this="size", expressions=[node.this])
-    if isinstance(node, exp.Anonymous) and node.name.lower() == "list_extract":
-        node.set("this", "try_element_at")
+    if isinstance(node, exp.Anonymous) and node.name.lower() in _FUNCTIONS:
+        node.set("this", _FUNCTIONS[node.name.lower()])
     return node
 
 

@@ -33,6 +33,6 @@ def words_for(*outcomes: str) -> tuple[str, ...]:
 
 def state_word(text: str) -> str:
     """SQL that spells a state as one word in capitals, without the uid of `CANCELLED by 7`."""
-    bare = rf"regexp_replace(upper({text}), '\x1b\[[\d;]*M| BY?\b.*$| \+$', '', 'g')"
+    bare = rf"regexp_replace(upper({text}), '\x1b\[[\d;]*M| BY? ?\d*\+?$| \+$', '', 'g')"
     return f"""CASE WHEN {text} IN ('COMPLETED', 'FAILED') THEN {text}
                     ELSE regexp_replace({bare}, '[ -]+', '_', 'g') END"""

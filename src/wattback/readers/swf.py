@@ -109,8 +109,8 @@ def _add_nodes(source: Source, intake: Intake) -> None:
     row = {"file": source.name, "line": 1, "hostlist": names, "cpus": cpus / nodes}
     intake.add_records("node_rows", [row])
     intake.assumptions.append(
-        f"The header's {cpus:,} processors are spread evenly over {names}. Use those names in "
-        "cluster.toml: any others are added to them."
+        f"The header's {cpus:,} processors are spread evenly over {nodes:,} nodes, unless "
+        "cluster.toml lists others."
     )
 
 

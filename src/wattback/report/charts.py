@@ -37,10 +37,14 @@ def power_over_time(audit: Audit) -> str | None:
         | {"width": _WIDTH * max(0.15, hours[rows].sum() / sum(hours[s].sum() for s in stretches))}
         for n, rows in enumerate(stretches)
     ]
+    return svg({"hconcat": panels, "resolve": {"scale": {"y": "shared"}}})
+
+
+def svg(chart: dict[str, Any]) -> str:
+    """A Vega-Lite chart in the page's style. Text in it is escaped."""
     return vl_convert.vegalite_to_svg(
         {
-            "hconcat": panels,
-            "resolve": {"scale": {"y": "shared"}},
+            **chart,
             "background": None,
             "config": {
                 "view": {"stroke": None},

@@ -5,11 +5,10 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ClusterShell.NodeSet import NodeSet, NodeSetException
-
 from wattback.energy import catalogue
 from wattback.energy.kinds import Kind
 from wattback.errors import InputError
+from wattback.history.hostlist import fold
 from wattback.ledger.calibrate import Calibration, Curve, described
 from wattback.ledger.fleet import FROM_JOBS, Fleet
 from wattback.report.terminal import printable
@@ -100,8 +99,9 @@ def _watts(kind: Kind, fit: Calibration | None, curve: Curve | None) -> Iterator
     note = "idle to full, both fitted"
     if not curve.idle_w or not curve.full_w:
         known, other = ("full", "Idle") if curve.full_w else ("idle", "Full load")
-        yield f"# {other} is NOT fitted: the readings do not show it. Measure it, since"
-        yield f"# the audit takes it as stated. The guess is: {guess}."
+        yield f"# {other} is NOT fitted: the readings do not show it. Measure it, and then"
+        yield f"# remove watts_guessed. The guess is: {guess}."
+        yield "watts_guessed = true"
         note = f"idle to full; only {known} is fitted"
     idle = curve.idle_w or min(idle, curve.full_w or idle)
     full = max(idle, curve.full_w or full)
@@ -119,7 +119,7 @@ def _entry(
         yield f"# The log names no nodes, so only their number counts. This is {basis}: correct it."
         yield f'names = "{stem}[1-{max(1, round(kind.count))}]"'
     else:
-        yield f"names = {json.dumps(_folded(names), ensure_ascii=False)}  # {len(names):,} in all"
+        yield f"names = {json.dumps(fold(names), ensure_ascii=False)}  # {len(names):,} in all"
     yield f"cpus = {kind.cpus:g}{note}" if kind.cpus_known else f"# cpus = {kind.cpus:g}"
     yield f"{'# ' if inferred else ''}threads_per_core = {kind.threads_per_core}"
     yield (
@@ -135,10 +135,3 @@ def _entry(
         else:
             yield f"# gpu_watts = [{idle:g}, {full:g}]  # each; guessed: {gpu.description}"
     yield ""
-
-
-def _folded(names: list[str]) -> str:
-    try:
-        return str(NodeSet.fromlist(names))
-    except NodeSetException:
-        return ",".join(names)

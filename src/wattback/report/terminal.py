@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import pyarrow as pa
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -124,9 +125,9 @@ def _leads(audit: Audit) -> Iterator[str]:
         yield f"To narrow the range most, give {audit.uncertainty.best_input}."
 
 
-def problems(audit: Audit) -> Iterator[str]:
+def problems(table: pa.Table) -> Iterator[str]:
     """A line for each odd row."""
-    for batch in audit.tables["problems"].to_batches(10_000):
+    for batch in table.to_batches(10_000):
         for row in batch.to_pylist():
             place = row["file"] if row["line"] is None else f"{row['file']}:{row['line']}"
             value = f": {row['value']}" if row.get("value") else ""

@@ -25,7 +25,7 @@ SELECT min(start_us) AS start_us, max(end_us) AS end_us FROM attempts
 WHERE start_us IS NOT NULL GROUP BY floor(start_us / 864e8) ORDER BY 1
 
 -- name: site_outages
-SELECT node, start_us, end_us,
+SELECT node, start_us, end_us, reason,
        CASE WHEN kind NOT IN ('failure', 'maintenance') THEN kind
        {% for rule in config.outage_rules %}
             WHEN {{ matches("reason", rule.reason) }} THEN {{ rule.kind | sql }}

@@ -1,0 +1,88 @@
+"""Gets a command its History, from files or from Slurm, and an engine to price it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from wattback import options
+from wattback.errors import InputError
+from wattback.history.history import History
+from wattback.ledger.engine import DuckDB, Engine
+from wattback.ledger.month import KEYS, spans
+from wattback.ledger.settings import Settings
+from wattback.options import Files
+from wattback.readers import importing
+from wattback.readers.intake import ReadOptions
+from wattback.readers.slurm.fetch import fetch
+from wattback.units import DAY_US, from_us, to_us
+
+
+@contextmanager
+def open_engine(history: History, opener: Callable[..., Any] = DuckDB) -> Iterator[Engine]:
+    """A fresh engine: each prices a History once."""
+    with options.scratch() as folder, closing(opener(history, folder)) as engine:
+        yield engine
+
+
+def engine_opener(engine: str, master: str | None) -> Callable[..., Any]:
+    if engine == "spark":
+        from wattback.ledger.spark import Spark
+
+        return partial(Spark, master=master)
+    if engine != "duckdb":
+        raise InputError(f"--engine {engine} is not known. Choose duckdb or spark.")
+    if master:
+        raise InputError("--master needs --engine spark.")
+    return DuckDB
+
+
+def check_month(settings: Settings, month: str | None, by: str | None) -> None:
+    if by and month is None:
+        raise InputError("--by needs --month. For any other period, --tables has by_account.")
+    if by and by not in KEYS:
+        raise InputError(f"--by {by} is not known. Choose from {', '.join(KEYS)}.")
+    if month is not None:
+        spans(month, settings.tz)
+        if (settings.since_us, settings.until_us) != (None, None):
+            raise InputError("--month sets the period. Leave out --since and --until.")
+
+
+def slurm_period(settings: Settings, month: str | None = None) -> Settings:
+    """What to ask Slurm for. The days around two months show that its log reaches their edges."""
+    now_us = to_us(datetime.now(UTC).replace(microsecond=0))
+    if month:
+        before, asked = spans(month, settings.tz).values()
+        if asked[0] >= now_us:
+            raise InputError(f"--month {month} has not begun.")
+        settings = replace(
+            settings, since_us=before[0] - 2 * DAY_US, until_us=asked[1] + 2 * DAY_US
+        )
+    if settings.since_us is None:
+        raise InputError("--slurm needs --since, such as --since 30d.")
+    return replace(settings, until_us=min(settings.until_us or now_us, now_us))
+
+
+def history_of(
+    sources: tuple[Files, ...],
+    outages: Files | None,
+    reading: ReadOptions,
+    fetch_for: Settings | None,
+    folder: Path,
+) -> History:
+    names, outage_names = options.paths(*sources), options.paths(outages)
+    if not fetch_for:
+        if not names and not outage_names:
+            raise InputError("Name a log, such as sacct.txt, or use --slurm --since 30d.")
+        return importing.load(names, outage_names, reading, folder)
+    fetched = fetch(from_us(fetch_for.since_us or 0), from_us(fetch_for.until_us or 0), folder)
+    history = importing.load(
+        [*names, *fetched.files], outage_names, replace(reading, fetched=True), folder
+    )
+    warnings = (*fetched.warnings, *history.origin.warnings)
+    return replace(
+        history, origin=replace(history.origin, warnings=warnings, partial=fetched.partial)
+    )

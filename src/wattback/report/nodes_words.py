@@ -1,0 +1,104 @@
+"""What `wattback nodes` found, in words: the same in the terminal and on the page."""
+
+import shlex
+from typing import Any
+
+import pyarrow.compute as pc
+
+from wattback.availability.result import Nodes, Score
+from wattback.ledger.notes import counted
+from wattback.report.words import duration, energy, moment, percent
+
+METHODS = {
+    "default": "Default",
+    "base_rate": "Base rate",
+    "same_as_now": "Same as now",
+    "own_rate": "Own past rate",
+    "bayes": "Bayes",
+    "nearest_neighbour": "Nearest neighbour",
+    "pattern_matching": "Pattern matching",
+}
+
+
+def hours(value: float | None) -> str:
+    return duration(None if value is None else value * 3_600)
+
+
+def suspects(result: Nodes) -> list[dict[str, Any]]:
+    nodes = result.tables["nodes"]
+    return list(nodes.filter(nodes["suspect"]).sort_by("p_value").to_pylist())
+
+
+def headline(result: Nodes) -> str:
+    parts = []
+    if found := suspects(result):
+        names = found[0]["node"] if len(found) == 1 else counted(len(found), "node")
+        lost = energy(sum(row["lost_kwh"] for row in found))
+        parts.append(f"Jobs fail on {names} far more than elsewhere, with {lost} lost there.")
+    elif result.jobs_checked:
+        parts.append("No node stands out for failing jobs.")
+    nodes, horizon = result.tables["nodes"], hours(result.horizon_h)
+    first = nodes[:1].to_pylist()[0]
+    if result.prediction == "not_enough_failures":
+        parts.append(f"There are not enough failures to predict ({result.outages.failures}).")
+    elif first["failure_probability"] is None:
+        parts.append("No node was still in the fleet at the end.")
+    elif result.prediction == "no_signal":
+        parts.append(
+            f"This history does not predict which node will fail, so none is ranked: each has a "
+            f"{percent(first['failure_probability'])} chance within {horizon}."
+        )
+    else:
+        mean = pc.mean(nodes["failure_probability"]).as_py()
+        parts.append(
+            f"Node {first['node']} is the likeliest to fail within {horizon}: "
+            f"{percent(first['failure_probability'])}, against {percent(mean)} on average."
+        )
+    return " ".join(parts)
+
+
+def fleet(result: Nodes) -> str:
+    figures = result.fleet
+    text = (
+        f"{moment(result.period.since)} to {moment(result.period.until)}: "
+        f"{counted(figures['nodes'], 'node')}, {counted(result.outages.failures, 'failure')}"
+    )
+    if result.incidents:
+        text += f", with {counted(result.incidents, 'incident')} of many at once"
+    return (
+        f"{text}. Availability {availability(figures['availability'])}, "
+        f"MTBF {hours(figures['mtbf_h'])}, repair {hours(figures['mttr_h'])}."
+    )
+
+
+def availability(share: float | None) -> str:
+    return "–" if share is None else f"{share:.2%}"
+
+
+def evidence(row: dict[str, Any]) -> str:
+    return (
+        f"{row['failed_runs']:,} of {counted(row['runs'], 'run')} failed, from "
+        f"{counted(row['failing_users'], 'user')}; their jobs elsewhere would give "
+        f"{row['expected_failed_runs']:,.0f}"
+    )
+
+
+def exclude_line(result: Nodes) -> str:
+    return f"sbatch --exclude={shlex.quote(result.exclude)}"
+
+
+def safest(result: Nodes, count: int) -> list[str]:
+    """The nodes of least selection risk that are no suspects."""
+    nodes = result.tables["nodes"]
+    fit = nodes.filter(pc.and_(pc.is_valid(nodes["selection_risk_h"]), pc.invert(nodes["suspect"])))
+    differ = len(pc.unique(fit["selection_risk_h"])) > 1
+    return list(fit.sort_by("selection_risk_h")["node"][:count].to_pylist()) if differ else []
+
+
+def scored(score: Score, name: str, with_interval: bool = True) -> str:
+    value, span = getattr(score, name), score.intervals.get(name)
+    if value is None:
+        return "–"
+    digits = 3 if name == "brier_skill" and abs(value) < 0.5 else 2
+    around = f" ({span.low:.{digits}f} to {span.high:.{digits}f})" if span and with_interval else ""
+    return f"{value + 0.0:.{digits}f}{around}"

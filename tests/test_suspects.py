@@ -1,0 +1,102 @@
+"""Nodes that eat jobs, and things that only look like them."""
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import at, close, csv
+
+import wattback
+from wattback.generate.planted import job_log
+
+JOBS = "user start end nodes cpus state"
+
+
+def background():
+    """Ten users on twelve nodes, where one run in thirteen fails."""
+    return [
+        (
+            f"u{n % 10}",
+            at(n / 3),
+            at(n / 3 + 0.2),
+            f"n{n // 10 % 12}",
+            1,
+            "completed" if n % 13 else "failed",
+        )
+        for n in range(1200)
+    ]
+
+
+@pytest.fixture
+def exclude(write):
+    def run(*rows, outages=None):
+        log = write("log.csv", csv(JOBS, *background(), *rows))
+        return wattback.nodes(log, outages=outages and write("o.csv", outages)).exclude
+
+    return run
+
+
+def failures(nodes, users, count, state="failed"):
+    return [
+        (f"u{n % users}", at(500 + n / 50), at(500.01 + n / 50), nodes, 1, state)
+        for n in range(count)
+    ]
+
+
+@pytest.mark.parametrize(("seed", "bad"), [(0, []), (1, []), (2, [10, 11, 60]), (3, [0, 99])])
+def test_planted_nodes_and_no_others_are_found(tmp_path, seed, bad):
+    pq.write_table(job_log(seed, bad), tmp_path / "log")
+    rows = wattback.nodes(tmp_path / "log").tables["nodes"].to_pylist()
+    assert {row["node"] for row in rows if row["suspect"]} == {f"n{n}" for n in bad}
+
+
+def test_a_node_that_swallows_everyones_jobs_is_named_with_its_evidence(write):
+    log = write("log.csv", csv(JOBS, *background(), *failures("hole", 5, 100)))
+    result = wattback.nodes(
+        log,
+        cluster=write("c.toml", "[[nodes]]\nnames = 'hole'\ncpus = 1\nwatts = [100, 100]"),
+        node="hole",
+    )
+    row = result.tables["nodes"].to_pylist()[0]
+    assert (result.exclude, row["node"], row["failed_runs"], row["failing_users"]) == (
+        "hole",
+        "hole",
+        100,
+        5,
+    )
+    assert row["lost_kwh"] == close(0.1, rel=0.01) and row["expected_failed_runs"] == close(
+        100 / 13, rel=0.1
+    )
+    assert len(result.tables["failed_jobs"]) == 100
+
+
+def test_crash_loops_do_not_convict_their_node(exclude):
+    assert exclude(*failures("n3", 2, 600)) == ""
+
+
+def test_wide_jobs_do_not_convict_the_neighbours_of_a_bad_node(exclude):
+    def spread(nodes, first):
+        return [
+            (f"u{n % 10}", at(first + 3 * n), at(first + 3 * n + 1), nodes, 1, "failed")
+            for n in range(150)
+        ]
+
+    assert exclude(*spread("n3", 400), *spread("n3 n4", 401.5)) == "n3"
+
+
+def test_one_crash_is_one_failure_however_many_jobs_it_ends(exclude):
+    assert (
+        exclude(*[(f"u{n % 10}", at(500), at(501), "lone", 1, "node_failure") for n in range(30)])
+        == ""
+    )
+
+
+def test_an_incident_convicts_none_of_its_nodes(exclude):
+    days = range(20, 40, 2)
+    rows = [
+        (f"u{d // 2 % 10}", at(24 * d - 1), at(24 * d), f"r{n}", 1, "failed")
+        for d in days
+        for n in range(6)
+    ]
+    outages = csv(
+        "node start end", *((f"r{n}", at(24 * d), at(24 * d + 1)) for d in days for n in range(6))
+    )
+    assert (exclude(*rows), exclude(*rows, outages=outages)) == ("r[0-5]", "")
