@@ -51,7 +51,7 @@ def test_a_small_cell_on_paper(write):
 @pytest.mark.parametrize("seed", range(3))
 def test_pairing_in_batches_meets_a_plain_loop(write, tmp_path, monkeypatch, seed):
     monkeypatch.setattr(tasks, "_BATCH_EVENTS", 40)
-    monkeypatch.setattr(source, "BLOCK_CHARS", 1500)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 1500)
     rng = random.Random(seed)
     events = [
         (

@@ -7,7 +7,7 @@ from helpers import at, csv
 from playwright.sync_api import sync_playwright
 
 import wattback
-from wattback.report.page import render
+from wattback.report.page import render, render_nodes
 
 QUIET = [
     "--disable-background-networking",
@@ -26,7 +26,7 @@ def visit(write):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
-        def open_page(result, width=1100):
+        def open_page(result, width=1100, render=render):
             page = browser.new_page(viewport={"width": width, "height": 800})
             seen = []
             for event in ("console", "pageerror", "dialog"):
@@ -48,6 +48,19 @@ def test_the_demo_page_is_whole_and_fits_a_phone(visit):
     assert page.locator("h2").count() == 6
     assert page.locator("#power svg path[fill='#2a7ab9']").bounding_box()["height"] > 50
     assert "finetune" in page.inner_text("#gains")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+@pytest.mark.real
+def test_the_nodes_page_has_its_charts_and_keeps_names_as_text(visit, write):
+    name = "<img/src=x>"
+    rows = [(name if n % 2 else f"n{n % 22}", at(9 * n), at(9 * n + 2), name) for n in range(200)]
+    result = wattback.nodes(
+        write("o.csv", csv("node start end reason", *rows)), backtest=True, node=name
+    )
+    page = visit(result, width=380, render=render_nodes)
+    assert name in page.inner_text("h1") and page.locator("img").count() == 0
+    assert page.locator("svg").count() == 3 and name in page.locator("svg").first.text_content()
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 

@@ -116,7 +116,7 @@ def test_ambiguous_spellings_are_asked_about(read):
 
 
 def test_odd_rows_are_counted_with_their_lines_across_blocks(read, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_CHARS", 50)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 50)
     good = (at(0), at(1), 1, 1, "a")
     rows = [
         good,

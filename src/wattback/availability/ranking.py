@@ -12,8 +12,8 @@ from wattback.availability.watch import CAUSES, replay
 _CRITICAL_Z = 2.58  # each of the two tests of a signal passes by chance once in 200 times
 _DRAWS = 399
 _REASONS = {
-    "record": "fails more often than others of its kind",
-    "recent": "failed more, or more lately, than others",
+    "record": "fails more than its kind",
+    "recent": "failed often or lately",
     "incidents": "went down in incidents",
     "neighbours": "its neighbours fail",
     "kind": "its kind fails more",

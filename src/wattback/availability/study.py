@@ -187,6 +187,7 @@ def _assumptions(
         )
     if tested:
         yield (
-            f"The paper's predictors see each node as up or down every {tested.step_s / 60:,.0f} "
-            "minutes."
+            "The paper's predictors see each node as up or down every "
+            f"{tested.step_s / metrics.HOUR_S:.3g} "
+            "hours."
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from wattback import limits
 from wattback.errors import InputError
-from wattback.readers.source import BLOCK_CHARS, Source
+from wattback.readers.source import BLOCK_BYTES, Source
 
 
 def items(source: Source, key: str) -> Iterator[dict[str, Any]]:
@@ -20,7 +20,7 @@ def items(source: Source, key: str) -> Iterator[dict[str, Any]]:
         with source.text() as text:
             # A block ends on no escape, so that one split in two cannot hide a quotation mark.
             in_string = False
-            while block := text.read(BLOCK_CHARS):
+            while block := text.read(BLOCK_BYTES):
                 while block.endswith("\\") and (more := text.read(1)):
                     block += more
                 data = block.encode(errors="replace")

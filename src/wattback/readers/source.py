@@ -1,5 +1,6 @@
 """Input files: finding them, and reading their text in blocks."""
 
+import codecs
 import io
 import lzma
 import shutil
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 from isal import isal_zlib
@@ -24,7 +25,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-BLOCK_CHARS = 1 << 20
+BLOCK_BYTES = 1 << 20
 _HEAD_CHARS = 1 << 16
 _DAMAGE: Any = (OSError, zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 
@@ -40,9 +41,14 @@ class Source:
     @contextmanager
     def text(self) -> Iterator[TextIO]:
         """The file as text, decompressed. A byte that is not UTF-8 never stops the read."""
+        with self._bytes() as raw:
+            yield io.TextIOWrapper(raw, encoding="utf-8-sig", errors="surrogateescape")
+
+    @contextmanager
+    def _bytes(self) -> Iterator[BinaryIO]:
         try:
             with self.path.open("rb") as file, xopen(file, "rb", threads=0) as raw:
-                yield io.TextIOWrapper(raw, encoding="utf-8-sig", errors="surrogateescape")
+                yield raw
         except EOFError:
             raise InputError(
                 f"{self.name}: the compressed file is truncated. Copy or export it again."
@@ -67,17 +73,25 @@ class Source:
 
         A stray byte becomes one `?`, so that fixed-width columns stay in place.
         """
-        line = skip + 1
-        with self.text() as text:
-            for _ in range(skip):
-                text.readline()
-            while block := text.read(BLOCK_CHARS):
-                rest = text.readline(limits.LINE_BYTES + 1)
-                data = (block + rest).encode(errors="replace")
-                if len(rest) > limits.LINE_BYTES:
-                    raise self.too_long(line + block.count("\n"))
-                yield line, data
+        line, rest = 1, b""
+        with self._bytes() as file:
+            more = file.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+            while more:
+                data, more = rest + more, file.read(BLOCK_BYTES)
+                # A carriage return at the very end may be half of a Windows line break.
+                stop = (
+                    (data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1) if more else len(data)
+                )
+                data, rest = data[:stop], data[stop:]
+                if b"\r" in data:
+                    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                while data and line <= skip:
+                    data, line = data.partition(b"\n")[2], line + 1
+                if data:
+                    yield line, data.decode(errors="surrogateescape").encode(errors="replace")
                 line += count_lines(data)
+                if len(rest) > limits.LINE_BYTES:
+                    raise self.too_long(line)
 
     def too_long(self, line: int) -> InputError:
         return InputError(
