@@ -11,7 +11,7 @@ from wattback.errors import InputError
 
 Connection = duckdb.DuckDBPyConnection
 
-DEFAULT_MEMORY = "640MB"
+DEFAULT_MEMORY = "480MB"
 
 
 def connect(scratch: Path) -> Connection:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -95,20 +96,17 @@ def _row_group(rows: int) -> int:
 def write_arrow(table: str, parts: Iterable[pa.Table], path: Path) -> int:
     """Write Arrow tables as a file of `table`, with nulls in the columns that they lack."""
     full = schema.arrow_schema(table)
+    parts = iter(parts)
+    first = next(parts, full.empty_table())
+    # Text that comes as a dictionary is written as one, without being spelt out and hashed again.
+    coded = {field.name: field for field in first.schema if pa.types.is_dictionary(field.type)}
+    full = pa.schema(coded.get(field.name, field) for field in full)
     # Numbers that seldom repeat are quicker to write and read as they are.
-    repeating = [
-        f.name
-        for f in full
-        if not f.name.endswith(("_us", "run_s", "used_s", "_j", "attempt", "chain"))
-    ]
+    unique = ("_us", "run_s", "used_s", "_j", "attempt", "chain")
+    repeating = [*(name for name in full.names if not name.endswith(unique)), "nodes.list.element"]
     rows = 0
-    with pq.ParquetWriter(
-        path,
-        full,
-        use_dictionary=[*repeating, "nodes.list.element"],
-        store_schema=False,
-    ) as writer:
-        for part in parts:
+    with pq.ParquetWriter(path, full, use_dictionary=repeating, store_schema=False) as writer:
+        for part in filter(len, chain([first], parts)):
             columns = [
                 part[f.name] if f.name in part.column_names else pa.nulls(len(part), f.type)
                 for f in full

@@ -12,7 +12,7 @@ from wattback.database import connect, literal, run_on
 from wattback.history.history import History
 
 # Placements swept at a time. This, and not the length of the log, sets the memory needed.
-PART_ROWS = 250_000
+PART_ROWS = 450_000
 
 
 class Engine(Protocol):

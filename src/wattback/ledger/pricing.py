@@ -173,7 +173,7 @@ def _sum_up(queries: Queries) -> None:
     queries.store("node_lines")
     queries.store("looping")
     count = queries.context["extent"]["last_attempt"] + 1
-    size = -(-count // queries.engine.parts(count // 2))
+    size = -(-count // queries.engine.parts(count))
     for first in range(0, count, size):
         progress.tell(f"Summing up: {first / count:.0%}")
         queries.given(first=first, last=first + size - 1).view("priced")

@@ -148,18 +148,24 @@ class TaskStream:
         user = paired["user"].combine_chunks()
         return pa.table(
             {
-                "job": job.dictionary.cast(pa.string()).take(job.indices),
-                "task": pc.binary_join_element_wise(
-                    "", task.dictionary.cast(pa.string()), "."
-                ).take(task.indices),
+                "job": _coded(job.indices, job.dictionary.cast(pa.string())),
+                "task": _coded(
+                    task.indices,
+                    pc.binary_join_element_wise("", task.dictionary.cast(pa.string()), "."),
+                ),
                 "chain": key,
                 "name": self._names_of(job.dictionary).take(job.indices),
-                "user": pc.if_else(pc.equal(user.dictionary, ""), None, user.dictionary).take(
-                    user.indices
+                "user": _coded(
+                    pc.if_else(
+                        pc.equal(user.indices, user.dictionary.index("").as_py()),
+                        None,
+                        user.indices,
+                    ),
+                    user.dictionary,
                 ),
                 "priority": pc.cast(paired["priority"], pa.int64(), safe=False),
-                "state": states.take(which),
-                "outcome": outcomes.take(which),
+                "state": _coded(which, states),
+                "outcome": pc.dictionary_encode(outcomes).take(which),
                 "ran": ran,
                 "submit_us": pa.array(submit_us, mask=submit < 0),
                 "eligible_us": pa.array(submit_us, mask=submit < 0),
@@ -182,3 +188,7 @@ class TaskStream:
     def _job_names(self) -> pa.Table:
         query = "SELECT CAST(job AS BIGINT) AS job, CAST(name AS VARCHAR) AS name FROM job_names"
         return self.intake.db.sql(query).to_arrow_table()
+
+
+def _coded(indices: pa.Array, words: pa.Array) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(indices, words)
