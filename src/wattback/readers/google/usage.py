@@ -1,12 +1,15 @@
 """Measured CPU time for Google's attempts, from task usage."""
 
+import shutil
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from wattback import progress
 from wattback.database import literal
-from wattback.history.history import write_table
+from wattback.history.history import write_arrow
 from wattback.readers.google.pairing import TASK_BITS
 from wattback.readers.intake import Intake
 
@@ -27,23 +30,37 @@ def add_usage(blocks: Iterable[tuple[str, pa.Table]], intake: Intake, first_file
             COPY (SELECT (CAST(job AS BIGINT) << {TASK_BITS}) + CAST(task AS BIGINT) AS chain,
                          CAST(machine AS BIGINT) AS machine_id,
                          sum(rate * ("end" - start)) AS used, sum("end" - start) AS span
-                  FROM usage WHERE {_VALID} GROUP BY ALL ORDER BY chain)
+                  FROM usage WHERE {_VALID} GROUP BY ALL)
             TO {literal(str(sums / f"{number}.parquet"))}""")
         db.unregister("usage")
     if not any(sums.iterdir()):
         return
-    for path in intake.attempt_files[first_file:]:
-        progress.tell("Matching usage to tasks")
-        before = path.rename(path.with_suffix(".before"))
-        attempts = f"read_parquet({literal(str(before))})"
-        query = f"""
-            SELECT a.* REPLACE (used / nullif(span, 0) * run_s AS cpu_used_s) FROM {attempts} a
-            LEFT JOIN (SELECT chain, machine_id, sum(used) AS used, sum(span) AS span
-                       FROM read_parquet({literal(str(sums / "*.parquet"))})
-                       WHERE chain IN (SELECT chain FROM {attempts}) GROUP BY ALL) u
-            ON u.chain = a.chain AND machine_id = CAST(nodes[1] AS BIGINT)"""
-        write_table(db, "attempts", query, path)
-        before.unlink()
+    progress.tell("Matching usage to tasks")
+    files = intake.attempt_files[first_file:]
+    # One join for the whole trace, in order of attempt, so that each file reads only its own part.
+    db.execute(f"""
+        CREATE TABLE rates AS
+        SELECT attempt, rate
+        FROM (SELECT attempt, chain, CAST(nodes[1] AS BIGINT) AS machine_id
+              FROM read_parquet({literal(list(map(str, files)))}))
+        JOIN (SELECT chain, machine_id, sum(used) / nullif(sum(span), 0) AS rate
+              FROM read_parquet({literal(str(sums / "*.parquet"))}) GROUP BY ALL)
+            USING (chain, machine_id)
+        ORDER BY attempt""")
+    shutil.rmtree(sums)
+    for path in files:
+        attempts = pq.read_table(path, read_dictionary=["job", "task", "user", "state", "outcome"])
+        if len(attempts):
+            ids = attempts["attempt"].to_numpy()
+            own = db.sql(
+                f"FROM rates WHERE attempt BETWEEN {ids[0]} AND {ids[-1]}"
+            ).to_arrow_table()
+            rate = np.full(len(ids), np.nan)
+            rate[own["attempt"].to_numpy() - ids[0]] = own["rate"].to_numpy()
+            used_s = pa.array(rate * attempts["run_s"].to_numpy(), from_pandas=True)
+            table = attempts.drop_columns("cpu_used_s").append_column("cpu_used_s", used_s)
+            write_arrow("attempts", [table], path)
+    db.execute("DROP TABLE rates")
     intake.assumptions.append(
         "Attempts of one task on one machine share that task's mean measured CPU rate there."
     )
