@@ -44,7 +44,7 @@ def test_no_forecast_sees_the_future(seed):
 
     def forecasts(record):
         steps = steps_of(record)
-        default = backtest.default_chances(record, risk.panel(record, now, 4 * HOUR))
+        default = backtest.default_chances(record, risk.panel(record, now, 4 * HOUR), 4 * HOUR)
         found = (
             paper.bayes(steps, step, [100])[0],
             paper.nearest_neighbour(steps, step),

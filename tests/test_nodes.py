@@ -182,3 +182,40 @@ def test_short_and_unsuited_histories_say_so(nodes, write):
     assert result.backtest is None and any("shorter --horizon" in w for w in result.warnings)
     with pytest.raises(wattback.InputError, match="no outages, and no jobs with node names"):
         wattback.nodes(write("j.csv", csv("start end cpus", (0, 9, 1))))
+
+
+def test_time_that_the_outage_log_does_not_cover_is_not_time_up(nodes, write):
+    rows = random_failures(4, [0.1] * 20, 30)
+    plain = nodes(*rows)
+    assert nodes(*rows, ("old", -17_000, "")).period == plain.period
+    jobs = write(
+        "jobs.csv",
+        csv("start end nodes cpus", *((at(h), at(h + 1), "n1", 1) for h in range(24, 2900, 24))),
+    )
+    both = wattback.nodes(jobs, outages=jobs.with_name("outages.csv"))
+    assert both.period.until == plain.period.until
+    for result in (both, nodes(*rows, until=at(8000))):
+        assert any("far beyond the outage records" in warning for warning in result.warnings)
+
+
+def test_maintenance_counts_outside_the_failures_and_bars_a_node(nodes):
+    result = nodes(*random_failures(1, [0.5, 0.05, 0], 60), ("n2", 1500, "", "maintenance"))
+    assert (result.outages.planned, row_of(result, "n2")["selection_risk_h"]) == (1, None)
+
+
+def test_one_flapping_node_is_no_incident(nodes):
+    flaps = [("n7", 30 * n + k / 40, 30 * n + k / 40 + 0.01) for n in range(23) for k in range(4)]
+    result = nodes(*flaps, *random_failures(0, [0.05] * 20, 29))
+    assert (result.incidents, result.prediction, result.tables["nodes"]["node"][0].as_py()) == (
+        0,
+        "ranked",
+        "n7",
+    )
+
+
+@pytest.mark.parametrize(("horizon", "days"), [("1m", 1 / 1440), ("1h", 1 / 24)])
+def test_short_horizons_are_calibrated(nodes, horizon, days):
+    risks = nodes(*random_failures(5, [0.02] * 20, 365), horizon=horizon).tables["nodes"][
+        "failure_probability"
+    ]
+    assert np.mean(risks.to_pylist()) == pytest.approx(0.02 * days, rel=0.35)

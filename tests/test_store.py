@@ -158,3 +158,31 @@ def test_a_store_of_format_1_still_opens():
     assert (result.total_kwh, result.lines["node_failure"].kwh, result.input.rows) == close(
         (2.095, 0.2, 8)
     )
+
+
+def test_a_resized_job_and_a_waiting_array_give_way_to_later_rows(tmp_path, write, ledger):
+    first = (1, "a", "RESIZING", at(0), at(0), at(10), 8, "n[1-2]")
+    early = table(HEADER, first, ("5_[1-2]", "a", "PENDING", at(1), "Unknown", "Unknown", 1, ""))
+    tasks = [(f"5_{n}", "a", "FAILED", at(1), at(11), at(12), 1, "n3") for n in (1, 2)]
+    late = table(HEADER, first, (1, "a", "COMPLETED", at(10), at(0), at(12), 4, "n1"), *tasks)
+    for log in (early, late):
+        wattback.import_history(write("log.txt", log), output=tmp_path / "s")
+    result = ledger(tmp_path / "s")
+    assert (
+        result.lines["completed"].cpu_hours,
+        result.lines["running"].cpu_hours,
+        result.coverage.never_started,
+    ) == (88, 0, 0)
+
+
+def test_jobs_left_running_are_pointed_out(store, write):
+    other = write("x.txt", table(HEADER, (9, "c", "FAILED", at(7), at(7), at(8), 1, "n1")))
+    assert wattback.import_history(other, output=store).stale == 1
+
+
+def test_growing_pbs_imports_end_as_one_audit_does(data, tmp_path):
+    days = sorted((data / "jobs/pbs-iu-mason/accounting").iterdir())[:12]
+    for count in (2, 5, 8, 12):
+        wattback.import_history(days[:count], output=tmp_path / "s")
+    stored, direct = wattback.audit(tmp_path / "s"), wattback.audit(days)
+    assert wh(stored) == close(wh(direct)) and stored.coverage.attempts == direct.coverage.attempts

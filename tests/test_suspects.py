@@ -100,3 +100,24 @@ def test_an_incident_convicts_none_of_its_nodes(exclude):
         "node start end", *((f"r{n}", at(24 * d), at(24 * d + 1)) for d in days for n in range(6))
     )
     assert (exclude(*rows), exclude(*rows, outages=outages)) == ("r[0-5]", "")
+
+
+def test_without_users_a_crash_loop_is_still_no_evidence(write):
+    rows = [row[1:] for row in (*background(), *failures("n3", 1, 60))]
+    result = wattback.nodes(write("log.csv", csv(JOBS.removeprefix("user "), *rows)))
+    assert result.exclude == "" and any("no user" in warning for warning in result.warnings)
+
+
+def test_a_node_that_fails_two_users_for_weeks_is_found(exclude):
+    assert (
+        exclude(*[(f"u{n % 2}", at(n), at(n + 0.01), "hole", 1, "failed") for n in range(400)])
+        == "hole"
+    )
+
+
+def test_lost_nodes_count_as_failures_beside_maintenance_records(write):
+    log = write("log.csv", csv(JOBS, *background(), *failures("n3", 10, 200, "node_failure")))
+    result = wattback.nodes(
+        log, outages=write("o.csv", csv("node start end kind", ("n1", at(1), at(2), "maintenance")))
+    )
+    assert (result.outages.failures, result.outages.planned, result.exclude) == (200, 1, "n3")

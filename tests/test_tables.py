@@ -170,3 +170,15 @@ def test_dates_without_separators(read):
     assert pluck(
         read(csv("start end cpus", (20260302, 20260303, 1))).attempts, "start_us", "end_us"
     ) == [(us(0), us(24))]
+
+
+def test_overlapping_tables_count_once_without_ids_or_states(read):
+    same, other = (at(0), at(1), 1), (at(1), at(2), 1)
+    assert (
+        len(read(csv("start end cpus", same, same), csv("start end cpus", same, other)).attempts)
+        == 3
+    )
+    header = "job start end cpus"
+    assert pluck(
+        read(csv(header, (1, at(0), "", 1)), csv(header, (1, *same))).attempts, "end_us"
+    ) == [us(1)]

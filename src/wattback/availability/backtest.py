@@ -29,15 +29,15 @@ class Backtest(NamedTuple):
     sweeps: list[dict[str, object]]
 
 
-def default_chances(record: Record, scored: risk.Panel, refits: int = _REFITS) -> Floats | None:
+def default_chances(record: Record, scored: risk.Panel, learnt_s: float) -> Floats | None:
     """The default's forecasts, refitted now and then; None if nothing had failed to learn from."""
-    past, model = risk.lessons(record, scored.horizon_s), None
+    past, model = risk.lessons(record, learnt_s), None
     chance = np.zeros(scored.known.shape)
-    for rows in np.array_split(np.arange(len(chance)), min(refits, len(chance))):
+    for rows in np.array_split(np.arange(len(chance)), min(_REFITS, len(chance))):
         model = risk.fit(past, scored.times[rows[0]], model)
         if model is None:
             return None
-        chance[rows] = model.probability(scored.features[rows])
+        chance[rows] = model.probability(scored.features[rows], scored.horizon_s)
     return chance
 
 
@@ -55,13 +55,15 @@ def run(record: Record, horizon_s: float, tz: ZoneInfo, seed: int) -> Backtest |
     at = np.arange(learning, learning + scoring) * ahead
 
     progress.tell("Backtest: the default")
-    scored = risk.panel(record, times[at], horizon_s)
+    earlier = int((record.failures.start <= split).sum())
+    learnt_s = risk.learnable_s(record, horizon_s, earlier)
+    scored = risk.panel(record, times[at], horizon_s, learnt_s)
     steps = paper.sample(record, times, ahead, tz)
     watched, failed = steps.present[: at[-1] : ahead], steps.fails[: at[-1] : ahead]
     if not scored.known.any() or not (failed & watched)[:learning].any():
         return None
     base_rate = float(failed[:learning][watched[:learning]].mean())
-    default = default_chances(record, scored)
+    default = default_chances(record, scored, learnt_s)
     if default is None:
         return None
 

@@ -16,6 +16,9 @@ from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
 from wattback.units import SECOND_US
 
+_HOUR_S, _DAY_S = 3_600, 86_400
+# With this many outage records, a silence of this many of their usual gaps means a missing log.
+_ENOUGH_RECORDS, _QUIET_GAPS = 10, 12
 _OUTAGES = """
 SELECT node, start_us, end_us, kind = 'failure' AS failure
 FROM site_outages WHERE kind <> 'reserved'"""
@@ -30,8 +33,10 @@ def load(
 ) -> tuple[Record, list[Node | None], Cleaning]:
     """The record, the fleet's description of each of its nodes, and what had to be cleaned."""
     extent, outages = queries.context["extent"], queries.context["outage_extent"]
-    from_jobs = not outages["row_count"]
-    rows = queries.engine.fetch(_LOST_NODES if from_jobs else _OUTAGES)
+    rows = queries.engine.fetch(_OUTAGES)
+    lost = queries.engine.fetch(_LOST_NODES) if not outages["failures"] else rows[:0]
+    from_jobs = bool(len(lost)) or not outages["row_count"]
+    rows = pa.concat_tables([rows, lost.cast(rows.schema)])
     described = {n.name: n for n in (*fleet.listed, *fleet.nodes) if not n.kind.pool}
     names = sorted({*described, *rows["node"].unique().to_pylist()}, key=_in_rack_order)
     if not names or not (outages["row_count"] or extent["named"]):
@@ -46,7 +51,7 @@ def load(
     node = pc.index_in(rows["node"], pa.array(names)).to_numpy().astype(np.int64)
     spells = Spells(node, start, np.where(np.isnan(end), np.inf, end))
     failure = rows["failure"].to_numpy().astype(bool)
-    since, until = _span(spells[failure] if failure.any() else spells, extent, settings)
+    since, until, beyond = _span(spells, from_jobs, extent, settings)
 
     def edge(name: str, default: float) -> np.ndarray:
         times = (getattr(node, name, None) for node in nodes)
@@ -63,6 +68,7 @@ def load(
         open=int((failures.end > until).sum()),
         planned=int((~failure & inside).sum()),
         from_jobs=from_jobs,
+        beyond_log=beyond,
     )
     if any(file.format == "avt" for file in origin.files):
         # In a trace of sessions, a host that never comes back has gone down, and not retired.
@@ -76,18 +82,33 @@ def load(
     return record.before(until), nodes, cleaning
 
 
-def _span(spells: Spells, extent: dict[str, int], settings: Settings) -> tuple[float, float]:
-    """From the first failure or job to the last, unless the user says otherwise."""
-    jobs = [
-        extent[name] / SECOND_US for name in ("first_start_us", "last_end_us") if extent["timed"]
-    ]
-    times = np.concatenate([spells.start, spells.end[np.isfinite(spells.end)], jobs])
-    first, last = (times.min(), times.max()) if len(times) else (0.0, 0.0)
+def _span(
+    spells: Spells, from_jobs: bool, extent: dict[str, int], settings: Settings
+) -> tuple[float, float, bool]:
+    """The period in which outages were being logged, unless the user says otherwise; and whether
+    the jobs, or the user's period, reach beyond it. Time that is not logged is not time up."""
+    edges = ("first_start_us", "last_end_us") if extent["timed"] else ()
+    jobs = [extent[name] / SECOND_US for name in edges]
+    ends = spells.end[np.isfinite(spells.end)]
+    times = np.concatenate([spells.start, ends])
+    if len(ends):
+        # An outage that began long before all others was already there when the log began.
+        times = times[times >= ends.min() - max(_DAY_S, (times.max() - ends.min()) / 4)]
+    if not len(times) and not jobs:
+        raise InputError("These files have no failures, maintenance or job times to go by.")
+    reach = [-np.inf, np.inf]
+    if len(spells) >= _ENOUGH_RECORDS and not from_jobs:
+        moments = np.unique(times // _HOUR_S)
+        quiet_s = _DAY_S + _QUIET_GAPS * (times.max() - times.min()) / len(moments)
+        reach = [times.min() - quiet_s, times.max() + quiet_s]
+    logged = [*times, *(time for time in jobs if reach[0] <= time <= reach[1])]
+    first, last = min(logged), max(logged)
     since = first if settings.since_us is None else settings.since_us / SECOND_US
     until = last if settings.until_us is None else settings.until_us / SECOND_US
     if since > until or since > last or until < first:
         raise InputError("The logs lie outside the period asked for. Change --since or --until.")
-    return float(since), float(until)
+    beyond = any(not reach[0] <= time <= reach[1] for time in (since, until, *jobs))
+    return float(since), float(until), beyond
 
 
 def _in_rack_order(name: str) -> list[object]:

@@ -36,7 +36,7 @@ def rank(record: Record, horizon_s: float, seed: int) -> Ranking | None:
     if len(record.failures) < risk.ENOUGH_FAILURES or not span_s:
         return None
     # A horizon that the record holds only a few of is learnt from a shorter one.
-    learnt_s = min(horizon_s, span_s / 8)
+    learnt_s = min(risk.learnable_s(record, horizon_s, len(record.failures)), span_s / 8)
     past = risk.lessons(record, learnt_s)
     present = (record.joined <= record.until) & (record.left >= record.until)
     signal = _counts_differ(record, seed) or _forecasts_rank(record, past)
@@ -64,7 +64,9 @@ def rank(record: Record, horizon_s: float, seed: int) -> Ranking | None:
 def _counts_differ(record: Record, seed: int) -> bool:
     """Whether lone failures fall on some nodes more than chance allows, by simulation."""
     failures = record.failures[np.argsort(record.failures.start)]
-    together = in_incident(failures.start, len(failures) / (record.until - record.since))
+    together = in_incident(
+        failures.node, failures.start, len(failures) / (record.until - record.since)
+    )
     share = (record.left - record.joined) / (record.left - record.joined).sum()
     counts = np.bincount(failures.node[~together], minlength=len(record))[share > 0]
     share, rng = share[share > 0], np.random.default_rng(seed)

@@ -91,10 +91,13 @@ class Record:
         return np.asarray(counts.cumsum(axis=0, dtype=np.int32)[:-1])
 
 
-def in_incident(starts: Floats, usual_per_s: float) -> Flags:
-    """Which failures, in order of time, came with far more others than chance would bring."""
-    together = np.searchsorted(starts, starts + TOGETHER_S, "right") - np.searchsorted(
-        starts, starts - TOGETHER_S
-    )
+def in_incident(nodes: Ints, starts: Floats, usual_per_s: float) -> Flags:
+    """Which failures, in order of time, came with far more of other nodes than chance brings."""
+    order = np.argsort(nodes, kind="stable")
+    again = np.zeros(len(nodes), bool)
+    again[order[1:]] = (np.diff(nodes[order]) == 0) & (np.diff(starts[order]) <= 2 * TOGETHER_S)
+    firsts = starts[~again]
+    together = np.searchsorted(firsts, starts + TOGETHER_S, "right")
+    together -= np.searchsorted(firsts, starts - TOGETHER_S)
     expected = usual_per_s * 2 * TOGETHER_S
     return np.asarray(together >= 3 + expected + 4 * np.sqrt(expected))

@@ -34,6 +34,7 @@ class Cleaning:
     open: int
     planned: int
     from_jobs: bool
+    beyond_log: bool
 
 
 @dataclass(frozen=True)

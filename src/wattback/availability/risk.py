@@ -21,6 +21,7 @@ PENALTY = 10.0
 PRIOR = np.array([0.5 * (cause in {"record", "kind"}) for cause in CAUSES])
 WEIGHTS_MEMORY = 0.3  # half-lives, as shares of the history so far
 LEVEL_MEMORY = 0.1
+_LESSON_FAILURES = 500
 _SETTLED = 2e-3
 _LESSONS, _LESSON_ROWS = 400, 400_000  # most past forecasts to learn from, and rows in them
 
@@ -59,22 +60,31 @@ def centred(watch: Watch, present: Flags, horizon_s: float) -> NDArray[np.float3
     return features
 
 
-def panel(record: Record, times: Floats, horizon_s: float) -> Panel:
+def panel(record: Record, times: Floats, horizon_s: float, learnt_s: float | None = None) -> Panel:
+    """`learnt_s` is the horizon of the model that will read the features, if it is another."""
     present = (record.joined <= times[:, None]) & (times[:, None] < record.left)
     features = np.zeros((len(times), len(record), len(CAUSES)), np.float32)
     for i, watch in enumerate(replay(record, times)):
-        features[i] = centred(watch, present[i], horizon_s)
+        features[i] = centred(watch, present[i], learnt_s or horizon_s)
     failed = record.failures_between(times, times + horizon_s) > 0
     known = present & (failed | (times[:, None] + horizon_s <= record.left))
     return Panel(times, horizon_s, features, present, known, failed)
 
 
+def learnable_s(record: Record, horizon_s: float, failures: int) -> float:
+    """The horizon to learn from: a longer one, if the lessons would catch too few failures."""
+    apart_s = (record.until - record.since) / _most_lessons(record)
+    return max(horizon_s, apart_s * min(1, _LESSON_FAILURES / max(1, failures)))
+
+
+def _most_lessons(record: Record) -> int:
+    return min(_LESSONS, max(20, _LESSON_ROWS // len(record)))
+
+
 def lessons(record: Record, horizon_s: float) -> Panel:
     """Past forecasts to learn from, spread evenly over the record."""
     span_s = record.until - record.since
-    count = min(
-        _LESSONS, max(20, _LESSON_ROWS // len(record)), max(20, int(4 * span_s / horizon_s))
-    )
+    count = min(_most_lessons(record), max(20, int(4 * span_s / horizon_s)))
     # The golden ratio keeps the times from falling on the same hour of each day.
     steps = np.arange(count) + np.arange(count) * 0.618 % 1 * 0.5
     return panel(record, record.since + steps / count * span_s, horizon_s)

@@ -97,6 +97,8 @@ def study(
         found["calibration"] = pa.Table.from_pylist(tested.calibration)
         found["sweeps"] = pa.Table.from_pylist(tested.sweeps)
     warnings = [*_warnings(record, cleaning, horizon_s, bool(fleet.listed), bool(ranked))]
+    if has_jobs and not queries.row("head_counts")["users"]:
+        warnings.append("The jobs have no user, so a long crash loop may look like a bad node.")
     if with_backtest and not tested:
         warnings.append(
             "There are not enough failures, or horizons, to backtest. Try a shorter --horizon."
@@ -144,6 +146,8 @@ def _job_columns(
     counts = {
         name: columns[name].astype(np.int64) for name in ("runs", "failed_runs", "failing_users")
     }
+    if not queries.row("head_counts")["users"]:
+        counts["failing_users"] = np.full(len(record), np.nan)
     return {"suspect": suspect, **columns, **counts}
 
 
@@ -152,11 +156,16 @@ def _warnings(
 ) -> Iterator[str]:
     if cleaning.from_jobs:
         yield (
-            "With no outage records, a node's failures are those of its one-node jobs that ended "
+            "With no failure records, a node's failures are those of its one-node jobs that ended "
             "in NODE_FAIL, and repairs are not known. Give `sacctmgr show event` as --outages."
         )
     elif not listed:
         yield "There is no inventory, so nodes that the logs never name are left out."
+    if cleaning.beyond_log:
+        yield (
+            "The jobs, or the period asked for, reach far beyond the outage records. The default "
+            "period stops with those; in one that you chose, time with no records counts as up."
+        )
     if predicted and horizon_s > (record.until - record.since) / 8:
         yield "The horizon is long for this history, so its risk is extended from a shorter one."
     if cleaning.merged or cleaning.zero_length or cleaning.open:

@@ -2,7 +2,8 @@
 
 Runs are first weighed, so that nothing counts more than once: a wide job is shared among its
 nodes, runs that one crash ended share one failure, and a user's streak of failures on a node
-counts as three at most. Each node is then tested without the user who incriminates it most.
+counts as three, times the root of its days. Each node is then tested without the user who
+incriminates it most; where the log has no users, without the worst day.
 """
 
 from typing import NamedTuple
@@ -22,7 +23,7 @@ _CRASHED = codes("failed", "node_failure")
 # Cancelled, preempted and unfinished runs say nothing of a node; nor do an incident's victims.
 _TRIALS = f"""
 WITH runs AS (
-    SELECT attempt, node_id, coalesce("user", job, CAST(attempt AS VARCHAR)) AS who,
+    SELECT attempt, node_id, "user", coalesce("user", 'day ' || floor(end_us / 864e8), '') AS who,
            coalesce(queue, '') AS queue, start_us, end_us, crashed, 1 / width AS part
     FROM (SELECT attempt, job, "user", queue, start_us, end_us, line IN {_CRASHED} AS crashed,
                  len(nodes) AS width, unnest(nodes) AS node
@@ -34,16 +35,18 @@ WITH runs AS (
     SELECT *,
            count(*) FILTER (crashed) OVER (PARTITION BY node_id, coalesce(end_us, attempt))
                AS at_once,
-           sum(is_new) OVER (PARTITION BY node_id, who ORDER BY start_us, attempt) AS streak
+           sum(is_new) OVER (PARTITION BY node_id, "user" ORDER BY start_us, attempt) AS streak
     FROM (SELECT *, CASE WHEN crashed AND lag(crashed) OVER w
                           AND coalesce(start_us - lag(end_us) OVER w, 0) < 864e8
                          THEN 0 ELSE 1 END AS is_new
-          FROM runs WINDOW w AS (PARTITION BY node_id, who ORDER BY start_us, attempt))
+          FROM runs WINDOW w AS (PARTITION BY node_id, "user" ORDER BY start_us, attempt))
 )
 SELECT attempt, node_id, who, queue, crashed, part < 1 AS wide,
-       part / CASE WHEN crashed THEN greatest(at_once, count(*) OVER streaks / {_STREAK}) ELSE 1 END
-           AS weight
-FROM marked WINDOW streaks AS (PARTITION BY node_id, who, streak)"""
+       part / CASE WHEN crashed THEN greatest(at_once, length / {_STREAK} / sqrt(1 + days))
+                   ELSE 1 END AS weight
+FROM (SELECT *, count(*) OVER w AS length,
+             coalesce(max(end_us) OVER w - min(end_us) OVER w, 0) / 864e8 AS days
+      FROM marked WINDOW w AS (PARTITION BY node_id, "user", streak))"""
 _CELLS = """
 SELECT node_id, dense_rank() OVER (ORDER BY who) - 1 AS who,
        dense_rank() OVER (ORDER BY queue) - 1 AS queue,

@@ -54,10 +54,9 @@ def _profiles(key: str, names: np.ndarray, watched: Floats, out: Floats) -> pa.T
 
 def incidents(record: Record, tz: ZoneInfo) -> tuple[pa.Table, Floats]:
     """Many nodes going down together, each time as one row; and when each of those nodes did."""
-    starts = np.sort(record.failures.start)
-    starts = starts[
-        in_incident(starts, len(starts) / max(record.until - record.since, metrics.DAY_S))
-    ]
+    failures = record.failures[np.argsort(record.failures.start)]
+    usual_per_s = len(failures) / max(record.until - record.since, metrics.DAY_S)
+    starts = failures.start[in_incident(failures.node, failures.start, usual_per_s)]
     first = np.flatnonzero(np.diff(starts, prepend=-np.inf) > TOGETHER_S)
     sizes = np.diff(first, append=len(starts))
     return pa.table({"start": zoned(starts[first], tz), "failures": sizes}), starts

@@ -51,7 +51,7 @@ class Watch:
     def failed(self, nodes: Ints, times: Floats) -> None:
         """Failures up to now, in order of time."""
         usual_per_s = (self.failures.sum() + len(times)) / max(self.now - self._began, _DAY_S)
-        together = in_incident(times, usual_per_s)
+        together = in_incident(nodes, times, usual_per_s)
         fading = np.exp((times - self.now)[:, None] / MEMORIES_S)
         np.add.at(self._recent, (together.astype(int), nodes), fading)
         np.add.at(self.failures, nodes, 1)

@@ -115,6 +115,11 @@ def show_stored(stored: Stored, folder: Path, as_json: bool) -> None:
             f"{counted(stored.attempts, 'job record')}, {counted(stored.nodes, 'node')} and "
             f"{counted(stored.outages, 'outage')}."
         )
+    if stored.stale:
+        note(
+            f"Note: {counted(stored.stale, 'stored job')} still running when last seen are not in "
+            "this import, so their energy stops there. Import logs that reach back to their start."
+        )
     if stored.repaired or stored.rejected:
         note(
             f"Note: {counted(stored.repaired, 'row')} repaired and {stored.rejected:,} set aside. "

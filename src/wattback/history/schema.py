@@ -41,7 +41,7 @@ ATTEMPTS = {
     "submit_us": Field("BIGINT", "when it was submitted or requeued"),
     "eligible_us": Field("BIGINT", "when it was first free to start"),
     "start_us": Field("BIGINT", "null if it never started, or the log has no times"),
-    "end_us": Field("BIGINT", "when it ended; while it runs, when it was last seen"),
+    "end_us": Field("BIGINT", "when it ended; while it runs or waits, when it was last seen"),
     "run_s": Field("DOUBLE", "time run, without suspensions"),
     "limit_s": Field("DOUBLE", "time limit"),
     "ran": Field("BOOLEAN", "whether it started"),

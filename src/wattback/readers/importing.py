@@ -20,7 +20,8 @@ class Stored:
     """What a store holds after an import.
 
     Of the `rows` read, `repaired` and `rejected` were odd. Of the job records in them, `added`
-    are new, and `known` repeated or replaced a stored one.
+    are new, and `known` repeated or replaced a stored one. `stale` jobs were running in an earlier
+    import, and are not in this one.
     """
 
     format: int
@@ -32,6 +33,7 @@ class Stored:
     rejected: int
     added: int
     known: int
+    stale: int
 
 
 def load(
@@ -64,6 +66,7 @@ def extend(store: Path, history: History, scratch: Path) -> Stored:
         had = _rows(before, "attempts") if before else 0
         after = merge(before, history, scratch / "extended") if before else history
         counts = {table: _rows(after, table) for table in ("attempts", "nodes", "outages")}
+        stale = _stale(after, history) if before else 0
         stores.write(store, after)
     odd = pq.read_table(list(history.files["problems"]), columns=["action", "file", "line"])
     actions = odd.group_by(odd.column_names).aggregate([])["action"].value_counts().to_pylist()
@@ -77,7 +80,16 @@ def extend(store: Path, history: History, scratch: Path) -> Stored:
         rejected=problems.get("rejected", 0),
         added=added,
         known=_rows(history, "attempts") - added,
+        stale=stale,
     )
+
+
+def _stale(after: History, new: History) -> int:
+    def running(history: History) -> int:
+        files = list(history.files["attempts"])
+        return len(pq.read_table(files, columns=["ran"], filters=[("outcome", "=", "running")]))
+
+    return max(0, running(after) - running(new))
 
 
 def _rows(history: History, table: str) -> int:

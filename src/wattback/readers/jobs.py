@@ -161,6 +161,11 @@ def _drop_duplicates(intake: Intake) -> None:
     rows = """SELECT rowid AS id, *, coalesce(hostlist, array_to_string(nodes, ',')) AS place
               FROM job_rows WHERE rowid IN (FROM shared_ids)"""
     intake.db.execute(f"CREATE OR REPLACE TABLE duplicates AS {repeats.duplicates(rows)}")
+    unnamed = """SELECT rowid AS id, file AS origin,
+                        hash(*COLUMNS(* EXCLUDE (file, line))) AS content
+                 FROM job_rows WHERE job IS NULL AND coalesce(submit_us, start_us) NOTNULL"""
+    if len(intake.rows) > 1:
+        intake.db.execute(f"INSERT INTO duplicates {repeats.unnamed_duplicates(unnamed)}")
     again = "rowid IN (FROM duplicates)"
     intake.flag("job_rows", "duplicate", "the same run is on another line", again)
     intake.db.execute(f"DELETE FROM job_rows WHERE {again}")
@@ -206,7 +211,8 @@ def _close_open_jobs(intake: Intake) -> None:
         last_us = scalar(db, "SELECT max(greatest(submit_us, start_us, end_us)) FROM job_rows")
         db.execute(f"""UPDATE job_rows SET end_us = {literal(last_us)}, outcome = 'running'
                        WHERE start_us IS NOT NULL AND end_us IS NULL""")
-    db.execute(f"UPDATE job_rows SET run_s = {_SPAN_S} WHERE run_s IS NULL AND ran")
+    db.execute(f"""UPDATE job_rows SET run_s = {_SPAN_S} WHERE run_s IS NULL AND ran;
+                   UPDATE job_rows SET end_us = {literal(last_us)} WHERE outcome = 'pending'""")
 
 
 def _check_sizes(intake: Intake) -> None:

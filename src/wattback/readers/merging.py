@@ -42,6 +42,8 @@ def merge(old: History, new: History, folder: Path) -> History:
 
 def _merge_attempts(db: Connection, old: History, folder: Path) -> tuple[Path, ...]:
     first = scalar(db, "SELECT coalesce(max(attempt) + 1, 0) FROM old_attempts")
+    unnamed = f"""SELECT attempt AS id, hash({_CONTENT}) AS content, attempt >= {first} AS origin
+                  FROM together WHERE job IS NULL OR coalesce(submit_us, start_us) IS NULL"""
     db.execute(f"""
         CREATE VIEW arrivals AS
         SELECT * REPLACE ({first} + attempt AS attempt, chain + {first} AS chain) FROM new_attempts;
@@ -52,15 +54,12 @@ def _merge_attempts(db: Connection, old: History, folder: Path) -> tuple[Path, .
             SELECT hash(job, task) FROM arrivals
             INTERSECT SELECT hash(job, task) FROM old_attempts);
         CREATE TABLE dropped AS {repeats.duplicates("FROM met")};
-        -- Rows with no id or no time are told apart by content alone: keep as many of each as
-        -- either side has.
+        INSERT INTO dropped {repeats.unnamed_duplicates(unnamed)};
+        -- Where two imports tell one run's end differently, the later had more of the log.
         INSERT INTO dropped
-        SELECT attempt FROM (
-            SELECT attempt, hash({_CONTENT}) AS content FROM together
-            WHERE job IS NULL OR coalesce(submit_us, start_us) IS NULL)
-        QUALIFY attempt >= {first}
-            AND row_number() OVER (PARTITION BY content, attempt >= {first} ORDER BY attempt)
-                <= count(*) FILTER (attempt < {first}) OVER (PARTITION BY content);
+        SELECT id FROM met WHERE start_us NOTNULL AND id NOT IN (FROM dropped)
+        QUALIFY id < {first}
+            AND max(id) OVER (PARTITION BY cluster, job, task, "user", start_us, place) >= {first};
         CREATE TABLE relinked AS
         SELECT id, min(met.chain) OVER (PARTITION BY found.chain) AS new_chain
         FROM ({repeats.chains("FROM met WHERE id NOT IN (FROM dropped)")}) found JOIN met USING (id)

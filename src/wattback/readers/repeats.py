@@ -21,7 +21,8 @@ def duplicates(rows: str) -> str:
     return f"""
         SELECT id FROM (
             SELECT id, job, task, start_us, end_us, outcome, {filled},
-                   outcome IN ('running', 'pending') AND state IS DISTINCT FROM 'RESIZING' AS open,
+                   (outcome IN ('running', 'pending') OR (end_us IS NULL AND start_us NOTNULL))
+                       AND state IS DISTINCT FROM 'RESIZING' AS open,
                    state IS NOT DISTINCT FROM 'RESIZING' AS resized,
                    list_count([energy_j, cpu_used_s, gpu_load, gpus, memory_bytes]) AS detail
             FROM ({rows}) WHERE coalesce(submit_us, start_us) IS NOT NULL
@@ -33,7 +34,21 @@ def duplicates(rows: str) -> str:
                                  resized, CASE WHEN NOT open THEN end_us END
                     ORDER BY end_us DESC NULLS LAST, detail DESC, id DESC) > 1
              OR (open AND bool_or(NOT open AND NOT resized) OVER run)
+             OR (resized AND bool_or(NOT resized) OVER (
+                    PARTITION BY cluster, job, task, "user", start_us, end_us, place))
              OR (outcome = 'pending' AND bool_or(outcome <> 'pending') OVER submission)"""
+
+
+def unnamed_duplicates(rows: str) -> str:
+    """A query of the ids to drop among rows that only their `content` tells apart.
+
+    One `origin` may hold equal rows for different jobs, so as many are kept as any one has.
+    """
+    return f"""
+        SELECT id FROM (SELECT id, content, row_number() OVER (PARTITION BY content, origin
+                                                               ORDER BY id) AS copy
+                        FROM ({rows}))
+        QUALIFY row_number() OVER (PARTITION BY content, copy ORDER BY id) > 1"""
 
 
 def chains(rows: str) -> str:

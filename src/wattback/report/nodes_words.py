@@ -76,11 +76,10 @@ def availability(share: float | None) -> str:
 
 
 def evidence(row: dict[str, Any]) -> str:
-    return (
-        f"{row['failed_runs']:,} of {counted(row['runs'], 'run')} failed, from "
-        f"{counted(row['failing_users'], 'user')}; their jobs elsewhere would give "
-        f"{row['expected_failed_runs']:,.0f}"
-    )
+    failed = f"{row['failed_runs']:,} of {counted(row['runs'], 'run')} failed"
+    if row["failing_users"]:
+        failed += f", from {counted(row['failing_users'], 'user')}"
+    return f"{failed}; like jobs elsewhere would give {row['expected_failed_runs']:,.0f}"
 
 
 def exclude_line(result: Nodes) -> str:

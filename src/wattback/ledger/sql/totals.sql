@@ -105,7 +105,12 @@ FROM cells WHERE line <> {{ code.stranded_measured }} GROUP BY bucket, line ORDE
 
 -- name: never_started
 SELECT CAST(coalesce(sum(coalesce(copies, 1)), 0) AS BIGINT) AS tasks FROM attempts
-WHERE NOT ran AND coalesce(submit_us < {{ window.asked_until_us }}, true) AND coalesce(end_us >= {{ window.asked_since_us }}, true)
+{% if extent.waiting_arrays %}
+-- A waiting array from an earlier export is out of date once its first task has a row.
+LEFT JOIN (SELECT DISTINCT job || task AS seen FROM attempts WHERE task IS NOT NULL) tasks
+    ON outcome = 'pending' AND copies IS NOT NULL AND seen = job || '_' || regexp_extract(task, '([0-9]+)', 1)
+{% endif %}
+WHERE NOT ran {{ "AND seen IS NULL" if extent.waiting_arrays }} AND coalesce(submit_us < {{ window.asked_until_us }}, true) AND coalesce(end_us >= {{ window.asked_since_us }}, true)
 
 -- name: idle_by_demand
 -- The idle energy, and the part of it spent while some job was free to start and had not.
