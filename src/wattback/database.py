@@ -11,11 +11,14 @@ from wattback.errors import InputError
 
 Connection = duckdb.DuckDBPyConnection
 
-DEFAULT_MEMORY = "480MB"
+DEFAULT_MEMORY, LARGE_MEMORY = "480MB", "1400MB"
 
 
-def connect(scratch: Path) -> Connection:
-    """A connection that works offline, in UTC, and spills to `scratch` past its memory."""
+def connect(scratch: Path, large: bool = False) -> Connection:
+    """A connection that works offline, in UTC, and spills to `scratch` past its memory.
+
+    For a `large` History it takes more, or what it spills would outgrow the History itself.
+    """
     db = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -28,7 +31,7 @@ def connect(scratch: Path) -> Connection:
         }
     )
     db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    memory = os.environ.get("WATTBACK_MEMORY", DEFAULT_MEMORY)
+    memory = os.environ.get("WATTBACK_MEMORY", LARGE_MEMORY if large else DEFAULT_MEMORY)
     try:
         db.execute(f"SET memory_limit = {literal(memory)}")
     except duckdb.Error:

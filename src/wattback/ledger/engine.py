@@ -13,6 +13,7 @@ from wattback.history.history import History
 
 # Placements swept at a time. This, and not the length of the log, sets the memory needed.
 PART_ROWS = 450_000
+_LARGE_BYTES = 300_000_000  # about 8 million attempts
 
 
 class Engine(Protocol):
@@ -47,7 +48,8 @@ class DuckDB:
     keeps_order = True
 
     def __init__(self, history: History, scratch: Path) -> None:
-        self._db = connect(scratch)
+        size = sum(path.stat().st_size for path in history.files["attempts"])
+        self._db = connect(scratch, large=size > _LARGE_BYTES)
         self._scratch = scratch
         history.attach(self._db)
 
