@@ -112,8 +112,8 @@ def test_the_forms_of_one_history_agree(data, tmp_path, write):
             "nodes",
             "limit_s",
         ]
-        # The exports were taken seconds apart, so running jobs differ in how long they have run.
-        ended = [a for a in history.attempts if a["outcome"] != "running"]
+        # The exports were taken seconds apart, so open jobs differ in when they were last seen.
+        ended = [a for a in history.attempts if a["outcome"] not in ("running", "pending")]
         ran = [a for a in history.attempts if a["ran"]]
         return (
             pluck(history.attempts, *names),
