@@ -50,7 +50,7 @@ def traces(data: Path, scratch: Path) -> None:
         "of the default, and of the own rate:",
         np.mean(found, axis=0).round(3).tolist(),
     )
-    for horizon in ("6h", "1d"):
+    for horizon in ("1h", "6h", "1d"):
         scores = wattback.nodes(
             data / "outages/skype-availability", horizon=horizon, backtest=True
         ).backtest
