@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo, available_timezones
 from wattback.errors import InputError
 
 SECOND_US = 1_000_000
-HOUR_US = 3_600 * SECOND_US
+HOUR_S, DAY_S = 3_600, 86_400
+HOUR_US = HOUR_S * SECOND_US
 DAY_US = 24 * HOUR_US
 KWH_J = 3.6e6
 GIB = 1 << 30

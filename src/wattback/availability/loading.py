@@ -14,9 +14,8 @@ from wattback.history.history import Origin
 from wattback.ledger.fleet import Fleet, Node
 from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
-from wattback.units import SECOND_US
+from wattback.units import DAY_S, HOUR_S, SECOND_US
 
-_HOUR_S, _DAY_S = 3_600, 86_400
 # With this many outage records, a silence of this many of their usual gaps means a missing log.
 _ENOUGH_RECORDS, _QUIET_GAPS = 10, 12
 _OUTAGES = """
@@ -93,13 +92,13 @@ def _span(
     times = np.concatenate([spells.start, ends])
     if len(ends):
         # An outage that began long before all others was already there when the log began.
-        times = times[times >= ends.min() - max(_DAY_S, (times.max() - ends.min()) / 4)]
+        times = times[times >= ends.min() - max(DAY_S, (times.max() - ends.min()) / 4)]
     if not len(times) and not jobs:
         raise InputError("These files have no failures, maintenance or job times to go by.")
     reach = [-np.inf, np.inf]
     if len(spells) >= _ENOUGH_RECORDS and not from_jobs:
-        moments = np.unique(times // _HOUR_S)
-        quiet_s = _DAY_S + _QUIET_GAPS * (times.max() - times.min()) / len(moments)
+        moments = np.unique(times // HOUR_S)
+        quiet_s = DAY_S + _QUIET_GAPS * (times.max() - times.min()) / len(moments)
         reach = [times.min() - quiet_s, times.max() + quiet_s]
     logged = [*times, *(time for time in jobs if reach[0] <= time <= reach[1])]
     first, last = min(logged), max(logged)

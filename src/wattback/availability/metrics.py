@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.availability.record import Flags, Floats, Ints, Record, Spells
+from wattback.units import DAY_S, HOUR_S
 
 CLASSES = ("dedicated", "temporal", "on_demand")
 # The paper knows each site's policy. We can only go by availability.
 _LEAST_AVAILABILITY = (0.9, 0.3)
-HOUR_S, DAY_S = 3_600, 86_400
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
 
 

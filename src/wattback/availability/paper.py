@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from wattback.availability.metrics import DAY_S, HOUR_S, local_s
+from wattback.availability.metrics import local_s
 from wattback.availability.record import Flags, Floats, Ints, Record
+from wattback.units import DAY_S, HOUR_S
 
 PATTERN_STEPS = 8
 LABELS = ("fails", "instant", "duration")

@@ -18,11 +18,11 @@ from wattback.ledger import notes
 from wattback.ledger.audit import input_summary
 from wattback.ledger.engine import Engine
 from wattback.ledger.notes import counted
-from wattback.ledger.pricing import price, survey
+from wattback.ledger.pricing import price_surveyed, survey
 from wattback.ledger.queries import Queries
 from wattback.ledger.result import Period
 from wattback.ledger.settings import Settings
-from wattback.units import SECOND_US, from_us
+from wattback.units import HOUR_S, SECOND_US, from_us
 
 
 def study(
@@ -59,7 +59,7 @@ def study(
 
     has_jobs = bool(queries.context["extent"]["named"])
     if has_jobs:
-        queries = price(engine, origin, settings).queries
+        queries = price_surveyed(queries, fleet, origin, settings).queries
     jobs = _job_columns(queries if has_jobs else None, record, incident_times)
     order = np.lexsort(
         (
@@ -77,7 +77,7 @@ def study(
         "failures": figures["failures"].astype(np.int64),
         "failure_probability": probability,
         "why": pa.array(ranked.why if ranked else [None] * len(record), pa.string()),
-        "selection_risk_h": risk_s / metrics.HOUR_S,
+        "selection_risk_h": risk_s / HOUR_S,
         **jobs,
     }
     found = {
@@ -105,7 +105,7 @@ def study(
         )
     return Nodes(
         period=Period(*(from_us(int(t * SECOND_US), tz) for t in (record.since, record.until))),
-        horizon_h=horizon_s / metrics.HOUR_S,
+        horizon_h=horizon_s / HOUR_S,
         prediction="not_enough_failures"
         if not ranked
         else "ranked"
@@ -197,6 +197,6 @@ def _assumptions(
     if tested:
         yield (
             "The paper's predictors see each node as up or down every "
-            f"{tested.step_s / metrics.HOUR_S:.3g} "
+            f"{tested.step_s / HOUR_S:.3g} "
             "hours."
         )

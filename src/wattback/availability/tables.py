@@ -8,8 +8,9 @@ import pyarrow as pa
 from wattback.availability import metrics
 from wattback.availability.record import TOGETHER_S, Floats, Ints, Record, in_incident
 from wattback.database import literal
-from wattback.ledger.lines import LINES
 from wattback.ledger.queries import Queries, codes
+from wattback.ledger.tables import readable
+from wattback.units import DAY_S
 
 MAP_NODES, MAP_STEPS = 40, 160
 _SLOTS = [*(("hour", n) for n in range(24)), *(("weekday", n) for n in range(7))]
@@ -55,7 +56,7 @@ def _profiles(key: str, names: np.ndarray, watched: Floats, out: Floats) -> pa.T
 def incidents(record: Record, tz: ZoneInfo) -> tuple[pa.Table, Floats]:
     """Many nodes going down together, each time as one row; and when each of those nodes did."""
     failures = record.failures[np.argsort(record.failures.start)]
-    usual_per_s = len(failures) / max(record.until - record.since, metrics.DAY_S)
+    usual_per_s = len(failures) / max(record.until - record.since, DAY_S)
     starts = failures.start[in_incident(failures.node, failures.start, usual_per_s)]
     first = np.flatnonzero(np.diff(starts, prepend=-np.inf) > TOGETHER_S)
     sizes = np.diff(first, append=len(starts))
@@ -102,17 +103,8 @@ def of_node(
     if has_jobs:
         found["failed_jobs"] = f"""
             SELECT job || coalesce(task, '') AS job, "user", name,
-                   {literal(LINES)}[line + 1] AS line, start_us, end_us, run_s, node_count
+                   line, start_us, end_us, run_s, node_count
             FROM classified WHERE line IN {codes("failed", "node_failure")}
                               AND list_contains(nodes, {literal(name)})
             ORDER BY end_us DESC, job"""
-    tables = {}
-    for key, query in found.items():
-        table = queries.engine.fetch(query)
-        times = pa.timestamp("us", tz.key)
-        columns = {
-            n.removesuffix("_us"): table[n].cast(times) if n.endswith("_us") else table[n]
-            for n in table.column_names
-        }
-        tables[key] = pa.table(columns)
-    return tables
+    return {key: readable(queries.engine.fetch(query), tz) for key, query in found.items()}

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wattback.availability.record import Flags, Floats, Ints, Record, in_incident
+from wattback.units import DAY_S
 
-_DAY_S = 86_400
-MEMORIES_S = np.array([0.25, 1, 4, 16, 64, 256]) * _DAY_S
+MEMORIES_S = np.array([0.25, 1, 4, 16, 64, 256]) * DAY_S
 _MIDDLE, _LONG = 3, 5  # the memories for incidents and neighbours
 _SHRINKAGE = 2.0  # a node's own failures, before they count as much as its kind's rate
 _RACKS = (1, 4, 16)  # nodes on either side
@@ -50,13 +50,13 @@ class Watch:
 
     def failed(self, nodes: Ints, times: Floats) -> None:
         """Failures up to now, in order of time."""
-        usual_per_s = (self.failures.sum() + len(times)) / max(self.now - self._began, _DAY_S)
+        usual_per_s = (self.failures.sum() + len(times)) / max(self.now - self._began, DAY_S)
         together = in_incident(nodes, times, usual_per_s)
         fading = np.exp((times - self.now)[:, None] / MEMORIES_S)
         np.add.at(self._recent, (together.astype(int), nodes), fading)
         np.add.at(self.failures, nodes, 1)
         np.add.at(self._alone, nodes, ~together)
-        np.add.at(self._daily, nodes, np.exp(2j * np.pi * times / _DAY_S))
+        np.add.at(self._daily, nodes, np.exp(2j * np.pi * times / DAY_S))
         self.down[nodes] = True
         np.maximum.at(self._changed, nodes, times)
 
@@ -75,8 +75,8 @@ class Watch:
         usual = alone.mean(axis=0) + 0.5
         age = np.log1p((self.now - self._changed).clip(0) / horizon_s)
         # How well the hours ahead match the time of day of earlier failures.
-        turn = np.exp(-2j * np.pi * (self.now + horizon_s / 2) / _DAY_S)
-        rhythm = (self._daily * turn).real * np.sinc(min(1, horizon_s / _DAY_S))
+        turn = np.exp(-2j * np.pi * (self.now + horizon_s / 2) / DAY_S)
+        rhythm = (self._daily * turn).real * np.sinc(min(1, horizon_s / DAY_S))
         columns = [
             np.log(_shrunk(self._alone, expected * kind)),
             *np.log1p(alone / usual).T,

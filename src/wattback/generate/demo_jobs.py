@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-DAY_S = 86_400
+from wattback.units import DAY_S
+
 DAYS = 30
 CRASH_LOOP_USER = "u23"
 

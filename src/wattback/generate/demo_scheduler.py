@@ -7,7 +7,8 @@ from itertools import count
 
 import numpy as np
 
-from wattback.generate.demo_jobs import DAY_S, DAYS, Job
+from wattback.generate.demo_jobs import DAYS, Job
+from wattback.units import DAY_S
 
 END_S = DAYS * DAY_S
 CPU_NODES = tuple(f"cn{n:02}" for n in range(1, 49))

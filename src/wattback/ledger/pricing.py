@@ -59,7 +59,11 @@ def survey(engine: Engine, settings: Settings) -> tuple[Queries, Fleet]:
 
 
 def price(engine: Engine, origin: Origin, settings: Settings) -> Priced:
-    queries, fleet = survey(engine, settings)
+    return price_surveyed(*survey(engine, settings), origin, settings)
+
+
+def price_surveyed(queries: Queries, fleet: Fleet, origin: Origin, settings: Settings) -> Priced:
+    """For a caller who has the survey already: it reads every attempt."""
     extent, outages = queries.context["extent"], queries.context["outage_extent"]
     if not extent["row_count"] and not outages["row_count"]:
         names = ", ".join(file.name for file in origin.files[:3])

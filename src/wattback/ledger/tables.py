@@ -1,5 +1,7 @@
 """The audit's tables: energy and events by time, by owner and by machine."""
 
+from zoneinfo import ZoneInfo
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,17 +27,17 @@ def breakdowns(priced: Priced, per_attempt: bool) -> dict[str, pa.Table]:
         **{f"by_{key}": queries.given(key=key).fetch("by_machine") for key in ("node", "kind")},
         "by_day": _by_day(priced, cells),
         "timeline": _timeline(priced, cells),
-        "loops": _readable(queries.fetch("loops"), priced),
+        "loops": readable(queries.fetch("loops"), priced.settings.tz),
         "problems": queries.fetch("problem_list"),
     }
     if per_attempt:
-        tables["attempts"] = _readable(queries.fetch("each_attempt"), priced)
+        tables["attempts"] = readable(queries.fetch("each_attempt"), priced.settings.tz)
     return tables
 
 
-def _readable(table: pa.Table, priced: Priced) -> pa.Table:
+def readable(table: pa.Table, tz: ZoneInfo) -> pa.Table:
     """Line codes as names, and microseconds as times."""
-    zoned = pa.timestamp("us", priced.settings.tz.key)
+    zoned = pa.timestamp("us", tz.key)
     for i, name in enumerate(table.column_names):
         if name == "line":
             table = table.set_column(i, name, pc.take(pa.array(LINES), table[name]))
@@ -67,7 +69,7 @@ def _timeline(priced: Priced, cells: pa.Table) -> pa.Table:
     hours = (spans["end_us"].to_numpy() - spans["start_us"].to_numpy()) / HOUR_US
     table = spans.select(["start_us", "end_us"]).append_column("line", cells["line"])
     table = table.append_column("kwh", [kwh]).append_column("mean_kw", [kwh / hours])
-    return _readable(table.filter(kwh > 1e-10), priced)
+    return readable(table.filter(kwh > 1e-10), priced.settings.tz)
 
 
 def _by_day(priced: Priced, cells: pa.Table) -> pa.Table:

@@ -16,15 +16,10 @@ _COLUMNS: Mapping[Format, tuple[Column, ...]] = {
     plain.OUTAGES: plain.OUTAGE_COLUMNS,
     sacct.FORMAT: sacct_columns.COLUMNS,
 }
-_SACCT_SIZES = "AllocCPUS AllocTRES NNodes NodeList ReqCPUS ReqTRES".split()
-_SACCT_WHOLES = "CPUTimeRAW CPUTime ConsumedEnergyRaw ConsumedEnergy".split()
 _NEEDS: Mapping[Format, Sequence[Sequence[str]]] = {
     plain.JOBS: plain.JOB_NEEDS,
     plain.OUTAGES: plain.OUTAGE_NEEDS,
-    sacct.FORMAT: (
-        (*_SACCT_SIZES, *_SACCT_WHOLES),
-        ("Start+End", "Elapsed", "ElapsedRaw", *_SACCT_WHOLES),
-    ),
+    sacct.FORMAT: [(*need, *sacct.READINGS) for need in sacct.NEEDS],
 }
 # Columns without which the energy, or its split, would be another.
 _PLAIN_FIGURES = set(

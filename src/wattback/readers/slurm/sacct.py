@@ -11,10 +11,11 @@ from wattback.readers.states import state_word
 from wattback.readers.tables import typed
 from wattback.readers.tables.layout import find_layout
 
-_NEEDS = (
+NEEDS = (
     ("AllocCPUS", "AllocTRES", "NNodes", "NodeList", "ReqCPUS", "ReqTRES", "CPUTimeRAW", "CPUTime"),
     ("Start+End", "Elapsed", "ElapsedRaw", "CPUTimeRAW", "CPUTime"),
 )
+READINGS = ("ConsumedEnergyRaw", "ConsumedEnergy")  # either does for all of NEEDS
 _SUGGESTED = {
     ("State",): "State would split the energy by how jobs ended",
     ("NodeList",): "NodeList would show stranded energy and the nodes that cost most",
@@ -32,9 +33,9 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
         layout = typed.layout_of(source, COLUMNS, intake.options, HEADERLESS)
         present = set(layout.kept)
-        if not {"ConsumedEnergyRaw", "ConsumedEnergy"} & present:
+        if present.isdisjoint(READINGS):
             mend = "Energy needs each job's size and run time: add them to sacct's --format."
-            typed.require(source, present, *_NEEDS, mend=mend)
+            typed.require(source, present, *NEEDS, mend=mend)
         if {"JobID", "JobIDRaw"} <= present:
             layout = layout.without("JobIDRaw")
         if not layout.skip and not intake.options.columns and not source.is_parquet:
