@@ -389,3 +389,43 @@ def test_a_line_break_in_the_first_rows_name_is_mended_like_any_other(read):
     header, rows = jobs("JobName", "c").split("\n", 1)
     stray = read(f"{header}\nsecond\n{rows}")
     assert pluck(stray.problems, "line", "action") == [(2, "rejected")]
+
+
+def test_steps_that_two_joined_exports_hold_count_once(read):
+    header = "JobID State Start End AllocTRES TotalCPU TRESUsageInTot"
+    size = "cpu=4,gres/gpu=1"
+    step = ("7.0", "COMPLETED", at(0), at(1), size, "01:00:00", "gres/gpuutil=40")
+    running, ended = (
+        table(header, (7, state, at(0), end, size, "00:00:00", ""), step)
+        for state, end in (("RUNNING", "Unknown"), ("COMPLETED", at(2)))
+    )
+    for logs in ([running + ended], [ended + running], [running, ended]):
+        found = pluck(read(*logs).attempts, "outcome", "cpu_used_s", "gpu_load")
+        assert found == [("completed", 3600, pytest.approx(0.2))]
+
+
+@pytest.mark.parametrize(("later", "warned"), [(0, True), (2, False)], ids=["copy", "rerun"])
+def test_missing_reruns_are_judged_over_all_files(read, later, warned):
+    def log(hour):
+        rows = ((job, "FAILED", at(hour), at(hour + 1), 1) for job in range(20))
+        return table("JobID State Start End AllocCPUS", *rows)
+
+    for logs in ((log(0), log(later)), (log(0) + log(later),)):
+        assert any("--duplicates" in text for text in read(*logs).origin.warnings) == warned
+
+
+def test_files_of_one_form_keep_their_own_lines(read):
+    header = "JobID State Start End AllocCPUS TotalCPU"
+    logs = (
+        table(
+            header,
+            (job, "FAILED", at(0), at(1), 4, "00:00"),
+            (f"{job}.0", "FAILED", at(0), at(1), 4, f"{job}:00"),
+            *[(9, "FAILED", "soon", at(1), 4, "00:00")] * (job - 1),
+        )
+        for job in (1, 2)
+    )
+    history = read(*logs)
+    assert pluck(history.attempts, "job", "cpu_used_s") == [("1", 60), ("2", 120)]
+    assert [(row["file"][-8:], row["line"]) for row in history.problems] == [("log1.txt", 4)]
+    assert [file.rows for file in history.origin.files] == [2, 3]

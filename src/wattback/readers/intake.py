@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from wattback.database import Connection, literal, run_on
+from wattback.database import Connection, literal, run_on, scalar
 from wattback.history import schema
-from wattback.history.history import Span, write_arrow, write_table
+from wattback.history.history import Span, write_arrow
 from wattback.history.schema import Field
 from wattback.readers.source import Source
 
@@ -68,14 +68,15 @@ class Intake:
         self.warnings: list[str] = []
         self.blind: list[Span] = []
         self.partial = False
+        self.may_lack_reruns = False
         self.attempt_files: list[Path] = []
         self.attempt_count = 0
         for name, fields in STAGES.items():
             db.execute(f"CREATE TABLE {name} ({schema.definition(fields)})")
 
-    def add(self, stage: str, query: str) -> None:
-        """Append a query's rows to one of the STAGES, by column name."""
-        self.db.execute(f"INSERT INTO {stage} BY NAME {query}")
+    def add(self, stage: str, query: str) -> int:
+        """Append a query's rows to one of the STAGES, by column name, and count them."""
+        return int(scalar(self.db, f"INSERT INTO {stage} BY NAME {query}"))
 
     def add_records(self, stage: str, records: Iterable[Mapping[str, object]]) -> None:
         rows = list(records)
@@ -88,33 +89,34 @@ class Intake:
         """Say that all is known from `since_us` to `until_us` but for `gaps`, and nothing else."""
         self.blind += [(-EVER_US, since_us), *gaps, (until_us, EVER_US)]
 
-    def flag(self, table: str, action: str, reason: str, where: str, value: str = "NULL") -> None:
-        """Record a problem for each row of `table` that meets the SQL condition."""
-        self.add(
+    def flag(self, table: str, action: str, reason: str, where: str, value: str = "NULL") -> int:
+        """Record a problem for each row of `table` that meets the SQL condition, and count them."""
+        return self.add(
             "problem_rows",
             f"SELECT file, line, {literal(action)} AS action, {literal(reason)} AS reason, "
             f"CAST({value} AS VARCHAR) AS value FROM {table} WHERE {where}",
         )
 
+    def drop(self, table: str, action: str, reason: str, where: str, value: str = "NULL") -> None:
+        if self.flag(table, action, reason, where, value):
+            self.db.execute(f"DELETE FROM {table} WHERE {where}")
+
     def reject(self, table: str, reason: str, where: str, value: str = "NULL") -> None:
-        self.flag(table, "rejected", reason, where, value)
-        self.db.execute(f"DELETE FROM {table} WHERE {where}")
+        self.drop(table, "rejected", reason, where, value)
 
     def repair(self, table: str, reason: str, where: str, mend: str, value: str = "NULL") -> None:
-        self.flag(table, "repaired", reason, where, value)
-        self.db.execute(f"UPDATE {table} SET {mend} WHERE {where}")
+        if self.flag(table, "repaired", reason, where, value):
+            self.db.execute(f"UPDATE {table} SET {mend} WHERE {where}")
 
-    def write_attempts(self, rows: str | pa.Table) -> None:
-        """Number the rows of a query or table, and store them as finished attempts."""
+    def write_attempts(self, parts: Iterable[pa.Table]) -> None:
+        """Number the rows, and store them as one file of finished attempts."""
         path = self.folder / f"attempts-{len(self.attempt_files):05}.parquet"
-        first = self.attempt_count
-        if isinstance(rows, str):
-            numbered = f"SELECT {first - 1} + row_number() OVER () AS attempt, * FROM ({rows})"
-            self.attempt_count += write_table(self.db, "attempts", numbered, path)
-        else:
-            table = rows.append_column("attempt", [np.arange(first, first + len(rows))])
-            self.attempt_count += write_arrow("attempts", [table], path)
+        write_arrow("attempts", map(self._numbered, parts), path)
         self.attempt_files.append(path)
+
+    def _numbered(self, part: pa.Table) -> pa.Table:
+        first, self.attempt_count = self.attempt_count, self.attempt_count + len(part)
+        return part.append_column("attempt", [np.arange(first, self.attempt_count)])
 
 
 @dataclass(frozen=True)

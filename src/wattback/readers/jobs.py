@@ -1,11 +1,14 @@
 """Turns the job rows that readers found into attempts: checked, counted once, and chained."""
 
+import pyarrow as pa
+
 from wattback import limits, progress
 from wattback.database import literal, scalar
-from wattback.history import hostlist
+from wattback.history import hostlist, schema
+from wattback.history.history import ROW_GROUP
 from wattback.readers import repeats
-from wattback.readers.intake import Intake
-from wattback.readers.states import outcome_of
+from wattback.readers.intake import STAGES, Intake
+from wattback.readers.states import outcomes
 from wattback.units import DAY_US, HOUR_US
 
 _AMOUNTS = (
@@ -18,6 +21,7 @@ _SPAN_S = "(end_us - start_us) / 1e6"
 _WALL_S = "(run_s + coalesce(suspended_s, 0))"
 _NODES = "coalesce(job_rows.nodes, hostlists.nodes)"
 _TASK = 'cluster, job, task, "user"'
+_NUMBERED = "(SELECT rowid AS id, * FROM job_rows)"
 
 
 def finish(intake: Intake) -> None:
@@ -28,14 +32,18 @@ def finish(intake: Intake) -> None:
     _reject_strays(intake)
     _find_shared_ids(intake)
     _drop_duplicates(intake)
+    _note_missing_reruns(intake)
     _join_resized(intake)
     _close_open_jobs(intake)
     _check_sizes(intake)
-    intake.write_attempts(f"""
-        WITH chains AS (
-            {repeats.chains("SELECT rowid AS id, * FROM job_rows WHERE rowid IN (FROM shared_ids)")}
-        )
-        SELECT job_rows.* REPLACE (
+    _store(intake)
+
+
+def _store(intake: Intake) -> None:
+    others = ", ".join(name for name in STAGES["job_rows"] if name not in schema.ATTEMPTS)
+    attempts = intake.db.sql(f"""
+        WITH chains AS ({repeats.chains(f"FROM shared_ids JOIN {_NUMBERED} USING (id)")})
+        SELECT job_rows.* EXCLUDE ({others}) REPLACE (
                    {_NODES} AS nodes, coalesce(len({_NODES}), node_count) AS node_count,
                    coalesce(energy_j, watts_per_node * run_s * coalesce(len({_NODES}), node_count))
                        AS energy_j),
@@ -43,24 +51,14 @@ def finish(intake: Intake) -> None:
         FROM job_rows LEFT JOIN hostlists USING (hostlist)
         LEFT JOIN chains ON chains.id = job_rows.rowid
     """)
+    intake.write_attempts(map(pa.table, attempts.to_arrow_reader(ROW_GROUP)))
     intake.db.execute("DROP TABLE job_rows")
 
 
 def _name_outcomes(intake: Intake) -> None:
-    states = [
-        state for (state,) in intake.db.execute("SELECT DISTINCT state FROM job_rows").fetchall()
-    ]
-    words: dict[str, list[str]] = {}
-    for state in filter(None, states):
-        words.setdefault(outcome_of(state), []).append(state)
-    words.pop("unknown", None)
-    cases = "".join(
-        f" WHEN state IN ({', '.join(map(literal, group))}) THEN '{outcome}'"
-        for outcome, group in words.items()
-    )
+    outcome = outcomes(intake.db, "state", "job_rows WHERE outcome IS NULL")
     intake.db.execute(f"""
-        UPDATE job_rows SET outcome = CASE WHEN outcome NOTNULL THEN outcome{cases}
-                                           ELSE 'unknown' END;
+        UPDATE job_rows SET outcome = {outcome} WHERE outcome IS NULL;
         UPDATE job_rows SET ran = false WHERE outcome = 'pending' OR state IN ('REVOKED', 'RV');
         UPDATE job_rows SET start_us = NULL, run_s = NULL, hostlist = NULL, nodes = NULL,
                             energy_j = NULL
@@ -159,15 +157,21 @@ def _find_shared_ids(intake: Intake) -> None:
     """Few rows share an id with another, so only those are sorted and compared."""
     intake.db.execute("""
         CREATE OR REPLACE TABLE shared_ids AS
-        SELECT rowid AS id FROM job_rows
-        WHERE job IS NOT NULL AND hash(job, task) IN (
+        SELECT rowid AS id, hash(job, task) AS key, start_us AS began_us,
+               outcome = 'pending' AS waits, state = 'RESIZING' AS resizes
+        FROM job_rows
+        WHERE job IS NOT NULL AND key IN (
             SELECT hash(job, task) AS h FROM job_rows GROUP BY h HAVING count(*) > 1)
     """)
 
 
 def _drop_duplicates(intake: Intake) -> None:
-    rows = """SELECT rowid AS id, *, coalesce(hostlist, array_to_string(nodes, ',')) AS place
-              FROM job_rows WHERE rowid IN (FROM shared_ids)"""
+    # Runs that all started at different times are retries, and need no closer look.
+    rows = f"""SELECT *, coalesce(hostlist, array_to_string(nodes, ',')) AS place
+               FROM {_NUMBERED} SEMI JOIN (
+                   FROM shared_ids SEMI JOIN (
+                       SELECT key FROM shared_ids GROUP BY key, began_us
+                       HAVING count(*) > 1 OR bool_or(waits)) USING (key)) USING (id)"""
     intake.db.execute(f"CREATE OR REPLACE TABLE duplicates AS {repeats.duplicates(rows)}")
     unnamed = """SELECT rowid AS id, file AS origin,
                         hash(*COLUMNS(* EXCLUDE (file, line))) AS content
@@ -175,8 +179,18 @@ def _drop_duplicates(intake: Intake) -> None:
     if len(intake.rows) > 1:
         intake.db.execute(f"INSERT INTO duplicates {repeats.unnamed_duplicates(unnamed)}")
     again = "rowid IN (FROM duplicates)"
-    intake.flag("job_rows", "duplicate", "the same run is on another line", again)
-    intake.db.execute(f"DELETE FROM job_rows WHERE {again}")
+    intake.drop("job_rows", "duplicate", "the same run is on another line", again)
+
+
+def _note_missing_reruns(intake: Intake) -> None:
+    """Overlapping exports repeat ids too, so this waits until their duplicates are gone."""
+    lacks = """SELECT (SELECT count(*) FROM job_rows) >= 20 AND count(*) = count(DISTINCT key)
+               FROM shared_ids WHERE resizes IS NOT TRUE AND id NOT IN (FROM duplicates)"""
+    if intake.may_lack_reruns and scalar(intake.db, lacks):
+        intake.warnings.append(
+            "No job has a second run. If sacct ran without --duplicates, requeued runs are "
+            "missing, and losses to preemption and node failure are understated."
+        )
 
 
 def _join_resized(intake: Intake) -> None:
@@ -230,7 +244,9 @@ def _check_sizes(intake: Intake) -> None:
         "cpu_used_s = cpus * run_s",
     )
     hostlist.expand(
-        intake.db, "SELECT hostlist, {'file': file, 'line': line} AS place FROM job_rows"
+        intake.db,
+        """SELECT hostlist, {'file': arg_min(file, line), 'line': min(line)} AS place
+           FROM job_rows GROUP BY hostlist""",
     )
     intake.repair(
         "job_rows",

@@ -6,9 +6,9 @@ import lzma
 import shutil
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -32,11 +32,15 @@ _DAMAGE: Any = (OSError, zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdE
 
 @dataclass(frozen=True)
 class Source:
-    """One file. `in_folder` means that the user named its folder, and not the file."""
+    """One file. `in_folder` means that the user named its folder, and not the file.
+
+    `layouts` keeps what was made of its header, since that is asked several times.
+    """
 
     path: Path
     name: str
     in_folder: bool = False
+    layouts: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False)
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
@@ -69,7 +73,11 @@ class Source:
         return self.head.startswith("PAR1")
 
     def blocks(self, skip: int = 0) -> Iterator[tuple[int, bytes]]:
-        """Whole lines as UTF-8, each block with the number of its first line.
+        """Whole lines as UTF-8, each block with the number of its first line."""
+        return ((lines.start, data) for lines, data in self.numbered_blocks(skip))
+
+    def numbered_blocks(self, skip: int = 0) -> Iterator[tuple[range, bytes]]:
+        """The same, with the numbers of all the lines that end in the block.
 
         A stray byte becomes one `?`, so that fixed-width columns stay in place.
         """
@@ -87,9 +95,11 @@ class Source:
                     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
                 while data and line <= skip:
                     data, line = data.partition(b"\n")[2], line + 1
+                lines = range(line, line := line + _count_lines(data))
+                if not data.isascii():
+                    data = data.decode(errors="surrogateescape").encode(errors="replace")
                 if data:
-                    yield line, data.decode(errors="surrogateescape").encode(errors="replace")
-                line += count_lines(data)
+                    yield lines, data
                 if len(rest) > limits.LINE_BYTES:
                     raise self.too_long(line)
 
@@ -100,7 +110,7 @@ class Source:
         )
 
 
-def count_lines(data: bytes) -> int:
+def _count_lines(data: bytes) -> int:
     """Several times as fast as `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 

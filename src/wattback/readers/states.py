@@ -1,5 +1,6 @@
 """What schedulers' words for the end of a job mean."""
 
+from wattback.database import Connection, literal
 from wattback.history.schema import OUTCOMES
 
 _WORDS = {
@@ -24,6 +25,19 @@ def outcome_of(state: str | None) -> str:
         meanings = {outcome for word, outcome in _WHOLE.items() if word.startswith(state[:-1])}
         return meanings.pop() if len(meanings) == 1 else "unknown"
     return _WHOLE.get(state or "", "unknown")
+
+
+def outcomes(db: Connection, word: str, rows: str) -> str:
+    """SQL for the outcome of the column `word`, given the values that it has in `rows`."""
+    words: dict[str, list[str]] = {}
+    for (state,) in db.execute(f"SELECT DISTINCT {word} FROM {rows}").fetchall():
+        words.setdefault(outcome_of(state), []).append(state)
+    words.pop("unknown", None)
+    cases = "".join(
+        f" WHEN {word} IN ({', '.join(map(literal, group))}) THEN '{outcome}'"
+        for outcome, group in words.items()
+    )
+    return f"CASE{cases} ELSE 'unknown' END" if cases else "'unknown'"
 
 
 def words_for(*outcomes: str) -> tuple[str, ...]:

@@ -48,8 +48,8 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
         lines.load([source], intake, "swf", _PARSE, "18 numbers", ";")
         intake.reject("swf", "it has no submit time", "submit_s IS NULL")
         summed = f"{_IS_PART} AND job IN (SELECT job FROM swf WHERE status IN (0, 1, 5))"
-        intake.flag("swf", "duplicate", "a part of a job that another line sums up", summed)
-        intake.db.execute(f"DELETE FROM swf WHERE {summed}; {_JOIN_PARTS}")
+        intake.drop("swf", "duplicate", "a part of a job that another line sums up", summed)
+        intake.db.execute(_JOIN_PARTS)
         intake.add("job_rows", _jobs(_origin_s(source, intake)))
         _add_nodes(source, intake)
         _note_guesses(intake)

@@ -128,7 +128,7 @@ class TaskStream:
         if len(paired.still_open):
             self._batch = [paired.still_open]
         self._flag(paired.unpaired, "unpaired", "a task ends whose start is not in these files")
-        self.intake.write_attempts(self._attempts(paired.attempts))
+        self.intake.write_attempts([self._attempts(paired.attempts)])
 
     def _attempts(self, paired: pa.Table) -> pa.Table:
         key, time, end, submit, kind, ending = (

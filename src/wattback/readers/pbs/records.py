@@ -93,28 +93,23 @@ def load(sources: Sequence[Source], intake: Intake) -> None:
         intake.assumptions.append(
             f"PBS records that neither queue, start nor end a job are not priced ({count:,})."
         )
-    _drop(
-        intake,
+    intake.drop(
+        "pbs_records",
         "duplicate",
         "the same record is on another line",
         "rowid NOT IN (SELECT min(rowid) FROM pbs_records GROUP BY id, digest)",
     )
-    _drop(
-        intake,
+    intake.drop(
+        "pbs_records",
         "duplicate",
         "it sums up an array, whose tasks have records of their own",
         """contains(id, '[]') AND split_part(id, '[', 1) IN (
                SELECT split_part(id, '[', 1) FROM pbs_records
                WHERE regexp_matches(id, '\\[\\d'))""",
     )
-    _drop(
-        intake,
+    intake.drop(
+        "pbs_records",
         "unpaired",
         "it sums up an array, whose tasks are not in these files",
         "id IN (SELECT id FROM pbs_records WHERE contains(id, '[]') AND type IN ('S', 'E'))",
     )
-
-
-def _drop(intake: Intake, action: str, reason: str, where: str) -> None:
-    intake.flag("pbs_records", action, reason, where)
-    intake.db.execute(f"DELETE FROM pbs_records WHERE {where}")

@@ -80,8 +80,7 @@ def pair(intake: Intake) -> None:
     db = intake.db
     db.execute(_MARKS.format(zone=literal(intake.options.timezone.key)))
     db.execute(_ENDED)
-    intake.flag("pbs_runs", "duplicate", "the same run ended on another line", "repeats")
-    db.execute("DELETE FROM pbs_runs WHERE repeats")
+    intake.drop("pbs_runs", "duplicate", "the same run ended on another line", "repeats")
     db.execute(_STARTED)
     intake.flag(
         "pbs_runs",

@@ -1,15 +1,17 @@
 """`sacct` as text: any fields, order and separator, with or without steps."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from wattback.database import scalar
 from wattback.readers.intake import Format, Intake, ReadOptions
 from wattback.readers.slurm import tres
 from wattback.readers.slurm.sacct_columns import COLUMNS, HEADERLESS
 from wattback.readers.source import Source
-from wattback.readers.states import state_word
+from wattback.readers.states import outcomes, state_word
 from wattback.readers.tables import typed
-from wattback.readers.tables.layout import find_layout
+from wattback.readers.tables.layout import Layout, find_layout
 
 NEEDS = (
     ("AllocCPUS", "AllocTRES", "NNodes", "NodeList", "ReqCPUS", "ReqTRES", "CPUTimeRAW", "CPUTime"),
@@ -30,29 +32,33 @@ def recognise(source: Source, options: ReadOptions) -> int:
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
-    for source in sources:
-        layout = typed.layout_of(source, COLUMNS, intake.options, HEADERLESS)
-        present = set(layout.kept)
-        if present.isdisjoint(READINGS):
-            mend = "Energy needs each job's size and run time: add them to sacct's --format."
-            typed.require(source, present, *NEEDS, mend=mend)
-        if {"JobID", "JobIDRaw"} <= present:
-            layout = layout.without("JobIDRaw")
-        if not layout.skip and not intake.options.columns and not source.is_parquet:
-            intake.assumptions.append(
-                "A file has no header. Its values fit this known list of fields: "
-                f"{','.join(filter(None, layout.headers))}."
-            )
-        typed.load(source, layout, COLUMNS, intake)
-        add_jobs(present, intake)
+    """Files of one form are read together, since planning the queries costs more than a day's."""
+    files = [(source, _layout(source, intake)) for source in sources]
+    for layout, alike in groupby(files, key=itemgetter(1)):
+        typed.load_all(list(alike), COLUMNS, intake)
+        add_jobs(set(layout.kept), intake)
+
+
+def _layout(source: Source, intake: Intake) -> Layout:
+    layout = typed.layout_of(source, COLUMNS, intake.options, HEADERLESS)
+    present = set(layout.kept)
+    if present.isdisjoint(READINGS):
+        mend = "Energy needs each job's size and run time: add them to sacct's --format."
+        typed.require(source, present, *NEEDS, mend=mend)
+    if not layout.skip and not intake.options.columns and not source.is_parquet:
+        intake.assumptions.append(
+            "A file has no header. Its values fit this known list of fields: "
+            f"{','.join(filter(None, layout.headers))}."
+        )
+    return layout.without("JobIDRaw") if "JobID" in present else layout
 
 
 def add_jobs(present: set[str], intake: Intake) -> None:
     """Make job rows of the `typed` table. A job's steps only fill in its use of CPUs and GPUs."""
     tres.define(intake.db)
-    intake.db.execute(_RECORDS.format(is_step=_is_step(present, intake)))
-    if not scalar(intake.db, "SELECT 1 FROM records WHERE is_step LIMIT 1"):
-        intake.db.execute(_RECORDS.format(is_step="false"))
+    is_step = _is_step(present, intake)
+    has_steps = scalar(intake.db, f"SELECT 1 FROM typed WHERE {is_step} LIMIT 1")
+    intake.db.execute(_RECORDS.format(is_step=is_step if has_steps else "false"))
     _match_steps(intake)
     listed = "AllocTRES" if "AllocTRES" in present else "ReqTRES"
     intake.db.execute(_LISTS.format(listed=listed))
@@ -72,14 +78,17 @@ def add_jobs(present: set[str], intake: Intake) -> None:
             unread,
             "ConsumedEnergy",
         )
-    intake.add("job_rows", _jobs(present, listed))
+    intake.db.execute(f"""CREATE OR REPLACE TABLE words AS
+        SELECT State, {state_word("State")} AS word FROM (SELECT DISTINCT State FROM typed)""")
+    intake.add("job_rows", _jobs(present, listed, outcomes(intake.db, "word", "words")))
     _note_gaps(present, intake)
     intake.db.execute("DROP TABLE parsed; DROP TABLE step_use")
 
 
 _RECORDS = """
 CREATE OR REPLACE VIEW records AS
-SELECT *, split_part(coalesce(JobID, JobIDRaw), '.', 1) AS id, {is_step} AS is_step,
+SELECT *, coalesce(JobID, JobIDRaw) AS step, {is_step} AS is_step,
+       CASE WHEN contains(step, '.') THEN split_part(step, '.', 1) ELSE step END AS id,
        coalesce(ElapsedRaw, Elapsed) AS elapsed_s,
        nullif(coalesce(TotalCPU, UserCPU + coalesce(SystemCPU, 0)), 0) AS used_s
 FROM typed"""
@@ -88,16 +97,21 @@ FROM typed"""
 # Few lists of resources differ, so each is read once.
 _LISTS = """
 CREATE OR REPLACE TABLE lists AS
-SELECT listed, sized(tres_value(tres, 'cpu'), 1024, 1) AS listed_cpus,
-       sized(tres_value(tres, 'node'), 1024, 1) AS listed_nodes,
-       sized(tres_value(tres, 'mem'), 1024, 1048576) AS listed_bytes,
-       sized(tres_value(tres, 'energy'), 1000, 1) AS listed_j,
-       CASE WHEN tres = listed THEN tres_gpus(tres) ELSE nullif(tres_gpus(tres), 0) END
-           AS listed_gpus,
+WITH whole AS (
+    SELECT listed, CASE WHEN listed LIKE '%+' THEN regexp_replace(listed, ',?[^,]*$', '')
+                        ELSE listed END AS tres
+    FROM (SELECT DISTINCT {listed} AS listed FROM typed) OFFSET 0
+), parts AS (
+    SELECT *, tres_value(tres, 'cpu') AS cpu, tres_value(tres, 'node') AS node,
+           tres_value(tres, 'mem') AS mem, tres_value(tres, 'energy') AS energy,
+           tres_gpus(tres) AS cards
+    FROM whole OFFSET 0
+)
+SELECT listed, sized(cpu, 1024, 1) AS listed_cpus, sized(node, 1024, 1) AS listed_nodes,
+       sized(mem, 1024, 1048576) AS listed_bytes, sized(energy, 1000, 1) AS listed_j,
+       CASE WHEN tres = listed OR cards > 0 THEN cards END AS listed_gpus,
        tres_gpu_model(tres) AS gpu_model
-FROM (SELECT listed, CASE WHEN listed LIKE '%+' THEN regexp_replace(listed, ',?[^,]*$', '')
-                          ELSE listed END AS tres
-      FROM (SELECT DISTINCT {listed} AS listed FROM typed) OFFSET 0)"""
+FROM parts"""
 
 
 def _is_step(present: set[str], intake: Intake) -> str:
@@ -121,34 +135,41 @@ def _is_step(present: set[str], intake: Intake) -> str:
 
 
 def _match_steps(intake: Intake) -> None:
-    """Sum each job row's steps. Where an export has no job row, its largest step stands in."""
+    """Sum each job row's steps. Where an export has no job row, its largest step stands in.
+
+    Exports that overlap hold some steps twice.
+    """
     intake.db.execute("""
         CREATE OR REPLACE TABLE step_use AS
         WITH steps AS (
-            SELECT id, coalesce(Start, line) AS moment, used_s,
+            SELECT DISTINCT id, coalesce(Start, record) AS moment, used_s,
+                   CASE WHEN ends_with(step, '+') THEN step || line ELSE step END,
                    TRY_CAST(tres_value(coalesce(TRESUsageInTot, TRESUsageInAve), 'gres/gpuutil')
                             AS DOUBLE) / 100
                    * CASE WHEN TRESUsageInTot IS NULL THEN tres_gpus(AllocTRES) ELSE 1 END
                    * coalesce(elapsed_s, ("End" - Start) / 1e6) AS gpu_s
-            FROM records WHERE is_step
+            FROM records WHERE is_step AND coalesce(used_s, gpu_s) IS NOT NULL
+        ), jobs AS (
+            SELECT id, record, coalesce(Start, record) AS moment FROM records
+            WHERE NOT is_step AND id IN (SELECT id FROM steps)
+        ), sums AS (
+            SELECT run.id, run.moment, sum(used_s) AS steps_used_s, sum(gpu_s) AS steps_gpu_s
+            FROM steps ASOF JOIN (SELECT DISTINCT id, moment FROM jobs) run
+                ON steps.id = run.id AND steps.moment >= run.moment
+            GROUP BY ALL
         )
-        SELECT jobs.line, sum(steps.used_s) AS steps_used_s, sum(gpu_s) AS steps_gpu_s
-        FROM (FROM steps WHERE coalesce(used_s, gpu_s) IS NOT NULL) steps
-        ASOF JOIN (SELECT id, line, coalesce(Start, line) AS moment FROM records
-                   WHERE NOT is_step AND id IN (SELECT id FROM steps)) jobs
-            ON steps.id = jobs.id AND steps.moment >= jobs.moment
-        GROUP BY jobs.line;
+        SELECT record, steps_used_s, steps_gpu_s FROM jobs JOIN sums USING (id, moment);
         CREATE OR REPLACE TABLE stand_ins AS
-        SELECT file, line FROM records
+        SELECT file, line, record FROM records
         WHERE is_step AND NOT ends_with(id, '+')
           AND id NOT IN (SELECT id FROM records WHERE NOT is_step AND id IS NOT NULL)
         QUALIFY row_number() OVER (PARTITION BY id ORDER BY JobName = 'extern',
-                                   AllocCPUS * elapsed_s DESC, line) = 1
+                                   AllocCPUS * elapsed_s DESC, record) = 1
     """)
     intake.flag("stand_ins", "repaired", "a step with no job row, so it stands for its job", "true")
 
 
-def _jobs(present: set[str], listed: str) -> str:
+def _jobs(present: set[str], listed: str, outcome: str) -> str:
     timed = "Start" in present
     eligible = "Eligible" if "Eligible" in present else "Submit"
     # A request is not the allocation, so it stands in only where nothing better is logged.
@@ -156,20 +177,21 @@ def _jobs(present: set[str], listed: str) -> str:
     return rf"""
     WITH jobs AS (
         SELECT *, coalesce(CPUTimeRAW, CPUTime) AS held_s,
-               split_part(split_part(id, '_', 1), '+', 1) AS job,
+               CASE WHEN contains(id, '_') OR contains(id, '+')
+                    THEN split_part(split_part(id, '_', 1), '+', 1) ELSE id END AS job,
                coalesce(elapsed_s, ("End" - Start) / 1e6) AS seconds
-        FROM records LEFT JOIN step_use USING (line) LEFT JOIN lists ON listed = {listed}
-        LEFT JOIN (SELECT State, {state_word("State")} AS word
-                   FROM (SELECT DISTINCT State FROM typed)) USING (State)
-        WHERE NOT is_step OR line IN (SELECT line FROM stand_ins)
+        FROM records LEFT JOIN step_use USING (record) LEFT JOIN lists ON listed = {listed}
+        LEFT JOIN (SELECT *, {outcome} AS meaning FROM words) USING (State)
+        WHERE NOT is_step OR record IN (SELECT record FROM stand_ins)
         OFFSET 0
     )
     SELECT file, line, Cluster AS cluster, job,
            -- Ids that were cut short may be equal without being the same.
            CASE WHEN ends_with(id, '+') THEN substr(id, length(job) + 1) || line
-                ELSE nullif(substr(id, length(job) + 1), '') END AS task,
+                WHEN id <> job THEN substr(id, length(job) + 1) END AS task,
            JobName AS name, coalesce("User", UID) AS "user", Account AS account,
            "Partition" AS queue, TRY_CAST(Priority AS BIGINT) AS priority, word AS state,
+           coalesce(meaning, 'unknown') AS outcome,
            nullif(Submit, 0) AS submit_us, nullif({eligible}, 0) AS eligible_us,
            nullif(Start, 0) AS start_us, nullif("End", 0) AS end_us,
            elapsed_s AS run_s, Suspended AS suspended_s,
@@ -225,13 +247,7 @@ def _note_gaps(present: set[str], intake: Intake) -> None:
     if not sizes & present and {"ReqCPUS", "ReqTRES"} & present:
         intake.assumptions.append("The log has no AllocCPUS, so jobs hold the CPUs they asked for.")
     if {"JobID", "JobIDRaw"} & present and "State" in present and not intake.options.fetched:
-        lacks = """SELECT count(*) >= 20 AND count(*) = count(DISTINCT hash(job, task))
-                   FROM job_rows WHERE state IS DISTINCT FROM 'RESIZING'"""
-        if scalar(intake.db, lacks):
-            intake.warnings.append(
-                "No job has a second run. If sacct ran without --duplicates, requeued runs are "
-                "missing, and losses to preemption and node failure are understated."
-            )
+        intake.may_lack_reruns = True
 
 
 FORMAT = Format("sacct", recognise, read)

@@ -62,6 +62,19 @@ def find_layout(
     A file with no header is matched against `options.columns`, or else against the
     `headerless` column lists, one of which must fit its values.
     """
+    asked = (columns, options.columns, *options.renames.items(), *map(tuple, headerless))
+    if asked not in source.layouts:
+        source.layouts[asked] = _best_layout(source, columns, options, headerless)
+    layout: Layout | None = source.layouts[asked]
+    return layout
+
+
+def _best_layout(
+    source: Source,
+    columns: tuple[Column, ...],
+    options: ReadOptions,
+    headerless: Sequence[Sequence[str]],
+) -> Layout | None:
     if source.is_parquet:
         return _named(Layout(_parquet_names(source)), columns, options.renames)
     lines = source.head.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]

@@ -1,16 +1,19 @@
 """Converts columns whose every value is spelt the usual way, far faster than SQL can."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.readers.tables.columns import Column
 
 _BLANKS = " \t\0"
-_NOTHING = pa.array(["", "Unknown", "None", "UNLIMITED", "Partition_Limit"])
+_NOTHING = ("", "Unknown", "None", "UNLIMITED", "Partition_Limit")
 
 
 def trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.ascii_trim(values, _BLANKS)
+    texts = (np.frombuffer(chunk.buffers()[-1] or b"", np.uint8) for chunk in values.chunks)
+    inked = values.type == pa.string() and all(text.min(initial=255) > ord(" ") for text in texts)
+    return values if inked else pc.ascii_trim(values, _BLANKS)
 
 
 def converted(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
@@ -20,7 +23,7 @@ def converted(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None
     """
     if column.kind not in {"number", "time"}:
         return None
-    missing = pc.is_in(values, _NOTHING)
+    missing = pc.is_in(values, pa.array(_NOTHING))
     if pc.any(missing).as_py():
         values = pc.if_else(missing, None, values)
     shortest, longest = (length.as_py() for length in pc.min_max(pc.binary_length(values)).values())

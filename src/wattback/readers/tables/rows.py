@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from wattback import limits, progress
 from wattback.errors import InputError
 from wattback.readers.intake import Intake
-from wattback.readers.source import Source, count_lines
+from wattback.readers.source import Source
 from wattback.readers.tables.columns import FLOAT
 from wattback.readers.tables.layout import BLANKS, Layout, split
 from wattback.readers.tables.mend import Mended, can_start_row, is_filler, mend_run
@@ -25,7 +25,10 @@ _PATIENCE = 2_000  # rejected rows before we judge whether the file is what we t
 
 
 def read_rows(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]:
-    """Tables of `line` and the kept columns: `float` columns as numbers, the rest as text."""
+    """Tables of `line` and the kept columns: `float` columns as numbers, the rest as text.
+
+    Each is one chunk, since DuckDB stores many small ones at less than half the speed.
+    """
     parts = _parquet_parts(source, layout) if source.is_parquet else _parts(source, layout, intake)
     batch: list[pa.Table] = []
     for part in parts:
@@ -33,10 +36,10 @@ def read_rows(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Tab
         batch.append(part)
         if sum(map(len, batch)) >= _BATCH_ROWS:
             progress.tell(f"Reading {source.name}: {intake.rows.total():,} rows")
-            yield pa.concat_tables(batch)
+            yield pa.concat_tables(batch).combine_chunks()
             batch = []
     if batch:
-        yield pa.concat_tables(batch)
+        yield pa.concat_tables(batch).combine_chunks()
 
 
 def lines_of(data: bytes) -> pa.Array:
@@ -71,15 +74,15 @@ def _parts(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]
     plain = layout if simple else replace(layout, separator=_UNIT)
     held: list[tuple[int, str]] = []
     rejected = 0
-    for first, block in source.blocks(layout.skip):
+    for lines, block in source.numbered_blocks(layout.skip):
         unfinished = not block.endswith(b"\n")
+        last = lines.stop - 1 + unfinished
         data = block + b"\n" if unfinished else block
         data = data if simple else _with_unit_separators(data, layout)
         if layout.quoted and b'"' in data:
             data = data.replace(f'{layout.separator} "'.encode(), f'{layout.separator}"'.encode())
-        table, odd = _split_block(data, first, plain, source)
+        table, odd = _split_block(data, np.arange(lines.start, last + 1), plain, source)
         yield table
-        last = first + len(table) + len(odd) - 1
         odd = held + odd
         # Odd lines at the block's end may go on in the next block.
         runs = _runs(odd)
@@ -125,10 +128,9 @@ def _joined(lines: pa.Array) -> bytes:
 
 
 def _split_block(
-    data: bytes, first: int, layout: Layout, source: Source
+    data: bytes, numbers: np.ndarray, layout: Layout, source: Source
 ) -> tuple[pa.Table, list[tuple[int, str]]]:
     """The block's regular rows, and its other lines with their numbers."""
-    numbers = np.arange(first, first + count_lines(data))
     try:
         table = _parse(data, layout)
         if len(table) == len(numbers):

@@ -1,6 +1,6 @@
 """Loads a file into the SQL table `typed`, with one typed column for each that a reader knows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -64,10 +64,19 @@ def require(source: Source, present: set[str], *needs: Sequence[str], mend: str)
 
 
 def load(source: Source, layout: Layout, columns: tuple[Column, ...], intake: Intake) -> None:
-    blocks = read_rows(source, layout, intake)
-    headers = {name: layout.headers[i].strip() for name, i in layout.kept.items()}
-    separator = "," if source.is_parquet else layout.separator
-    load_blocks(source, blocks, headers, columns, intake, separator)
+    load_all([(source, layout)], columns, intake)
+
+
+def load_all(
+    files: Sequence[tuple[Source, Layout]], columns: tuple[Column, ...], intake: Intake
+) -> None:
+    """Load files that keep the same columns. `record` numbers the rows of them all."""
+    present = _begin([source for source, _ in files], files[0][1].kept, columns, intake)
+    for part, (source, layout) in enumerate(files, 1):
+        headers = {name: layout.headers[i].strip() for name, i in layout.kept.items()}
+        blocks = read_rows(source, layout, intake)
+        _append(source, part, blocks, headers, present, intake, layout.separator)
+    _note_odd(intake)
 
 
 def load_blocks(
@@ -78,40 +87,65 @@ def load_blocks(
     intake: Intake,
     separator: str = ",",
 ) -> None:
-    """Parse blocks of text columns, whose own names in the file are `headers`."""
-    db = intake.db
-    kept = [column for column in columns if column.kept]
-    present = [column for column in kept if column.name in headers]
+    """Load blocks of text columns, whose own names in the file are `headers`."""
+    present = _begin([source], headers, columns, intake)
+    _append(source, 1, blocks, headers, present, intake, separator)
+    _note_odd(intake)
+
+
+def _begin(
+    sources: Sequence[Source], names: Container[str], columns: tuple[Column, ...], intake: Intake
+) -> list[Column]:
+    """Make the empty table and its views, and give the columns that it stores."""
+    types = {c: _TYPES.get(c.kind, "DOUBLE") for c in columns if c.kept}
+    present = [column for column in types if column.name in names]
+    stored = "".join(f'"{c.name}" {types[c]}, ' for c in present)
     absent = "".join(
-        f', CAST(NULL AS {_TYPES.get(c.kind, "DOUBLE")}) AS "{c.name}"'
-        for c in kept
-        if c.name not in headers
+        f', CAST(NULL AS {types[c]}) AS "{c.name}"' for c in types if c.name not in names
     )
-    types = ", ".join(f'"{c.name}" {_TYPES.get(c.kind, "DOUBLE")}' for c in present)
-    db.execute(f"""
-        CREATE OR REPLACE TABLE parsed (line BIGINT, {types}, odd VARCHAR, fatal BOOLEAN);
+    files = [source.name for source in sources]
+    file = f"{literal(files)}[part]" if len(files) > 1 else literal(files[0])
+    intake.db.execute(f"""
+        CREATE OR REPLACE TABLE parsed (line BIGINT, {stored} odd VARCHAR, fatal BOOLEAN, part INT);
+        CREATE OR REPLACE VIEW placed AS
+        SELECT {file} AS file, rowid AS record, * EXCLUDE (part) FROM parsed;
         CREATE OR REPLACE VIEW typed AS
-        SELECT {literal(source.name)} AS file, * EXCLUDE (odd, fatal) {absent}
-        FROM parsed WHERE fatal IS NOT TRUE
+        SELECT * EXCLUDE (odd, fatal) {absent} FROM placed WHERE fatal IS NOT TRUE
     """)
+    return present
+
+
+def _append(
+    source: Source,
+    part: int,
+    blocks: Iterator[pa.Table],
+    headers: dict[str, str],
+    present: Sequence[Column],
+    intake: Intake,
+    separator: str,
+) -> None:
+    db = intake.db
     spelling, blocks = find_spelling(blocks, present, separator, intake.options, source.name)
-    received = 0
+    expected = scalar(db, "SELECT count(*) FROM parsed")
     for block in blocks:
-        received += len(block)
+        expected += len(block)
         texts = {column.name: quick.trimmed(block[column.name]) for column in present}
         done = {c.name: v for c in present if (v := quick.converted(texts[c.name], c)) is not None}
         block = pa.table({"line": block["line"], **texts, **done})
-        run_on(db, block, f"INSERT INTO parsed {_parse(present, headers, spelling, block.schema)}")
+        query = _parse(present, headers, spelling, block.schema)
+        run_on(db, block, f"INSERT INTO parsed SELECT *, {part} FROM ({query})")
     # Rows of bare separators and repeated headers were counted before they were seen to be such.
-    intake.rows[source.name] -= received - scalar(db, "SELECT count(*) FROM parsed")
+    intake.rows[source.name] -= expected - scalar(db, "SELECT count(*) FROM parsed")
+
+
+def _note_odd(intake: Intake) -> None:
     intake.add(
         "problem_rows",
-        f"""SELECT {literal(source.name)} AS file, line,
-                   CASE WHEN fatal THEN 'rejected' ELSE 'repaired' END AS action,
-                   split_part(odd, chr(10), 1) || CASE WHEN fatal THEN '' ELSE ', so left out' END
-                       AS reason,
-                   substr(odd, instr(odd, chr(10)) + 1, 120) AS value
-            FROM parsed WHERE odd IS NOT NULL""",
+        """SELECT file, line, CASE WHEN fatal THEN 'rejected' ELSE 'repaired' END AS action,
+                  split_part(odd, chr(10), 1) || CASE WHEN fatal THEN '' ELSE ', so left out' END
+                      AS reason,
+                  substr(odd, instr(odd, chr(10)) + 1, 120) AS value
+           FROM placed WHERE odd IS NOT NULL""",
     )
 
 
