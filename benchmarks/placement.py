@@ -161,16 +161,19 @@ def arrivals(scratch: Path, options) -> None:
     def report(label: str, *sources, **given):
         result = place(*sources, **given)
         ratios = ", ".join(f"{name} {1 + p.gap:.3f}" for name, p in result.policies.items())
-        kwh = [result.policies[name].kwh for name in ("default", "first_fit")]
-        print(f"{label}: {ratios}; the default's energy is {kwh[0] / kwh[1]:.3f} of first_fit's")
+        kwh = {
+            name: p.kwh / result.policies["first_fit"].kwh for name, p in result.policies.items()
+        }
+        print(f"{label}: {ratios}")
+        row("  energy over first_fit's", kwh.values())
         return result
 
     folder, simulate, rates = options.data / "packing", online.simulate, []
 
-    def timed(vms, machines, rule, move_s):
-        simulate(vms[:1], machines, rule, move_s)  # compiles
+    def timed(vms, machines, config, rule, move_s):
+        simulate(vms[:1], machines, config, rule, move_s)  # compiles
         began = time.process_time()
-        found = simulate(vms, machines, rule, move_s)
+        found = simulate(vms, machines, config, rule, move_s)
         if rule == layout.PREDICTED and move_s is None:
             rates.append(len(vms) / (time.process_time() - began))
         return found

@@ -144,6 +144,18 @@ def test_with_useless_predictions_the_default_is_no_worse_than_best_fit(placed):
     assert found["default"] <= 1.01 * found["best_fit"]
 
 
+@pytest.mark.parametrize(
+    ("watts", "machine"), [("100, 300", "h001"), ("100, 100, 100, 100, 900", "h002")]
+)
+def test_the_default_keeps_off_the_steep_part_of_a_power_curve(placed, watts, machine):
+    """The last job fills the first machine, or leaves the second in the flat part of its curve."""
+    log = jobs((0, 10, 12), (0, 10, 8), (0, 10, 4))
+    result = placed(log, HOSTS.replace("100, 300", watts))
+    assert (stays_of(result)[2][1], hours(result)["default"]) == (machine, 20)
+    if machine == "h002":
+        assert [result.policies[n].kwh for n in ("default", "first_fit")] == close([2, 10])
+
+
 def test_a_wide_job_s_parts_go_on_different_machines(placed):
     result = placed(jobs((0, 1, 3, 3), more="node_count"))
     assert sorted(stay[1] for stay in stays_of(result)) == ["n1", "n2", "n3"]

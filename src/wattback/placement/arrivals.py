@@ -41,7 +41,7 @@ def place_arrivals(work: Workload, machines: Machines, settings: Settings, asked
     for name, rule in RULES.items():
         progress.tell(f"Placing {len(vms):,} VMs: {name}")
         move_s = asked.move_s if name == "migration" else None
-        stays, moves[name] = online.simulate(vms, machines, rule, move_s)
+        stays, moves[name] = online.simulate(vms, machines, settings.config, rule, move_s)
         measured[name] = measure.measure(stays, size, machines, settings, edges_s)
         if name == asked.plan:
             tables = _tables(work, stays, machines, settings)

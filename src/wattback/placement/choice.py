@@ -4,7 +4,9 @@ A few long VMs are enough to keep every machine awake, so the default keeps two 
 anchored if something on it should outlast the horizon. Risky VMs go there, where they cost
 nothing. A large group of likely short VMs goes to the other pool, even if that wakes a machine,
 but only while room on anchored machines is scarce. So the machines that a peak wakes are those
-that can sleep after it. The constants were chosen on the first 60% of the Azure 2017 trace.
+that can sleep after it. Within a pool, a VM avoids the steep part of a power curve.
+
+The constants were chosen on the first 60% of the Azure 2017 and SWIM traces.
 """
 
 import math
@@ -23,7 +25,8 @@ _UNSEEN_RISK = 0.015  # added to each, since jobs that never end never teach
 _RESERVE = 0.03  # of the busy machines: anchored room at which _SAFE has fallen by e
 _FAR = 6  # times what a machine has left
 _FRESH_S = 300.0
-_MOST_COMPARED = 1_000
+_FOR_POWER = 0.07  # more saves more energy, and keeps machines up longer
+_MOST_COMPARED = 128  # from the one chosen last, so that a choice costs the same on any fleet
 
 
 @inner
@@ -67,8 +70,9 @@ def by_lifetime(cloud: Cloud, vm: Record) -> int:
     anchored = passing = -1
     least_anchored = least_passing = math.inf
     spare, compared = 1.0, 0  # one machine more, so that a small fleet wakes none for this
-    for place in range(state.roomy):
-        m = cloud.roomy[place]
+    first = min(state.cursor, state.roomy)
+    for place in range(first, first + state.roomy):
+        m = cloud.roomy[place if place < state.roomy else place - state.roomy]
         host = cloud.hosts[m]
         if not _allowed(vm, host):
             continue
@@ -83,6 +87,9 @@ def by_lifetime(cloud: Cloud, vm: Record) -> int:
             weight, cost = 0.06, 0.6 * stranded / share + 0.14 * after
             cost += (0.5 if is_anchored else 0.27) * host.empties
             cost -= 0.4 * (grouped and host.group == vm.group)
+            # Spreading short VMs over anchored machines takes the room that a peak needs.
+            heed = _FOR_POWER * (vm.stays if is_anchored else 1.0)
+            cost += heed * _added_power(vm, host, cloud.kinds[host.kind], state.now_s)
         least = least_anchored if is_anchored else least_passing
         if cost < least:
             node_left_s = max(host.gone_s - state.now_s, 0.0)
@@ -93,6 +100,7 @@ def by_lifetime(cloud: Cloud, vm: Record) -> int:
             passing, least_passing = m, cost
         compared += 1
         if compared == _MOST_COMPARED:
+            spare *= state.roomy / (place - first + 1)
             break
     busy = state.busy if vm.only < 0 else cloud.kinds[vm.only].busy
     risk = (vm.stays + _UNSEEN_RISK) / vm.together**1.3
@@ -109,6 +117,24 @@ def by_lifetime(cloud: Cloud, vm: Record) -> int:
     if surely_s > far_s and not known:
         surely_s = remaining_s(cloud.model, vm.user, vm.name, vm.limit_s, 0.0, 0.1)
     return -1 if surely_s > far_s else best
+
+
+@inner
+def _added_power(vm: Record, host: Record, kind: Record, now_s: float) -> float:
+    """For each unit of the VM's CPUs: the rise on the curve, and idle power while it alone keeps
+    the machine up. A GPU in use draws much the same anywhere."""
+    before = 1 - host.room[0] * host.per_unit[0]
+    rise = _power(kind, before + vm.size[0] * host.per_unit[0]) - _power(kind, before)
+    alone = max(0.0, 1 - max(host.gone_s - now_s, 0.0) / vm.left_s)
+    size = max(vm.size[0], vm.size[1] / 4, vm.size[2] / 4, 1e-9)  # a VM may have hardly any CPU
+    return float((rise + alone * kind.power[0]) / size)
+
+
+@inner
+def _power(kind: Record, held: float) -> float:
+    at = held * layout.CURVE_STEPS
+    step = min(max(int(at), 0), layout.CURVE_STEPS - 1)
+    return float(kind.power[step] + (at - step) * (kind.power[step + 1] - kind.power[step]))
 
 
 @inner

@@ -7,11 +7,12 @@ import numpy as np
 from wattback.simulation.policy import Floats, Ints, Records
 
 FIRST_FIT, BEST_FIT, PREDICTED, KNOWN = range(4)
+CURVE_STEPS = 20
 Record = Any
 
 
-def _record(sizes: str, real: str, whole: str) -> np.dtype[np.void]:
-    kinds = ((sizes, "3f8"), (real, "f8"), (whole, "i8"))
+def _record(sizes: str, real: str, whole: str, curves: str = "") -> np.dtype[np.void]:
+    kinds = ((sizes, "3f8"), (real, "f8"), (whole, "i8"), (curves, f"{CURVE_STEPS + 1}f8"))
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
@@ -30,11 +31,16 @@ VM = _record(
 # the last VM that it took.
 HOST = _record("room per_unit", "gone_s empties due_s tried_s", "kind vms first place group wide")
 # In the order to open them. No machine of a kind is asleep below the number `lowest`.
-KIND = _record("room per_unit", "", "machines busy lowest")
+# `power` is its curve at even steps of the CPUs held, in a unit that makes the steepest kind's mean
+# slope 1 for a unit of size.
+KIND = _record("room per_unit", "", "machines busy lowest", curves="power")
 MOVE = _record("", "time_s", "vm source target")
 # `least` is the smallest size of any VM in each resource. Of the `pairs` of neighbours in the log
-# that have ended, `alike` ran about as long: [0] across groups, and [1] within one.
-STATE = _record("least demand scarcity pairs alike", "now_s move_s", "rule hosts busy roomy moves")
+# that have ended, `alike` ran about as long: [0] across groups, and [1] within one. `cursor` is
+# the place among machines with room of the one that was chosen last.
+STATE = _record(
+    "least demand scarcity pairs alike", "now_s move_s", "rule hosts busy roomy cursor moves"
+)
 
 
 class Cloud(NamedTuple):

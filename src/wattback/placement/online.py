@@ -7,14 +7,16 @@ import math
 
 import numpy as np
 
+from wattback.energy.config import Config
 from wattback.jit import inner, jit
 from wattback.placement import layout
 from wattback.placement.choice import by_lifetime, by_room, fits, foresee, note_end, predict
 from wattback.placement.fit import ZERO
 from wattback.placement.layout import Cloud, Record
+from wattback.placement.measure import watts_of
 from wattback.placement.model import SLACK, Machines, Stays
 from wattback.predict.runtimes import learn, new_model
-from wattback.simulation.policy import Ints, Records
+from wattback.simulation.policy import Floats, Ints, Records
 
 MIGRATE_EVERY_S = 600.0
 _MOST_HELD_TO_MOVE = 0.5
@@ -22,7 +24,7 @@ _FAILURES_A_ROUND = 4
 
 
 def simulate(
-    vms: Records, machines: Machines, rule: int, move_s: float | None = None
+    vms: Records, machines: Machines, config: Config, rule: int, move_s: float | None = None
 ) -> tuple[Stays, int]:
     """Where `vms`, in order of start, stay under a rule, and how many moves that took.
 
@@ -33,11 +35,12 @@ def simulate(
     limited = np.isfinite(capacity) & (capacity > 0)
     unit = np.where(limited.any(0), np.where(limited, capacity, 0).max(0), 1e100)
     kinds = np.zeros(len(order), layout.KIND)
-    kinds["room"], kinds["machines"] = (
-        (capacity / unit).clip(max=1e9) + SLACK,
-        machines.count[order],
-    )
+    kinds["room"] = (capacity / unit).clip(max=1e9) + SLACK
+    kinds["machines"] = machines.count[order]
     kinds["per_unit"] = np.where(limited, unit / np.where(limited, capacity, 1), 0)
+    watts = _curves(machines, config)[order]
+    rise_w = np.maximum(np.ptp(watts, axis=1), watts[:, 0] / 3)  # a flat curve has no slope
+    kinds["power"] = watts / (rise_w * kinds["per_unit"][:, 0]).max(initial=1e-9)
     vms = vms.copy()
     vms["size"] /= unit
     vms["only"] = np.append(np.argsort(order), -1)[vms["only"]]
@@ -50,6 +53,12 @@ def simulate(
     _run(cloud, np.argsort(vms["end_s"], kind="stable"))
     moves = moves[: state["moves"][0]]
     return _stays(cloud, moves, order), len(moves)
+
+
+def _curves(machines: Machines, config: Config) -> Floats:
+    """Each kind's watts at even steps of its own CPUs, so that overfilling it never looks free."""
+    steps = np.linspace(0, 1, layout.CURVE_STEPS + 1)[:, None]
+    return np.array([watts_of(kind, steps * [kind.cpus, 0, 0], config) for kind in machines.kinds])
 
 
 def _stays(cloud: Cloud, moves: Records, kinds: Ints) -> Stays:
@@ -100,6 +109,8 @@ def _run(cloud: Cloud, by_end: Ints) -> None:
                 m = by_lifetime(cloud, vm)
             vm.first_machine = m if m >= 0 else _wake(vm, cloud.hosts, cloud.kinds, state)
             _join(cloud, arrived, vm.first_machine)
+            if cloud.hosts[vm.first_machine].place >= 0:
+                state.cursor = cloud.hosts[vm.first_machine].place
             arrived += 1
         else:
             _consolidate(cloud)
