@@ -29,7 +29,7 @@ def skipped(workload: Workload, scenario: Scenario) -> Flags:
 
 
 def build(workload: Workload, scenario: Scenario) -> Sim:
-    tasks, nodes = workload.tasks.copy(), workload.nodes.copy()
+    tasks, nodes = _tasks(workload.tasks), workload.nodes.copy()
     tasks["piece"], tasks["submitted"] = k.NONE, tasks["submit"]
     # Before its first start, the cluster was busy with jobs that the log does not have.
     opening = tasks["start"][~tasks["ghost"]].min()
@@ -96,6 +96,14 @@ def build(workload: Workload, scenario: Scenario) -> Sim:
     )
     reorder(sim, np.zeros(len(nodes)))
     return sim
+
+
+def _tasks(attempts: Records) -> Records:
+    """Copied as bytes, which is several times quicker than field by field."""
+    tasks = np.zeros(len(attempts), k.TASK)
+    rows = tasks.view(np.uint8).reshape(len(tasks), -1)
+    rows[:, : attempts.itemsize] = attempts.view(np.uint8).reshape(len(tasks), -1)
+    return tasks
 
 
 def reorder(sim: Sim, order: Floats) -> None:

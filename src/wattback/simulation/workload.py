@@ -121,7 +121,7 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
     spells = Spells(spells.node, (spells.start - origin_us).clip(0), spells.end - origin_us)
     outages = Outages(spells[spells.end >= 0], outages.kind[spells.end >= 0])
 
-    tasks = np.zeros(len(rows), k.TASK)
+    tasks = np.zeros(len(rows), k.ATTEMPT)
     for name in ("submit", "start", "end"):
         tasks[name] = rows[f"{name}_us"].to_numpy() - origin_us
     tasks["limit"] = np.minimum(numbers(rows["limit_s"], np.inf) * SECOND_US, k.NEVER)

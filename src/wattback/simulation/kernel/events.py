@@ -3,6 +3,7 @@
 import numpy as np
 
 from wattback.jit import inlined, inner, jit, wide
+from wattback.jit.reference import by_reference
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.kernel.jobs import block, doom, end, start
 from wattback.simulation.kernel.layout import Sim
@@ -29,7 +30,7 @@ def advance(sim: Sim, orders: Ints, until: int) -> bool:
 
     False means that an array must grow first: call again, with no orders.
     """
-    return _advance(sim, orders, until)
+    return _advance(by_reference(sim), orders, until)
 
 
 @inner

@@ -35,21 +35,32 @@ COMPLETED, FAILED, OUT_OF_MEMORY, NODE_FAILURE, PREEMPTED = (
 )
 
 
-def _record(**names: str) -> np.dtype[Any]:
-    return np.dtype([(n, kind) for kind, text in names.items() for n in text.split()], align=True)
+def _record(*first: np.dtype[Any], **names: str) -> np.dtype[Any]:
+    """A row that begins with the fields of `first`, at the same places."""
+    fields = [(n, dtype[n]) for dtype in first for n in dtype.names or ()]
+    fields += [(n, np.dtype(kind)) for kind, text in names.items() for n in text.split()]
+    return np.dtype(fields, align=True)
 
 
 # One logged attempt. `after` is its retry, and `final` the attempt that shows how long its work is.
 # Each of its `width` pieces holds `cpus`, `memory` and `gpus`, times its seat's scale if it has
 # logged nodes, and else the last piece times `last`. `cpus` is -1 for whole nodes.
-TASK = _record(
-    i8="submit start end limit every "  # as logged, and from here on as replayed
-    "submitted due given started saved expected interval",
-    f8="cpus memory gpus last size need owed",  # in all: nodes' worth, CPUs, and CPUs with no node
+ATTEMPT = _record(
+    i8="submit start end limit",
+    f8="cpus memory gpus last size need",  # in all, `size` is in nodes' worth and `need` in CPUs
     f4="priority cpu_size memory_size gpu_size",
-    i4="after final seat width family rank user name queue piece booting failures listed busy",
-    i1="outcome blame state doom",
-    b1="ghost tolerated preemptible protected home fated",
+    i4="after final seat width family user name queue",
+    i1="outcome blame",
+    b1="ghost tolerated",
+)
+# And how it fares in one run. `owed` are its CPUs that have no node.
+TASK = _record(
+    ATTEMPT,
+    i8="every submitted due given started saved expected interval",
+    f8="owed",
+    i4="rank piece booting failures listed busy",
+    i1="state doom",
+    b1="preemptible protected home fated",
 )
 SEAT = _record(f8="scale", i4="node", b1="bites")
 # `out` counts the reasons for which it is out of service. A `group` is a kind and a set of queues.
