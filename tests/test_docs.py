@@ -18,8 +18,9 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("code", list(blocks("python")))
-def test_python_examples(code, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_python_examples(code, monkeypatch, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
     exec(code, {})
 
 

@@ -296,6 +296,60 @@ def test_a_plan_cannot_stop_a_busy_node_or_name_a_stranger(replay):
         replay(TWICE, policy=Rash([3]))
 
 
+def deciding(decide, **more):
+    return type("Mine", (), {"every_s": 600, "decide": lambda _, view: decide(view), **more})()
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [np.flatnonzero, np.where, np.asarray, lambda flags: set(np.flatnonzero(flags).tolist())],
+    ids=["places", "where", "flags", "set"],
+)
+def test_a_plan_takes_nodes_as_numpy_users_give_them(replay, spelt):
+    def decide(view):  # n2 stops at once, for a minute, and is off for the rest of 10 hours
+        if view.power[1] == Power.ON:
+            return Plan(sleep=spelt(np.arange(2) == 1))
+
+    assert wh(replay(TWICE, TWO, policy=deciding(decide)).scenario)["off"] == close(599 / 6)
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (IdleTimer, r"give IdleTimer\(\)"),
+        (deciding(lambda _: None, every_s="5m"), "a number of seconds"),
+        (deciding(lambda _: {}), "Mine.decide must return a Plan or None, not a dict"),
+        (deciding(lambda _: Plan(sleep=["n1"])), "`sleep` has 'n1'"),
+        (deciding(lambda _: Plan(wake=[-1])), "Mine names the node -1"),
+        (deciding(lambda _: Plan(quarantine=Hold("n1", 1e12, ""))), "names the node 'n1'"),
+        (deciding(lambda _: Plan(order=[1, 2])), "each of 3 nodes"),
+    ],
+)
+def test_a_mistake_in_a_policy_is_named(replay, policy, message):
+    with pytest.raises((TypeError, wattback.InputError), match=message):
+        replay(TWICE, policy=policy)
+
+
+def test_a_policy_that_switches_without_saying_so_gets_the_notes_on_switching(replay):
+    policy = deciding(lambda view: Plan(sleep=view.held == 0))
+    result = replay(TWICE, outages=down(("n1", 1, 5, "off")), policy=policy)
+    assert any("on top of the site's own" in text for text in result.warnings)
+    assert any("to boot" in text for text in result.assumptions)
+
+
+def test_what_moving_jobs_saves_on_guessed_nodes_is_unverified(replay):
+    def warned(cluster):
+        return any("moved among" in text for text in replay(TWICE, cluster, pack=True).warnings)
+
+    assert warned(CLUSTER.replace("watts = [100, 300]", "")) and not warned(CLUSTER)
+
+
+def test_a_result_at_the_prompt_is_short_and_shows_its_warnings(replay):
+    result = replay(TWICE, "", idle_timer="30m")
+    assert len(repr(result)) < 2_000 and result.warnings[0] in repr(result)
+    assert f"saved_kwh={result.change.saved_kwh:.6g}" in repr(result)
+
+
 def test_the_timer_as_a_policy_does_what_the_kernels_does(replay):
     stepped = replay(TWICE, policy=IdleTimer(1800, warm_pool=1))
     assert wh(stepped.scenario) == close(wh(replay(TWICE, idle_timer="30m", warm_pool=1).scenario))

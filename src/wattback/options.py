@@ -32,6 +32,9 @@ def scratch() -> Iterator[Path]:
 
 
 def paths(*groups: Files | None) -> list[str]:
+    if tables := [group for group in groups if hasattr(group, "__arrow_c_stream__")]:
+        kind = type(tables[0]).__name__
+        raise TypeError(f"a source is a path, not a {kind}: save the table as Parquet or CSV first")
     listed = ([group] if isinstance(group, str | os.PathLike) else group or [] for group in groups)
     return [os.fspath(path) for group in listed for path in group]
 
@@ -126,7 +129,7 @@ def duration(option: str, value: Duration, least_s: float = 60) -> float:
         least = "a minute" if least_s == 60 else units.spelt(least_s)
         raise InputError(
             f"{option} {value} is no duration from {least} to {limits.SPAN_YEARS} years. "
-            "Write it like 90m, 12h or 7d."
+            "Write it like 600s, 90m or 7d."
         )
     return seconds
 

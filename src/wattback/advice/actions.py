@@ -65,6 +65,8 @@ def _effect(
     shared = {field.name for field in fields(Effect)} & {field.name for field in fields(Change)}
     return {name: getattr(change, name) for name in shared} | {
         "saves_kwh": quoted.saved_kwh,
+        "saves_cost": quoted.saved_cost,
+        "saves_co2_kg": quoted.saved_co2_kg,
         "saves": saving(1.0),
         "yearly": saving(365 / _days(late)) if long_enough else None,
     }

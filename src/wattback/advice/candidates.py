@@ -43,7 +43,7 @@ class Search:
 
     def spared_j(self, **setting: Any) -> Floats:
         """Each task's energy that a setting spares: enough to rank settings, without the ledger."""
-        trace = simulate(self.workload, Scenario(**setting), doing="Trying a setting")
+        trace = simulate(self.workload, Scenario(**setting))
         run_s = measure.run_s(self.workload, trace, self.span)
         return np.asarray(self.baseline_j - run_s * self.workload.watts)
 

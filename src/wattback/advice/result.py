@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from wattback.availability.result import Nodes
+from wattback.brief import brief
 from wattback.ledger.result import Audit, Input, Period, Range, plain
 
 KINDS = ("power", "retry_cap", "checkpoint", "quarantine", "node_order", "packing")
@@ -23,7 +24,7 @@ class Saving:
 
 @dataclass(frozen=True)
 class Effect:
-    """`saves` and `yearly` are ranges about `saves_kwh`; a year needs 90 days of history.
+    """`saves` and `yearly` are ranges about the `saves_` figures; a year needs 90 days of history.
 
     `freed_node_hours` is capacity that comes free, and no saving beyond `saves_kwh`.
     """
@@ -36,6 +37,8 @@ class Effect:
     boots: int
     jobs_cut_short: int
     unfinished_jobs: int
+    saves_cost: float | None = field(default=None, kw_only=True)
+    saves_co2_kg: float | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,8 @@ class Advice:
     audit: Audit = field(repr=False)
     nodes: Nodes | None = field(repr=False)
     tables: Mapping[str, pa.Table] = field(repr=False)
+
+    __repr__ = brief
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

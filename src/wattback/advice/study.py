@@ -82,6 +82,7 @@ def study(
         ),
         warnings=(
             *short * (late[1] - early[0] < 7 * DAY_US),
+            *notes.of_trace(workload, last),
             *notes.warnings(workload, last.scenario),
             *audit.warnings,
         ),

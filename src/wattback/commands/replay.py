@@ -1,5 +1,6 @@
 """What would this history have cost under another policy?"""
 
+import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -11,7 +12,7 @@ from wattback.errors import InputError
 from wattback.inputs import CommonOptions
 from wattback.options import Duration, File, Files
 from wattback.simulation.policies import IdleTimer, NodeOrder, Quarantine
-from wattback.simulation.policy import Policy
+from wattback.simulation.policy import Policy, checked
 from wattback.simulation.result import Replay
 from wattback.simulation.run import prepare
 from wattback.simulation.scenario import EVERY_QUEUE, Checkpoints, Scenario
@@ -46,7 +47,8 @@ def replay(
     """Replay logs as they ran and under these policies, and price both.
 
     `policy` is a policy file, or your own `Policy` objects. `output` stores the scenario as a
-    History. The other arguments are the command's options. Raises `InputError`.
+    History. The other arguments are the command's options, with `cluster`, `outages`, `since`,
+    `until`, `price`, `carbon` and the rest as for `audit`. Raises `InputError`.
     """
     options.check_counts(warm_pool=warm_pool, min_on=min_on, max_retries=max_retries, seed=seed)
     if not 1 <= runs <= MOST_RUNS:
@@ -87,12 +89,10 @@ def replay(
 
 
 def _policies(given: File | Policy | Sequence[Policy] | None) -> list[Policy]:
-    if isinstance(given, str | Path):
-        return list(policy_file.load(given).policies)
-    listed = list(given) if isinstance(given, Sequence) else [given] if given else []
-    if not all(hasattr(each, "decide") and hasattr(each, "every_s") for each in listed):
-        raise TypeError("a policy needs `every_s` and `decide(view)`")
-    return listed  # type: ignore[return-value]
+    if isinstance(given, str | os.PathLike):
+        return list(policy_file.load(Path(given)).policies)
+    listed = given if isinstance(given, Sequence) else [] if given is None else [given]
+    return list(map(checked, listed))
 
 
 def _checkpoints(

@@ -13,7 +13,7 @@ from isal import igzip
 
 from wattback.live.picture import Picture, with_news
 from wattback.live.shadow import Shadow
-from wattback.simulation.policy import Hold, Ints, Plan, Policy, Records, View
+from wattback.simulation.policy import Hold, Ints, Plan, Policy, Records, View, ask
 
 _EARLY = 0.9  # of a policy's interval: cron does not keep exact time
 
@@ -34,7 +34,7 @@ class Adviser:
             wake = self.plan.wake[view.since_s[self.plan.wake] <= self.asked_s]
             return Plan(wake=wake, order=self.plan.order, reason=self.plan.reason)
         news, self.news = self.news, []
-        plan = self.policy.decide(with_news(view, news))
+        plan = ask(self.policy, with_news(view, news))
         count = len(view.power)
         wake, sleep, _ = (
             _nodes(nodes, count)

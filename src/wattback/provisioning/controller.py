@@ -19,7 +19,7 @@ import numpy as np
 from wattback.jit import jit
 from wattback.provisioning.signs import BANDS, FREE, SIGNS, Reader
 from wattback.simulation.policies import IdleTimer
-from wattback.simulation.policy import Floats, Ints, Plan, Records, View
+from wattback.simulation.policy import NOTHING, Floats, Ints, Plan, Records, View
 
 HORIZONS_S = np.array([120.0, 480.0, 1_800.0, 5_400.0])
 OUTPUTS = 3 * len(HORIZONS_S)  # P, I and J at each
@@ -27,7 +27,6 @@ _WAKING_WORTH = 0.7  # below keeping, so that a node does not come and go on a s
 _WAKING_FROM = 1  # the first horizon that outlasts a boot
 # Credit is the wait saved up, in budgets of `memory_jobs`. λ goes as exp(-_URGENCY × credit).
 _URGENCY, _MOST_CREDIT, _MOST_RISE, _MOST_FALL = 5.0, 1.5, 3.0, 1.2
-_NOTHING = Plan()
 
 
 @dataclass(eq=False)
@@ -99,7 +98,7 @@ class Controller:
             self.min_on_s, self.min_off_s, self.most_cycles, notes.cycles, notes.chosen,
         )  # fmt: skip
         if not waking and not sleeping:
-            return _NOTHING
+            return NOTHING
         reason = f"spare nodes for the jobs expected, at {wait_j:.3g} J a second of waiting"
         wake, sleep = notes.chosen[0, :waking].copy(), notes.chosen[1, :sleeping].copy()
         return Plan(wake=wake, sleep=sleep, reason=reason)

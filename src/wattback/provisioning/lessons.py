@@ -9,7 +9,7 @@ from wattback.history.history import Span
 from wattback.jit import jit
 from wattback.provisioning.controller import HORIZONS_S, OUTPUTS
 from wattback.provisioning.signs import BANDS, FREE, USED, Reader
-from wattback.simulation.policy import Floats, Ints, Plan, Records, View
+from wattback.simulation.policy import Floats, Ints, Records, View
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
@@ -30,7 +30,7 @@ class _Observer:
     kept: list[tuple[float, Records]] = field(default_factory=list)
     _owed: float = 0.0
 
-    def decide(self, view: View) -> Plan:
+    def decide(self, view: View) -> None:
         self.reader = self.reader or Reader(view)
         signs = self.reader.read(view)[0]
         self._owed += self.share
@@ -39,10 +39,6 @@ class _Observer:
             self.kept.append(
                 (view.now_s, signs[:, : BANDS.searchsorted(len(view.held)) + 1].copy())
             )
-        return _NOTHING
-
-
-_NOTHING = Plan()
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from wattback.brief import brief
 from wattback.ledger.result import Input, Period, plain
 
 POLICIES = ("always_on", "timer", "mpc", "default", "oracle")
@@ -57,6 +58,8 @@ class Capacity:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
+
+    __repr__ = brief
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

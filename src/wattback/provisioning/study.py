@@ -155,7 +155,7 @@ def _tuned_mpc(
     delay_s, tasks = charting.starts(baseline, edges) if len(edges) > 1 else (edges[:0], edges[:0])
     first = mpc.fit(workload.site, known, delay_s, tasks, _STEP_S, limits.wait_s, price)
     since = max(span[0], span[1] - _MPC_TUNING_STEPS * _STEP_S * SECOND_US)
-    trials = Trials(workload, baseline.scenario, (since, span[1]))
+    trials = Trials(workload, baseline.scenario, (since, span[1]), "Tuning the paper's controller")
 
     def attempt(factor: float) -> Trial:
         return trials(policies=(replace(first, sla_price=first.sla_price * factor),))
@@ -214,9 +214,8 @@ def _frontier(
             controller, budget_s=controller.budget_s * factor, wait_j=controller.wait_j / factor
         )
         others.append(("default", f"{factor:.2g} × the wait", {"policies": (again,)}))
-    trials = Trials(judge.workload, judge.base, judge.span)
+    trials = Trials(judge.workload, judge.base, judge.span, "Sweeping settings for the chart")
     for name, setting, change in others:
-        progress.tell(f"Sweeping {name}: {setting}")
         trial = trials(**change)
         saved_kwh = trial.saved_kwh + scores["always_on"].saved_kwh
         yield {

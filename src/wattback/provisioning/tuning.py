@@ -53,13 +53,18 @@ class Limits:
 class Trials:
     """Tries scenarios on one span. Each is replayed from the span's start to its end."""
 
-    def __init__(self, workload: Workload, base: Scenario, span: Span) -> None:
+    def __init__(
+        self, workload: Workload, base: Scenario, span: Span, doing: str = "Tuning the timer"
+    ) -> None:
+        self.doing, self._count = doing, 0
         self.workload, self.base, self.span = workload, base, span
         self._before = measure.waits_s(workload, simulate(workload, base, span[1]), span)
 
     def __call__(self, **changes: object) -> Trial:
         scenario = replace(self.base, since_us=self.span[0], **changes)  # type: ignore[arg-type]
-        trace = simulate(self.workload, scenario, self.span[1], "Trying a setting")
+        self._count += 1
+        progress.tell(f"{self.doing}: trial {self._count}")
+        trace = simulate(self.workload, scenario, self.span[1])
         added = measure.waits_s(self.workload, trace, self.span) - self._before
         node_days = self.workload.node_days(self.span)
         return Trial(
@@ -100,7 +105,6 @@ def best_timer(trials: Trials, allowed: Callable[[Trial], bool], kept: str) -> T
     counts = sorted({0, *even.round().astype(int).tolist()})
     best, place = None, len(counts)
     for after_s in TIMERS_S:
-        progress.tell(f"Tuning a timer of {after_s} s")
         low, found = 0, None
         while low < place:
             middle = (low + place) // 2 if after_s == TIMERS_S[0] else place - 1
@@ -165,7 +169,7 @@ def best_controller(
     progress.tell("Learning the site's habits")
     if not learnt or not (forest := learnt.forest(late[0] / SECOND_US, seed)):
         return None
-    trials, aim_s = Trials(workload, base, late), _MARGIN * max_wait_s
+    trials, aim_s = Trials(workload, base, late, "Tuning the controller"), _MARGIN * max_wait_s
     weights = hourly_weights(workload, span)
     fixed = Controller(
         **forest,

@@ -1,17 +1,20 @@
 """What a replay assumes, and what is odd about its input."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from wattback.ledger.fleet import FROM_JOBS
 from wattback.ledger.notes import counted
 from wattback.simulation import setup
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.policies import IdleTimer, NodeOrder, Quarantine
 from wattback.simulation.policy import Flags, Floats, Ints, Policy
+from wattback.simulation.run import Trace
 from wattback.simulation.scenario import EVERY_QUEUE, Scenario
 from wattback.simulation.workload import Workload
 from wattback.units import spelt
@@ -60,6 +63,26 @@ def _described(policy: Policy) -> str:
     if isinstance(policy, NodeOrder):
         return "nodes in order of expected energy"
     return getattr(policy, "title", type(policy).__name__)
+
+
+def as_acted(scenario: Scenario, trace: Trace) -> Scenario:
+    """The scenario for its notes: a policy may switch nodes without saying that it does."""
+    return replace(scenario, always_on=True) if len(trace.switches) else scenario
+
+
+def of_trace(workload: Workload, trace: Trace) -> Iterator[str]:
+    """Warnings about what the policies did."""
+    if len(trace.switches) and workload.saves_power and not trace.scenario.switches_power:
+        yield (
+            "A policy switched nodes on top of the site's own power saving. To replace that "
+            "instead, give the policy `switches_power = True`."
+        )
+    guessed = any(n.kind.guessed or n.described_by == FROM_JOBS for n in workload.members)
+    if trace.reordered and guessed:
+        yield (
+            "Jobs were moved among nodes whose sizes or watts are guessed, so what that saves is "
+            "unverified. Describe the nodes in cluster.toml."
+        )
 
 
 def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:

@@ -6,10 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from wattback.jit import jit
-from wattback.simulation.policy import Floats, Hold, Ints, Plan, Power, Records, View
+from wattback.simulation.policy import NOTHING, Floats, Hold, Ints, Plan, Power, Records, View
 from wattback.units import DAY_S, HOUR_S
 
-_NOTHING = Plan()
 # Quarantine's notes of a node: its score and when that was, its hold, and its first and last
 # crashed users. The first is _SEVERAL once there are two, or if users are not known.
 _SCORE, _AS_OF, _UNTIL, _FIRST, _LAST = range(5)
@@ -40,7 +39,7 @@ class IdleTimer:
         idle = on & (view.held == 0)
         overdue = idle & (view.now_s - view.idle_since_s >= self.after_s)
         if not overdue.any():
-            return Plan()
+            return NOTHING
         sleep = [np.empty(0, np.int64)]
         for kind in np.unique(view.site.kind[overdue]):
             alike = view.site.kind == kind
@@ -70,13 +69,13 @@ class Quarantine:
             self._nodes = np.tile([0.0, view.now_s, 0.0, _NOBODY, _NOBODY], (count, 1))
             self._users = np.zeros((_USERS + 1, 2))
         if not len(view.seats) and not len(view.failed):
-            return _NOTHING
+            return NOTHING
         nodes = self._nodes
         worst = _weigh(
             nodes, self._users, view.ended, view.seats, view.failed, view.now_s, self.for_s
         )
         if worst < self.evidence:
-            return _NOTHING
+            return NOTHING
         held, until_s = nodes[:, _UNTIL] > view.now_s, view.now_s + self.for_s
         score = nodes[:, _SCORE] * 0.5 ** ((view.now_s - nodes[:, _AS_OF]) / self.for_s)
         guilty = np.flatnonzero((score >= self.evidence) & (nodes[:, _FIRST] == _SEVERAL) & ~held)
@@ -163,7 +162,7 @@ class NodeOrder:
         order = np.log(watts * np.expm1(risk) / risk)
         order = np.round((order - least_of_kind(order, site.kind)) / self._STEP)
         if np.array_equal(order, self.order):
-            return Plan()
+            return NOTHING
         self.order = order
         return Plan(order=order, reason="least expected energy first")
 

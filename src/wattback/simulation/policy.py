@@ -4,12 +4,16 @@ A node is its place in `Site.names`. Times are epoch seconds. Users, job names a
 whole numbers that stand for their names, with -1 for none.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Protocol
+from numbers import Integral, Real
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from wattback.errors import InputError
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -103,7 +107,8 @@ class Plan:
     """What a policy asks for. What is unsafe or impossible is left undone.
 
     Only an empty, usable node that is on goes to `sleep`, and only one that is off can `wake`.
-    `order` has a number for each node: new jobs go to the lowest.
+    Each is a list of nodes, or a flag for every node. `order` has a number for each node: new jobs
+    go to the lowest.
     """
 
     wake: Ints = field(default_factory=_no_nodes)
@@ -112,6 +117,27 @@ class Plan:
     quarantine: tuple[Hold, ...] = ()
     reason: str = ""
 
+    def __post_init__(self) -> None:
+        for name in ("wake", "sleep"):
+            object.__setattr__(self, name, _places(name, getattr(self, name)))
+        holds = (self.quarantine,) if isinstance(self.quarantine, Hold) else tuple(self.quarantine)
+        object.__setattr__(self, "quarantine", holds)
+
+
+def _places(name: str, nodes: Any) -> Ints:
+    found = np.ravel(sorted(nodes) if isinstance(nodes, Set) else nodes)
+    if found.dtype == bool:
+        return np.flatnonzero(found)
+    if len(found) and found.dtype.kind not in "iu":
+        raise InputError(
+            f"A Plan's `{name}` has {found.tolist()[0]!r}. Name nodes by their places in "
+            "`view.site.names`."
+        )
+    return found.astype(np.int64, copy=False)
+
+
+NOTHING = Plan()
+
 
 class Policy(Protocol):
     """Asked every `every_s` seconds. It may keep notes; each run is given a fresh copy."""
@@ -119,4 +145,34 @@ class Policy(Protocol):
     @property
     def every_s(self) -> float: ...
 
-    def decide(self, view: View) -> Plan: ...
+    def decide(self, view: View) -> Plan | None: ...
+
+
+def checked(policy: Any) -> Policy:
+    if isinstance(policy, type):
+        raise TypeError(f"a policy is an object: give {policy.__name__}(), not its class")
+    if not hasattr(policy, "decide") or not isinstance(getattr(policy, "every_s", None), Real):
+        raise TypeError("a policy needs `every_s`, a number of seconds, and `decide(view)`")
+    return cast(Policy, policy)
+
+
+def ask(policy: Policy, view: View) -> Plan:
+    """The policy's plan, once it is known to be for these nodes."""
+    plan = policy.decide(view)
+    if plan is NOTHING or plan is None:
+        return NOTHING
+    who, count = type(policy).__name__, len(view.held)
+    if not isinstance(plan, Plan):
+        raise TypeError(f"{who}.decide must return a Plan or None, not a {type(plan).__name__}")
+    switched = (nodes for nodes in (plan.wake, plan.sleep) if len(nodes))
+    ends = (int(end) for nodes in switched for end in (nodes.min(), nodes.max()))
+    for node in (*ends, *(hold.node for hold in plan.quarantine)):
+        if not isinstance(node, Integral) or not 0 <= int(node) < count:
+            raise InputError(
+                f"{who} names the node {node!r}. Name nodes by their places in `view.site.names`, "
+                f"from 0 to {count - 1}."
+            )
+    order = plan.order
+    if order is not None and (np.shape(order) != (count,) or not np.isfinite(order).all()):
+        raise InputError(f"{who}'s `order` must have one finite number for each of {count} nodes.")
+    return plan

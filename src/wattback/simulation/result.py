@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from wattback.brief import brief
 from wattback.ledger.result import Audit, Input, Range, plain
 from wattback.simulation.measure import Change
 
@@ -18,6 +19,8 @@ class Replayed(Audit):
     p95_wait_s: float
     finished_jobs: int
     finished_node_hours: float
+
+    __repr__ = brief
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Replay:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
+
+    __repr__ = brief
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

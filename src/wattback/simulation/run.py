@@ -21,7 +21,7 @@ from wattback.ledger.settings import Settings
 from wattback.simulation import setup
 from wattback.simulation.kernel import events
 from wattback.simulation.kernel import layout as k
-from wattback.simulation.policy import Ints, Plan, Policy, Records, View
+from wattback.simulation.policy import Ints, Plan, Policy, Records, View, ask
 from wattback.simulation.scenario import Scenario, switches_power
 from wattback.simulation.workload import Workload, load
 from wattback.units import SECOND_US
@@ -43,6 +43,7 @@ class Trace:
     holds: Spells
     states: Records  # each task's last
     policies: tuple[Policy, ...]
+    reordered: bool  # whether packing or an order of nodes chose where jobs went
 
 
 class Simulation:
@@ -57,7 +58,7 @@ class Simulation:
         self._counts = self._sim.state.view(np.int64)[_LISTS]
         self._shown = [_frozen(self._sim.nodes[name]) for name in _SHOWN]
         self._queue, self._running = _frozen(self._sim.queue), _frozen(self._sim.running)
-        self.now, self._ordered = 0, False
+        self.now, self._ordered, self._ever_ordered = 0, False, False
 
     def advance(self, until: int) -> None:
         while self._held and (soonest := min(end for _, end in self._held.values())) <= until:
@@ -119,10 +120,9 @@ class Simulation:
     def apply(self, plan: Plan) -> None:
         if plan.order is not None:
             order = np.asarray(plan.order, float)
-            if order.shape != self._sim.nodes.shape or not np.isfinite(order).all():
-                raise InputError("A policy's `order` must have one finite number for each node.")
             setup.reorder(self._sim, order)
             self._sim.state["ordered"] = self._ordered = bool(np.ptp(order))
+            self._ever_ordered |= self._ordered
             self._orders.append(self._to_all(events.REFRESH))
         for hold in plan.quarantine:
             until = round(min(k.NEVER, hold.until_s * SECOND_US - self._workload.origin_us))
@@ -135,10 +135,8 @@ class Simulation:
             self._order(events.SLEEP, plan.sleep)
 
     def _order(self, verb: int, nodes: Ints) -> None:
-        nodes, orders = np.asarray(nodes), np.full((len(nodes), 2), verb)
-        if nodes.dtype.kind not in "iu" or nodes.astype(np.uint64).max() >= len(self._sim.nodes):
-            raise InputError("A policy must name nodes by their places in `view.site.names`.")
-        orders[:, 1] = nodes
+        orders = np.empty((len(nodes), 2), np.int64)
+        orders[:, 0], orders[:, 1] = verb, nodes
         self._orders.append(orders)
 
     def _to_all(self, verb: int) -> Ints:
@@ -156,6 +154,7 @@ class Simulation:
             holds=Spells(node, start.astype(float), end.astype(float)),
             states=sim.tasks["state"].copy(),
             policies=tuple(policies),
+            reordered=self._ever_ordered or self._scenario.pack,
             **logs,
         )
 
@@ -189,9 +188,9 @@ def prepare(history: History, settings: Settings) -> Workload:
 
 
 def simulate(
-    workload: Workload, scenario: Scenario, until_us: int | None = None, doing: str = "Replaying"
+    workload: Workload, scenario: Scenario, until_us: int | None = None, doing: str = ""
 ) -> Trace:
-    """Run until every job has ended, or only to `until_us`.
+    """Run until every job has ended, or only to `until_us`. `doing` names it in its progress.
 
     A gap in the log is not an idle cluster: policies act only while the log covers the time.
     """
@@ -212,8 +211,8 @@ def simulate(
         for time, p in _steps({p: policies[p] for p in asked}, since, until, stretch):
             simulation.advance(time)
             if p >= 0:
-                simulation.apply(policies[p].decide(simulation.view(read[p])))
-            if time >= told + stretch:
+                simulation.apply(ask(policies[p], simulation.view(read[p])))
+            if doing and time >= told + stretch:
                 told = time
                 progress.tell(f"{doing}: {(time - since) / (until - since):.0%}")
         simulation.advance(until)

@@ -45,6 +45,7 @@ def study(workload: Workload, scenario: Scenario, runs: int, output: Path | None
         )
     if output:
         _store(workload, after[0], unmetered, output)
+    acted = notes.as_acted(scenario, after[0])
     baseline, replayed = (_side(workload, *side) for side in (before, after))
     return Replay(
         mode="rescheduled" if scenario.reschedule else "as_logged",
@@ -56,8 +57,12 @@ def study(workload: Workload, scenario: Scenario, runs: int, output: Path | None
         logged=logged,
         skipped_jobs=int(setup.skipped(workload, scenario).sum()),
         input=baseline.input,
-        assumptions=(*notes.assumptions(workload, scenario), *baseline.assumptions),
-        warnings=(*notes.warnings(workload, scenario), *baseline.warnings),
+        assumptions=(*notes.assumptions(workload, acted), *baseline.assumptions),
+        warnings=(
+            *notes.of_trace(workload, after[0]),
+            *notes.warnings(workload, acted),
+            *baseline.warnings,
+        ),
         generated=baseline.generated,
         version=__version__,
         tables=MappingProxyType(
