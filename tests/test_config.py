@@ -23,12 +23,21 @@ LOG = csv("start end nodes cpus", (at(0), at(1), "n1", 4))
         (CLUSTER * 2, "n1 is in two"),
         (CLUSTER.replace("n[1-3]", "n[1-"), "no host list"),
         (CLUSTER.replace("1-3", "1-999999999"), "more than 200,000 hosts"),
-        ("timezone = 'Mars'", "not a time zone"),
+        ("timezone = 'Mars'", "cluster.toml: timezone: 'Mars' is not a time zone"),
+        (CLUSTER.replace("[100, 300]", "300"), r"watts: .* like \[110, 480\]"),
+        (CLUSTER.replace("100,", "'100W',"), "'100W' is no number"),
+        (CLUSTER.replace("[[nodes]]", "[nodes]"), "in double brackets"),
     ],
 )
 def test_mistakes_are_named(audit, text, message):
     with pytest.raises(wattback.InputError, match=message):
         audit(LOG, text)
+
+
+def test_watts_that_look_like_kilowatts_are_queried(audit):
+    assert not any("5 W" in warning for warning in audit(LOG).warnings)
+    result = audit(LOG, CLUSTER.replace("100, 300", "0.1, 0.3"))
+    assert any("3 nodes under 5 W" in warning for warning in result.warnings)
 
 
 def test_a_catalogue_model_is_no_guess(audit):

@@ -1,7 +1,7 @@
 """The ledger's rule on cases that can be priced on paper."""
 
 import pytest
-from helpers import CLUSTER, EXAMPLE, at, close, csv, table, wh
+from helpers import CLUSTER, EXAMPLE, at, close, csv, pluck, table, us, wh
 
 import wattback
 
@@ -189,6 +189,16 @@ class TestMissingColumns:
         assert result.coverage.since is None
         assert any("Start and End would show idle" in warning for warning in result.warnings)
 
+    def test_without_times_each_node_still_has_its_jobs(self, audit):
+        log = table(
+            "JobID AllocCPUS Elapsed State NodeList ConsumedEnergyRaw",
+            (1, 4, "02:00:00", "FAILED", "n[1-2]", ""),
+            (2, 4, "01:00:00", "COMPLETED", "n1", 250 * 3600),
+        )
+        rows = audit(log).tables["by_node"].to_pylist()
+        assert pluck(rows, "node", "attempts", "lost_attempts") == [("n1", 2, 1), ("n2", 1, 1)]
+        assert pluck(rows, "kwh") == close([0.3 + 0.25, 0.3])
+
     def test_a_job_without_nodes_among_others_takes_its_room_from_idle_ones(self, audit):
         log = csv(JOBS, (at(0), at(1), "n1", 4, "completed"), (at(0), at(1), "", 2, "failed"))
         assert wh(audit(log)) == close({"completed": 300, "failed": 150, "idle": 150})
@@ -206,6 +216,26 @@ class TestMissingColumns:
         result = audit(csv(JOBS, (at(0), at(1), "old1", 16, "completed")), ONE_NODE)
         assert wh(result) == close({"completed": 258, "idle": 100})
         assert any("1 node missing from the inventory" in warning for warning in result.warnings)
+
+
+class TestInferredSizes:
+    def sizes(self, audit, log):
+        return dict(pluck(audit(log, cluster=None).tables["by_node"].to_pylist(), "node", "kind"))
+
+    @pytest.mark.parametrize(("overlap_s", "cpus"), [(30, 16), (600, 32)])
+    def test_an_end_that_is_logged_late_does_not_double_a_node(self, audit, overlap_s, cpus):
+        spans = (0, 1 + overlap_s / 3600), (1, 2)
+        log = csv(JOBS, *((at(a), at(b), "n1", 16, "completed") for a, b in spans))
+        assert self.sizes(audit, log) == {"n1": f"{cpus} CPUs"}
+
+    def test_an_uneven_job_counts_as_it_was_placed(self, audit):
+        times = f"start={us(0) // 10**6} end={us(1) // 10**6} Exit_status=0"
+        log = f"03/02/2026 01:00:00;E;1.srv;{times} exec_host=big/0-29+small/0-1\n"
+        assert self.sizes(audit, log) == {"big": "30 CPUs", "small": "2 CPUs"}
+
+    def test_masons_nodes_have_32_cpus(self, data):
+        kinds = wattback.audit(data / "jobs/pbs-iu-mason").tables["by_kind"].to_pylist()
+        assert pluck(kinds, "kind", "nodes") == [("32 CPUs", 18)]
 
 
 def test_with_no_cluster_file_the_total_is_a_range(audit):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import tomllib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -113,6 +114,8 @@ def test_kubernetes_through_a_real_prometheus(server, tmp_path, write):
     check_gaps_and_overlapping_imports(server, cluster, tmp_path / "history")
     check_power(server, cluster)
     check_partial_replies(server, cluster)
+    (listed,) = tomllib.loads(wattback.init(prometheus=server, **hours(40, 50)))["nodes"]
+    assert (listed["names"], listed["cpus"]) == ("a", 16)
     flaky = wattback.audit(prometheus=server, cluster=cluster, **hours(40, 50))
     assert (flaky.lines["failed"].attempts, flaky.lines["completed"].attempts) == (6, 1)
     assert flaky.tables["loops"]["attempts"].to_pylist() == [6]

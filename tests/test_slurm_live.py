@@ -39,6 +39,7 @@ def test_queries_are_bounded_and_a_job_in_several_counts_once(commands, tmp_path
     assert any("Access denied" in warning for warning in result.warnings)
     assert any("PrivateData" in warning for warning in result.warnings)
     assert not result.coverage.unused_verified
+    assert 'names = "n1"' in wattback.init(slurm=True, since=at(0), until=at(120))
 
 
 def test_a_missing_or_failing_sacct_is_named(commands):

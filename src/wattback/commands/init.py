@@ -3,9 +3,10 @@
 from functools import partial
 
 from wattback import inputs, options
+from wattback.errors import InputError
 from wattback.ledger import calibrate
 from wattback.ledger.pricing import survey
-from wattback.options import Columns, File, Files
+from wattback.options import Columns, File, Files, Moment
 from wattback.report.cluster_toml import cluster_toml
 
 
@@ -18,16 +19,25 @@ def init(
     decimal: str | None = None,
     meter: File | None = None,
     meter_unit: str | None = None,
+    slurm: bool = False,
+    prometheus: str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
 ) -> str:
     """The text of a commented cluster.toml for the nodes in these logs or inventories.
 
-    Watts are fitted to the readings in `meter`, or else to any that the jobs have.
+    Watts are fitted to the readings in `meter`, or else to any that the jobs have. `slurm` and
+    `prometheus` are asked for the period from `since` to `until`, which the fit keeps to.
     """
-    settings = options.settings_of(None, timezone)
+    settings = options.settings_of(None, timezone, since, until)
+    fetch_for = inputs.fetch_period(settings, slurm, prometheus)
+    settings = fetch_for or settings
     reading = options.read_options(settings, format, columns, dates, decimal)
+    if not options.paths(*sources) and not fetch_for:
+        raise InputError("Name a job log or an inventory: scontrol show node | wattback init -")
     with options.scratch() as folder:
         meters = options.meters(meter, meter_unit, reading, folder)
-        history = inputs.history_of(sources, None, reading, None, folder)
+        history = inputs.history_of(sources, None, reading, fetch_for, folder, prometheus)
         engines = partial(inputs.open_engine, history)
         with engines() as engine:
             queries, fleet = survey(engine, settings)

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from wattback import limits
+from wattback import limits, units
 from wattback.energy.catalogue import GPUS, SERVERS
 from wattback.errors import InputError
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
@@ -36,6 +36,20 @@ def _rising(watts: tuple[float, ...]) -> tuple[float, ...]:
     return watts
 
 
+def _listed(watts: object) -> object:
+    if not isinstance(watts, list | tuple) or len(watts) < 2:
+        raise ValueError("give at least 2 numbers in brackets, idle to full load, like [110, 480]")
+    return watts
+
+
+def _zone(name: str) -> str:
+    try:
+        units.zone(name)
+    except InputError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
+    return name
+
+
 def _joined(names: object) -> object:
     return ",".join(map(str, names)) if isinstance(names, list) else names
 
@@ -43,7 +57,9 @@ def _joined(names: object) -> object:
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 Size = Annotated[float, Field(ge=0.001, le=1e9)]
 Load = Annotated[float, Field(ge=0, le=1)]
-Curve = Annotated[tuple[Amount, ...], Field(min_length=2, max_length=101), AfterValidator(_rising)]
+Curve = Annotated[
+    tuple[Amount, ...], Field(max_length=101), BeforeValidator(_listed), AfterValidator(_rising)
+]
 Outcome = Annotated[str, _one_of(OUTCOMES)]
 
 
@@ -99,7 +115,7 @@ class OutageRule(_Section):
 class Config(_Section):
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
     spue: Annotated[float, Field(ge=1, le=10)] | None = None
-    timezone: str = "UTC"
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     assumed_cpu_load: Load = 1.0
     assumed_gpu_load: Load = 1.0
     nodes: tuple[NodeGroup, ...] = ()
@@ -128,6 +144,10 @@ def _explain(error: ValidationError) -> str:
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     parts = (f"entry {part + 1}" if isinstance(part, int) else part for part in first["loc"])
     place = ", ".join(parts)
+    if first["type"] == "tuple_type":
+        return f"{place}: write [[{place}]], in double brackets, above each entry."
+    if first["type"] == "float_parsing":
+        return f"{place}: {first['input']!r} is no number. Write it with no unit or quotes."
     if first["type"] != "extra_forbidden":
         return f"{place}: {first['msg'].removeprefix('Value error, ')}."
     name = str(first["loc"][-1]).lower()

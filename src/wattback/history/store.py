@@ -44,8 +44,12 @@ def locked(folder: Path, write: bool) -> Iterator[None]:
             raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
         lock = os.open(os.devnull, os.O_RDONLY)  # a copy that lost its hidden file
     try:
-        progress.tell(f"Waiting for {folder}")
-        fcntl.flock(lock, fcntl.LOCK_EX if write else fcntl.LOCK_SH)
+        mode = fcntl.LOCK_EX if write else fcntl.LOCK_SH
+        try:
+            fcntl.flock(lock, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            progress.tell(f"Waiting for {folder}, which another wattback is using")
+            fcntl.flock(lock, mode)
         yield
     finally:
         os.close(lock)

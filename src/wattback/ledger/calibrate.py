@@ -18,14 +18,13 @@ from wattback.energy.kinds import Kind
 from wattback.history.history import Origin
 from wattback.ledger import overlap, reconcile
 from wattback.ledger.engine import Engine
-from wattback.ledger.fleet import Fleet, Node
+from wattback.ledger.fleet import ANY_NODE_W, Fleet, Node
 from wattback.ledger.pricing import Priced, price
 from wattback.ledger.settings import Settings
 from wattback.readers.meters import Meters
 from wattback.units import GIB
 
 Engines = Callable[[], AbstractContextManager[Engine]]
-_NODE_W = (5.0, 20_000.0)  # a job's reading outside these, for each node, is not used
 _MOST_CURVES = 20
 
 
@@ -53,7 +52,8 @@ class Calibration:
 def from_jobs(engines: Engines, origin: Origin, settings: Settings, fleet: Fleet) -> Calibration:
     with engines() as engine:
         priced = price(engine, origin, _probe(settings, fleet, (0, 1), (0, 1)))
-        groups = priced.queries.given(least_w=_NODE_W[0], most_w=_NODE_W[1]).fetch("own_readings")
+        least_w, most_w = ANY_NODE_W
+        groups = priced.queries.given(least_w=least_w, most_w=most_w).fetch("own_readings")
     real = _real_kinds(priced, fleet)
     kinds = {node.kind: real[i] for i, node in enumerate(priced.fleet.nodes)}
     sums = {name: groups[name].to_numpy() for name in groups.column_names}

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import duckdb
@@ -25,7 +25,7 @@ _GPUS_IN_A_NODE = 4  # where a log has neither node names nor node counts
 # A reading outside these multiples of a node's idle and full watts is one it could not draw.
 _LEAST_OF_IDLE = {True: 0.5, False: 0.1}  # by whether the meter covers the whole node
 _MOST_OF_FULL = 1.5
-_ANY_NODE_W = (5.0, 20_000.0)
+ANY_NODE_W = (5.0, 20_000.0)  # the least and most that a node of unknown hardware may draw
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Fleet:
     unlisted_outages: int
     gpus_unpriced: int
 
-    @property
+    @cached_property
     def kinds(self) -> list[Kind]:
         return list(dict.fromkeys(node.kind for node in self.nodes))
 
@@ -238,7 +238,7 @@ def _constants(kind: Kind) -> dict[str, float | None]:
         least_w -= _LEAST_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * (1 - kind.gpu_doubt[0])
         most_w += _MOST_OF_FULL * kind.gpus * max(kind.gpu_watts) * (kind.gpu_doubt[1] - 1)
     if kind.guessed:
-        least_w, most_w = _ANY_NODE_W
+        least_w, most_w = ANY_NODE_W
     return {
         "cpus": kind.cpus,
         "known_cpus": kind.cpus if kind.cpus_known else None,

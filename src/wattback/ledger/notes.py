@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from wattback.energy import catalogue
 from wattback.energy.kinds import SURE
-from wattback.ledger.fleet import FROM_JOBS
+from wattback.ledger.fleet import ANY_NODE_W, FROM_JOBS
 from wattback.ledger.pricing import Priced
 from wattback.ledger.queries import Queries
 from wattback.ledger.result import Line, Readings
 from wattback.units import HOUR_US, SECOND_US
 
 _EXPORT_US = 600 * SECOND_US  # how long an export may take
+_TWICE = " Without node names, jobs that shared a node may count its energy twice."
 _PAST = {
     "rejected": "set aside",
     "repaired": "repaired",
@@ -60,7 +61,7 @@ def warnings(
 ) -> tuple[str, ...]:
     found = (
         *_about_coverage(priced, lines),
-        *_about_faulty_readings(readings),
+        *_about_faulty_readings(readings, priced.extent["named"] == priced.extent["ran"]),
         *_about_fleet(priced, overfull_s),
         *priced.origin.warnings,
         *_about_rows(priced, lines),
@@ -195,7 +196,7 @@ def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
         yield f"The unused lines are unverified: {reason}."
 
 
-def _about_faulty_readings(readings: Readings) -> Iterator[str]:
+def _about_faulty_readings(readings: Readings, named: bool) -> Iterator[str]:
     if readings.missing and readings.kept:
         yield (
             f"{counted(readings.missing, 'attempt')} had no meter reading, so their energy is "
@@ -209,8 +210,7 @@ def _about_faulty_readings(readings: Readings) -> Iterator[str]:
     if readings.unchecked:
         yield (
             f"{counted(readings.unchecked, 'meter reading')} are kept unchecked, since the "
-            "hardware "
-            "is not known. Without node names, jobs that shared a node may count its energy twice."
+            f"hardware is not known.{'' if named else _TWICE}"
         )
 
 
@@ -220,6 +220,11 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
         yield (
             f"Jobs ran on {counted(fleet.unlisted, 'node')} missing from the inventory; their "
             "size and power are guessed. The table by_node marks them."
+        )
+    if faint := sum(node.kind.full_w < ANY_NODE_W[0] for node in fleet.listed):
+        yield (
+            f"cluster.toml gives {counted(faint, 'node')} under {ANY_NODE_W[0]:g} W at full load. "
+            "If those are kW, multiply them by 1,000."
         )
     if fleet.unlisted_outages:
         yield (

@@ -133,6 +133,7 @@ def _with_terms(queries: Queries) -> Queries:
     return queries.given(
         terms=terms,
         metered=bool(extent["metered"]),
+        timeless=extent["timed"] < extent["ran"],
         amounts=_AMOUNTS,
         wrap_j=WRAP_J,
         enough_readings=ENOUGH_READINGS,
@@ -160,6 +161,8 @@ def _sweep(queries: Queries, buckets: pa.Table) -> Queries:
     engine.load("ticks", _ticks(buckets))
     queries.store("state_changes")
     engine.split("work", queries.text("work"), parts)
+    if queries.context["timeless"]:
+        queries.view("timeless")
     queries.store("node_attempts")
 
     def sweep(part: int, first_pass: bool) -> None:
@@ -174,7 +177,7 @@ def _sweep(queries: Queries, buckets: pa.Table) -> Queries:
 
     for part in range(parts):
         sweep(part, first_pass=True)
-    if queries.context["extent"]["timed"] < queries.context["extent"]["ran"]:
+    if queries.context["timeless"]:
         engine.append("charges", queries.text("timeless_charges"))
     queries.view("modelled")
     if metered:

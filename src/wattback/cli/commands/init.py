@@ -18,6 +18,10 @@ def command(
         Path, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - to print.")
     ] = Path("cluster.toml"),
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    slurm: o.Slurm = False,
+    prometheus: o.Prometheus = None,
+    since: o.Since = None,
+    until: o.Until = None,
     meter: o.Meter = None,
     meter_unit: o.MeterUnit = None,
     json: o.Json = False,
@@ -31,5 +35,14 @@ def command(
     if out.exists() and not force:
         raise wattback.InputError(f"{out} exists. Give --force to replace it, or -o another name.")
     with output.showing_progress():
-        text = wattback.init(sources or [], meter=meter, meter_unit=meter_unit, **shared)
+        text = wattback.init(
+            sources or [],
+            meter=meter,
+            meter_unit=meter_unit,
+            slurm=slurm,
+            prometheus=prometheus,
+            since=since,
+            until=until,
+            **shared,
+        )
     output.show_config(text, None if str(out) == "-" else out, json)

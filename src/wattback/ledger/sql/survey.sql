@@ -50,27 +50,31 @@ SELECT node, max(gpu_model) AS gpu_model, max(gpus) > 0 AS has_gpus
 FROM (SELECT unnest(nodes) AS node, gpu_model, gpus FROM attempts WHERE ran) GROUP BY node
 
 -- name: peaks
--- The most CPUs and GPUs that each node in `unsized` held at once. Suspended jobs are left
--- out of the sums, since others may have had their CPUs meanwhile.
+-- The most CPUs and GPUs that each node in `unsized` held at once. A suspended job is not added
+-- to others, which may have had its CPUs meanwhile. Nor is the last minute of a run, or its last
+-- tenth if that is less: a job's end is often logged after its successor's start.
+{% set resources = ["cpus", "gpus"] if extent.gpu_jobs else ["cpus"] %}
 WITH held AS (
-    SELECT node_id, start_us, end_us, coalesce(cpus, 0) AS cpus, coalesce(gpus, 0) AS gpus,
-           CASE WHEN run_s >= (end_us - start_us) / 1e6 - 1 THEN 1e0 ELSE 0e0 END AS solid
-    FROM (SELECT unnest(nodes) AS node, start_us, end_us, run_s,
-                 cpus / len(nodes) AS cpus, gpus / len(nodes) AS gpus
-          FROM attempts WHERE ran AND nodes IS NOT NULL)
+    SELECT node_id, start_us, coalesce(cpus, 0) AS cpus, coalesce(gpus, 0) AS gpus,
+           end_us - least(60000000, CAST(floor((end_us - start_us) / 1e1) AS BIGINT)) AS end_us,
+           coalesce(end_us > start_us AND run_s >= (end_us - start_us) / 1e6 - 1, false) AS solid
+    FROM (SELECT start_us, end_us, run_s, gpus / len(nodes) AS gpus,
+                 {% if extent.uneven %}
+                 list_extract(nodes, CAST(place AS INTEGER)) AS node,
+                 coalesce(list_extract(node_cpus, CAST(place AS INTEGER)), cpus / len(nodes)) AS cpus
+                 FROM (SELECT *, unnest(generate_series(1, len(nodes))) AS place FROM attempts)
+                 {% else %} unnest(nodes) AS node, cpus / len(nodes) AS cpus FROM attempts {% endif %}
+          WHERE ran AND nodes IS NOT NULL)
     JOIN unsized USING (node)
 ), changes AS (
     -- An end sorts before a start of the same instant.
-    SELECT node_id, 2 * start_us + 1 AS t, solid * cpus AS cpus, solid * gpus AS gpus
-    FROM held WHERE end_us > start_us
-    UNION ALL
-    SELECT node_id, 2 * end_us, -solid * cpus, -solid * gpus FROM held WHERE end_us > start_us
+    SELECT node_id, 2 * start_us + 1 AS t, cpus, gpus FROM held WHERE solid
+    UNION ALL SELECT node_id, 2 * end_us, -cpus, -gpus FROM held WHERE solid
 )
-SELECT node_id, max(cpus) AS cpus, max(gpus) AS gpus
-FROM (SELECT node_id, sum(cpus) {{ over("node_id", "t") }} AS cpus,
-             sum(gpus) {{ over("node_id", "t") }} AS gpus
+SELECT node_id, max(cpus) AS cpus, {{ "max(gpus)" if extent.gpu_jobs else "0e0" }} AS gpus
+FROM (SELECT node_id {% for name in resources %}, sum({{ name }}) {{ over("node_id", "t") }} AS {{ name }} {% endfor %}
       FROM {{ ordered("changes", "node_id", "t") }}
-      UNION ALL SELECT node_id, cpus, gpus FROM held)
+      UNION ALL SELECT node_id, {{ resources | join(", ") }} FROM held WHERE NOT solid)
 GROUP BY node_id
 
 -- name: nameless_sizes

@@ -90,18 +90,20 @@ SELECT attempt, max(kind) AS kind
        {% endfor %} {% endfor %}
 FROM sweep WHERE attempt >= 0 GROUP BY attempt {{ "ORDER BY attempt" if parts > 1 }}
 
+-- name: timeless
+-- An attempt with no times has no neighbours either: it is priced alone on each of its nodes.
+SELECT attempt, node_id, kind, line, main, seconds * a * {{ each.idle_w }} AS base_j, seconds * gpu_w AS gpu_j,
+       seconds * CASE WHEN {{ each.pool }} = 1 THEN u * {{ each.range_w }}
+                      ELSE a * {{ above_idle(curves, "kind", "u / a") }} END AS load_j
+FROM shares WHERE start_us IS NULL
+
 -- name: timeless_charges
--- An attempt with no times has no neighbours either: it is priced alone, at mean tariffs.
+-- They pay the mean tariffs.
 SELECT attempt, max(kind) AS kind
        {% for clock in clocks %} {% for term in terms if clock == "j" or term not in ("node", "shared") %},
-       {{ mean_rates[clock] | sql }} * sum(seconds *
-           {% if term == "base" %} a * {{ each.idle_w }}
-           {% elif term == "load" %} CASE WHEN {{ each.pool }} = 1 THEN u * {{ each.range_w }}
-                                          ELSE a * {{ above_idle(curves, "kind", "u / a") }} END
-           {% elif term == "gpu" %} gpu_w
-           {% else %} 0e0 {% endif %}) AS {{ term }}_{{ clock }}
+       {{ mean_rates[clock] | sql }} * sum({{ term ~ "_j" if term in ("base", "load", "gpu") else "0e0" }}) AS {{ term }}_{{ clock }}
        {% endfor %} {% endfor %}
-FROM shares WHERE start_us IS NULL GROUP BY attempt
+FROM timeless GROUP BY attempt
 
 -- name: modelled
 {% if extent.wide and parts > 1 %}
@@ -211,4 +213,6 @@ FROM (SELECT floor(t / 1e6 + 5e-1) AS second, rest_w AS watts FROM idle
 GROUP BY second
 
 -- name: node_attempts
-SELECT node_id, line, CAST(sum(main) AS BIGINT) AS attempts FROM work GROUP BY node_id, line
+SELECT node_id, line, CAST(sum(main) AS BIGINT) AS attempts
+FROM (SELECT node_id, line, main FROM work {% if timeless %} UNION ALL SELECT node_id, line, main FROM timeless {% endif %})
+GROUP BY node_id, line

@@ -92,8 +92,18 @@ SELECT count(DISTINCT "user") AS users, count(DISTINCT account) AS accounts, cou
 FROM teams
 
 -- name: node_lines
+WITH amounts AS (
+    SELECT node_id, line, overfull_s, {{ clocks | join(", ") }} FROM cells
+    {% if timeless %}
+    UNION ALL
+    SELECT node_id, line, 0e0 {% for clock in clocks %}, {{ mean_rates[clock] | sql }} *
+           {% if metered %} (coalesce(k_cpu, 1e0) * (base_j + load_j) + coalesce(k_gpu, 1e0) * gpu_j)
+           {% else %} (base_j + load_j + gpu_j) {% endif %} {% endfor %}
+    FROM timeless {% if metered %} LEFT JOIN readings USING (attempt) {% endif %}
+    {% endif %}
+)
 SELECT node_id, kind, line, sum(overfull_s) AS overfull_s {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
-FROM cells JOIN fleet USING (node_id) GROUP BY node_id, kind, line
+FROM amounts JOIN fleet USING (node_id) GROUP BY node_id, kind, line
 
 -- name: kind_lines
 SELECT kind, line, sum(overfull_s) AS overfull_s {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
