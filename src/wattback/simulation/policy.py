@@ -169,8 +169,8 @@ def ask(policy: Policy, view: View) -> Plan:
     for node in (*ends, *(hold.node for hold in plan.quarantine)):
         if not isinstance(node, Integral) or not 0 <= int(node) < count:
             raise InputError(
-                f"{who} names the node {node!r}. Name nodes by their places in `view.site.names`, "
-                f"from 0 to {count - 1}."
+                f"{who} names the node {node!r}, which does not exist. Name nodes by their places "
+                f"in `view.site.names`, from 0 to {count - 1}."
             )
     order = plan.order
     if order is not None and (np.shape(order) != (count,) or not np.isfinite(order).all()):
