@@ -47,7 +47,7 @@ def job(name, node, *runs, cpus=16, gone=100):
 
 
 def cases():
-    """Three stretches of ten hours, each with nodes of its own."""
+    """Stretches of up to ten hours, each with nodes of its own."""
     gap = Scraper(by_hand(0), by_hand(10) + 1, gaps=[(by_hand(4) + 1, by_hand(6))], offset_s=0)
     yield from gap.node("a")
     yield from gap.node(
@@ -85,6 +85,16 @@ def cases():
     crashes = [(41 + n / 10 + 0.002, 41 + n / 10 + 0.005, "Error", 1) for n in range(6)]
     yield from quick.pod(job("flaky", "a", *crashes, (42, 43, "Completed", 16)))
 
+    # Four ends with no timestamp, spread evenly over a minute.
+    for hour, every_s in ((80, 60), (90, 15)):
+        late = Scraper(by_hand(hour), by_hand(hour + 6), every_s, offset_s=0)
+        yield from late.node("a")
+        for n in range(4):
+            start = hour + 1 + n
+            end = start + (1807.5 + 15 * n) / HOUR
+            pod = job(f"gone{hour}-{n}", "a", (start, end, None, 16), gone=end)
+            yield from late.pod(pod)
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -113,6 +123,7 @@ def test_kubernetes_through_a_real_prometheus(server, tmp_path, write):
     check_both_tellings_agree(server, tmp_path)
     check_gaps_and_overlapping_imports(server, cluster, tmp_path / "history")
     check_power(server, cluster)
+    check_ends_lie_between_scrapes(server, cluster)
     check_partial_replies(server, cluster)
     (listed,) = tomllib.loads(wattback.init(prometheus=server, **hours(40, 50)))["nodes"]
     assert (listed["names"], listed["cpus"]) == ("a", 16)
@@ -165,6 +176,12 @@ def check_power(server, cluster):
     assert result.lines["completed"].measured_kwh == close(4 * 0.333, rel=0.005)
     assert result.lines["failed"].kwh == close(2 * (400 + 140 + 260) / 1000, rel=0.005)
     assert result.lines["failed"].measured_kwh == 0
+
+
+def check_ends_lie_between_scrapes(server, cluster):
+    for hour in (80, 90):
+        result = wattback.audit(prometheus=server, cluster=cluster, **hours(hour, hour + 6))
+        assert result.lines["unknown"].cpu_hours == close(16 * 4 * 1830 / HOUR, rel=0.001)
 
 
 def check_partial_replies(server, cluster):

@@ -105,8 +105,10 @@ def _find_seen(intake: Intake, period: Period) -> None:
                CASE WHEN next_s IS NULL AND own_reason IS NULL AND exact_s IS NULL
                          AND seen_s >= last_beat() - {step} THEN NULL
                     ELSE greatest(start_s, least(next_s, coalesce(
-                        exact_s, completed_s, alive_s, start_s))) END AS end_s
-        FROM explained run ASOF LEFT JOIN restarts other ON {_SAME} AND other.t >= seen_s
+                        exact_s, completed_s, if(own_reason IS NULL, vanished_s, changed_s),
+                        alive_s, start_s))) END AS end_s
+        FROM explained run LEFT JOIN middles ON middles.t = alive_s
+        ASOF LEFT JOIN restarts other ON {_SAME} AND other.t >= seen_s
     """)
 
 

@@ -31,7 +31,21 @@ def covered(intake: Intake, period: Period, asked: Span, partial: Sequence[Span]
     gaps = db.execute("SELECT since * 1000000, until * 1000000 FROM gaps ORDER BY 1").fetchall()
     intake.watched(since_us, until_us, gaps)
     db.execute(f"CREATE MACRO last_beat() AS {last_s}")
+    _find_middles(intake, period.step_s)
     return Period(since_us // SECOND_US, until_us // SECOND_US, period.step_s)
+
+
+def _find_middles(intake: Intake, step_s: int) -> None:
+    """For each step, the middle of the span in which something that it last showed can have ended.
+
+    A value that `changed` still held at the step's last scrape; a series that `vanished`, at its
+    first. The step's own time would be late or early by the same seconds for every end.
+    """
+    intake.db.execute(f"""
+        CREATE TABLE middles AS
+        SELECT t, scrapes.value + {step_s} / 2 AS changed_s,
+               changed_s - {step_s} * (1 - 1 / beats.value) AS vanished_s
+        FROM beats JOIN scrapes USING (t)""")
 
 
 def _add_cards(intake: Intake) -> None:
@@ -74,7 +88,7 @@ def add(intake: Intake, file: str, period: Period) -> None:
                        FROM node_labels GROUP BY node) USING (node)
             WHERE node <> ''""",
     )
-    # The order is that of `objects.outage_of`. A spell is closed where it was last seen.
+    # The order is that of `objects.outage_of`. A spell at the period's edge reaches it.
     intake.add(
         "outage_rows",
         f"""WITH states AS (
@@ -88,12 +102,17 @@ def add(intake: Intake, file: str, period: Period) -> None:
                     UNION ALL SELECT node, t, 3, 'failure', 'NotReady' FROM unready)
                 GROUP BY node, t
             ), spells AS (
-                SELECT node, kind, reason, min(t) - {step} AS start_s, max(t) AS end_s
+                SELECT node, kind, reason, min(t) - {step} AS before_s, max(t) AS last_s
                 FROM (SELECT *, sum(new) OVER (PARTITION BY node ORDER BY t) AS spell
                       FROM (SELECT *, (lag(kind) OVER w IS DISTINCT FROM kind
                                        OR t - lag(t) OVER w > {2 * step})::INTEGER AS new
                             FROM states WINDOW w AS (PARTITION BY node ORDER BY t)))
                 GROUP BY node, spell, kind, reason
+            ), timed AS (
+                SELECT node, kind, reason, coalesce(a.changed_s, before_s) AS start_s,
+                       greatest(start_s, coalesce(b.changed_s, last_s)) AS end_s
+                FROM spells LEFT JOIN middles a ON a.t = before_s
+                LEFT JOIN middles b ON b.t = last_s AND last_s < last_beat()
             ), absences AS (
                 SELECT d.node, 'off' AS kind, 'deleted' AS reason, d.t AS start_s,
                        a.t - {step} AS end_s
@@ -105,5 +124,5 @@ def add(intake: Intake, file: str, period: Period) -> None:
                    end_s * 1e6 AS end_us,
                    CASE WHEN kind = 'failure' AND start_s < joined_s + {JOINING_S} THEN 'starting'
                         ELSE kind END AS kind
-            FROM (FROM spells UNION ALL FROM absences) JOIN lives USING (node)""",
+            FROM (FROM timed UNION ALL FROM absences) JOIN lives USING (node)""",
     )

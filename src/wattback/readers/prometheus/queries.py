@@ -27,14 +27,19 @@ def _each_span(text: str, *labels: str, merge: str = "max") -> Query:
     return Query(labels, lambda since, until: whole.replace("SPAN", f"{until - since}s"))
 
 
+def _window(step_s: int) -> str:
+    """Prometheus 2 includes both ends of a range, so a scrape on the minute would count twice."""
+    return f"{1000 * step_s - 1}ms"
+
+
 def _each_step(text: str, step_s: int, *labels: str) -> Query:
-    return Query(labels, lambda *_: text.replace("STEP", f"{step_s}s"), step_s)
+    return Query(labels, lambda *_: text.replace("STEP", _window(step_s)), step_s)
 
 
 def _in_turn(text: str, step_s: int) -> tuple[str, str]:
     """The same expression a step ago, and now."""
-    before = text.replace("[STEP]", f"[{step_s}s] offset {step_s}s")
-    return f"({before})", f"({text.replace('STEP', f'{step_s}s')})"
+    before = text.replace("[STEP]", f"[{_window(step_s)}] offset {step_s}s")
+    return f"({before})", f"({text.replace('STEP', _window(step_s))})"
 
 
 def _first_seen(text: str, step_s: int, *labels: str) -> Query:
@@ -66,7 +71,8 @@ def of_nodes(step_s: int) -> dict[str, Query]:
     taint = f'kube_node_spec_taint{{key=~"{"|".join((POWER_TAINT, *LEAVING_TAINTS))}"}}'
     unready = 'kube_node_status_condition{condition="Ready", status="true"}'
     return {
-        "beats": _each_step(f"count({_latest('kube_node_info')})", step_s),
+        "beats": _each_step("max(count_over_time(kube_node_info[STEP]))", step_s),
+        "scrapes": _each_step("max(timestamp(kube_node_info))", step_s),
         "arrivals": _first_seen(there, step_s, "node"),
         "departures": _last_seen(there, step_s, "node"),
         "capacities": _each_span(
@@ -138,7 +144,7 @@ def of_use(step_s: int, cpu_meters: bool) -> dict[str, Query]:
         'rate(kepler_node_cpu_joules_total{zone=~"package|dram"}[STEP])',
         f"rate(kepler_node_package_joules_total{old}[STEP])",
     ]
-    host = ("node_name", "exported_instance", "instance")
+    host, span_s = ("node_name", "exported_instance", "instance"), POWER_STEPS * step_s
     watts = " or ".join(
         f"sum by ({', '.join(host)}) ({one})" for one in (processors if cpu_meters else readings)
     )
@@ -149,6 +155,8 @@ def of_use(step_s: int, cpu_meters: bool) -> dict[str, Query]:
             *(*_USER, *(f"exported_{label}" for label in _USER), "modelName"),
             merge="avg",
         ),
-        "node_watts": _each_step(f"({watts}) > 0", POWER_STEPS * step_s, *host),
+        "node_watts": Query(
+            host, lambda *_: f"({watts}) > 0".replace("STEP", f"{span_s}s"), span_s
+        ),
         "cpu_meters": _each_span(_latest("kepler_node_cpu_joules_total", "SPAN"), merge="count"),
     }

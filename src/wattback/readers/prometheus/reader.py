@@ -61,8 +61,8 @@ def _fill(server: Prometheus, asked: Span, hardware: use.Hardware, intake: Intak
     )
     runs.finish(intake)
     intake.assumptions.append(
-        f"Prometheus was read in steps of {step_s} s. An end that it gives no time for is when the "
-        "container was last seen running; a run that fell between two steps counts with no length."
+        f"Prometheus was read in steps of {step_s} s. An end that it gives no time for is midway "
+        "between two sightings; a run that fell between two steps counts with no length."
     )
     if server.partial:
         intake.warnings.append(
