@@ -87,7 +87,7 @@ def test_many_gaps_do_not_multiply_the_buckets(audit, write, monkeypatch):
         (hourly("time value", 1, 2), "names no unit.*--meter-unit"),
         (hourly("time watts", 1, -2), "line 3: a reading cannot be negative"),
         (hourly("time watts", 1, 2, first=90), "none is in the period"),
-        (hourly("time kwh", *range(500, 520)), "counter"),
+        (hourly("time kwh_counter", 520, 500), "counter"),
         (csv("start end kwh", ("2026-03-01", "2026-03-31", 9)), "leave that day out"),
         (csv("time node watts", (at(0), "n[1-2]", 1), (at(0), "n2", 1)), "n2 is behind two"),
         (csv("time node watts", (at(0), "n[1-999999999]", 1)), "line 2.*the limit"),

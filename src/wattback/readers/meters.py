@@ -1,7 +1,9 @@
-"""Readings of the facility's, a rack's or a node's meter: power over time, or energy a period."""
+"""Readings of the facility's, a rack's or a node's meter: power, energy a period, or a counter."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -20,8 +22,11 @@ from wattback.units import KWH_J, SECOND_US
 
 _WATTS = {"w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3, "mw": 1e6}
 _JOULES = {"wh": KWH_J / 1e3, "kwh": KWH_J, "mwh": KWH_J * 1e3, "j": 1.0}
+_Spans = tuple[np.ndarray, np.ndarray, np.ndarray]  # starts, ends and values
 _UNITS = "W, kW, MW, Wh, kWh, MWh or J"
-_COUNTER_ROWS = 10  # energy that rises this many times in a row is a counter's
+_COUNTER_RISES = 10  # energy that rises this many times for each new start is a counter's
+_COUNTER = r"counter|cumul|lifetime|z(ä|ae)hlerstand"
+_PERIOD = r"period|interval|delta"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,19 +69,24 @@ def read_meters(name: str, stated: str | None, options: ReadOptions, folder: Pat
     firsts = np.flatnonzero(np.diff(labels.indices.to_numpy(), prepend=-1))
     lines = rows["line"].to_numpy()[firsts]
     hosts = _hosts(source, names, lines, folder)
-    gauges = [
-        _gauge(source, label, hosts.get(label, ()), rows[first:last], unit)
-        for label, first, last in zip(names, firsts, [*firsts[1:], len(rows)], strict=True)
-    ]
-    warnings = read.warnings
-    if blank := len(rows) - sum(len(gauge.watts) for gauge in gauges):
-        warnings += (f"Blank meter readings ({blank:,}) are left out, and not taken for zero.",)
-    basis = f"The meter's {layout.headers[place]!r} is " + (
-        "the energy of each period" if unit in _JOULES else "the mean power"
+    parts = [rows[first:last] for first, last in pairwise([*firsts, len(rows)])]
+    series.refuse(source, rows, rows["value"].to_numpy() < 0, "a reading cannot be negative")
+
+    header, has_ends = layout.headers[place], places["end"] is not None
+    warnings, counter = list(read.warnings), False
+    if unit in _JOULES and not has_ends:
+        counter = _is_counter(parts, (stated or "", header), warnings)
+    spans = _counted(source, parts, warnings) if counter else _given(source, parts, warnings)
+    gauges = tuple(
+        Gauge(label, hosts.get(label, ()), start, end, _watts(values, end - start, unit))
+        for label, (start, end, values) in zip(names, spans, strict=True)
+        if len(values)
     )
-    basis += " from its start to its end." if places["end"] else " from its time to the next row's."
-    kept = tuple(gauge for gauge in gauges if len(gauge.watts))
-    return Meters(source.name, kept, unit in _JOULES, basis, warnings)
+    what = "the energy of each period" if unit in _JOULES else "the mean power"
+    what += " from its start to its end" if has_ends else " from its time to the next row's"
+    what = "a counter, whose rise from one reading to the next was used" if counter else what
+    basis = f"The meter's {header!r} is {what}."
+    return Meters(source.name, gauges, unit in _JOULES, basis, tuple(warnings))
 
 
 def _told(header: str) -> str | None:
@@ -144,17 +154,72 @@ def _hosts(
     return {label: tuple(nodes) for label, nodes in hosts.items()}
 
 
-def _gauge(source: Source, name: str, nodes: tuple[str, ...], rows: pa.Table, unit: str) -> Gauge:
-    start, end, values = series.spans(source, rows, "Give each meter two rows, or a column `end`.")
-    series.refuse(source, rows, values < 0, "a reading cannot be negative")
-    known = ~np.isnan(values)
-    start, end, values = start[known], end[known], values[known]
-    if unit in _WATTS:
-        return Gauge(name, nodes, start, end, values * _WATTS[unit])
-    rises = np.diff(values)
-    if rows["end_us"].null_count and (rises >= 0).all() and (rises > 0).sum() >= _COUNTER_ROWS:
-        raise InputError(
-            f"{source.name}, line {rows['line'][0]}: the energy only rises from here, as a "
-            "counter's does. Give each period as start, end and the kwh used in it."
+def _watts(values: np.ndarray, span_us: np.ndarray, unit: str) -> np.ndarray:
+    factor = _WATTS[unit] if unit in _WATTS else _JOULES[unit] * SECOND_US / span_us
+    return np.asarray(values * factor)
+
+
+def _given(source: Source, parts: Sequence[pa.Table], warnings: list[str]) -> list[_Spans]:
+    spans = []
+    for rows in parts:
+        start, end, values = series.spans(
+            source, rows, "Give each meter two rows, or a column `end`."
         )
-    return Gauge(name, nodes, start, end, values * _JOULES[unit] * SECOND_US / (end - start))
+        known = ~np.isnan(values)
+        spans.append((start[known], end[known], values[known]))
+    if blank := sum(rows["value"].null_count for rows in parts):
+        warnings.append(f"Blank meter readings ({blank:,}) are left out, and not taken for zero.")
+    return spans
+
+
+def _is_counter(parts: Sequence[pa.Table], names: Sequence[str], warnings: list[str]) -> bool:
+    """Whether the energy is a running total: as the first telling name says, or by its shape."""
+    for name in names:
+        if re.search(f"{_COUNTER}|{_PERIOD}", name, re.IGNORECASE):
+            return bool(re.search(_COUNTER, name, re.IGNORECASE))
+    rises = falls = restarts = 0
+    for rows in parts:
+        values = _polled(rows)[1]
+        steps = np.diff(values)
+        rises += int(np.sum(steps > 0))
+        falls += int(np.sum(steps < 0))
+        restarts += int(np.sum((steps < 0) & (values[1:] <= 2 * steps.max(initial=0))))
+    counter = falls == restarts and rises >= _COUNTER_RISES * (1 + restarts)
+    if counter:
+        warnings.append(
+            "The meter's energy keeps rising, so it is read as a counter. If it is each period's, "
+            "add `a period` to its unit, as in --meter-unit 'kWh a period'."
+        )
+    elif rises > _COUNTER_RISES * falls:
+        warnings.append(
+            "The meter's energy is read as each period's, though it rises as a counter would. If "
+            "it is one, add `counter` to its unit, as in --meter-unit 'kWh counter'."
+        )
+    return counter
+
+
+def _polled(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Times and readings. A later 0 is a failed poll, or a restart that shows without it."""
+    values = rows["value"].to_numpy()
+    good = (values > 0) | ((values == 0) & (np.fmax.accumulate(values) == 0))
+    return rows["time_us"].to_numpy()[good], values[good]
+
+
+def _counted(source: Source, parts: Sequence[pa.Table], warnings: list[str]) -> list[_Spans]:
+    """The rises. After a fall the next is left out too, as it may only undo a faulty reading."""
+    spans, falls = [], 0
+    for rows in parts:
+        times_us, values = _polled(rows)
+        rises = np.diff(values)
+        fell = rises < 0
+        good = ~fell & ~np.append(False, fell)[:-1]
+        spans.append((times_us[:-1][good], times_us[1:][good], rises[good]))
+        falls += fell.sum()
+    if not any(len(rises) for _, _, rises in spans):
+        raise InputError(f"{source.name}: a counter needs two readings, the second no lower.")
+    if falls:
+        warnings.append(
+            f"Where a counter falls ({falls:,}), the periods on both sides of that reading are "
+            "left out."
+        )
+    return spans
