@@ -58,9 +58,26 @@ def test_a_broken_reader_is_named_and_stops_no_other(install, read, fault):
 
 @pytest.mark.parametrize(
     "result, cause",
-    [("1 / 0", "ZeroDivisionError"), ("[]", "must return"), ("{'jobs': {'a': [1]}}", "columns")],
+    [
+        ("1 / 0", r"ZeroDivisionError.*acme_reader.py, line \d"),
+        ("[]", "must return.*not list"),
+        ("{'jobs': {'a': [1]}}", "columns.*not read: a"),
+    ],
 )
 def test_a_failed_read_is_one_message(install, read, result, cause):
     install(f"{READER}\nread = lambda path: {result}\n")
     with pytest.raises(InputError, match=f"(?=.*plug-in acme).*log0.txt.*{cause}"):
         read(LOG)
+
+
+def test_rows_may_be_dicts_and_a_misspelt_column_is_named(install, read):
+    job = {"start": us(0) // 1000, "end": us(1) // 1000, "cpus": 4}
+    rows = [job, job | {"user": "ann", "cpu_used": 9, "memory_gb": 2**31}]
+    install(f"{READER}\nread = lambda path: dict(jobs={rows})\n")
+    history = read(LOG)
+    assert pluck(history.attempts, "end_us", "user", "memory_bytes") == [
+        (us(1), None, None),
+        (us(1), "ann", None),
+    ]
+    assert "another unit" in history.problems[0]["reason"]
+    assert "cpu_used (cpu_used_s?)" in history.origin.warnings[0]

@@ -137,6 +137,8 @@ def _is_binary(source: Source) -> bool:
 def _unrecognised(source: Source, options: ReadOptions) -> InputError:
     if not source.head.strip():
         return InputError(f"{source.name}: the file is empty. Did the export fail?")
+    if source.path.suffix.lower() == ".toml":
+        return InputError(f"{source.name}: not a log. If it describes nodes, give it as --cluster.")
     if _is_binary(source) or source.head.startswith("PK"):
         return InputError(
             f"{source.name}: not UTF-8 text. Unpack an archive; save a workbook or a UTF-16 file "
@@ -162,7 +164,7 @@ def _unrecognised(source: Source, options: ReadOptions) -> InputError:
 def _finish(intake: Intake, formats: dict[str, str]) -> History:
     jobs.finish(intake)
     queries = machines.finish(intake) | {"problems": "FROM problem_rows ORDER BY file, line"}
-    _refuse_unusable(intake)
+    _refuse_unusable(intake, formats)
     files = {"attempts": tuple(intake.attempt_files)}
     for table, query in queries.items():
         files[table] = (intake.folder / f"{table}.parquet",)
@@ -179,7 +181,7 @@ def _finish(intake: Intake, formats: dict[str, str]) -> History:
     return History(files, origin)
 
 
-def _refuse_unusable(intake: Intake) -> None:
+def _refuse_unusable(intake: Intake, formats: dict[str, str]) -> None:
     """A file in which no row can be read is an error, and not an empty cluster."""
     rejected = intake.db.execute("""
         SELECT file, count(DISTINCT line), min({'line': line, 'reason': reason, 'value': value})
@@ -190,5 +192,5 @@ def _refuse_unusable(intake: Intake) -> None:
             value = f" ({first['value']!r})" if first["value"] else ""
             raise InputError(
                 f"{file}, line {first['line']}: {first['reason']}{value}, and no other row can be "
-                "used either. Check the columns against the header."
+                f"used either. Check its columns, which were read as the format {formats[file]}."
             )

@@ -21,6 +21,7 @@ _SPAN_S = "(end_us - start_us) / 1e6"
 _WALL_S = "(run_s + coalesce(suspended_s, 0))"
 _NODES = "coalesce(job_rows.nodes, hostlists.nodes)"
 _TASK = 'cluster, job, task, "user"'
+_PLACE = "coalesce(hostlist, array_to_string(nodes, ','))"
 _NUMBERED = "(SELECT rowid AS id, * FROM job_rows)"
 
 
@@ -167,17 +168,19 @@ def _find_shared_ids(intake: Intake) -> None:
 
 def _drop_duplicates(intake: Intake) -> None:
     # Runs that all started at different times are retries, and need no closer look.
-    rows = f"""SELECT *, coalesce(hostlist, array_to_string(nodes, ',')) AS place
+    rows = f"""SELECT *, {_PLACE} AS place
                FROM {_NUMBERED} SEMI JOIN (
                    FROM shared_ids SEMI JOIN (
                        SELECT key FROM shared_ids GROUP BY key, began_us
                        HAVING count(*) > 1 OR bool_or(waits)) USING (key)) USING (id)"""
     intake.db.execute(f"CREATE OR REPLACE TABLE duplicates AS {repeats.duplicates(rows)}")
-    unnamed = """SELECT rowid AS id, file AS origin,
-                        hash(*COLUMNS(* EXCLUDE (file, line))) AS content
-                 FROM job_rows WHERE job IS NULL AND coalesce(submit_us, start_us) NOTNULL"""
+    unnamed = f"""SELECT rowid AS id, *, file AS origin, {_PLACE} AS place,
+                         hash(*COLUMNS(* EXCLUDE (file, line))) AS content
+                  FROM job_rows WHERE job IS NULL AND coalesce(submit_us, start_us) NOTNULL"""
     if len(intake.rows) > 1:
-        intake.db.execute(f"INSERT INTO duplicates {repeats.unnamed_duplicates(unnamed)}")
+        intake.db.execute(f"""
+            INSERT INTO duplicates {repeats.unnamed_duplicates(unnamed)};
+            INSERT INTO duplicates {repeats.unnamed_outdated(unnamed, "duplicates")}""")
     again = "rowid IN (FROM duplicates)"
     intake.drop("job_rows", "duplicate", "the same run is on another line", again)
 
@@ -237,6 +240,12 @@ def _close_open_jobs(intake: Intake) -> None:
 
 
 def _check_sizes(intake: Intake) -> None:
+    intake.repair(
+        "job_rows",
+        "over 64 TiB of memory a CPU, so left out: is it in another unit?",
+        "memory_bytes > 2 ** 46 * (1 + coalesce(cpus, gpus, node_count))",
+        "memory_bytes = NULL",
+    )
     intake.repair(
         "job_rows",
         "more CPU time than its CPUs could give, so capped",

@@ -55,8 +55,9 @@ def merge(old: History, new: History, folder: Path) -> History:
 
 def _merge_attempts(db: Connection, old: History, new: History, folder: Path) -> tuple[Path, ...]:
     first = scalar(db, "SELECT coalesce(max(attempt) + 1, 0) FROM old_attempts")
-    unnamed = f"""SELECT attempt AS id, hash({_CONTENT}) AS content, attempt >= {first} AS origin
-                  FROM together WHERE job IS NULL OR coalesce(submit_us, start_us) IS NULL"""
+    unnamed = f"""SELECT attempt AS id, *, nodes AS place, hash({_CONTENT}) AS content,
+                         attempt >= {first} AS origin
+                  FROM together WHERE (job IS NULL OR coalesce(submit_us, start_us) IS NULL)"""
     db.execute(f"""
         CREATE VIEW arrivals AS
         SELECT * REPLACE ({first} + attempt AS attempt, chain + {first} AS chain) FROM new_attempts;
@@ -68,6 +69,7 @@ def _merge_attempts(db: Connection, old: History, new: History, folder: Path) ->
             INTERSECT SELECT hash(job, task) FROM old_attempts);
         CREATE TABLE dropped AS {repeats.duplicates("FROM met")};
         INSERT INTO dropped {repeats.unnamed_duplicates(unnamed)};
+        INSERT INTO dropped {repeats.unnamed_outdated(f"{unnamed} AND job IS NULL", "dropped")};
         -- Where two imports tell one run's end differently, the later had more of the log.
         INSERT INTO dropped
         SELECT id FROM met WHERE start_us NOTNULL AND id NOT IN (FROM dropped)

@@ -55,6 +55,7 @@ JOB_NEEDS = (
     ("cpus", "gpus", "node_count", "nodes"),
 )
 OUTAGE_NEEDS = (("node",), ("start",), ("end",))
+RENAME = "If they have other names, give --columns start=begin_time,…"
 # With no start, a row never ran only if nothing else in it says that it did.
 _RAN = f"""start_us IS NOT NULL OR coalesce(greatest(run_s, energy_j, cpu_used_s) > 0, false)
     OR CASE WHEN word IN {words_for("pending", "cancelled")} THEN false
@@ -66,8 +67,7 @@ def read_jobs(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
         layout = typed.layout_of(source, JOB_COLUMNS, intake.options)
         present = set(layout.kept)
-        mend = "If they have other names, give --columns start=begin_time,…"
-        typed.require(source, present, *JOB_NEEDS, mend=mend)
+        typed.require(source, present, *JOB_NEEDS, mend=RENAME)
         if "watts_per_node" in present:
             mend = "Its watts_per_node gives no energy without the number of nodes."
             typed.require(source, present, ("node_count", "nodes"), mend=mend)

@@ -1,7 +1,10 @@
 """Readers that other packages add. docs/writing-a-reader.md is their contract."""
 
+import re
+import traceback
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -13,9 +16,14 @@ from wattback.errors import InputError
 from wattback.readers import plain
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source
+from wattback.readers.tables.columns import Column, key, vocabulary
 
 GROUP = "wattback.readers"
-_TABLES = {"jobs": plain.read_jobs, "outages": plain.read_outages}
+_MACHINERY = rf"{re.escape(__file__)}|importlib|pyarrow"
+_TABLES = {
+    "jobs": (plain.read_jobs, plain.JOB_COLUMNS),
+    "outages": (plain.read_outages, plain.OUTAGE_COLUMNS),
+}
 
 
 @runtime_checkable
@@ -50,7 +58,16 @@ def find(taken: Collection[str], faults: list[str]) -> list[Format]:
 
 
 def _left_out(label: str, error: BaseException) -> str:
-    return f"Left out {label}: {type(error).__name__}: {error}. Update or uninstall it."
+    return f"Left out {label}: {_described(error)}. Update or uninstall it."
+
+
+def _described(error: BaseException) -> str:
+    """The error, and the last line that it passed in the first of the plug-in's files."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not re.search(_MACHINERY, frame.filename)]
+    own = [frame for frame in own if frame.filename == own[0].filename]
+    where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {str(error).rstrip('.')}{where}"
 
 
 @dataclass(eq=False)
@@ -73,11 +90,18 @@ class _Plugin:
         copy = intake.folder / "plug-in.parquet"
         for source in sources:
             for kind, table in self._tables(source):
+                read, columns = _TABLES[kind]
+                strange = _strange(table.column_names, columns)
                 try:
                     pq.write_table(table, copy)
-                    _TABLES[kind]([Source(copy, source.name)], intake)
+                    read([Source(copy, source.name)], intake)
                 except (InputError, pa.ArrowException) as error:
-                    raise InputError(f"{error} (In the {kind} from {self.label}.)") from None
+                    cause = str(error).removesuffix(f" {plain.RENAME}")
+                    raise InputError(
+                        f"{cause} (In the {kind} from {self.label}{strange}.)"
+                    ) from None
+                if strange:
+                    intake.warnings.append(f"There are {kind} from {self.label}{strange}.")
         copy.unlink(missing_ok=True)
         intake.options = options
 
@@ -85,10 +109,26 @@ class _Plugin:
         try:
             tables = self.reader.read(source.path)
             if not isinstance(tables, Mapping) or not tables or set(tables) - set(_TABLES):
-                raise TypeError("read must return a dict with `jobs`, `outages` or both")
-            return [(kind, pa.table(table)) for kind, table in tables.items()]
+                got = list(tables)[:20] if isinstance(tables, Mapping) else type(tables).__name__
+                raise TypeError(f"read must return a dict of `jobs`, `outages` or both, not {got}")
+            return [(kind, _table(table)) for kind, table in tables.items()]
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"{source.name}: {self.label} cannot read it: {type(error).__name__}: {error}. "
-                "Mend the file, or choose another reader with --format."
+                f"{source.name}: {self.label} cannot read it: {_described(error)}. Mend the file "
+                "or the plug-in, or choose another reader with --format."
             ) from error
+
+
+def _table(given: Any) -> pa.Table:
+    is_rows = isinstance(given, list) and given and isinstance(given[0], Mapping)
+    return pa.Table.from_struct_array(pa.array(given)) if is_rows else pa.table(given)
+
+
+def _strange(names: Sequence[str], columns: tuple[Column, ...]) -> str:
+    """A clause on the columns that a plain table does not know, which are most likely misspelt."""
+    known = vocabulary(columns)
+    found = []
+    for name in (name for name in names if key(name) not in known):
+        near = get_close_matches(key(name), known, 1)
+        found.append(f"{name} ({known[near[0]].name}?)" if near else name)
+    return f", with columns that are not read: {', '.join(found)}" if found else ""

@@ -51,6 +51,36 @@ def unnamed_duplicates(rows: str) -> str:
         QUALIFY row_number() OVER (PARTITION BY content, copy ORDER BY id) > 1"""
 
 
+def unnamed_outdated(rows: str, dropped: str) -> str:
+    """A query of the open rows with no job id whose jobs another `origin` tells of later.
+
+    Rows that were submitted and started alike stand for as many jobs as any one origin has. Open
+    rows beyond that number go, the oldest first. Those in the table `dropped` have gone already.
+    """
+    submission = 'cluster, "user", name, queue, submit_us'
+    kinds = (
+        (submission, "submit_us", "outcome = 'pending'"),
+        (
+            f"{submission}, start_us, cpus, gpus, place",
+            "start_us",
+            "(outcome = 'running' OR end_us IS NULL)",
+        ),
+    )
+    return " UNION ALL ".join(
+        f"""SELECT id FROM (
+            SELECT *, max(own) OVER (PARTITION BY alike) AS jobs FROM (
+                SELECT id, end_us, hash({key}) AS alike, {is_open} AS open,
+                       count(*) OVER (PARTITION BY alike, origin) AS own
+                FROM ({rows})
+                WHERE {moment} NOTNULL
+                  AND alike IN (SELECT hash({key}) FROM ({rows}) WHERE {is_open})))
+        WHERE id NOT IN (FROM {dropped})
+        QUALIFY open AND row_number() OVER (
+            PARTITION BY alike ORDER BY open, end_us DESC, id DESC) > jobs"""
+        for key, moment, is_open in kinds
+    )
+
+
 def chains(rows: str) -> str:
     """A query of each `id` and its `chain`: the lowest id among its retries."""
     task = 'cluster, job, task, "user"'

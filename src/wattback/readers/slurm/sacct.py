@@ -7,7 +7,7 @@ from operator import itemgetter
 from wattback.database import scalar
 from wattback.readers.intake import Format, Intake, ReadOptions
 from wattback.readers.slurm import tres
-from wattback.readers.slurm.sacct_columns import COLUMNS, HEADERLESS
+from wattback.readers.slurm.sacct_columns import COLUMNS, EXPORT, HEADERLESS
 from wattback.readers.source import Source
 from wattback.readers.states import outcomes, state_word
 from wattback.readers.tables import typed
@@ -43,7 +43,10 @@ def _layout(source: Source, intake: Intake) -> Layout:
     layout = typed.layout_of(source, COLUMNS, intake.options, HEADERLESS)
     present = set(layout.kept)
     if present.isdisjoint(READINGS):
-        mend = "Energy needs each job's size and run time: add them to sacct's --format."
+        mend = (
+            "Energy needs each job's size and run time. Use --slurm --since 30d, or export them: "
+            f"sacct -a -D -P -S now-30days -o {','.join(EXPORT)}"
+        )
         typed.require(source, present, *NEEDS, mend=mend)
     if not layout.skip and not intake.options.columns and not source.is_parquet:
         intake.assumptions.append(

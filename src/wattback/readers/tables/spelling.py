@@ -61,6 +61,7 @@ class Spelling:
                         THEN TRY_CAST({bare} AS DOUBLE) END"""
 
     def time_us(self, text: str) -> str:
+        """An epoch of 13, 16 or 19 digits can only be in milli-, micro- or nanoseconds."""
         number = self.number(text)
         if self.dates == "serial":
             counted = self.local_us(
@@ -81,6 +82,8 @@ class Spelling:
             WHEN length({text}) = 19 AND {text} LIKE '____-__-_____:__:__' THEN {iso}
             WHEN length({text}) = 10 AND TRY_CAST({text} AS UINTEGER) IS NOT NULL
                 THEN TRY_CAST({text} AS BIGINT) * 1000000
+            WHEN length({text}) IN (13, 16, 19) AND regexp_matches({text}, '^[12]\d+$')
+                THEN CAST(left({text} || '000', 16) AS BIGINT)
             WHEN regexp_matches({text}, '^\d{{4}}[-/].*:\d\d[.\d]* ?(Z|UTC|[-+]\d\d(:?\d\d)?)$')
                 THEN epoch_us(TRY_CAST(regexp_replace(regexp_replace({text}, ' ([-+Z])', '\1'),
                     '([T ]\d\d?:\d\d)([-+Z])', '\1:00\2') AS TIMESTAMPTZ))
