@@ -44,6 +44,18 @@ def test_crash_loops_under_one_id_and_under_new_ones(audit):
     assert pluck(loops, "kwh") == close([1.2, 0.9])
 
 
+def test_a_loop_is_broken_by_a_success_that_was_submitted_long_before(audit):
+    rows = [run(10 + n, 100 + 2 * n) for n in range(3)]
+    assert len(audit(csv(JOBS, *rows)).tables["loops"]) == 1
+    assert not audit(csv(JOBS, *rows, run(1, 101, "completed", submit=0))).tables["loops"]
+
+
+def test_of_equally_costly_jobs_the_same_is_named_in_any_order(audit):
+    rows = [run(job, job) for job in (3, 9, 5)]
+    for order in (rows, rows[::-1], rows[1:] + rows[:1]):
+        assert audit(csv(JOBS, *order)).tables["by_user"]["costliest_job"].to_pylist() == ["9"]
+
+
 def test_owners_get_rates_as_well_as_totals(audit):
     rows = [
         run(1, 0),

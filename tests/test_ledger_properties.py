@@ -5,10 +5,13 @@ from collections import Counter
 
 import brute_force
 import pytest
-from helpers import START, at, close, csv
+from helpers import CLUSTER, START, at, close, csv
 from random_history import random_history
 
+from wattback import inputs
 from wattback.ledger import engine
+from wattback.ledger.audit import totals
+from wattback.ledger.pricing import price
 
 
 def summed(kwh, position):
@@ -81,3 +84,36 @@ def test_two_halves_of_a_window_add_up_to_the_whole(audit):
     for name, line in whole.lines.items():
         assert early.lines[name].kwh + late.lines[name].kwh == close(line.kwh)
         assert early.lines[name].cpu_hours + late.lines[name].cpu_hours == close(line.cpu_hours)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_quick_total_meets_the_brute_force(write, seed, monkeypatch):
+    monkeypatch.setattr(engine, "PART_ROWS", 10 if seed else 1000)
+    h = random_history(seed)
+    minutes = range(min(j["start"] for j in h.jobs), max(j["end"] for j in h.jobs))
+    kwh = sum(brute_force.ledger(h.nodes, h.jobs, h.outages, minutes, **h.loads).values())
+    given = {"cluster": write("c.toml", h.cluster), "outages": write("out.csv", h.outage_log)}
+    total = quick_total(write("log.csv", h.log), **given, price=0.5)
+    assert (total.total_kwh, total.cost, total.co2_kg) == (close(kwh), close(kwh / 2), None)
+
+
+def test_the_quick_total_counts_a_shared_reading_once(write):
+    rows = [(at(0), at(1), "n1", 1, 150 * 3600)] * 2
+    log = write("log.csv", csv("start end nodes cpus energy_j", *rows))
+    assert quick_total(log, cluster=write("c.toml", CLUSTER)).total_kwh == close(0.15 + 2 * 0.1)
+
+
+def quick_total(log, **given):
+    with inputs.opened((log,), given) as (history, settings), inputs.open_engine(history) as sql:
+        return totals(price(sql, history.origin, settings, in_full=False))
+
+
+def test_idle_while_work_waited_meets_a_count_of_the_seconds(audit):
+    rng = random.Random(0)
+    starts = sorted(rng.sample(range(200, 4000), 60))
+    waits = [(start - rng.choice([0, 1, 7, 30, 60, 150]), start) for start in starts]
+    rows = [(at(a / 3600), at(b / 3600), at((b + 1) / 3600), "n1", 4) for a, b in waits]
+    waited = {second for a, b in waits for second in range(max(a, starts[0]), b)}
+    node_s = sum(2 if second in starts else 3 for second in waited)
+    idle = audit(csv("submit start end nodes cpus", *rows)).idle
+    assert idle.work_waiting_kwh == close(node_s * 100 / 3.6e6)

@@ -54,11 +54,10 @@ def audit_history(
 
 
 def totals(priced: Priced) -> Totals:
-    """The bottom line alone, which is quicker than an audit."""
-    job_rows = priced.queries.given(keys="line, began_earlier").rows("team_sums")
-    lines = _lines(priced, job_rows, priced.queries.rows("kind_lines")).values()
-    cost, co2_kg = (_total([getattr(line, name) for line in lines]) for name in ("cost", "co2_kg"))
-    return Totals(sum(line.kwh for line in lines), cost, co2_kg)
+    """The bottom line alone, for which the History need not be priced in full."""
+    rows = [r for r in priced.queries.rows("kind_lines") if r["line"] != CODE["stranded_measured"]]
+    amounts = {clock: _sum(rows, clock) for clock in priced.queries.context["clocks"]}
+    return Totals(amounts["j"] / KWH_J, **money.of(amounts, priced.settings))
 
 
 def gathered(priced: Priced, per_attempt: bool = False) -> Audit:

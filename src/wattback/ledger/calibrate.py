@@ -51,7 +51,7 @@ class Calibration:
 
 def from_jobs(engines: Engines, origin: Origin, settings: Settings, fleet: Fleet) -> Calibration:
     with engines() as engine:
-        priced = price(engine, origin, _probe(settings, fleet, (0, 1), (0, 1)))
+        priced = price(engine, origin, _probe(settings, fleet, (0, 1), (0, 1)), in_full=False)
         least_w, most_w = ANY_NODE_W
         groups = priced.queries.given(least_w=least_w, most_w=most_w).fetch("own_readings")
     real = _real_kinds(priced, fleet)
@@ -85,7 +85,7 @@ def from_meters(
             # The jobs' own readings would replace the probe.
             engine.store("unmetered", "SELECT * REPLACE (NULL::DOUBLE AS energy_j) FROM attempts")
             engine.view("attempts", "FROM unmetered")
-            priced = price(engine, origin, _probe(settings, fleet, watts, gpu_watts))
+            priced = price(engine, origin, _probe(settings, fleet, watts, gpu_watts), in_full=False)
             both, real = overlap.overlap(priced, meters), _real_kinds(priced, fleet)
             cells[name] = overlap.ledger_j(priced, both, dict(enumerate(map(kinds.index, real))))
 

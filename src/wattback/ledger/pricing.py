@@ -33,7 +33,7 @@ _AMOUNTS = [
 
 @dataclass(frozen=True)
 class Priced:
-    """`queries` can read the tables `cells`, `node_lines`, `jobs` and `teams`."""
+    """`queries` can read `cells` and `node_lines`; if priced `in_full`, `jobs` and `teams` too."""
 
     queries: Queries
     settings: Settings
@@ -58,11 +58,11 @@ def survey(engine: Engine, settings: Settings, fleet: Fleet | None = None) -> tu
     return queries, fleet or _size_pools(queries, find_fleet(queries, config, extent))
 
 
-def price(engine: Engine, origin: Origin, settings: Settings) -> Priced:
+def price(engine: Engine, origin: Origin, settings: Settings, in_full: bool = True) -> Priced:
     queries, fleet = survey(engine, settings)
     if fleet.pooled and fleet.listed and queries.context["outage_extent"]["offs"]:
         fleet = fleet.unpooled(fleet.listed)
-    return price_surveyed(queries, fleet, origin, settings)
+    return price_surveyed(queries, fleet, origin, settings, in_full=in_full)
 
 
 def window_of(queries: Queries, origin: Origin, settings: Settings) -> Window:
@@ -73,23 +73,20 @@ def window_of(queries: Queries, origin: Origin, settings: Settings) -> Window:
 
 
 def price_surveyed(
-    queries: Queries, fleet: Fleet, origin: Origin, settings: Settings, window: Window | None = None
+    queries: Queries,
+    fleet: Fleet,
+    origin: Origin,
+    settings: Settings,
+    window: Window | None = None,
+    in_full: bool = True,
 ) -> Priced:
-    """For a caller who has the survey already: it reads every attempt."""
+    """For a caller who has the survey already: it reads every attempt.
+
+    Unless `in_full`, energy is told by node and time but not by attempt, which is quicker.
+    """
     extent, outages = queries.context["extent"], queries.context["outage_extent"]
     if not extent["row_count"] and not outages["row_count"]:
-        names = ", ".join(file.name for file in origin.files[:3])
-        if not any(file.rows for file in origin.files):
-            raise InputError(f"{names}: no rows below the header. Was the period empty?")
-        if any(file.format == "sacct" and not file.rows for file in origin.files):
-            raise InputError(
-                "sacct lists no jobs in this period. Choose a longer one with --since, and check "
-                "that you may see other users' jobs."
-            )
-        raise InputError(
-            f"{names}: no jobs to audit. Missing columns: an audit needs a job log with "
-            "Start, End, State and AllocCPUS or NodeList, such as sacct's, or Google's task events."
-        )
+        raise InputError(_why_empty(origin))
     window = window or window_of(queries, origin, settings)
     failures = bool(outages["failures"] and extent["named"])
     queries = _with_terms(with_shares(queries, fleet, window, failures))
@@ -99,9 +96,25 @@ def price_surveyed(
     buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
     changes = extent["placements"] + len(fleet.nodes) * len(buckets) // 2
     parts = min(queries.engine.parts(changes), max(1, len(fleet.nodes)))
-    queries = _sweep(queries.given(parts=parts), buckets)
-    _sum_up(queries)
+    queries = _sweep(queries.given(parts=parts), buckets, in_full)
+    if in_full:
+        _sum_up(queries)
     return Priced(queries, settings, origin, extent, outages, window, fleet, buckets)
+
+
+def _why_empty(origin: Origin) -> str:
+    names = ", ".join(file.name for file in origin.files[:3])
+    if not any(file.rows for file in origin.files):
+        return f"{names}: no rows below the header. Was the period empty?"
+    if any(file.format == "sacct" and not file.rows for file in origin.files):
+        return (
+            "sacct lists no jobs in this period. Choose a longer one with --since, and check "
+            "that you may see other users' jobs."
+        )
+    return (
+        f"{names}: no jobs to audit. Missing columns: an audit needs a job log with "
+        "Start, End, State and AllocCPUS or NodeList, such as sacct's, or Google's task events."
+    )
 
 
 def with_shares(queries: Queries, fleet: Fleet, window: Window, failures: bool) -> Queries:
@@ -152,7 +165,7 @@ def _ticks(buckets: pa.Table) -> pa.Table:
     return pa.table({"t": times, "position": position, "step": step})
 
 
-def _sweep(queries: Queries, buckets: pa.Table) -> Queries:
+def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
     """Sweep a group of nodes at a time. With meters it takes two passes: a reading is shared
     out by the model of all its attempt's nodes, and then scales that attempt on each."""
     engine, parts, metered = queries.engine, queries.context["parts"], queries.context["metered"]
@@ -163,36 +176,35 @@ def _sweep(queries: Queries, buckets: pa.Table) -> Queries:
     engine.split("work", queries.text("work"), parts)
     if queries.context["timeless"]:
         queries.view("timeless")
-    queries.store("node_attempts")
 
-    def sweep(part: int, first_pass: bool) -> None:
-        progress.tell(f"Pricing nodes: group {part + 1} of {parts}")
-        if first_pass or parts > 1:
-            engine.hold("sweep", queries.given(part=part).text("sweep"))
-        if first_pass:
-            queries.append("charges")
-            queries.append("idle_steps")
-        if first_pass != metered:
-            queries.append("swept_cells")
+    def sweep(results: list[str], again: bool = False) -> None:
+        for part in range(parts):
+            progress.tell(f"Pricing nodes: group {part + 1} of {parts}")
+            if parts > 1 or not again:
+                engine.hold("sweep", queries.given(part=part).text("sweep"))
+            for name in results:
+                queries.append(name)
 
-    for part in range(parts):
-        sweep(part, first_pass=True)
-    if queries.context["timeless"]:
-        engine.append("charges", queries.text("timeless_charges"))
-    queries.view("modelled")
+    wanted = {"charges": in_full or metered, "idle_steps": in_full, "swept_cells": not metered}
+    sweep([name for name in wanted if wanted[name]])
+    if wanted["charges"]:
+        if queries.context["timeless"]:
+            engine.append("charges", queries.text("timeless_charges"))
+        queries.view("modelled")
     if metered:
         queries.store("meter_checks")
         queries.store("readings")
-        for part in range(parts):
-            sweep(part, first_pass=False)
-    queries.view("cells")
+        sweep(["swept_cells"], again=True)
+    if in_full:
+        queries.store("node_attempts")
     engine.drop("sweep")
     engine.drop("work")
+    queries.view("cells")
+    queries.store("node_lines")
     return queries
 
 
 def _sum_up(queries: Queries) -> None:
-    queries.store("node_lines")
     queries.store("looping")
     count = queries.context["extent"]["last_attempt"] + 1
     size = -(-count // queries.engine.parts(count))

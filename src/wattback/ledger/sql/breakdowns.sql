@@ -7,7 +7,7 @@ SELECT "{{ key }}", CAST(sum(attempts) AS BIGINT) AS attempts, sum(j) / 36e5 AS 
        {{ kwh("lost") }} AS lost_kwh, {{ kwh("perhaps_lost") }} AS perhaps_lost_kwh,
        {{ kwh("lost") }} * 36e5 / nullif(sum(j), 0) AS lost_share,
        {{ count("lost") }} AS lost_attempts, {{ count("lost") }} / nullif(sum(attempts), 0) AS failure_rate,
-       max_by(top_job, CASE WHEN line IN {{ codes("lost", "perhaps_lost") }} THEN top_j END) AS costliest_job,
+       max_by(top_job, CASE WHEN line IN {{ codes("lost", "perhaps_lost") }} THEN (top_j, top_job) END) AS costliest_job,
        sum(measured_j) / 36e5 AS measured_kwh, {{ cost }} AS cost, {{ co2_kg }} AS co2_kg,
        sum(cpu_s) / 36e2 AS cpu_hours, sum(gpu_s) / 36e2 AS gpu_hours,
        sum(unused_cpu_s) / 36e2 AS unused_cpu_hours, sum(unused_gpu_s) / 36e2 AS unused_gpu_hours
@@ -58,14 +58,14 @@ WITH crashes AS (
     FROM jobs WHERE line IN {{ codes("failed", "out_of_memory") }} AND NOT in_loop AND start_us IS NOT NULL AND name IS NOT NULL
     GROUP BY cluster, "user", name, job
 ), suspects AS (
-    -- Few failures follow one another closely, and only for those must other jobs be looked up.
-    SELECT DISTINCT "user", name
-    FROM (SELECT "user", name,
+    -- Few failures follow one another closely, and only around those must other jobs be looked up.
+    SELECT "user", name, min(first_us) AS first_us, max(end_us) + 86400000000 AS last_us
+    FROM (SELECT "user", name, end_us, lag(submit_us, {{ loop_failures - 1 }}) OVER w AS first_us,
                  true {% for n in range(loop_failures - 1) %}
                  AND lag(submit_us, {{ n }}) OVER w - lag(end_us, {{ n + 1 }}) OVER w BETWEEN -1e6 AND 864e8
                  {% endfor %} AS follows
           FROM crashes WINDOW w AS (PARTITION BY "user", name ORDER BY start_us, job))
-    WHERE follows
+    WHERE follows GROUP BY "user", name
 ), whole AS (
     SELECT "user", name, job, max(account) AS account, min(start_us) AS start_us, max(end_us) AS end_us,
            min(submit_us) AS submit_us, sum(attempts) AS attempts, sum(j) AS j, bool_and(crashed) AS crashed
@@ -73,7 +73,8 @@ WITH crashes AS (
           UNION ALL
           SELECT cluster, "user", name, job, account, start_us, end_us, submit_us, 0e0, 0e0, false FROM classified
           WHERE line NOT IN {{ codes("failed", "out_of_memory") }} AND start_us IS NOT NULL AND name IS NOT NULL) runs
-    JOIN suspects USING ("user", name) GROUP BY cluster, "user", name, job
+    JOIN suspects USING ("user", name)
+    WHERE end_us >= first_us AND coalesce(submit_us, start_us) <= last_us GROUP BY cluster, "user", name, job
 ), linked AS (
     SELECT *, CASE WHEN lag(crashed) OVER w AND submit_us - lag(end_us) OVER w BETWEEN -1e6 AND 864e8
                    THEN 0 ELSE 1 END AS is_new

@@ -42,9 +42,8 @@ WITH changes AS (
     SELECT *, CAST(floor(stage / 8e0) AS INTEGER) AS bucket, stage - 8e0 * floor(stage / 8e0) AS state,
            {% for clock in clocks %} CASE WHEN stage >= 8 THEN next_{{ clock }} ELSE 0e0 END AS d_{{ clock }}, {% endfor %}
            {{ each.idle_w }} / greatest(1e0, all_a / {{ each.size }}) AS base_rate,
-           CASE WHEN all_u > 0
-                THEN {{ above_idle(swept_curves, "kind", "all_u / " ~ each.size) }} * {{ each.size }} / all_u
-                ELSE 0e0 END AS load_rate,
+           -- No CASE for an empty node: inside one, the curve's repeated parts are each worked out.
+           {{ above_idle(swept_curves, "kind", "all_u / " ~ each.size) }} * {{ each.size }} / greatest(all_u, 1e-30) AS load_rate,
            {% if has_gpus %}
            1e0 / greatest(1e0, coalesce(all_g / nullif({{ each.gpus }} * {{ each.size }}, 0), 1e0)) AS gpu_rate,
            {{ each.gpu_idle_w }} * greatest({{ each.gpus }} * {{ least_free }}, {{ each.gpus }} * {{ each.count }} - all_g) AS free_gpu_w,

@@ -80,7 +80,8 @@ FROM priced ORDER BY start_us, attempt
 -- name: teams
 SELECT "user", account, queue, priority, kind, line, state, logged, began_earlier
        {% for amount in clocks + amounts %}, sum({{ amount }}) AS {{ amount }} {% endfor %},
-       max(j) AS top_j, max_by(job, j) AS top_job
+       -- Of jobs that lost the same to a joule, as time-outs do, the same one is named each time.
+       floor(max(j) + 5e-1) AS top_j, max_by(job, (floor(j + 5e-1), job)) AS top_job
 FROM jobs GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
 
 -- name: team_sums
@@ -124,14 +125,17 @@ WHERE NOT ran {{ "AND seen IS NULL" if extent.waiting_arrays }} AND coalesce(sub
 
 -- name: idle_by_demand
 -- The idle energy, and the part of it spent while some job was free to start and had not.
+-- Waits that cross one turn of the minute overlap, so they are folded into one before the sort.
 WITH waits AS (
-    SELECT floor(eligible_us / 1e6 + 5e-1) AS first_s,
-           floor(coalesce(start_us, end_us, {{ window.until_us }}) / 1e6 + 5e-1) AS last_s
-    FROM attempts WHERE eligible_us IS NOT NULL AND (start_us IS NOT NULL OR NOT ran)
+    SELECT min(first_s) AS first_s, max(last_s) AS last_s
+    FROM (SELECT floor(eligible_us / 1e6 + 5e-1) AS first_s, 6e1 * floor(first_s / 6e1) + 6e1 AS turn_s,
+                 floor(coalesce(start_us, end_us, {{ window.until_us }}) / 1e6 + 5e-1) AS last_s
+          FROM attempts WHERE eligible_us IS NOT NULL AND (start_us IS NOT NULL OR NOT ran))
+    WHERE last_s > first_s GROUP BY CASE WHEN last_s >= turn_s THEN turn_s - 5e-1 ELSE first_s END
 ), steps AS (
     SELECT 0 AS cluster_id, second, sum(waiting) AS waiting, sum(watts) AS watts
-    FROM (SELECT first_s AS second, 1e0 AS waiting, 0e0 AS watts FROM waits WHERE last_s > first_s
-          UNION ALL SELECT last_s, -1e0, 0e0 FROM waits WHERE last_s > first_s
+    FROM (SELECT first_s AS second, 1e0 AS waiting, 0e0 AS watts FROM waits
+          UNION ALL SELECT last_s, -1e0, 0e0 FROM waits
           UNION ALL SELECT second, 0e0, watts FROM idle_steps)
     GROUP BY second
 ), levels AS (
