@@ -125,11 +125,14 @@ def batch(scratch: Path, _) -> None:
                 table = table.drop_columns("run_s").append_column("run_s", [run_s])
             pcsv.write_csv(table, scratch / "batch.csv")
             cost = measure("-m", "wattback", "place", scratch / "batch.csv", "--json")
-            gaps = {name: p["gap"] for name, p in json.loads(cost.output)["policies"].items()}
+            found = json.loads(cost.output)
+            gaps = {name: p["gap"] for name, p in found["policies"].items()}
+            least = (found["bound"]["recipe_hours"] or np.nan) / found["bound"]["machine_hours"] - 1
             print(
                 f"{label}, {vms:,} VMs: default {gaps['default']:.1%} above the bound, cardinality_"
                 f"recipe {gaps['cardinality_recipe']:.1%}, first_fit {gaps['first_fit']:.1%}; "
-                f"{cost.wall_s:.1f} s, {cost.cpu_s:.1f} CPU s, {cost.memory_gb:.2f} GB",
+                f"no plan is under {least:.1%}; {cost.wall_s:.1f} s, {cost.cpu_s:.1f} CPU s, "
+                f"{cost.memory_gb:.2f} GB",
                 flush=True,
             )
 

@@ -84,6 +84,12 @@ def test_generated_recipes_prove_that_awkward_sizes_waste_room(placed):
     assert (result.bound.machine_hours, result.bound.recipe_hours) == close((6, 8))
 
 
+def test_the_bound_from_recipes_is_exact_for_many_jobs_that_share_no_machine(placed):
+    rows = [(f"j{n}", 1, 33 + n / 10, 60 * (n + 1)) for n in range(60)]
+    result = placed(csv(HEADER, *rows), None, time_limit=20)
+    assert result.bound.recipe_hours == close(60 * 61 / 2 / 60, rel=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_best_recipe_is_the_best_of_all_listed(seed):
     random = np.random.default_rng(seed)

@@ -15,28 +15,35 @@ from wattback.placement.recipes import best_recipe, recipe_notes
 from wattback.simulation.policy import Floats, Ints
 
 MOST_TYPES = 500
-_MOST_ROWS, _MOST_STAGES = 800, 100
+_MOST_ROWS, _MOST_STAGES = 800, 250
 _UNPLACED = 1e3  # longest uptimes: the cost of a VM that the inventory has no room for
 _QUICK_STEPS, _PROOF_STEPS = 1_000, 1_000_000
 _PROOF_WORK = 5_000_000_000  # steps times sizes
 
 
 class Program:
-    """A row for each stage and type, then for each kind. `until` is on the monotonic clock."""
+    """A row for each type in each stage that has VMs of it, then for each kind.
+
+    `until` is on the monotonic clock.
+    """
 
     def __init__(self, batch: Batch, kind_cost: Floats) -> None:
         import highspy
 
         self.batch, self.kind_cost, self.types = batch, kind_cost, len(batch.sizes)
         vms = batch.longest_first
-        stage = _stages(batch, min(_MOST_STAGES, max(1, _MOST_ROWS // self.types)))
+        stage = _stages(batch)
         # Its shortest run is the least that a machine opened in a stage can cost.
         shortest_s = batch.run_s[vms][np.diff(stage, append=-1) != 0]
         self.unit_s = float(batch.run_s.max())
         self.cost = shortest_s / self.unit_s
-        rows = len(self.cost) * self.types
-        self.demand = np.bincount(stage * self.types + batch.type[vms], minlength=rows)
-        self.have = np.bincount(batch.type)
+        cells = np.bincount(stage * self.types + batch.type[vms], None, len(self.cost) * self.types)
+        cells = cells.reshape(-1, self.types)
+        # By stage and type: the VMs that a machine opened then may take, and their first row.
+        self.have = np.cumsum(cells[::-1], axis=0)[::-1].copy()
+        self.row = np.cumsum(cells.T > 0).reshape(self.types, -1).T - (cells > 0)
+        self.demand = cells.T[cells.T > 0]
+        rows = len(self.demand)
         self.notes = recipe_notes(*batch.sizes.shape)
         self.columns: list[tuple[int, int, Ints, Ints]] = []  # stage, kind, types, counts
         self.highs = highspy.Highs()
@@ -46,11 +53,11 @@ class Program:
         most = np.append(np.full(rows, np.inf), batch.count.clip(max=len(batch)))
         none = np.zeros(len(least), np.int32)
         self.highs.addRows(len(least), least, most, 0, none, none[:0], np.empty(0))
-        for row in range(rows):
-            if row < self.types:
+        for row, first in enumerate(np.isin(np.arange(rows), self.row[0])):
+            if first:
                 self._add_column(_UNPLACED, [row], [1])
             else:
-                self._add_column(0, [row - self.types, row], [-1, 1])
+                self._add_column(0, [row - 1, row], [-1, 1])
         self.first_recipe = rows
 
     @staticmethod
@@ -102,7 +109,7 @@ class Program:
         column = column[np.argsort(stage[column] + (turn + 0.5) / uses[column], kind="stable")]
         load = np.full(len(batch), -1)
         vms = batch.longest_first
-        by_type = np.split(vms[np.argsort(batch.type[vms], kind="stable")], np.cumsum(self.have))
+        by_type = np.split(vms[np.argsort(batch.type[vms], kind="stable")], np.cumsum(self.have[0]))
         for type_, own in enumerate(by_type[:-1]):
             seats = np.repeat(np.arange(len(column)), recipes[column, type_])[: len(own)]
             load[own[: len(seats)]] = seats
@@ -122,12 +129,12 @@ class Program:
         """Add recipes that are worth more than their machine, and give Farley's bound."""
         batch = self.batch
         duals = np.array(self.highs.getSolution().row_dual)
-        prices = duals[: len(self.demand)].clip(0).reshape(-1, self.types)
+        prices = np.where(self.have > 0, duals[self.row].clip(0), 0)
         prices = np.maximum.accumulate(prices[::-1])[::-1].copy()
         recipe = np.zeros(self.types, np.int64)
         volume = batch.sizes.sum(1) + 1e-12
         most = 1e-12  # that any machine can hold, for what it costs
-        for stage, price in enumerate(prices):
+        for stage, (price, have) in enumerate(zip(prices, self.have, strict=True)):
             priced = np.argsort(-price / volume)[: np.count_nonzero(price)]
             for kind, rent in enumerate(duals[len(self.demand) :]):
                 cost, types = self.cost[stage] * self.kind_cost[kind], priced
@@ -135,7 +142,7 @@ class Program:
                     if time.monotonic() > until:
                         return 0.0
                     machine = (batch.capacity, kind, steps, recipe, *self.notes)
-                    value, whole = best_recipe(batch.sizes, price, self.have, types, n, *machine)
+                    value, whole = best_recipe(batch.sizes, price, have, types, n, *machine)
                     most = max(most, (value + 1e-9) / cost if whole else np.inf)
                     if value <= (cost - rent) * (1 + 1e-6) + 1e-6:
                         break
@@ -145,10 +152,10 @@ class Program:
                     if len(prices) > 1 or steps > _QUICK_STEPS:
                         break
                     types = types[~used]
-        return float(prices.ravel() @ self.demand / most)
+        return float((prices * -np.diff(self.have, axis=0, append=0)).sum() / most)
 
     def _add_recipe(self, stage: int, kind: int, types: Ints, counts: Ints) -> None:
-        rows = [*(stage * self.types + types), len(self.demand) + kind]
+        rows = [*self.row[stage, types], len(self.demand) + kind]
         self._add_column(self.cost[stage] * self.kind_cost[kind], rows, [*counts, 1])
         self.columns.append((stage, kind, types, counts))
 
@@ -156,13 +163,21 @@ class Program:
         self.highs.addCol(cost, 0, np.inf, len(rows), np.array(rows, np.int32), np.array(values))
 
 
-def _stages(batch: Batch, most: int) -> Ints:
-    """Each VM's stage, longest first: narrow where run times are far apart or VMs are many."""
-    vms = batch.longest_first
+def _stages(batch: Batch) -> Ints:
+    """Each VM's stage, longest first: narrow where run times are far apart or VMs are many.
+
+    There are as many as the rows allow. With few jobs, each run time is a stage, and none is cut.
+    """
+    vms, types = batch.longest_first, len(batch.sizes)
     run_s, level = np.unique(-batch.run_s[vms], return_inverse=True)
-    if len(run_s) <= most:
-        return level
     volume = np.bincount(level, batch.sizes.sum(1)[batch.type[vms]])
     loss = np.cumsum(np.sqrt((volume + 1e-12) * np.diff(run_s, prepend=run_s[0])))
-    stage = np.minimum((loss / loss[-1] * most).astype(np.int64), most - 1)
-    return np.unique(stage, return_inverse=True)[1][level]
+    levels, type_ = np.divmod(np.unique(level * types + batch.type[vms]), types)
+    most = _MOST_STAGES
+    while True:
+        stage = np.arange(len(run_s))
+        if len(run_s) > most:
+            stage = np.minimum((loss / loss[-1] * most).astype(np.int64), most - 1)
+        if most == 1 or len(np.unique(stage[levels] * types + type_)) <= _MOST_ROWS:
+            return np.unique(stage, return_inverse=True)[1][level]
+        most = most * 3 // 4
