@@ -41,7 +41,7 @@ class Program:
         cells = cells.reshape(-1, self.types)
         # By stage and type: the VMs that a machine opened then may take, and their first row.
         self.have = np.cumsum(cells[::-1], axis=0)[::-1].copy()
-        self.row = np.cumsum(cells.T > 0).reshape(self.types, -1).T - (cells > 0)
+        self.row: Ints = np.cumsum(cells.T > 0).reshape(self.types, -1).T - (cells > 0)
         self.demand = cells.T[cells.T > 0]
         rows = len(self.demand)
         self.notes = recipe_notes(*batch.sizes.shape)
