@@ -122,7 +122,8 @@ def test_other_verbs_and_addresses_are_refused(cluster, tmp_path):
 
 def marked(name, state, age_s, status="Unknown", cordoned=True, taints=(), **more):
     item = node(name, spec={"unschedulable": cordoned, "taints": taints}, status=status, **more)
-    mark = {"state": state, "since_s": time.time() - age_s, "reason": "", "until_s": 5}
+    mark = {"state": state, "since_s": time.time() - age_s, "reason": ""}
+    mark |= {"until_s": 5} if state == "quarantine" or name.startswith("held") else {}
     item["metadata"]["annotations"] = {"wattback/state": json.dumps(mark)}
     return item
 
@@ -142,6 +143,13 @@ def test_a_mark_tells_where_a_node_stands_and_what_is_owed_to_it(cluster):
         (marked("late", "starting", 1000), Power.STARTING, free, True),
         (marked("failed", "failure", 1), Power.OFF, failed, False),
         (marked("held", "quarantine", 1, "True"), Power.ON, Service.QUARANTINED, False),
+        (marked("held-off", "off", 9000), Power.OFF, Service.QUARANTINED, False),
+        (
+            marked("held-kept", "quarantine", 1, "True", labels={"wattback/exclude": ""}),
+            Power.ON,
+            Service.DRAINED,
+            False,
+        ),
         (marked("odd-mark", "what", 1, "True"), Power.ON, Service.DRAINED, False),
         (node("down", status="False"), Power.ON, Service.DOWN, False),
         (node("kept", labels={"wattback/exclude": ""}), Power.ON, Service.EXCLUDED, False),

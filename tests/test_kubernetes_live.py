@@ -17,11 +17,12 @@ from kubernetes_objects import container, ended, node, pod, ready, running
 from wattback.energy.config import NodeGroup
 from wattback.history import store
 from wattback.live import kubernetes
-from wattback.live.adapter import Action, Verb
+from wattback.live.adapter import Action, Service, Verb
 from wattback.live.kubernetes import actions
 from wattback.live.loop import Loop, Setup
 from wattback.readers.kubernetes.api import Api, ApiError
 from wattback.simulation.policies import IdleTimer
+from wattback.simulation.policy import Power
 
 WEB = "ReplicaSet/web-5d9c7b8f64"
 
@@ -149,6 +150,27 @@ def check_a_node_is_cordoned_and_woken(cluster, folder):
         cluster.kubectl("cordon", "a")
         assert set(adapter.act(Action(Verb.LIFT, ("a", "b", "drained"), ""))) == {"a", "drained"}
     assert (cordoned(), log.read_text()) == ({"a", "drained"}, "off b\non b\n")
+
+    def b_is(*state):
+        def seen():
+            b = next(one for one in adapter.observe().nodes if one.name == "b")
+            return (b.power, b.service) == state
+
+        wait_for(seen)
+
+    # A quarantine outlasts a switch that is called off and one that is not, and ends while off.
+    with closing(kubernetes.connect(**options, apply=True)) as adapter:
+        assert not adapter.act(Action(Verb.QUARANTINE, ("b",), "crashes", until_s=1e10))
+        assert adapter.act(Action(Verb.SLEEP, ("b",), "")) == {"b": "a pod arrived"}
+        b_is(Power.ON, Service.QUARANTINED)
+        cluster.set_status("pods/next", {"phase": "Succeeded"})
+        wait_for(lambda: not any(n.held for n in adapter.observe().nodes if n.name == "b"))
+        assert not adapter.act(Action(Verb.SLEEP, ("b",), ""))
+        cluster.set_status("nodes/b", ready("Unknown", now()))
+        b_is(Power.OFF, Service.QUARANTINED)
+        assert not adapter.act(Action(Verb.LIFT, ("b",), ""))
+        b_is(Power.OFF, Service.FREE)
+    assert (cordoned(), log.read_text()) == ({"a", "b", "drained"}, "off b\non b\noff b\n")
 
 
 def check_the_command_wakes_ahead_of_demand(cluster, folder):

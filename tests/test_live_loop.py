@@ -8,8 +8,10 @@ from fake_cluster import START_S, Asks, FakeCluster, KilledError, Timer
 from helpers import close
 
 from wattback import InputError
+from wattback.energy.kinds import Facts
 from wattback.live.adapter import Service, Verb
 from wattback.live.journal import Journal
+from wattback.simulation.policies import IdleTimer
 from wattback.simulation.policy import Hold, Power
 
 ALL = (0, 1, 2, 3)
@@ -157,6 +159,75 @@ def test_an_administrator_may_end_a_quarantine(cluster, tmp_path):
         cluster.set("n1", service=Service.FREE, quarantined_until_s=math.nan)
         cluster.run(loop, 3)
     assert cluster.did(Verb.QUARANTINE) == ["n1"]
+
+
+class Switches(Asks):
+    switches_power = True
+
+
+@pytest.mark.parametrize("apply", [True, False])
+def test_beside_power_control_an_empty_node_in_quarantine_is_off(cluster, tmp_path, apply):
+    """Its job ends at 120 s. It is seen off from 180 s, and is free again at 600 s."""
+    cluster.set("n1", held=0.5)
+    policy = Switches(quarantine=(Hold(1, START_S + 600, "odd"),))
+    with cluster.loop(tmp_path, policy, apply=apply) as loop:
+        cluster.run(loop, 2)
+        assert not loop.journal.holdings.asleep
+        cluster.set("n1", held=0.0)
+        cluster.run(loop, 10 if apply else 11)  # in shadow mode, it looks once more for a new job
+    assert (loop.picture.view.power[1], loop.picture.service[1]) == (Power.OFF, Service.FREE)
+    assert loop.journal.holdings.totals["off_j"] >= (100 - 10) * 480
+
+
+@pytest.mark.parametrize(("policy", "exclude"), [(Asks, ()), (Switches, ("n1",))])
+def test_a_node_in_quarantine_stays_on_if_it_is_not_ours_to_switch(
+    cluster, tmp_path, policy, exclude
+):
+    cluster.set("n1", service=Service.QUARANTINED, quarantined_until_s=START_S + 100)
+    with cluster.loop(tmp_path, policy(), exclude=frozenset(exclude)) as loop:
+        cluster.run(loop, 3)
+    assert [action.verb for action in cluster.actions] == [Verb.LIFT]
+
+
+def test_a_node_in_quarantine_that_someone_switches_on_stays_on(cluster, tmp_path):
+    with cluster.loop(tmp_path, Switches(quarantine=(Hold(1, math.inf, "odd"),))) as loop:
+        cluster.run(loop, 4)
+    cluster.set("n1", power=Power.ON)
+    with cluster.loop(tmp_path, Switches()) as loop:
+        cluster.run(loop, 4)
+    assert cluster.did(Verb.SLEEP) == ["n1"]
+
+
+def test_a_warm_pool_spans_partitions_as_in_replay_and_a_substitute_does_not(tmp_path):
+    cluster = FakeCluster(6)
+    cluster.set("n3", "n4", "n5", pool="debug")
+    with cluster.loop(tmp_path, IdleTimer(0, warm_pool=1)) as loop:
+        cluster.run(loop, 3)
+    assert cluster.having(power=Power.ON) == ["n0"]
+    cluster.broken.add("n3")
+    with cluster.loop(tmp_path, Asks(wake=(3,))) as loop:
+        cluster.run(loop, 5)
+    assert cluster.did(Verb.WAKE) == ["n3", "n4"]
+
+
+def test_a_job_waits_only_for_nodes_of_its_own_partition(cluster, tmp_path):
+    cluster.set("n3", pool="debug")
+    cluster.jobs.append({"job": 1, "cpus": 4, "like": "n0"})
+    with cluster.loop(tmp_path, Asks(sleep=(3,))) as loop:
+        cluster.run(loop, 3)
+        assert "wait_s" not in loop.journal.holdings.totals
+        cluster.jobs.append({"job": 2, "cpus": 4, "like": "n3"})
+        cluster.run(loop)
+    assert loop.journal.holdings.totals["wait_s"] == 60
+
+
+def test_policies_start_afresh_when_a_node_becomes_a_new_kind(cluster, tmp_path):
+    with cluster.loop(tmp_path, Timer(3600)) as loop:
+        cluster.run(loop)
+        before = loop._notes.advisers[0].policy
+        cluster.set("n1", facts=Facts(cpus=8))
+        cluster.run(loop)
+        assert loop._notes.advisers[0].policy is not before
 
 
 def weights(cluster):

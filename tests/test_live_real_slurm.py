@@ -179,6 +179,24 @@ def test_slurm_job_and_drain_that_arrive_between_looking_and_acting(slurm, tmp_p
     wait_for(lambda: slurm.attempts(*jobs) == ["COMPLETED"])
 
 
+def test_slurm_quarantine_outlasts_the_power_and_ends_while_off(slurm, tmp_path):
+    now_s = time.time()
+    policy = Asks(quarantine=(Hold(1, now_s + 3600, "odd"),))
+    policy.switches_power = True
+    with applying(slurm, tmp_path, policy) as loop:
+        loop.cycle()
+        reason = slurm.reason("cn2")
+        job = slurm.submit("true", "-w", "cn2")
+        wait_for(lambda: loop.cycle() and slurm.states()["cn2"] == "IDLE+DRAIN+POWERED_DOWN")
+        time.sleep(3)  # the scheduler runs every 2 s
+        assert (slurm.reason("cn2"), slurm.switched()) == (reason, ["suspend cn2"])
+        assert slurm.attempts(job) == ["PENDING"]
+        loop.clock = lambda: time.time() + 3600
+        loop.cycle()
+        wait_for(lambda: slurm.attempts(job) == ["COMPLETED"], show=slurm.states)
+    assert (slurm.reason("cn2"), slurm.switched()) == ("none", ["resume cn2", "suspend cn2"])
+
+
 def test_slurm_failed_boot_gets_a_substitute_and_a_later_try(slurm, command, tmp_path):
     policy = Asks(sleep=(2, 3))
     with applying(slurm, tmp_path / "s", policy) as loop:

@@ -161,6 +161,11 @@ class Bridge:
             assert action.reason == "release" or all(
                 self.quarantined[n] <= view.now_s for n in nodes
             )
+        elif "in quarantine" in action.reason:
+            assert (verb, services, self.unsure) == (Verb.SLEEP, {Service.QUARANTINED}, False)
+            assert not view.held[nodes].any()
+            self.seen["off in quarantine"] += 1
+            return
         elif action.reason != "release":
             assert services == {Service.FREE}
         if verb in {Verb.SLEEP, Verb.QUARANTINE}:
@@ -214,7 +219,7 @@ def test_no_fault_makes_the_loop_break_a_safety_rule(workload, tmp_path, monkeyp
         assert not bridge.put_off & set(np.flatnonzero(still_off)), f"seed {seed}"
         assert (bridge.quarantined, bridge.weights) == ({}, [10] * NODES), f"seed {seed}"
         seen.update(bridge.seen)
-    assert (len(seen), min(seen.values()) > 0) == (16, True), seen
+    assert (len(seen), min(seen.values()) > 0) == (17, True), seen
 
 
 class Calm(Bridge):

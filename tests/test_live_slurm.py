@@ -93,6 +93,8 @@ class Printed:
         ("DOWN+DRAIN+POWERED_DOWN", "ResumeTimeout reached", "OFF", "DRAINED"),
         ("IDLE+DRAIN", "bad dimm | State=IDLE", "ON", "DRAINED"),
         ("IDLE+DRAIN", OURS, "ON", "QUARANTINED"),
+        ("IDLE+DRAIN+POWERED_DOWN", OURS, "OFF", "QUARANTINED"),
+        ("IDLE+DRAIN+NOT_YET_INVENTED", OURS, "ON", "UNKNOWN"),
         ("DOWN+DRAIN", OURS, "ON", "DOWN"),
         ("IDLE+POWERED_DOWN", "ticket 42", "OFF", "DRAINED"),
         ("IDLE+REBOOT_REQUESTED", "", "ON", "DRAINED"),
@@ -236,12 +238,12 @@ def test_each_node_is_looked_at_again_before_acting():
     )
     names = tuple(f"n{n}" for n in range(1, 9))
     refused = printed.slurm.act(Action(Verb.SLEEP, names[:6], "idle"))
-    assert (len(refused), refused["n3"]) == (5, "it is now DRAIN+IDLE")
+    assert (len(refused), refused["n3"]) == (4, "it is now DRAIN+IDLE")
     printed.slurm.act(Action(Verb.QUARANTINE, names, 'a "b"\n', until_s=1_800_000_000))
     for verb in (Verb.LIFT, Verb.WAKE, Verb.FINISH):
         printed.slurm.act(Action(verb, names, ""))
     assert printed.updates() == [
-        ["NodeName=n1", "State=POWER_DOWN"],
+        ["NodeName=n1,n5", "State=POWER_DOWN"],
         [
             "NodeName=n1,n2",
             "State=DRAIN",

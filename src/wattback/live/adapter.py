@@ -25,7 +25,7 @@ class ClusterError(Exception):
 
 
 class Service(IntEnum):
-    """Whose a node is. Only a FREE one is put to sleep, quarantined or weighed."""
+    """Whose a node is. Only a FREE one is changed, but a QUARANTINED one may be put to sleep."""
 
     FREE = 0
     EXCLUDED = 1  # it takes jobs, but the site keeps it out of power saving
@@ -52,7 +52,11 @@ class Node(NamedTuple):
 
     def excluded(self) -> "Node":
         """The same node, never to be switched."""
-        instead = {Service.FREE: Service.EXCLUDED, Service.BOOT_FAILED: Service.DOWN}
+        instead = {
+            Service.FREE: Service.EXCLUDED,
+            Service.BOOT_FAILED: Service.DOWN,
+            Service.QUARANTINED: Service.DRAINED,  # its quarantine still ends on time
+        }
         return self._replace(service=instead.get(self.service, self.service))
 
 
@@ -95,7 +99,8 @@ class Observation:
 
 
 class Verb(StrEnum):
-    SLEEP = "sleep"  # switch off. It must end no job, not even one that arrived after `observe`
+    # Switch off. It must end no quarantine, and no job: not even one that came after `observe`.
+    SLEEP = "sleep"
     WAKE = "wake"
     QUARANTINE = "quarantine"  # keep new jobs off; leave a mark with `reason` and `until_s`
     LIFT = "lift"  # undo QUARANTINE, if the mark is still ours

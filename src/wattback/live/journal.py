@@ -31,6 +31,7 @@ class Holdings:
     cluster: str = ""
     asleep: dict[str, float] = field(default_factory=dict)  # when it was asked for
     quarantined: dict[str, float] = field(default_factory=dict)  # until when
+    parked: dict[str, float] = field(default_factory=dict)  # when put to sleep in its quarantine
     weights: dict[str, list[int]] = field(default_factory=dict)  # the site's; our highest
     failures: dict[str, int] = field(default_factory=dict)  # boots that failed in a row
     failed_at: dict[str, float] = field(default_factory=dict)  # if not tried again since
@@ -54,6 +55,7 @@ class Holdings:
                 self.cluster = entry["name"]
             case Verb.SLEEP:
                 self.asleep |= dict.fromkeys(nodes, time_s)
+                self.parked |= dict.fromkeys(nodes if entry.get("quarantined") else (), time_s)
                 self.sleeps_today |= {node: self.sleeps_today.get(node, 0) + 1 for node in nodes}
             case Verb.WAKE:
                 _drop(self.failed_at, nodes)
@@ -85,10 +87,13 @@ class Holdings:
         self._count({entry["of"]: len(done)})
         if entry["of"] == Verb.SLEEP:
             _drop(self.asleep, entry["refused"])
+            _drop(self.parked, entry["refused"])
         elif entry["of"] == Verb.QUARANTINE:
             self.quarantined |= dict.fromkeys(done, entry["until_s"])
+            _drop(self.parked, done)
         elif entry["of"] == Verb.LIFT:
             _drop(self.quarantined, done)
+            _drop(self.parked, done)
 
     def _count(self, amounts: dict[str, float]) -> None:
         totals = Counter(self.totals)

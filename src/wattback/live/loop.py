@@ -15,10 +15,11 @@ from wattback.errors import InputError
 from wattback.live import lock, safety, saving
 from wattback.live.adapter import Adapter, ClusterError, Observation, Service, Verb
 from wattback.live.journal import Entry, Journal
-from wattback.live.notes import load_notes
+from wattback.live.notes import LAYOUT, load_notes
 from wattback.live.picture import Hardware, Picture, picture_of
 from wattback.live.safety import Guard, Limits, Step
-from wattback.simulation.policy import Flags, Plan, Policy, Power
+from wattback.simulation.policy import Flags, Plan, Policy, Power, Site
+from wattback.simulation.scenario import switches_power
 
 _LANDING_S = 120  # a command that outlived us, or timed out, may still take effect
 _TAKES_AWAY = (Verb.SLEEP, Verb.QUARANTINE)
@@ -65,7 +66,7 @@ class Loop:
         with ExitStack() as locks:
             locks.enter_context(lock.folder_lock(self.folder.parent))
             self.journal = Journal(self.folder)
-            key = f"{__version__} {self._setup.key}"
+            key = f"{__version__} {LAYOUT} {self._setup.key}"
             self._notes = load_notes(self.folder / "notes", key)
             self._locks = locks.pop_all()
         return self
@@ -121,12 +122,12 @@ class Loop:
             raise ClusterError("the cluster lists no nodes")
         self._claim(seen.cluster)
         seen = _excluding(seen, self._setup.limits.exclude)
-        site = self._hardware.site(seen.nodes)
+        site, pool = self._hardware.site(seen.nodes)
         if not self.apply:
-            seen = notes.shadow.imagine(seen, site, now_s)
-        if not notes.picture or notes.picture.view.site.names != site.names:
+            seen = notes.shadow.imagine(seen, site, pool, now_s)
+        if not notes.picture or not _same_nodes(notes.picture.view.site, site):
             notes.start(self._setup.policies)
-        before, notes.picture = notes.picture, picture_of(seen, site, now_s, notes.picture)
+        before, notes.picture = notes.picture, picture_of(seen, site, pool, now_s, notes.picture)
         self.trouble, self.looked_s = seen.doubt, now_s
         self._record(before, notes.picture)
         return notes.picture
@@ -197,7 +198,8 @@ class Loop:
             for node, hold in notes.holds.items()
             if hold.until_s > view.now_s >= done.get(view.site.names[node], 0)
         }
-        guard.decide(plans, notes.holds.values(), self.trouble)
+        park = any(map(switches_power, self._setup.policies))
+        guard.decide(plans, notes.holds.values(), self.trouble, park)
 
     def _act(self, step: Step) -> None:
         action = step.action
@@ -213,6 +215,11 @@ class Loop:
             refused = dict(self._notes.shadow.act(action, self.clock()))
         done = [name for name in action.nodes if name not in refused]
         self._write("outcome", of=action.verb, nodes=done, refused=refused, **terms)
+
+
+def _same_nodes(old: Site, new: Site) -> bool:
+    """Policies keep their notes in arrays, by node and by kind."""
+    return old.names == new.names and np.array_equal(old.kind, new.kind)
 
 
 def _excluding(seen: Observation, names: frozenset[str]) -> Observation:

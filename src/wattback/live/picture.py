@@ -24,6 +24,8 @@ class Picture:
 
     view: View
     index: Mapping[str, int]
+    pool: Ints  # a job can move among the nodes that share this
+    queue_pool: Ints  # the pool that each job in the view's queue waits for
     service: Ints
     quarantined_until_s: Floats
     weight: Floats  # NaN if it cannot be set
@@ -53,26 +55,32 @@ class Hardware:
     def __init__(self, groups: Mapping[str, NodeGroup]) -> None:
         self._groups = groups
         self._describe = cache(describe)
-        self._known: tuple[list[tuple[str, Facts, str]], Site] | None = None
+        self._known: tuple[list[tuple[str, Facts, str]], Site, Ints] | None = None
         self.guessed = 0  # nodes whose watts are the catalogue's guess
 
-    def site(self, nodes: Sequence[Node]) -> Site:
-        """The same object for as long as the nodes are the same."""
+    def site(self, nodes: Sequence[Node]) -> tuple[Site, Ints]:
+        """The site and each node's pool: the same objects for as long as the nodes are the same.
+
+        Kinds are replay's, on which the policies' settings were chosen. A pool is finer.
+        """
         key = [(node.name, node.facts, node.pool) for node in nodes]
         if not self._known or self._known[0] != key:
             pairs = [(self._describe(self._groups.get(n), facts), pool) for n, facts, pool in key]
             numbers = {pair: number for number, pair in enumerate(dict.fromkeys(pairs))}
-            kind = np.array([numbers[pair] for pair in pairs], np.int64)
+            pool = np.array([numbers[pair] for pair in pairs], np.int64)
+            kind = np.unique([f"{k.name} {k.speed}" for k, _ in numbers], return_inverse=True)[1]
             columns = {
-                name: np.array([getattr(k, name) for k, _ in numbers], float)[kind]
+                name: np.array([getattr(k, name) for k, _ in numbers], float)[pool]
                 for name in _KIND_FIELDS
             }
             self.guessed = sum(k.guessed for k, _ in pairs)
-            self._known = key, Site(tuple(node.name for node in nodes), kind, **columns)
-        return self._known[1]
+            self._known = key, Site(tuple(node.name for node in nodes), kind[pool], **columns), pool
+        return self._known[1:]
 
 
-def picture_of(seen: Observation, site: Site, now_s: float, before: Picture | None) -> Picture:
+def picture_of(
+    seen: Observation, site: Site, pool: Ints, now_s: float, before: Picture | None
+) -> Picture:
     """`before` must be of the same nodes."""
     column = dict(zip(Node._fields, zip(*seen.nodes, strict=True), strict=True))
     power, service = (np.array(column[name], np.int64) for name in ("power", "service"))
@@ -94,7 +102,8 @@ def picture_of(seen: Observation, site: Site, now_s: float, before: Picture | No
 
     index = before.index if before else {name: n for n, name in enumerate(site.names)}
     numbers = before.numbers if before else {"user": {}, "name": {}, "queue": {}}
-    jobs = _jobs(seen.jobs, site, column["facts"], numbers)
+    like = pc.index_in(seen.jobs["like"], pa.array(site.names)).fill_null(0).to_numpy()
+    jobs = _jobs(seen.jobs, like, site, column["facts"], numbers)
     over, given = ~np.isnan(jobs["end_s"]), ~np.isnan(jobs["given_s"])
     rows = np.flatnonzero(over)
     keys = jobs["job"][rows] * 1_000_003 + jobs["end_s"][rows].astype(np.int64)
@@ -117,6 +126,8 @@ def picture_of(seen: Observation, site: Site, now_s: float, before: Picture | No
     return Picture(
         view,
         index,
+        pool,
+        pool[like[~over & ~given]],
         service,
         np.array(column["quarantined_until_s"], float),
         np.array(column["weight"], float),
@@ -136,7 +147,11 @@ def with_news(view: View, news: Sequence[tuple[Records, Records, Ints]]) -> View
 
 
 def _jobs(
-    table: pa.Table, site: Site, facts: Sequence[Facts], numbers: dict[str, dict[str, int]]
+    table: pa.Table,
+    like: Ints,
+    site: Site,
+    facts: Sequence[Facts],
+    numbers: dict[str, dict[str, int]],
 ) -> Records:
     jobs = np.zeros(len(table), JOB)
     for name in ("job", "submit_s", "given_s", "start_s", "end_s"):
@@ -150,7 +165,6 @@ def _jobs(
             for word in words.dictionary.to_pylist()
         ]
         jobs[name] = np.array([*codes, -1])[words.indices.fill_null(-1).to_numpy()]
-    like = pc.index_in(table["like"], pa.array(site.names)).fill_null(0).to_numpy()
     jobs["kind"] = site.kind[like]
     for name, field in (
         ("cpus", "cpu_size"),

@@ -22,12 +22,13 @@ ASSUMPTIONS = (
     "The saving is modelled: time seen off × (idle watts - off watts), less the energy above idle "
     "of each stop and boot. It is at the node, against the same nodes staying on.",
     "Only nodes that wattback switched off count, and only between two looks that both saw them "
-    "off. What quarantine and node order save is not measured, though a prediction may include it.",
+    "off. What quarantine and node order save in failed jobs is not measured, though a "
+    "prediction may include it.",
     "Added wait is estimated from the jobs that were waiting for those nodes at each look.",
 )
 SHADOW_ASSUMPTION = (
     "In shadow mode the nodes stayed on. A job on a node that would have been off is taken to have "
-    "used an idle node of the same kind, or else to have waited for a boot. How it would "
+    "used an idle node like it, or else to have waited for a boot. How it would "
     "have held up other nodes and jobs is not seen, so the saving may be somewhat too high."
 )
 _JOBS_TO_JUDGE = 100

@@ -56,7 +56,8 @@ class Guard:
         self._wakeable = view.usable & (view.power == Power.OFF)
         self._site_weight = self._site_weights()
 
-    def decide(self, plans: Sequence[Plan], holds: Iterable[Hold], doubt: str) -> None:
+    def decide(self, plans: Sequence[Plan], holds: Iterable[Hold], doubt: str, park: bool) -> None:
+        """With `park`, empty nodes in quarantine are switched off, as replay does."""
         view, picture = self._view, self._picture
         self._finish()
         self._substitute()
@@ -82,6 +83,8 @@ class Guard:
         )
         for plan in plans:
             self._sleep(_among(plan.sleep, ~wanted), plan.reason)
+        if park:
+            self._park()
 
     def release(self, retry: bool) -> None:
         reason = "release"
@@ -122,11 +125,11 @@ class Guard:
         self._add(Verb.WAKE, nodes, reason)
 
     def _substitute(self) -> None:
-        kind = self._view.site.kind
+        pool = self._picture.pool
         owed = np.flatnonzero(self._picture.flags(self._holdings.owed))
-        for needed in np.unique(kind[owed]):
-            failed = owed[kind[owed] == needed]
-            nodes = self._afford(np.flatnonzero(self._wakeable & (kind == needed))[: len(failed)])
+        for needed in np.unique(pool[owed]):
+            failed = owed[pool[owed] == needed]
+            nodes = self._afford(np.flatnonzero(self._wakeable & (pool == needed))[: len(failed)])
             self._wakeable[nodes] = False
             names = self._picture.names(failed[: len(nodes)])
             self._add(Verb.WAKE, nodes, "in place of a node that failed to boot", instead_of=names)
@@ -143,7 +146,8 @@ class Guard:
         self._wake(np.flatnonzero(picture.flags(due) & ready), "another try after a failed boot")
 
     def _lift(self, due: Flags, reason: str) -> None:
-        self._add(Verb.LIFT, self._afford(np.flatnonzero(due)), reason)
+        settled = self._view.power != Power.STOPPING  # or its mark could be set again behind us
+        self._add(Verb.LIFT, self._afford(np.flatnonzero(due & settled)), reason)
 
     def _spare(self, nodes: Ints) -> Ints:
         """As many of these nodes as can be done without."""
@@ -176,6 +180,14 @@ class Guard:
         self._withhold(f"at most {SLEEPS_A_DAY} power cycles a day", len(nodes) - len(rested))
         self._add(Verb.SLEEP, self._spare(rested), reason)
 
+    def _park(self) -> None:
+        """Only once in a quarantine: whoever switches the node on again is working on it."""
+        picture, view = self._picture, self._view
+        held = (picture.service == Service.QUARANTINED) & (picture.quarantined_until_s > view.now_s)
+        empty = (view.power == Power.ON) & (view.held == 0) & ~picture.flags(self._holdings.parked)
+        nodes = self._afford(np.flatnonzero(held & empty))
+        self._add(Verb.SLEEP, nodes, "it is empty, and in quarantine", quarantined=True)
+
     def _site_weights(self) -> Floats:
         """Each node's weight without us."""
         weight = self._picture.weight.copy()
@@ -185,14 +197,14 @@ class Guard:
         return weight
 
     def _ordered(self, order: Floats) -> Floats:
-        """Weights that follow `order` within a kind, and stay below the site's next weight."""
-        site, kind = self._site_weight, self._view.site.kind
+        """Weights that follow `order` within a pool, and stay below the site's next weight."""
+        site, pool = self._site_weight, self._picture.pool
         levels = np.unique(site[~np.isnan(site)])
         room = np.minimum(np.diff(levels, append=np.inf), WEIGHT_STEPS)
         steps = dict(zip(levels, room, strict=True))
         groups = defaultdict(list)
         for node in np.flatnonzero(~np.isnan(site)):
-            groups[kind[node], site[node]].append(node)
+            groups[pool[node], site[node]].append(node)
         weight = site.copy()
         for (_, level), nodes in groups.items():
             ahead = np.searchsorted(np.sort(order[nodes]), order[nodes])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from wattback.live.adapter import Service
 from wattback.live.picture import Picture
 from wattback.simulation.policy import Flags, Ints, Power, Records
 from wattback.units import DAY_S, KWH_J
@@ -20,7 +21,8 @@ def tally(
     span_s = new.now_s - old.now_s
     if not 0 < span_s <= GAP_S:
         return {}
-    off = ours & new.usable & (old.power == Power.OFF) & (new.power == Power.OFF)
+    held = np.isin(after.service, (Service.FREE, Service.QUARANTINED))
+    off = ours & held & (old.power == Power.OFF) & (new.power == Power.OFF)
     was_down = np.isin(old.power, (Power.STOPPING, Power.OFF))
     is_down = np.isin(new.power, (Power.STOPPING, Power.OFF))
     boots, stops = ours & (was_down | asked) & ~is_down, asked
@@ -48,11 +50,11 @@ def _started(*tables: Records) -> Ints:
 
 def _waiting(picture: Picture, ours: Flags) -> float:
     """Jobs that would be running now, had our nodes stayed on."""
-    view, kinds = picture.view, picture.view.site.kind.max() + 1
-    away = ours & (view.power != Power.ON)
+    view, pools = picture.view, picture.pool.max() + 1
+    away = ours & (view.power != Power.ON) & (picture.service != Service.QUARANTINED)
     claimed = np.count_nonzero(away & (view.held > 0) & (view.power != Power.STOPPING))
     given = claimed and (np.isnan(view.running["start_s"]).sum() or claimed)
-    room = np.bincount(view.site.kind[away & (view.held == 0)], minlength=kinds)
-    queued = np.bincount(view.queue["kind"], minlength=kinds)
-    size = np.bincount(view.queue["kind"], view.queue["size"], kinds)
+    room = np.bincount(picture.pool[away & (view.held == 0)], minlength=pools)
+    queued = np.bincount(picture.queue_pool, minlength=pools)
+    size = np.bincount(picture.queue_pool, view.queue["size"], pools)
     return float(given + queued @ np.minimum(1, room / np.maximum(size, 1e-9)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 
 from wattback.live.adapter import Action, Node, Observation, Service, Verb
-from wattback.simulation.policy import Power, Site
+from wattback.simulation.policy import Ints, Power, Site
 
 
 @dataclass
@@ -32,18 +32,18 @@ class Shadow:
                 self.weights[name] = action.weight
         return {}
 
-    def imagine(self, real: Observation, site: Site, now_s: float) -> Observation:
-        """Work on a node that would be off moves to an idle one of its kind, or else wakes it."""
+    def imagine(self, real: Observation, site: Site, pool: Ints, now_s: float) -> Observation:
+        """Work on a node that would be off moves to an idle one of its pool, or else wakes it."""
         nodes = [self._alone(node, n, site, now_s) for n, node in enumerate(real.nodes)]
         idle: dict[int, deque[int]] = defaultdict(deque)
         for n, node in enumerate(nodes):
             if (node.power, node.service) == (Power.ON, Service.FREE) and not self._used(node):
-                idle[site.kind[n]].append(n)
+                idle[pool[n]].append(n)
         for n, node in enumerate(nodes):
             if not (node.marked and self._used(node)) or node.name in self.late:
                 continue
-            if idle[site.kind[n]]:
-                other = idle[site.kind[n]].popleft()
+            if idle[pool[n]]:
+                other = idle[pool[n]].popleft()
                 nodes[other] = nodes[other]._replace(held=node.held, idle_since_s=node.idle_since_s)
                 nodes[n] = node._replace(held=0.0)
                 continue
@@ -69,7 +69,7 @@ class Shadow:
             return node._replace(service=node.service or Service.EXCLUDED, marked=False)
         if name in self.quarantined:
             until_s = self.quarantined[name]
-            return node._replace(service=Service.QUARANTINED, quarantined_until_s=until_s)
+            node = node._replace(service=Service.QUARANTINED, quarantined_until_s=until_s)
         if name in self.power:
             state, since_s = self.power[name]
             if state == Power.STOPPING and now_s >= since_s + site.stop_s[n]:

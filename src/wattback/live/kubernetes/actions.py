@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from math import nan
 
 from wattback.live.adapter import Action, Service, Verb
 from wattback.live.kubernetes import marks
@@ -36,7 +37,7 @@ class Actions:
         steps: dict[Verb, Callable[[str], str]] = {
             Verb.WAKE: lambda name: self._wake(name, action.reason),
             Verb.FINISH: lambda name: self._finish(name, name in needed),
-            Verb.LIFT: lambda name: self._mark(name, None, _quarantined),
+            Verb.LIFT: lambda name: self._patch(name, _lifted, _quarantined),
             Verb.QUARANTINE: lambda name: self._mark(
                 name, self._new(State.QUARANTINE, action.reason, action.until_s), _in_service
             ),
@@ -49,7 +50,7 @@ class Actions:
                 return "it takes both --power-off and --power-on"
             if name in needed:
                 return "a pod is waiting for it"
-            return self._mark(name, self._new(State.EMPTYING, action.reason), _in_service)
+            return self._mark(name, self._new(State.EMPTYING, action.reason), _may_sleep)
 
         def switch_off(name: str) -> str:
             if not self._is_empty(name):
@@ -91,12 +92,23 @@ class Actions:
         return self._mark(name, mark, lambda phase, _: phase.next == step)
 
     def _new(self, state: State, reason: str, until_s: float | None = None) -> Mark:
-        return Mark(state, self._mirror.clock(), reason, until_s or 0.0)
+        return Mark(state, self._mirror.clock(), reason, nan if until_s is None else until_s)
 
     def _phase(self, machine: Machine, needed: bool = False) -> Phase:
         return phase_of(machine, self._mirror.kind(machine), self._mirror.clock(), needed)
 
     def _mark(self, name: str, mark: Mark | None, test: Test) -> str:
+        """Only a lift ends a quarantine."""
+
+        def written(machine: Machine) -> Mark | None:
+            if not (machine.mark and machine.quarantined):
+                return mark
+            state = mark.state if mark else State.QUARANTINE
+            return machine.mark._replace(state=state, since_s=self._mirror.clock())
+
+        return self._patch(name, written, test)
+
+    def _patch(self, name: str, mark: Callable[[Machine], Mark | None], test: Test) -> str:
         path = f"/api/v1/nodes/{name}"
         for _ in range(_TRIES):
             try:
@@ -104,7 +116,7 @@ class Actions:
                 machine = machine_of(node)
                 if not test(phase := self._phase(machine), machine):
                     return f"it is now {phase.power.name} and {phase.service.name}".lower()
-                patch = marks.patch(node, mark)
+                patch = marks.patch(node, mark(machine))
                 node = self._api.call("PATCH", path, patch, fieldManager=marks.MANAGER)
             except ApiError as error:
                 if error.status == _NOT_FOUND:
@@ -136,18 +148,25 @@ def _in_service(phase: Phase, _: Machine) -> bool:
     return (phase.power, phase.service) == (Power.ON, Service.FREE)
 
 
+def _may_sleep(phase: Phase, machine: Machine) -> bool:
+    ours = phase.service in {Service.FREE, Service.QUARANTINED} and not machine.excluded
+    return ours and phase.power == Power.ON
+
+
 def _asleep(phase: Phase, _: Machine) -> bool:
     return phase.power == Power.OFF and phase.service != Service.DRAINED
 
 
 def _emptying(_: Phase, machine: Machine) -> bool:
-    return _holds(machine, State.EMPTYING)
+    mark = machine.mark
+    return bool(mark and mark.state == State.EMPTYING and machine.cordoned and not machine.drained)
 
 
 def _quarantined(_: Phase, machine: Machine) -> bool:
-    return _holds(machine, State.QUARANTINE)
+    return machine.quarantined
 
 
-def _holds(machine: Machine, state: State) -> bool:
+def _lifted(machine: Machine) -> Mark | None:
+    """A node that is off stays off, until it is wanted."""
     mark = machine.mark
-    return bool(mark and mark.state == state and machine.cordoned and not machine.drained)
+    return mark._replace(until_s=nan) if mark and mark.state != State.QUARANTINE else None

@@ -20,7 +20,6 @@ from wattback.live.adapter import (
 from wattback.live.kubernetes import demand
 from wattback.live.kubernetes.actions import Actions
 from wattback.live.kubernetes.extender import Extender
-from wattback.live.kubernetes.marks import State
 from wattback.live.kubernetes.mirror import HELD, PODS, ROOM, WEIGHT, Mirror
 from wattback.live.kubernetes.model import Machine, Pod, pod_of
 from wattback.live.kubernetes.phases import Phase, phase_of
@@ -155,8 +154,7 @@ class Kubernetes:
         self, machine: Machine, held: float, weight: int, left_s: float, now_s: float
     ) -> Node:
         phase, mark = phase_of(machine, self.mirror.kind(machine), now_s, held > 0), machine.mark
-        ours = machine.cordoned and not machine.drained
-        return Node(
+        node = Node(
             machine.name,
             machine.facts,
             phase.power,
@@ -164,13 +162,12 @@ class Kubernetes:
             held,
             machine.pool,
             idle_since_s=left_s,
-            quarantined_until_s=mark.until_s
-            if mark and mark.state == State.QUARANTINE and ours
-            else nan,
+            quarantined_until_s=mark.until_s if mark and machine.quarantined else nan,
             weight=weight if self.extender else None,
             marked=phase.marked,
             unfinished=phase.next is not None,
         )
+        return node.excluded() if machine.excluded and machine.quarantined else node
 
 
 def _turns(phases: Sequence[Phase], table: Floats) -> Ints:

@@ -5,15 +5,17 @@ The scheduler does not see a cordoned node, so unlike Slurm it never asks for on
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wattback.live.kubernetes.model import Machine, Pod
+from wattback.readers.kubernetes.objects import Size
 from wattback.simulation.policy import Flags, Floats, Ints
 
 PATIENCE_S = 300  # after this, a pod that is pinned in a way we do not follow wakes all it may use
+_SLACK = 1 - 1e-9  # for rounding
 _MOST_PODS = 110  # on one node, by the kubelet's default
 
 
@@ -38,17 +40,30 @@ def claims(
         asked = json.loads(wants)
         return np.array([admits(machine, *asked) for machine in machines], bool)
 
-    for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.submit_s, pod.key)):
-        size = np.array(pod.size) * (1 - 1e-9)
-        able = allowed(pod.wants) & (room >= size).all(axis=1)
-        if not able.any():
-            continue
+    @lru_cache(256)
+    def candidates(wants: str, needs: Size) -> tuple[int | None, list[int]]:
+        """A node that could take such a pod, and the turns that had room for it, soonest last."""
+        size = np.array(needs) * _SLACK
+        able = allowed(wants) & (room >= size).all(axis=1)
         fits = np.flatnonzero(able[turns] & (left >= size).all(axis=1) & (seats > 0))
-        if not (pod.pinned and now_s - pod.submit_s > PATIENCE_S):
-            fits = fits[:1]
+        return int(able.argmax()) if able.any() else None, fits[::-1].tolist()
+
+    for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.submit_s, pod.key)):
+        like, stack = candidates(pod.wants, pod.size)
+        if like is None:
+            continue
+        size = np.array(pod.size) * _SLACK
+        # Room only shrinks, so a node that is too full is dropped for all pods like this one.
+        while stack and not (seats[stack[-1]] and (left[stack[-1]] >= size).all()):
+            stack.pop()
+        fits = stack[-1:]
+        if pod.pinned and now_s - pod.submit_s > PATIENCE_S:
+            every = np.array(stack[::-1], np.int64)
+            fits = every[(left[every] >= size).all(axis=1) & (seats[every] > 0)].tolist()
+        else:
             left[fits] -= size
             seats[fits] -= 1
-        yield Claim(pod, int(turns[fits[0]] if len(fits) else able.argmax()), turns[fits].tolist())
+        yield Claim(pod, int(turns[fits[0]]) if fits else like, turns[fits].tolist())
 
 
 def admits(machine: Machine, selector: dict[str, str], terms: Any, tolerations: Any) -> bool:

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from enum import StrEnum
-from math import nan
+from math import isnan, nan
 from typing import NamedTuple
 
 from wattback.readers.kubernetes import objects
@@ -28,7 +28,7 @@ class Mark(NamedTuple):
     state: State
     since_s: float
     reason: str = ""
-    until_s: float = nan
+    until_s: float = nan  # the end of its quarantine, which lasts through the other states
 
 
 def mark_of(node: Object) -> Mark | None:
@@ -62,9 +62,9 @@ def patch(node: Object, mark: Mark | None) -> Object:
     text = None
     if mark:
         told = {"state": mark.state, "since_s": mark.since_s, "reason": mark.reason}
-        if mark.state == State.QUARANTINE:
+        if not isnan(mark.until_s):
             told["until_s"] = mark.until_s
-        else:
+        if mark.state != State.QUARANTINE:
             kind = State.STOPPING if mark.state == State.EMPTYING else mark.state
             taints.append({"key": POWER_TAINT, "value": kind, "effect": "PreferNoSchedule"})
         text = json.dumps(told)

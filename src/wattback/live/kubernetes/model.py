@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from math import inf, nan
+from math import inf, isnan, nan
 from typing import NamedTuple
 
 from wattback.energy.kinds import Facts
@@ -56,6 +56,12 @@ class Machine(NamedTuple):
     drained: bool  # someone else is taking it out of service
     excluded: bool
     mark: marks.Mark | None
+
+    @property
+    def quarantined(self) -> bool:
+        """By us, whether it is on or off."""
+        marked = self.mark is not None and not isnan(self.mark.until_s)
+        return marked and self.cordoned and not self.drained
 
     @property
     def pool(self) -> str:

@@ -19,7 +19,7 @@ _STOP_TIMES, _NOTICE_S, _BOOT_TIMES = 3, 420, 3
 
 
 class Next(Enum):
-    RELEASE = auto()  # take our mark off, and our cordon with it
+    RELEASE = auto()  # take our mark off, and our cordon with it. A quarantine stays
     NOTE_OFF = auto()
     NOTE_FAILURE = auto()
     WAKE = auto()
@@ -46,6 +46,7 @@ def phase_of(machine: Machine, kind: Kind, now_s: float, needed: bool = False) -
         return Phase(Power.ON, service, marked=False)
     if machine.drained:
         return Phase(Power.ON if ready else Power.OFF, Service.DRAINED, Next.RELEASE)
+    service = Service.QUARANTINED if machine.quarantined else service
     age_s = now_s - mark.since_s
     if mark.state == State.EMPTYING or (ready and not machine.cordoned):
         return Phase(Power.STOPPING, service, Next.RELEASE)

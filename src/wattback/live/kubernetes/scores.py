@@ -15,7 +15,7 @@ BEST = 10
 # and gives way to a pod's wish to be spread or to be on certain nodes.
 RUNNER_UP = 6
 _EMPTY = 2.0  # a node that could have been switched off
-_WEIGHT_STEP = 0.1  # for each eighth of its kind that the policies' order puts before it
+_WEIGHT_STEP = 0.1  # for each eighth of its pool that the policies' order puts before it
 _ALIKE = 0.02
 
 

@@ -21,11 +21,13 @@ _DRAIN_WATCH_S = 60
 
 # What must still be true of a node at the last look before acting.
 _STILL: Mapping[Verb, Callable[[Node], bool]] = {
-    Verb.SLEEP: lambda n: (n.service, n.power, n.held) == (Service.FREE, Power.ON, 0),
+    Verb.SLEEP: lambda n: (
+        n.service in {Service.FREE, Service.QUARANTINED} and (n.power, n.held) == (Power.ON, 0)
+    ),
     Verb.WAKE: lambda n: n.service in {Service.FREE, Service.BOOT_FAILED} and n.power == Power.OFF,
     # DRAIN requeues the jobs that wait for a node to boot.
     Verb.QUARANTINE: lambda n: (n.service, n.power) == (Service.FREE, Power.ON),
-    Verb.LIFT: lambda n: not isnan(n.quarantined_until_s),
+    Verb.LIFT: lambda n: not isnan(n.quarantined_until_s) and n.power != Power.STOPPING,
     Verb.FINISH: lambda n: n.unfinished and not n.held,
 }
 # POWER_DOWN waits for a job that has just arrived. UNDRAIN, unlike RESUME, leaves DOWN as it is.
@@ -104,7 +106,10 @@ class Slurm:
             self._keep_drains(names)
 
     def _keep_drains(self, names: Sequence[str]) -> None:
-        """Slurm clears a drain that was set between our look and our command. Set it again."""
+        """Set again the drains that Slurm clears: a quarantine, or one set since our look.
+
+        Slurm gives such a node no job for SuspendTimeout, so none can come between.
+        """
         deadline_s = time.monotonic() + _DRAIN_WATCH_S
         while True:
             idle = [one for one in self._look(names) if not one.node.held]
@@ -167,6 +172,7 @@ def _told(node: Node, busy: set[str], reserved: set[str], excluded: set[str]) ->
     """A node with what the queue, the reservations and slurm.conf add to it."""
     if node.name in busy and not node.held:
         node = node._replace(held=1.0)
-    if node.name in reserved and node.service in {Service.FREE, Service.BOOT_FAILED}:
+    ours = node.service in {Service.FREE, Service.QUARANTINED, Service.BOOT_FAILED}
+    if node.name in reserved and ours:
         return node._replace(service=Service.RESERVED, unfinished=False)
     return node.excluded() if node.name in excluded else node

@@ -146,7 +146,9 @@ def _state(state: str, reason: str) -> tuple[frozenset[str], Power, Service, boo
     elif flags & {"DOWN", "INVALID_REG"}:
         service = Service.DOWN
     elif "DRAIN" in flags:
-        service = Service.QUARANTINED
+        service = (
+            Service.UNKNOWN if silent or flags - _ORDINARY - {"DRAIN"} else Service.QUARANTINED
+        )
     elif reason and power in {Power.STOPPING, Power.OFF}:
         # As it powers a node down, Slurm clears a DRAIN and leaves its reason behind.
         service, unfinished = Service.DRAINED, True
