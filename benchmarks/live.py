@@ -29,13 +29,7 @@ SuspendProgram = a
 ResumeProgram = b
 SuspendTime = 31536000 sec
 """
-# pandas is no dependency of wattback, but pyarrow loads it wherever it is installed.
 REPORTING = """import atexit, re, sys, time
-class NoPandas:
-    def find_spec(self, name, *_):
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-sys.meta_path.insert(0, NoPandas())
 from wattback.cli.app import main
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024
 atexit.register(lambda: print(f"{time.process_time():.2f} CPU s, {peak()} MB", file=sys.stderr))
@@ -146,11 +140,13 @@ def measure_process(nodes: int, jobs: int, power: Policy) -> None:
         (folder / "policy.toml").write_text(dumps(policies))
         command = [sys.executable, "-c", REPORTING, "run", folder / "policy.toml", "--state", name]
         command += ["--once", "--apply", "--history", "off", "--json"]
-        env = os.environ | {"PATH": f"{name}:{os.environ['PATH']}"}
-        for _ in range(2):
+        env = os.environ | {"PATH": f"{name}:{os.environ['PATH']}", "NUMBA_CACHE_DIR": f"{name}/c"}
+        for run in ("compiling", "compiled"):
             done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
-    figures = done.stderr.splitlines()[-1]
-    print(f"{nodes:,} nodes, {jobs:,} jobs, --once with {type(power).__name__}: {figures}")
+            print(
+                f"{nodes:,} nodes, {jobs:,} jobs, --once with {type(power).__name__}, {run}: "
+                f"{done.stderr.splitlines()[-1]}"
+            )
 
 
 if __name__ == "__main__":

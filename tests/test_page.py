@@ -1,6 +1,7 @@
 """The report in a real browser."""
 
 import shutil
+from dataclasses import replace
 
 import clusters
 import pytest
@@ -17,6 +18,22 @@ QUIET = [
     "--disable-sync",
     "--disable-quic",
 ]
+
+
+UNREADABLE = """[...document.querySelectorAll('figure text')].filter(text => {
+    const box = text.getBoundingClientRect();
+    const frame = text.closest('figure').getBoundingClientRect();
+    const scale = text.ownerSVGElement.getScreenCTM().a;
+    const size = parseFloat(getComputedStyle(text).fontSize) * scale;
+    const shown = box.width && text.getAttribute('opacity') != '0';
+    return shown && (size < 10 || box.left < frame.left - 1 || box.right > frame.right + 1);
+}).map(text => text.textContent)"""
+
+
+def assert_legible(page):
+    """Nothing lies past the page's edge, and no chart's text is tiny or clipped."""
+    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+    assert page.evaluate(UNREADABLE) == []
 
 
 @pytest.fixture
@@ -48,9 +65,33 @@ def test_the_demo_page_is_whole_and_fits_a_phone(visit):
     page = visit(wattback.demo(), width=380)
     assert "went to completed jobs" in page.inner_text("h1")
     assert page.locator("h2").count() == 6
-    assert page.locator("#power svg path[fill='#2a7ab9']").bounding_box()["height"] > 50
+    assert (
+        page.locator("#power svg path[fill='var(--completed)']:visible").bounding_box()["height"]
+        > 50
+    )
     assert "finetune" in page.inner_text("#gains")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    share = page.locator("#ledger td", has_text="%").first.bounding_box()
+    assert share["x"] + share["width"] < 380
+    assert_legible(page)
+
+
+@pytest.mark.real
+def test_a_wide_statement_is_whole_in_print(visit, audit):
+    rows = [
+        (n, at(24 * day), at(24 * day + 20), 4, "n1", "completed", f"{'a-long-name-' * 3}{n}")
+        for n, day in enumerate(range(0, 60, 2))
+    ]
+    log = csv("job start end cpus nodes state account", *rows)
+    page = visit(audit(log, month="2026-04", price=12_345.0, carbon=350))
+    page.set_viewport_size({"width": 680, "height": 800})  # A4, less the margins
+    page.emulate_media(media="print")
+    assert (
+        page.locator("#month th").count() >= 9
+        and page.locator("#configuration li").first.is_visible()
+    )
+    assert page.evaluate("[...document.querySelectorAll('table')].every(t => t.offsetWidth <= 680)")
+    assert "a-long-name-29" in page.inner_text("#month")
+    assert_legible(page)
 
 
 @pytest.mark.real
@@ -62,8 +103,9 @@ def test_the_nodes_page_has_its_charts_and_keeps_names_as_text(visit, write):
     )
     page = visit(result, width=380, render=render_nodes)
     assert name in page.inner_text("h1") and page.locator("img").count() == 0
-    assert page.locator("svg").count() == 3 and name in page.locator("svg").first.text_content()
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    charts = page.locator("svg.marks:visible")
+    assert charts.count() == 3 and name in charts.first.text_content()
+    assert_legible(page)
 
 
 @pytest.mark.real
@@ -88,6 +130,11 @@ def test_pages_of_real_logs(visit, data, name):
     assert visit(wattback.audit(data / "jobs" / name)).locator("#assumptions li").count() >= 2
 
 
+def test_notes_that_the_page_leaves_out_are_counted(audit):
+    result = audit(csv("start end cpus", (at(0), at(1), 1)))
+    assert "And 3 more notes" in render(replace(result, warnings=("A note.",) * 23))
+
+
 def test_the_page_stays_small_however_long_the_log(audit):
     rows = [(n, at(n * 5), at(n * 5 + 3), 4, f"n{n % 500}", "failed", f"u{n}") for n in range(8000)]
     assert (
@@ -102,8 +149,10 @@ def test_the_plan_and_the_replay_fit_a_phone(visit, write):
     cluster = write("c.toml", clusters.cluster(3))
     plan = visit(wattback.advise(source, cluster=cluster), 380, advice.page)
     assert "SuspendTime=60" in plan.inner_text("#plan pre")
-    assert plan.locator("#yield .bar").count() == 3 and plan.locator("#capacity svg").count() == 1
+    assert (
+        plan.locator("#yield .bar").count() == 3 and plan.locator("#capacity figure").count() == 1
+    )
     what_if = visit(wattback.replay(source, cluster=cluster, idle_timer="5m"), 380, replay.page)
     assert "Switched off" in what_if.inner_text("#ledger")
     for page in (plan, what_if):
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        assert_legible(page)

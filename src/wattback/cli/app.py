@@ -20,6 +20,8 @@ _ORDER = (
 def build() -> "Typer":
     import typer
 
+    from wattback.cli.command import Command
+
     app = typer.Typer(
         no_args_is_help=True,
         rich_markup_mode=None,
@@ -37,6 +39,7 @@ def build() -> "Typer":
         module = import_module(f"{commands.__name__}.{name}")
         app.command(
             name.partition("_")[0],
+            cls=Command,
             short_help=module.command.__doc__,
             epilog=_epilog(module.EXAMPLE),
         )(module.command)

@@ -26,8 +26,8 @@ Cluster = Annotated[Path | None, _option("--cluster", "FILE", "A cluster.toml: s
 Outages = Annotated[
     list[str] | None, _option("--outages", "FILE", "Node events or outages. May be repeated.")
 ]
-Since = Annotated[str | None, _option("--since", "TIME", "2026-09-01, or how long ago: 30d.")]
-Until = Annotated[str | None, _option("--until", "TIME", "The instant at which to stop.")]
+Since = Annotated[str | None, _option("--since", "WHEN", "2026-09-01, or how long ago: 30d.")]
+Until = Annotated[str | None, _option("--until", "WHEN", "The instant at which to stop.")]
 Timezone = Annotated[
     str | None, _option("--timezone", "ZONE", "Of times without one, such as Europe/Berlin.")
 ]
@@ -50,8 +50,12 @@ Price = Annotated[
 Carbon = Annotated[
     str | None, _option("--carbon", "GRAMS|FILE", "Grams of CO2 a kWh, or those over time.")
 ]
-PriceColumn = Annotated[str | None, _option("--price-column", "NAME", "Its column or zone.")]
-CarbonColumn = Annotated[str | None, _option("--carbon-column", "NAME", "Its column or zone.")]
+PriceColumn = Annotated[
+    str | None, _option("--price-column", "NAME", "The price file's column or zone.")
+]
+CarbonColumn = Annotated[
+    str | None, _option("--carbon-column", "NAME", "The carbon file's column or zone.")
+]
 PriceUnit = Annotated[str | None, _option("--price-unit", "UNIT", "kWh, MWh or ct/kWh.")]
 CarbonUnit = Annotated[str | None, _option("--carbon-unit", "UNIT", "g/kWh, kg/kWh, lb/MWh, ...")]
 Month = Annotated[
@@ -68,7 +72,8 @@ Slurm = Annotated[
     bool, Option("--slurm", help="Ask Slurm itself. Needs a period, such as --since 30d.")
 ]
 Prometheus = Annotated[
-    str | None, _option("--prometheus", "URL", "Ask a Kubernetes cluster's. Needs --since.")
+    str | None,
+    _option("--prometheus", "URL", "Ask a Kubernetes cluster's Prometheus. Needs --since."),
 ]
 Kubeconfig = Annotated[
     Path | None, _option("--kubeconfig", "FILE", "If not the pod's own account, or kubectl's.")
@@ -79,7 +84,9 @@ Seed = Annotated[int, Option("--seed", metavar="N", help="Seed of what is drawn 
 Html = Annotated[Path | None, _option("--html", "FILE", "Write the report as one offline page.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 Tables = Annotated[Path | None, _option("--tables", "DIR", "Write every table into this folder.")]
-TablesAs = Annotated[TableFormat, Option("--table-format", help="Format of --tables.")]
+TablesAs = Annotated[
+    TableFormat, Option("--table-format", metavar="NAME", help="Of --tables: csv or parquet.")
+]
 PerAttempt = Annotated[bool, Option("--per-attempt", help="Add each attempt's energy to --tables.")]
 Anonymise = Annotated[bool, Option("--anonymise", "--anonymize", help="Hide names.")]
 Problems = Annotated[bool, Option("--problems", help="List each odd row, with its line number.")]

@@ -1,7 +1,9 @@
 """Shows progress, and sends a result to the terminal and to files."""
 
 import json
+import re
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import pyarrow as pa
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 
 from wattback import progress
 from wattback.availability.result import Nodes
@@ -23,11 +25,27 @@ if TYPE_CHECKING:
     from wattback.advice.result import Advice
 
 _WARNINGS_SHOWN = 4
+_PADDING = re.compile(r"(?m) +((?:\x1b\[[\d;]*m)*)$")  # at the end of a line
 _QUIET_S = 10  # between lines of progress, when no one is watching
 
 
 def note(text: str) -> None:
     print(terminal.printable(text), file=sys.stderr)
+
+
+def _caution(text: str) -> None:
+    """Wrapped for a person, and on one line for a log."""
+    console, text = Console(stderr=True), terminal.printable(f"Note: {text}")
+    width = console.width if console.is_terminal else len(text)
+    for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
+        note(line)
+
+
+def _show(summary: RenderableType) -> None:
+    console = Console(highlight=False)
+    with console.capture() as shown:
+        console.print(summary, crop=False)
+    print(_PADDING.sub(r"\1", shown.get()), end="", flush=True)
 
 
 @contextmanager
@@ -82,10 +100,10 @@ def show_story(advice: "Advice", as_json: bool, html: Path) -> None:
     if as_json:
         print(json.dumps(advice.audit.to_dict() | {"advice": advice.to_dict()}, indent=2))
     else:
-        Console(highlight=False).print(audit_summary(advice.audit))
+        _show(audit_summary(advice.audit))
         _warn(advice.audit.warnings, everything=False)
         nodes = [terminal.say(nodes_words.headline(advice.nodes))] if advice.nodes else []
-        Console(highlight=False).print(*nodes, "", report.summary(advice), sep="\n", crop=False)
+        _show(Group(*nodes, "", report.summary(advice)))
     note(f"The report is in {html}")
 
 
@@ -127,7 +145,7 @@ def present(
     if as_json:
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
-        Console(highlight=False).print(summary(result), crop=False)
+        _show(summary(result))
     _warn(result.warnings, everything=as_json or shared["problems"])
     if (problems := result.tables.get("problems")) is not None:
         _list_problems(problems, shared["problems"], getattr(result, "input", None))
@@ -151,7 +169,7 @@ def _warn(warnings: Sequence[str], everything: bool) -> None:
         else warnings[:_WARNINGS_SHOWN]
     )
     for warning in shown:
-        note(f"Note: {warning}")
+        _caution(warning)
     if more := len(warnings) - len(shown):
         note(f"{more} more notes: see --problems, --html or --json.")
 
@@ -183,13 +201,13 @@ def show_stored(stored: Stored, folder: Path, as_json: bool) -> None:
             f"{counted(stored.outages, 'outage')}."
         )
     if stored.stale:
-        note(
-            f"Note: {counted(stored.stale, 'stored job')} still running when last seen are not in "
+        _caution(
+            f"{counted(stored.stale, 'stored job')} still running when last seen are not in "
             "this import, so their energy stops there. Import logs that reach back to their start."
         )
     if stored.repaired or stored.rejected:
-        note(
-            f"Note: {counted(stored.repaired, 'row')} repaired and {stored.rejected:,} set aside. "
+        _caution(
+            f"{counted(stored.repaired, 'row')} repaired and {stored.rejected:,} set aside. "
             f"`wattback audit {folder} --problems` lists them."
         )
 

@@ -10,6 +10,15 @@ from typing import Any
 _AGAIN_S = 0.05
 
 
+def stop_event() -> threading.Event:
+    """For a command that runs until it is told: Ctrl-C and `kill` now set this, and no more."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # In a thread, since the handler may interrupt the event's own `wait`.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
+
+
 @contextmanager
 def stopping() -> Iterator[None]:
     """Exit with 128 plus the signal's number, whichever error a library makes of the interrupt."""

@@ -12,7 +12,7 @@ from wattback.ledger.notes import counted
 from wattback.ledger.result import Range
 from wattback.report.replay import listed
 from wattback.report.terminal import say, verbatim
-from wattback.report.words import duration, energy, energy_range, figure, moment, percent
+from wattback.report.words import between, duration, energy, energy_range, figure, moment, percent
 
 TITLES = {
     "power": "Power control",
@@ -32,8 +32,10 @@ def headline(advice: Advice) -> str:
         return "This log cannot be replayed, so no saving is proved."
     if not count:
         return f"Change nothing: no policy paid within {duration(advice.max_wait_s)} of added wait."
+    on_unused = any(action.kind in {"power", "packing"} for action in advice.actions)
+    doubt = " (unverified)" if on_unused and not advice.audit.coverage.unused_verified else ""
     return (
-        f"{counted(count, 'change')} would have saved {energy(plan.saves_kwh)} in the last "
+        f"{counted(count, 'change')} would have saved {energy(plan.saves_kwh)}{doubt} in the last "
         f"{duration((advice.scored.until - advice.scored.since).total_seconds())}: "
         f"{percent(plan.saves_kwh / plan.baseline_kwh)} of the energy then, and "
         f"{percent(plan.recovered_share)} of what was lost or unused. {price(plan)}"
@@ -49,7 +51,7 @@ def context(advice: Advice) -> str:
 
 
 def _between(amounts: Range) -> str:
-    return " to ".join(dict.fromkeys(map(figure, (amounts.low, amounts.high))))
+    return between(figure(amounts.low), figure(amounts.high))
 
 
 def amounts(saving: Saving) -> str:
@@ -61,7 +63,7 @@ def amounts(saving: Saving) -> str:
 
 
 def price(effect: Effect) -> str:
-    parts = [f"{duration(effect.added_wait_s)} of waiting a job"] * (effect.added_wait_s >= 0.05)
+    parts = [f"{duration(effect.added_wait_s)} of mean added wait"] * (effect.added_wait_s >= 0.05)
     parts += [counted(effect.boots, "boot")] * bool(effect.boots)
     parts += [f"{counted(effect.jobs_cut_short, 'job')} cut short"] * bool(effect.jobs_cut_short)
     return f"It costs {listed(parts)}." if parts else "It adds no wait, and cuts no job short."
@@ -128,9 +130,9 @@ def summary(advice: Advice) -> RenderableType:
 
 
 def _waterfall(advice: Advice) -> list[dict[str, Any]]:
-    """Bars from today's energy down to the plan's, as shares of today's."""
-    today_kwh = level = advice.combined.baseline_kwh
-    bars = [("Today", 0.0, today_kwh, "total")]
+    """Bars from the baseline's energy down to the plan's, as shares of the baseline's."""
+    before_kwh = level = advice.combined.baseline_kwh
+    bars = [("As it ran", 0.0, before_kwh, "total")]
     for action in advice.actions:
         level -= action.adds_kwh
         bars.append((TITLES[action.kind], level, action.adds_kwh, "step"))
@@ -138,8 +140,8 @@ def _waterfall(advice: Advice) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "left": 100 * left / today_kwh,
-            "width": 100 * kwh / today_kwh,
+            "left": 100 * min(left, left + kwh) / before_kwh,
+            "width": 100 * abs(kwh) / before_kwh,
             "kwh": kwh,
             "role": role,
         }

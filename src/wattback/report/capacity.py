@@ -1,15 +1,23 @@
 """A capacity study in the terminal and as a page."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from rich.console import Group, RenderableType
 
 from wattback.provisioning.result import Capacity
-from wattback.report.terminal import grid, say, verbatim
+from wattback.report.terminal import Grid, say, verbatim
 from wattback.report.words import duration, energy, figure, moment, percent
 
 NAMES = {"timer": "Slurm's idle timer", "default": "Our controller"}
+
+MEANINGS = {
+    "always_on": "no node is ever off",
+    "timer": "Slurm's idle timer, with the best time and the best number of nodes kept on",
+    "mpc": "model-predictive control, from a forecast of demand",
+    "default": "our controller, which keeps a spare node on while that is worth its cost",
+    "oracle": "only the nodes that running work needs are on, and boots are free and instant",
+}
 
 
 def headline(result: Capacity) -> str:
@@ -20,11 +28,11 @@ def headline(result: Capacity) -> str:
     text = (
         f"{NAMES[name]} {'wins here: it ' * (name == 'timer')}saves {energy(score.saved_kwh)} "
         f"({percent(score.saved_kwh / result.baseline_kwh)}) for {duration(score.mean_wait_s)} of "
-        "added wait."
+        "mean added wait."
     )
     if name == "timer":
         return text
-    kept = "" if timer.keeps_wait else f", but adds {duration(timer.mean_wait_s)}"
+    kept = f"{' for' if timer.keeps_wait else ', but adds'} {duration(timer.mean_wait_s)}"
     return f"{text} The best idle timer saves {energy(timer.saved_kwh, score.saved_kwh)}{kept}."
 
 
@@ -67,7 +75,8 @@ def rows(result: Capacity) -> list[list[str]]:
 def remarks(result: Capacity) -> Iterator[str]:
     over = any(not score.keeps_wait for score in result.policies.values())
     yield (
-        "Boots are for each node." + f" ! is over the {duration(result.max_wait_s)} allowed." * over
+        "+wait is the mean added wait, and 95th its percentile. Boots are for each node."
+        + f" ! is over the {duration(result.max_wait_s)} allowed." * over
     )
 
 
@@ -75,7 +84,7 @@ def summary(result: Capacity) -> RenderableType:
     parts: list[RenderableType] = [
         say("Generated data. " * result.generated + headline(result), "bold"),
         say(context(result), "dim"),
-        grid(rows(result)),
+        Grid(rows(result)),
         *(say(remark, "dim") for remark in remarks(result)),
     ]
     if result.slurm_conf:
@@ -88,44 +97,44 @@ def summary(result: Capacity) -> RenderableType:
     return Group(*parts)
 
 
-def section(result: Capacity) -> dict[str, Any]:
-    """What capacity_section.html shows."""
-    from wattback.report import capacity_charts as charts
-
-    errors = [["Resource", "Forecast", "Ahead", "RSE"]] + [
-        [
-            row["resource"],
-            row["method"].replace("_", " "),
-            duration(row["horizon_s"]),
-            figure(row["rse"]),
-        ]
-        for row in result.tables["forecast_errors"].to_pylist()
+def _errors(result: Capacity) -> list[list[str]]:
+    """A row for each resource and horizon, and a column for each forecast."""
+    found: dict[tuple[str, float], dict[str, float]] = defaultdict(dict)
+    for row in result.tables["forecast_errors"].to_pylist():
+        found[row["resource"], row["horizon_s"]][row["method"].replace("_", " ")] = row["rse"]
+    methods = list(dict.fromkeys(method for errors in found.values() for method in errors))
+    body = [
+        [resource, duration(ahead_s), *(figure(errors.get(method)) for method in methods)]
+        for (resource, ahead_s), errors in found.items()
     ]
+    return [["resource", "ahead", *methods], *body] if body else []
+
+
+def _priorities(result: Capacity) -> list[list[str]]:
     classes = result.tables["by_priority"].to_pylist() if "by_priority" in result.tables else []
-    priorities = [["Policy", "Priority from", "Jobs", "Added wait"]] + [
+    if len({row["priority"] for row in classes}) < 2:
+        return []
+    return [["policy", "priority from", "jobs", "added wait"]] + [
         [row["policy"], figure(row["priority"]), figure(row["jobs"]), duration(row["mean_wait_s"])]
         for row in classes
     ]
-    return {
-        "context": context(result),
-        "rows": rows(result),
-        "remarks": list(remarks(result)),
-        "slurm_conf": result.slurm_conf,
-        "timeline": charts.timeline(result.tables["timeline"], {n: n for n in NAMES}),
-        "waits": charts.waits(result),
-        "frontier": charts.frontier(result),
-        "colours": charts.COLOURS,
-        "errors": errors,
-        "priorities": priorities if len({row["priority"] for row in classes}) > 1 else None,
-    }
 
 
 def page(result: Capacity) -> str:
+    from wattback.report import capacity_charts as charts
     from wattback.report.page import template
 
     return template("capacity.html").render(
         title="How many nodes to keep on",
         result=result,
         headline=headline(result),
-        capacity=section(result),
+        context=context(result),
+        rows=rows(result),
+        remarks=list(remarks(result)),
+        meanings=MEANINGS,
+        timeline=charts.timeline(result.tables["timeline"], {name: name for name in NAMES}),
+        waits=charts.waits(result),
+        frontier=charts.frontier(result),
+        errors=_errors(result),
+        priorities=_priorities(result),
     )

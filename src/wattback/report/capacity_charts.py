@@ -1,98 +1,85 @@
 """The charts of a capacity study."""
 
-from typing import Any
+from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from wattback.provisioning.result import Capacity
-from wattback.report.charts import svg
+from wattback.report import charts, palette
+from wattback.report.charts import Chart, Spec, amount, draw, painted, stroke
 
-COLOURS = {
-    "always_on": "#505a64",
-    "timer": "#e69f00",
-    "mpc": "#cc79a7",
-    "default": "#2a7ab9",
-    "oracle": "#56b4a0",
+PAINTS = {
+    "always_on": palette.SPACED,
+    "timer": palette.DASHED,
+    "mpc": palette.DOTTED,
+    "default": palette.OURS_LINE,
+    "oracle": palette.SOLID,
 }
-_DEMAND = "#bcc4cc"
-_BY_POLICY = {
-    "field": "policy",
-    "type": "nominal",
-    "scale": {"domain": list(COLOURS), "range": list(COLOURS.values())},
-    "legend": None,
-}
+_SECONDS = {"type": "symlog", "constant": 10}
 
 
-def _axis(field: str, title: str, **more: Any) -> dict[str, Any]:
-    return {"field": field, "type": "quantitative", "title": title, **more}
+def timeline(table: pa.Table, lines: Mapping[str, str]) -> Chart:
+    """Mean demand as an area, under the nodes that are on. `lines` gives each column its policy."""
+    times_ms = charts.local_ms(table["time"])
+    marks = {"demand": {"type": "area", "color": palette.DEMAND.colour}}
+    marks |= {name: stroke(PAINTS[like]) for name, like in lines.items()}
 
-
-def timeline(table: pa.Table, lines: dict[str, str]) -> str:
-    """Demand as an area, under the nodes that are on. `lines` gives each column its policy."""
-    table = table.take(list(range(0, len(table), max(1, len(table) // 400))))
-    times_ms = pc.divide(pc.local_timestamp(table["time"]).cast(pa.int64()), 1_000)
-    values = table.drop_columns("time").append_column("time", times_ms).to_pylist()
-    axis = {
-        "title": None,
-        "grid": False,
-        "tickCount": 7,
-        "format": "%-d %b %H:%M",
-        "labelOverlap": True,
-    }
-    x = {"field": "time", "type": "temporal", "scale": {"type": "utc"}, "axis": axis}
-    marks = {"demand": {"type": "area", "color": _DEMAND}} | {
-        name: {"type": "line", "color": COLOURS[like], "strokeWidth": 1.3}
-        for name, like in lines.items()
-    }
-    layers = [
-        {"mark": mark, "encoding": {"x": x, "y": _axis(name, "nodes")}}
-        for name, mark in marks.items()
-    ]
-    return svg({"data": {"values": values}, "width": 860, "height": 240, "layer": layers})
-
-
-def waits(result: Capacity) -> str:
-    scale, ticks = {"type": "symlog", "constant": 10}, {"values": [0, 10, 60, 300, 1_800, 10_000]}
-    encoding = {
-        "x": _axis("wait_s", "added wait, s", scale=scale, axis=ticks),
-        "y": _axis("share", "share that waited longer", axis={"format": "%", "tickCount": 5}),
-        "color": _BY_POLICY,
-    }
-    values = result.tables["waits"].to_pylist()
-    return svg(
-        {
-            "data": {"values": values},
-            "width": 380,
-            "height": 220,
-            "mark": "line",
-            "encoding": encoding,
+    def spec(width: int) -> Spec:
+        firsts = charts.groups(len(table), width)
+        counts = np.diff(firsts, append=len(table))
+        means = {name: np.add.reduceat(table[name].to_numpy(), firsts) / counts for name in marks}
+        x = charts.clock("time", times_ms[-1] - times_ms[0])
+        return {
+            "data": {"values": pa.table({"time": times_ms[firsts], **means}).to_pylist()},
+            "height": 210,
+            "layer": [
+                {"mark": mark, "encoding": {"x": x, "y": amount(name, "Nodes")}}
+                for name, mark in marks.items()
+            ],
         }
-    )
+
+    keys = {f"On under {'the plan' if n == 'plan' else n}": PAINTS[p] for n, p in lines.items()}
+    return draw(spec, {"Demand, in full nodes": palette.DEMAND, **keys})
 
 
-def frontier(result: Capacity) -> str:
-    """Large points are the tuned settings, and the rule is the wait allowed."""
-    scale, ticks = (
-        {"type": "symlog", "constant": 10},
-        {"values": [0, 10, 30, 100, 300, 1_000, 10_000]},
-    )
-    x = _axis("mean_wait_s", "mean added wait, s", scale=scale, axis=ticks)
+def _keys(table: pa.Table) -> charts.Keys:
+    drawn = set(table["policy"].to_pylist())
+    return {name: paint for name, paint in PAINTS.items() if name in drawn}
+
+
+def waits(result: Capacity) -> Chart:
+    table, ticks = result.tables["waits"], charts.ticks(0, 10, 60, 300, 1_800, 10_000)
     encoding = {
-        "x": x,
-        "y": _axis("saved_kwh", "kWh saved", axis={"tickCount": 5}),
-        "color": _BY_POLICY,
+        "x": amount("wait_s", "Added wait, s", scale=_SECONDS, axis=ticks),
+        "y": amount("share", "Share that waited longer", axis={"format": "~%"}),
+        **painted("policy", PAINTS, "color", "strokeDash"),
     }
-    size = {"condition": {"test": "datum.setting == 'as tuned'", "value": 130}, "value": 25}
-    limit = {"values": [{"mean_wait_s": result.max_wait_s}]}
+    spec = {"data": {"values": table.to_pylist()}, "height": 200, "mark": "line"}
+    return draw(spec | {"encoding": encoding}, _keys(table), small=True)
+
+
+def frontier(result: Capacity) -> Chart:
+    """Large points are the tuned settings, and the rule is the wait allowed."""
+    table, ticks = result.tables["frontier"], charts.ticks(0, 10, 30, 100, 300, 1_000, 10_000)
+    x = amount("mean_wait_s", "Mean added wait, s", scale=_SECONDS, axis=ticks)
+    y = amount("saved_kwh", "kWh saved", scale={"padding": 8})
+    size = {"condition": {"test": "datum.setting == 'as tuned'", "value": 110}, "value": 16}
     layers = [
         {
-            "data": limit,
-            "mark": {"type": "rule", "color": "#8a949e", "strokeDash": [4, 3]},
+            "data": {"values": [{"mean_wait_s": result.max_wait_s}]},
+            "mark": {"type": "rule", "color": "var(--soft)"},
             "encoding": {"x": x},
         },
-        {"mark": {"type": "line", "strokeWidth": 1}, "encoding": encoding},
-        {"mark": {"type": "circle", "opacity": 0.9}, "encoding": encoding | {"size": size}},
+        {
+            "mark": {"type": "line", "strokeWidth": 1},
+            "encoding": {"x": x, "y": y, **painted("policy", PAINTS, "color", "strokeDash")},
+        },
+        {
+            "mark": {"type": "point", "filled": True, "opacity": 0.9},
+            "encoding": {"x": x, "y": y, "size": size}
+            | painted("policy", PAINTS, "color", "shape"),
+        },
     ]
-    values = result.tables["frontier"].to_pylist()
-    return svg({"data": {"values": values}, "width": 380, "height": 220, "layer": layers})
+    spec = {"data": {"values": table.to_pylist()}, "height": 200, "layer": layers}
+    return draw(spec, _keys(table), small=True)

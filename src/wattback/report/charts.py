@@ -1,112 +1,120 @@
 """Charts as plain SVG, so that the page needs no script."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import vl_convert
+from markupsafe import Markup
 
-from wattback.ledger.lines import LINES
-from wattback.ledger.result import Audit
-from wattback.report.words import LINE_STYLES
-from wattback.units import HOUR_US
+from wattback.report.palette import Paint
 
-_MOST_STEPS = 300
-_WIDTH = 860
-
-
-def power_over_time(audit: Audit) -> str | None:
-    """Mean power, stacked by line. Long stretches in which no job was logged are cut out."""
-    timeline = audit.tables["timeline"]
-    if not len(timeline) or not audit.coverage.attempts:
-        return None
-    starts, ends = (
-        pc.local_timestamp(timeline[n]).cast(pa.int64()).to_numpy() for n in ("start", "end")
-    )
-    instants, at = np.unique(timeline["start"].cast(pa.int64()).to_numpy(), return_index=True)
-    step = np.searchsorted(instants, timeline["start"].cast(pa.int64()).to_numpy())
-    kwh = np.zeros((len(instants), len(LINES)))
-    lines = pc.index_in(timeline["line"], pa.array(LINES)).to_numpy()
-    np.add.at(kwh, (step, lines), timeline["kwh"].to_numpy())
-    hours = (timeline["end"].cast(pa.int64()).to_numpy()[at] - instants) / HOUR_US
-    stretches = list(_stretches(kwh, hours))
-    panels = [
-        _panel(starts[at][rows], ends[at][rows], hours[rows], kwh[rows], first=not n)
-        | {"width": _WIDTH * max(0.15, hours[rows].sum() / sum(hours[s].sum() for s in stretches))}
-        for n, rows in enumerate(stretches)
-    ]
-    return svg({"hconcat": panels, "resolve": {"scale": {"y": "shared"}}})
+Spec = dict[str, Any]
+Keys = Mapping[str, Paint]  # by the name that the legend shows
+# Text shrinks with a drawing, so a phone has one of its own.
+WIDE, NARROW = 780, 340
+_FINE_DIGITS = re.compile(r"(?<=\.\d)\d+")
 
 
-def svg(chart: dict[str, Any]) -> str:
-    """A Vega-Lite chart in the page's style. Text in it is escaped."""
-    return vl_convert.vegalite_to_svg(
-        {
-            **chart,
-            "background": None,
-            "config": {
-                "view": {"stroke": None},
-                "axis": {"labelFontSize": 12, "titleFontSize": 12, "gridOpacity": 0.35},
-                "aria": False,
-            },
-        }
-    )
+@dataclass(frozen=True)
+class Chart:
+    """A small chart has no `wide` drawing."""
+
+    wide: Markup | None
+    narrow: Markup
+    keys: Keys
 
 
-def _stretches(kwh: np.ndarray, hours: np.ndarray) -> Iterator[slice]:
-    empty = kwh.sum(1) == kwh[:, LINES.index("uncovered")]
-    edges = np.flatnonzero(np.diff(empty, prepend=False, append=False)).reshape(-1, 2)
-    holes = [
-        (a, b) for a, b in edges if hours[a:b].sum() > hours.sum() / 3 and a > 0 and b < len(hours)
-    ]
-    first = 0
-    for start, stop in holes:
-        yield slice(first, start)
-        first = stop
-    yield slice(first, len(hours))
+def draw(spec: Spec | Callable[[int], Spec], keys: Keys, small: bool = False) -> Chart:
+    """From Vega-Lite, or a function that gives it for a width. Text in it is escaped."""
+
+    def svg(width: int) -> Markup:
+        chart = spec(width) if callable(spec) else spec
+        fit = {"width": width, "autosize": {"type": "fit-x", "contains": "padding"}}
+        size = {} if "hconcat" in chart else fit
+        text = vl_convert.vegalite_to_svg(chart | size | {"config": _style(width)})
+        return Markup(re.sub(r' d="[^"]*"', lambda path: _FINE_DIGITS.sub("", path[0]), text))
+
+    return Chart(None if small else svg(WIDE), svg(NARROW), keys)
 
 
-def _panel(
-    starts: np.ndarray, ends: np.ndarray, hours: np.ndarray, kwh: np.ndarray, first: bool
-) -> dict[str, Any]:
-    groups = np.arange(0, len(starts), -(-len(starts) // _MOST_STEPS))
-    kw = np.add.reduceat(kwh, groups) / np.add.reduceat(hours, groups)[:, None]
-    # Local clock times, drawn as if UTC. When the clock goes back, the steps stay in order.
-    times_ms = np.maximum.accumulate(np.append(starts[groups], ends[-1])) // 1_000
-    times_ms += np.arange(len(times_ms))
-    kw = np.vstack([kw, kw[-1]])
-    used = np.flatnonzero(kwh.sum(0))
-    values = [
-        {"time": int(time), "order": int(line), "kw": float(kw[i, line])}
-        for i, time in enumerate(times_ms)
-        for line in used
-    ]
-    spelling = (
-        "%b %Y" if hours.sum() > 24 * 180 else "%-d %b" if hours.sum() > 96 else "%-d %b %H:%M"
-    )
-    time_axis = {
+def _style(width: int) -> Spec:
+    axis = {f"{part}Color": "var(--soft)" for part in ("label", "title", "domain", "tick")}
+    axis |= {"gridColor": "var(--rule)", "titleFontWeight": "normal"}
+    return {
+        "background": None,
+        "padding": {"left": 12, "right": 5, "top": 5, "bottom": 2},
+        "font": "Arial, Liberation Sans, Helvetica, sans-serif",
+        "view": {"stroke": None},
+        "axis": axis
+        | {"labelFontSize": 13.5, "titleFontSize": 13.5},  # room for wider fonts: see CSS
+        "axisX": {"tickCount": 1 + width // 110, "labelOverlap": "greedy", "labelSeparation": 8},
+        "axisY": {"tickCount": 5},
+        "axisYDiscrete": {"title": None, "ticks": False, "labelPadding": 5, "labelLimit": 0},
+        "legend": {"disable": True},
+        "line": {"strokeWidth": 1.6},
+        "aria": False,
+    }
+
+
+def amount(field: str, title: str | None, **more: Any) -> Spec:
+    return {"field": field, "type": "quantitative", "title": title, **more}
+
+
+def ticks(*values: float, **more: Any) -> Spec:
+    return {"values": values, "tickCount": len(values), **more}
+
+
+def clock(field: str, span_ms: float) -> Spec:
+    """For times from `local_ms`."""
+    days = span_ms / 86_400_000
+    spelling = "%b %Y" if days > 240 else "%-d %b" if days > 7 else "%H:%M|%-d %b"
+    axis = {
         "title": None,
         "grid": False,
         "format": spelling,
-        "labelOverlap": True,
-        "labelSeparation": 12,
-        "tickCount": 7,
+        "labelExpr": "split(datum.label, '|')",
     }
-    colours = {"domain": list(range(len(LINES))), "range": [LINE_STYLES[n][1] for n in LINES]}
+    return {"field": field, "type": "temporal", "scale": {"type": "utc"}, "axis": axis}
+
+
+def local_ms(times: pa.ChunkedArray) -> np.ndarray:
+    """The site's clock times, to be drawn as if they were UTC."""
+    return np.asarray(pc.local_timestamp(times).cast(pa.int64()).to_numpy() // 1_000)
+
+
+def numbered_rows(field: str) -> Spec:
+    """For labels such as `3 cn07`, whose number keeps apart rows of one name and is not shown."""
+    axis = {"labelExpr": "slice(datum.label, indexof(datum.label, ' ') + 1)"}
+    return {"field": field, "sort": None, "scale": {"paddingInner": 0.25}, "axis": axis}
+
+
+def painted(field: str, paints: Mapping[Any, Paint], *channels: str) -> Spec:
+    """Encodings that give each value of a field its paint: as a fill, or through `channels`."""
+    looks: dict[str, Callable[[Paint], object]] = {
+        "fill": lambda paint: paint.fill,
+        "color": lambda paint: paint.colour,
+        "strokeDash": lambda paint: paint.dash,
+        "shape": lambda paint: paint.shape,
+    }
     return {
-        "data": {"values": values},
-        "height": 260,
-        "mark": {"type": "area", "interpolate": "step-after"},
-        "encoding": {
-            "x": {"field": "time", "type": "temporal", "scale": {"type": "utc"}, "axis": time_axis},
-            "y": {
-                "field": "kw",
-                "type": "quantitative",
-                "axis": {"title": "kW", "tickCount": 5} if first else None,
-            },
-            "color": {"field": "order", "type": "nominal", "scale": colours, "legend": None},
-            "order": {"field": "order"},
-        },
+        channel: {
+            "field": field,
+            "type": "nominal",
+            "scale": {"domain": list(paints), "range": list(map(looks[channel], paints.values()))},
+        }
+        for channel in channels or ("fill",)
     }
+
+
+def stroke(paint: Paint, mark: str = "line", **more: Any) -> Spec:
+    return {"type": mark, "color": paint.colour, "strokeDash": paint.dash, **more}
+
+
+def groups(count: int, width: int) -> np.ndarray:
+    """The first of each run of steps that are drawn as one, about 3 pixels wide."""
+    return np.arange(0, count, -(-3 * count // width))

@@ -1,128 +1,91 @@
-"""The charts of `wattback nodes`, as plain SVG."""
+"""The charts of `wattback nodes`."""
 
 from typing import Any
 
-import pyarrow.compute as pc
-
 from wattback.availability.result import Nodes
-from wattback.report.charts import svg
+from wattback.report import charts, palette
+from wattback.report.charts import Chart, Spec, amount, draw, painted, stroke
+from wattback.report.words import shortened
 
-OUTAGE_COLOURS = {"failure": "#d1432b", "planned": "#8a949e"}
-CLASS_COLOURS = {
-    "fleet": "#8a949e",
-    "dedicated": "#2a7ab9",
-    "temporal": "#e69f00",
-    "on_demand": "#9478c4",
+OUTAGES = {"failure": palette.FAILURE, "planned": palette.DOWN}
+CLASSES = {
+    "dedicated": palette.DASHED,
+    "temporal": palette.DOTTED,
+    "on_demand": palette.SPACED,
+    "fleet": palette.SOLID,
 }
 
 
-def _colour(field: str, colours: dict[str, str]) -> dict[str, Any]:
-    scale = {"domain": list(colours), "range": list(colours.values())}
-    return {"field": field, "type": "nominal", "scale": scale, "legend": None}
+def _keys(paints: charts.Keys, drawn: set[str]) -> charts.Keys:
+    return {name.replace("_", " ").capitalize(): p for name, p in paints.items() if name in drawn}
 
 
-def _amount(field: str, title: str, **scale: Any) -> dict[str, Any]:
-    spelling = "~g" if scale.get("type") == "log" else "~%"
-    axis = {"title": title, "format": spelling, "tickCount": 5}
-    return {"field": field, "type": "quantitative", "scale": scale, "axis": axis}
+def _share(field: str, title: str, top: float = 1) -> Spec:
+    return amount(field, title, scale={"domain": [0, top]}, axis={"format": "~%"})
 
 
-def outage_map(result: Nodes) -> str | None:
+def outage_map(result: Nodes) -> Chart | None:
     cells = result.tables["outage_map"]
     if not len(cells):
         return None
-    names = pc.unique(cells["node"])
-    start, end = (
-        pc.local_timestamp(cells[n]).cast("int64").to_numpy() // 1_000 for n in ("start", "end")
-    )
-    rows = zip(
-        pc.index_in(cells["node"], names).to_pylist(),
-        start.tolist(),
-        end.tolist(),
-        cells["kind"].to_pylist(),
-        strict=True,
-    )
-    days = (result.period.until - result.period.since).days
-    spelling = "%b %Y" if days > 180 else "%-d %b" if days > 4 else "%-d %b %H:%M"
-    time_axis = {
-        "title": None,
-        "format": spelling,
-        "tickCount": 7,
-        "grid": False,
-        "labelOverlap": True,
-    }
-    labels = names.to_pylist()
-    return svg(
-        {
-            "data": {
-                "values": [
-                    {"node": labels[n], "start": a, "end": b, "kind": k} for n, a, b, k in rows
-                ]
-            },
-            "width": 800,
-            "height": 15 * len(labels),
+    start_ms, end_ms = (charts.local_ms(cells[name]).tolist() for name in ("start", "end"))
+    nodes, kinds = cells["node"].to_pylist(), cells["kind"].to_pylist()
+    bars: list[dict[str, Any]] = []
+    for node, kind, start, end in zip(nodes, kinds, start_ms, end_ms, strict=True):
+        if bars and (bars[-1]["node"], bars[-1]["kind"], bars[-1]["end"]) == (node, kind, start):
+            bars[-1]["end"] = end
+        else:
+            bars.append({"node": node, "kind": kind, "start": start, "end": end})
+    rows = {node: row for row, node in enumerate(dict.fromkeys(nodes))}
+
+    def spec(width: int) -> Spec:
+        labels = {node: f"{row} {shortened(node, width // 26)}" for node, row in rows.items()}
+        return {
+            "data": {"values": [bar | {"node": labels[bar["node"]]} for bar in bars]},
+            "height": {"step": 14},
             "mark": "rect",
             "encoding": {
-                "x": {
-                    "field": "start",
-                    "type": "temporal",
-                    "scale": {"type": "utc"},
-                    "axis": time_axis,
-                },
+                "x": charts.clock("start", max(end_ms) - min(start_ms)),
                 "x2": {"field": "end"},
-                "y": {
-                    "field": "node",
-                    "type": "nominal",
-                    "sort": None,
-                    "scale": {"paddingInner": 0.25},
-                    "axis": {"title": None, "labelLimit": 110, "ticks": False},
-                },
-                "color": _colour("kind", OUTAGE_COLOURS),
+                "y": charts.numbered_rows("node"),
+                **painted("kind", OUTAGES),
             },
         }
-    )
+
+    return draw(spec, _keys(OUTAGES, set(kinds)))
 
 
-def dependability(result: Nodes) -> str | None:
+def dependability(result: Nodes) -> Chart | None:
     points = result.tables["curves"].to_pylist()
     if len(result.tables["classes"]) == 2:  # one class, which is the fleet
-        points = [point for point in points if point["group"] != "fleet"]
+        points = [point for point in points if point["group"] == "fleet"]
     if not points or not result.outages.failures:
         return None
+    ticks = charts.ticks(*(10.0**power for power in range(-2, 6)), format=",~g")
     encoding = {
-        "x": _amount("duration_h", "Job length, hours", type="log", nice=False),
-        "y": _amount("dependability", "Times up that last longer", domain=[0, 1]),
-        "color": _colour("group", CLASS_COLOURS),
+        "x": amount(
+            "duration_h", "Job length, hours", scale={"type": "log", "nice": False}, axis=ticks
+        ),
+        "y": _share("dependability", "Times up that last longer"),
+        **painted("group", CLASSES, "color", "strokeDash"),
     }
-    return svg(
-        {
-            "data": {"values": points},
-            "width": 380,
-            "height": 240,
-            "mark": "line",
-            "encoding": encoding,
-        }
-    )
+    spec = {"data": {"values": points}, "height": 210, "mark": "line", "encoding": encoding}
+    return draw(spec, _keys(CLASSES, {point["group"] for point in points}), small=True)
 
 
-def calibration(result: Nodes) -> str | None:
+def calibration(result: Nodes) -> Chart | None:
     if "calibration" not in result.tables:
         return None
     points = result.tables["calibration"].to_pylist()
     top = min(1, 1.1 * max(max(point["forecast"], point["observed"]) for point in points))
     encoding = {
-        "x": _amount("forecast", "Forecast risk", domain=[0, top]),
-        "y": _amount("observed", "Share that failed", domain=[0, top]),
+        "x": _share("forecast", "Forecast risk", top),
+        "y": _share("observed", "Share that failed", top),
     }
     ideal = [{"forecast": edge, "observed": edge} for edge in (0, top)]
+    dots = {"type": "circle", "color": palette.OURS.colour, "size": 60, "opacity": 1}
     layers = [
-        {
-            "data": {"values": ideal},
-            "mark": {"type": "line", "color": "#8a949e", "strokeDash": [4, 4]},
-        },
-        {
-            "data": {"values": points},
-            "mark": {"type": "circle", "color": "#2a7ab9", "size": 70, "opacity": 1},
-        },
+        {"data": {"values": ideal}, "mark": stroke(palette.SPACED)},
+        {"data": {"values": points}, "mark": dots},
     ]
-    return svg({"layer": layers, "encoding": encoding, "width": 380, "height": 240})
+    return draw({"layer": layers, "encoding": encoding, "height": 210}, {}, small=True)

@@ -49,10 +49,14 @@ def headline(result: Nodes) -> str:
             f"{percent(first['failure_probability'])} chance within {horizon}."
         )
     else:
-        mean = pc.mean(nodes["failure_probability"]).as_py()
+        risks = nodes["failure_probability"].drop_null()
+        among = f" for the {len(risks):,} still in the fleet" if len(risks) < len(nodes) else ""
+        beside = f"against {percent(pc.mean(risks).as_py())} on average{among}"
+        if len(risks) == 1:
+            beside = "but no other was in the fleet at the end"
         parts.append(
             f"Node {first['node']} is the likeliest to fail within {horizon}: "
-            f"{percent(first['failure_probability'])}, against {percent(mean)} on average."
+            f"{percent(first['failure_probability'])}, {beside}."
         )
     return " ".join(parts)
 
@@ -98,6 +102,6 @@ def scored(score: Score, name: str, with_interval: bool = True) -> str:
     value, span = getattr(score, name), score.intervals.get(name)
     if value is None:
         return "–"
-    digits = 3 if name == "brier_skill" and abs(value) < 0.5 else 2
+    digits = 3 if name == "brier_skill" else 2
     around = f" ({span.low:.{digits}f} to {span.high:.{digits}f})" if span and with_interval else ""
     return f"{value + 0.0:.{digits}f}{around}"

@@ -1,6 +1,7 @@
 """A result as one HTML file, with no script and nothing to fetch."""
 
 import re
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -8,16 +9,20 @@ from markupsafe import Markup, escape
 
 from wattback.availability.result import Nodes
 from wattback.ledger.result import Audit
-from wattback.report import charts, nodes_charts, nodes_words, statement, words
+from wattback.report import nodes_charts, nodes_words, palette, statement, words
+from wattback.report.power_chart import power_over_time
 
 ROWS = 8  # in each table, however long the log
 
 
 def _prose(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    """Words in backticks, and options, are code."""
+    code = r"`([^`]+)`|(?<!\S)(--[a-z][a-z-]*)"
+    return Markup(re.sub(code, r"<code>\1\2</code>", str(escape(text))))
 
 
-def template(name: str) -> jinja2.Template:
+@cache
+def _jinja() -> jinja2.Environment:
     jinja = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -26,9 +31,13 @@ def template(name: str) -> jinja2.Template:
     )
     for spell in (words.energy, words.figure, words.percent, words.duration, words.moment):
         jinja.filters[spell.__name__] = spell
-    jinja.filters["prose"] = _prose
-    jinja.filters["count"] = "{:,}".format
-    return jinja.get_template(name)
+    jinja.filters |= {"prose": _prose, "count": "{:,}".format, "name": words.shortened}
+    jinja.globals |= {"palette": palette, "words": words}
+    return jinja
+
+
+def template(name: str) -> jinja2.Template:
+    return _jinja().get_template(name)
 
 
 def _of_nodes(nodes: Nodes | None) -> dict[str, Any]:
@@ -39,32 +48,30 @@ def _of_nodes(nodes: Nodes | None) -> dict[str, Any]:
         "dependability": nodes_charts.dependability(nodes),
         "calibration": nodes_charts.calibration(nodes),
     }
-    classes = nodes.tables["classes"]["class"].to_pylist()
-    return {
-        "nodes": nodes,
-        "say": nodes_words,
-        "node_charts": {name: chart and Markup(chart) for name, chart in drawn.items()},
-        "outage_colours": nodes_charts.OUTAGE_COLOURS,
-        "class_colours": nodes_charts.CLASS_COLOURS,
-        "classes": classes if len(classes) > 2 else classes[:1],
-    }
+    return {"nodes": nodes, "say": nodes_words, "node_charts": drawn}
 
 
 def render_nodes(nodes: Nodes) -> str:
-    return template("nodes.html").render(_of_nodes(nodes))
+    return template("nodes.html").render(
+        _of_nodes(nodes),
+        title="Which nodes to trust",
+        headline=nodes_words.headline(nodes),
+        result=nodes,
+    )
 
 
 def render(audit: Audit, nodes: Nodes | None = None, story: dict[str, Any] | None = None) -> str:
     """`story` adds the plan."""
-    chart = charts.power_over_time(audit)
     return template("audit.html").render(
-        **_of_nodes(nodes),
+        _of_nodes(nodes),
+        title="Where the cluster's energy went",
+        headline=words.headline(audit),
+        result=story["result"] if story else audit,
         audit=audit,
         story=story,
-        words=words,
         statement=statement,
         lines={name: line for name, line in audit.lines.items() if line.kwh or line.attempts},
-        chart=chart and Markup(chart),  # it holds no text from a log
+        chart=power_over_time(audit)[0],
         top=lambda table: words.most_to_gain(audit, table, ROWS),
         rows=lambda table: audit.tables[table].to_pylist(),
     )

@@ -1,25 +1,22 @@
 """The page of `wattback place`: machines by time, and the policies beside the bounds."""
 
-from typing import Any
-
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.placement.result import Placement
-from wattback.report import page
+from wattback.report import page, palette
 from wattback.report import place_words as words
-from wattback.report.charts import svg
-from wattback.report.words import LINE_STYLES, duration
+from wattback.report.charts import Chart, amount, draw, painted, stroke
+from wattback.report.words import duration, shortened
 
 ROWS = 12
-_WIDTH = 800
-_FULLNESS = {
-    "full": ("At least 90% full", LINE_STYLES["completed"][1]),
-    "part_full": ("Half full or more", "#9cc3e3"),
-    "nearly_empty": ("Under half full", LINE_STYLES["timed_out"][1]),
+FULLNESS = {
+    "At least 90% full": palette.WORK,
+    "Half full or more": palette.SOME_WORK,
+    "Under half full": palette.STRANDED,
 }
-_BOUND = LINE_STYLES["failed"][1]
-_COLOUR = {"field": "colour", "type": "nominal", "scale": None}
+_COLUMNS = ("full", "part_full", "nearly_empty")
 
 
 def render(result: Placement) -> str:
@@ -32,72 +29,61 @@ def render(result: Placement) -> str:
         say=words,
         policies=_policies(result),
         timelines={name: _timeline(result, name) for name in (before, result.planned) if timed},
-        colours=dict(_FULLNESS.values()) | {"Needed with free migration": _BOUND},
         plan=_plan_rows(result),
     )
 
 
-def _policies(result: Placement) -> str:
+def _policies(result: Placement) -> Chart:
     values = [
-        {"policy": name, "hours": outcome.machine_hours}
-        | {"colour": LINE_STYLES["completed" if name == "default" else "stranded"][1]}
+        {"policy": name, "hours": outcome.machine_hours, "ours": name == "default"}
         for name, outcome in result.policies.items()
     ]
-    unit = "bins" if result.mode == "vectors" else "machine hours"
-    x = {"field": "hours", "type": "quantitative", "axis": {"title": unit, "tickCount": 6}}
-    y = {
-        "field": "policy",
-        "type": "nominal",
-        "sort": None,
-        "axis": {"title": None, "ticks": False, "labelPadding": 6, "minExtent": 200},
-    }
+    x = amount("hours", "Bins" if result.mode == "vectors" else "Machine hours")
+    fill = painted("ours", {True: palette.OURS, False: palette.OTHER})
     bars = {
         "data": {"values": values},
         "mark": "bar",
-        "encoding": {"x": x, "y": y, "color": _COLOUR},
+        "encoding": {"x": x, "y": {"field": "policy", "sort": None}, **fill},
     }
     bound = {
         "data": {"values": [{"hours": result.bound.machine_hours}]},
-        "mark": {"type": "rule", "color": _BOUND, "strokeWidth": 2},
+        "mark": stroke(palette.SOLID, "rule", strokeWidth=2),
         "encoding": {"x": x},
     }
-    return svg({"width": _WIDTH - 160, "height": {"step": 22}, "layer": [bars, bound]})
+    return draw({"height": {"step": 20}, "layer": [bars, bound]}, {"The bound": palette.SOLID})
 
 
-def _timeline(result: Placement, policy: str) -> str:
+def _timeline(result: Placement, policy: str) -> Chart:
     """Each policy is drawn to the same scale."""
-    table = result.tables["timeline"]
-    most = np.sum([table[name].to_numpy() for name in _FULLNESS], axis=0).max()
+    table, shown = result.tables["timeline"], {"logged", "first_fit", result.planned}
+    table = table.filter(pc.is_in(table["policy"], pa.array(shown)))
+    most = np.sum([table[name].to_numpy() for name in _COLUMNS], axis=0).max()
     steps = table.filter(pc.equal(table["policy"], policy)).to_pylist()
     first_s, last_s = steps[0]["start_s"], steps[-1]["end_s"]
     steps.append(steps[-1] | {"start_s": last_s})
-    unit, unit_s = ("days", 86_400) if last_s - first_s > 3 * 86_400 else ("hours", 3_600)
+    unit, unit_s = ("Days", 86_400) if last_s - first_s > 3 * 86_400 else ("Hours", 3_600)
     values = [
         {"time": (step["start_s"] - first_s) / unit_s, "needed": step["free_migration"]}
-        | {"up": step[name], "order": order, "colour": colour}
+        | {"up": step[name], "order": order}
         for step in steps
-        for order, (name, (_, colour)) in enumerate(_FULLNESS.items())
+        for order, name in enumerate(_COLUMNS)
     ]
-    axis = {"title": f"{unit} from the start", "grid": False, "tickCount": 8}
-    x = {"field": "time", "type": "quantitative", "scale": {"nice": False}, "axis": axis}
-    y: dict[str, Any] = {"type": "quantitative", "scale": {"domain": [0, float(most) * 1.03]}}
-    y["axis"] = {"title": "machines up", "tickCount": 5, "tickMinStep": 1}
-    area = {"y": {"field": "up", **y}, "color": _COLOUR, "order": {"field": "order"}}
+    x = amount("time", f"{unit} from the start", scale={"nice": False}, axis={"grid": False})
+    y = {"scale": {"domain": [0, float(most) * 1.03]}, "axis": {"tickMinStep": 1}}
+    area = {"y": amount("up", "Machines up", **y), "order": {"field": "order"}}
     layers = [
-        {"mark": {"type": "area", "interpolate": "step-after"}, "encoding": area},
+        {
+            "mark": {"type": "area", "interpolate": "step-after"},
+            "encoding": area | painted("order", dict(enumerate(FULLNESS.values()))),
+        },
         {
             "transform": [{"filter": {"field": "order", "equal": 0}}],
-            "mark": {
-                "type": "line",
-                "interpolate": "step-after",
-                "color": _BOUND,
-                "strokeWidth": 1.2,
-            },
-            "encoding": {"y": {"field": "needed", **y}},
+            "mark": stroke(palette.SOLID, interpolate="step-after", strokeWidth=1),
+            "encoding": {"y": amount("needed", "Machines up", **y)},
         },
     ]
-    size = {"width": _WIDTH, "height": 190}
-    return svg({**size, "data": {"values": values}, "encoding": {"x": x}, "layer": layers})
+    spec = {"height": 170, "data": {"values": values}, "encoding": {"x": x}, "layer": layers}
+    return draw(spec, FULLNESS | {"Needed with free migration": palette.SOLID})
 
 
 def _plan_rows(result: Placement) -> list[list[str]]:
@@ -108,7 +94,7 @@ def _plan_rows(result: Placement) -> list[list[str]]:
     rows = [["machine", "sleeps after", "VMs", "jobs"]]
     for machine in result.tables["machines"][:ROWS].to_pylist():
         own = plan.filter(pc.equal(plan["machine"], machine["machine"]))
-        jobs = [f"{row['count']} × {row['job'][:24]}" for row in own[:4].to_pylist()]
+        jobs = [f"{row['count']} × {shortened(row['job'], 24)}" for row in own[:4].to_pylist()]
         more = f" and {len(own) - 4} more" if len(own) > 4 else ""
         cells = (machine["machine"], duration(machine["sleep_s"]), f"{machine['vms']:,}")
         rows.append([*cells, ", ".join(jobs) + more])

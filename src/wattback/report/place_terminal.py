@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 
 from wattback.placement.result import Placement
 from wattback.report import place_words as words
-from wattback.report.terminal import grid, say
+from wattback.report.terminal import Grid, say
 
 
 def summary(result: Placement) -> RenderableType:
@@ -13,7 +13,7 @@ def summary(result: Placement) -> RenderableType:
     return Group(
         say(label + words.headline(result), "bold"),
         say(words.facts(result), "dim"),
-        grid(words.policy_rows(result)),
+        Grid(words.policy_rows(result)),
         *map(say, words.remarks(result)),
         say(f"--tables DIR writes the plan{also}.", "dim"),
     )

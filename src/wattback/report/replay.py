@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 
 from wattback.ledger.notes import counted
 from wattback.report import words
-from wattback.report.terminal import grid, say
+from wattback.report.terminal import Grid, say
 from wattback.report.words import duration, energy, figure, percent
 from wattback.simulation.measure import Change
 from wattback.simulation.result import Replay
@@ -19,8 +19,8 @@ def listed(parts: list[str] | tuple[str, ...]) -> str:
 
 def price_of(change: Change) -> str:
     """What a saving costs."""
-    wait = f"{duration(abs(change.added_wait_s))} {'less' if change.added_wait_s < 0 else 'more'}"
-    parts = [f"{wait} waiting a job"] * (abs(change.added_wait_s) >= 0.05)
+    way = "less mean wait" if change.added_wait_s < 0 else "of mean added wait"
+    parts = [f"{duration(abs(change.added_wait_s))} {way}"] * (abs(change.added_wait_s) >= 0.05)
     parts += [counted(change.boots, "boot")] * bool(change.boots)
     if change.jobs_cut_short:
         parts.append(f"{counted(change.jobs_cut_short, 'job')} cut short that would have succeeded")
@@ -36,12 +36,19 @@ def headline(result: Replay) -> str:
         wait = duration(result.baseline.mean_wait_s)
         return f"Replayed {mode} with no policy: {energy(total)}, and a mean wait of {wait}."
     verb = "saved" if change.saved_kwh >= 0 else "cost another"
-    share = f" ({percent(abs(change.saved_kwh) / total)})" if total else ""
+    sure = result.baseline.coverage.unused_verified or not _rests_on_unused(result)
+    doubt = "" if sure else ", unverified"
+    share = f" ({percent(abs(change.saved_kwh) / total)}{doubt})" if total else ""
     policies = listed(result.policies)
     return (
         f"{policies[0].upper()}{policies[1:]} would have {verb} "
         f"{energy(abs(change.saved_kwh))}{share}, with {price_of(change)}."
     )
+
+
+def _rests_on_unused(result: Replay) -> bool:
+    before, after = (side.group_kwh("unused") for side in (result.baseline, result.scenario))
+    return before - after > 1e-9 * before
 
 
 def rows(result: Replay) -> list[list[str]]:
@@ -55,7 +62,7 @@ def rows(result: Replay) -> list[list[str]]:
     table = [["kWh", "baseline", "scenario", "change"]]
     for name, line in old.lines.items():
         if max(line.kwh, new.lines[name].kwh) > 1e-9 * old.total_kwh:
-            table.append(row(words.LINE_STYLES[name][0], line.kwh, new.lines[name].kwh))
+            table.append(row(words.LINE_NAMES[name], line.kwh, new.lines[name].kwh))
     figures = [
         ("Total", "total_kwh", figure),
         ("Cost", "cost", figure),
@@ -80,7 +87,7 @@ def remarks(result: Replay) -> Iterator[str]:
         wait = spread.added_wait_s
         yield (
             f"Over {spread.runs} seeds (95%): {words.energy_range(spread.saved_kwh)} saved, and "
-            f"{figure(wait.low)} to {figure(wait.high)} s more waiting."
+            f"{figure(wait.low)} to {figure(wait.high)} s of mean added wait."
         )
     if logged := result.logged:
         yield (
@@ -97,24 +104,23 @@ def summary(result: Replay) -> RenderableType:
     return Group(
         say("Generated data. " * result.generated + headline(result), "bold"),
         say(_context(result), "dim"),
-        grid(rows(result)),
+        Grid(rows(result)),
         *map(say, remarks(result)),
     )
 
 
 def page(result: Replay) -> str:
-    from wattback.report import charts
     from wattback.report.page import template
+    from wattback.report.power_chart import power_over_time
 
-    sides = {"As it ran": result.baseline, "Under the policies": result.scenario}
-    used = (n for n in words.LINE_STYLES if any(side.lines[n].kwh for side in sides.values()))
+    table, charts = rows(result), power_over_time(result.baseline, result.scenario)
     return template("replay.html").render(
         title="What if",
         result=result,
         headline=headline(result),
         context=_context(result),
-        rows=rows(result),
+        rows=table,
+        total=[row[0] for row in table].index("Total"),
         remarks=list(remarks(result)),
-        charts={name: charts.power_over_time(side) for name, side in sides.items()},
-        colours=dict(words.LINE_STYLES[name] for name in used),
+        charts=dict(zip(("The baseline", "The scenario"), charts, strict=True)),
     )

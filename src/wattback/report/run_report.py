@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 
 from wattback.history.hostlist import fold
 from wattback.ledger.notes import counted
 from wattback.live.result import Run
-from wattback.report.terminal import grid, say
+from wattback.report import palette
+from wattback.report.terminal import Grid, say
 from wattback.report.words import duration, energy, figure, percent
 from wattback.units import HOUR_S
+
+if TYPE_CHECKING:
+    from wattback.report.charts import Chart
 
 _DAYS, _DECISIONS, _HOSTS_WIDTH = 7, 6, 200
 # Each event as it reads with --apply, and in shadow mode.
@@ -29,7 +33,7 @@ _EVENTS = {
     "check": ("Note", "Note"),
     "history": ("Trouble", "Trouble"),
 }
-_COLOURS = {"Saved": "#2a7ab9", "Predicted": "#bcc4cc"}
+BARS = {"Saved": palette.OURS, "Predicted": palette.PREDICTED}
 
 
 def headline(run: Run) -> str:
@@ -61,7 +65,7 @@ def cost(run: Run) -> str:
     text += f" ({saving.failed_boots:,} failed)" if saving.failed_boots else ""
     if saving.added_wait_s is None:
         return f"{text}. No job started."
-    text += f", and {duration(saving.added_wait_s)} more wait a job"
+    text += f", and {duration(saving.added_wait_s)} of mean added wait"
     text += f" over {counted(saving.jobs, 'job')}"
     return text + (f" (allowed: {duration(run.max_wait_s)})." if run.max_wait_s else ".")
 
@@ -111,44 +115,33 @@ def summary(run: Run) -> RenderableType:
         parts += [say(f"     {finding.mend}")] if finding.mend else []
     if run.saving.watched_h and run.task != "release":
         parts.append(say(cost(run)))
-        parts += [grid(_day_rows(run, _DAYS))] if run.task == "report" else []
+        parts += [Grid(_day_rows(run, _DAYS))] if run.task == "report" else []
     parts += map(say, _state(run))
     decisions = run.tables["decisions"].to_pylist() if run.task != "release" else []
     parts += [say(line(row, run.mode == "apply"), "dim") for row in decisions[-_DECISIONS:]]
     return Group(*parts)
 
 
-def _chart(run: Run) -> str | None:
-    from wattback.report.charts import svg
+def _chart(run: Run) -> "Chart | None":
+    from wattback.report import charts
 
     days = run.tables["days"].to_pylist()[-31:]
+    if len(days) < 2:
+        return None
     values = [
         {"day": day["day"][5:], "what": what, "kwh": day[column]}
         for day in days
-        for what, column in zip(_COLOURS, ("realised_kwh", "predicted_kwh"), strict=True)
+        for what, column in zip(BARS, ("realised_kwh", "predicted_kwh"), strict=True)
         if day[column] is not None
     ]
-    if len(days) < 2:
-        return None
-    colours = {"domain": list(_COLOURS), "range": list(_COLOURS.values())}
-    return svg(
-        {
-            "data": {"values": values},
-            "width": 860,
-            "height": 220,
-            "mark": "bar",
-            "encoding": {
-                "x": {
-                    "field": "day",
-                    "sort": None,
-                    "axis": {"title": None, "labelAngle": 0, "labelOverlap": True},
-                },
-                "xOffset": {"field": "what", "sort": None},
-                "y": {"field": "kwh", "type": "quantitative", "title": "kWh"},
-                "color": {"field": "what", "scale": colours, "legend": None},
-            },
-        }
-    )
+    encoding = {
+        "x": {"field": "day", "sort": None, "title": None, "axis": {"labelAngle": 0}},
+        "xOffset": {"field": "what", "sort": None},
+        "y": charts.amount("kwh", "kWh"),
+        **charts.painted("what", BARS),
+    }
+    spec = {"data": {"values": values}, "height": 200, "mark": "bar", "encoding": encoding}
+    return charts.draw(spec, {value["what"]: BARS[value["what"]] for value in values})
 
 
 def page(run: Run) -> str:
@@ -161,7 +154,6 @@ def page(run: Run) -> str:
         cost=cost(run),
         state=list(_state(run)),
         chart=_chart(run),
-        colours=_COLOURS,
         days=_day_rows(run, 92),
         decisions=[
             (row["time"], _deed(row, run.mode == "apply"))

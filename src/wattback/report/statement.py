@@ -5,7 +5,7 @@ from typing import Any
 from wattback.ledger.month import AMOUNTS
 from wattback.ledger.notes import counted
 from wattback.ledger.result import Audit, Meter, Month, MonthTotals, plain
-from wattback.report.words import LINE_STYLES, basis, duration, energy, figure, moment, percent
+from wattback.report.words import LINE_NAMES, basis, duration, energy, figure, moment, percent
 
 _HEADERS = {
     "kwh": "kWh",
@@ -14,7 +14,7 @@ _HEADERS = {
     "cpu_hours": "CPU-h",
     "gpu_hours": "GPU-h",
 }
-_USES = {"unused": "Unused capacity", "uncovered": LINE_STYLES["uncovered"][0]}
+_USES = {"unused": "Unused capacity", "uncovered": LINE_NAMES["uncovered"]}
 
 
 def month_headline(audit: Audit, month: Month) -> str:
@@ -56,8 +56,12 @@ def month_cells(audit: Audit, month: Month, most: int, beside: int = 5) -> list[
         columns[name] = _HEADERS[name]
         if place < beside and month.previous.total:
             columns[f"previous_{name}"] = month.previous.name
-    body = [[label, *(figure(row[n]) for n in columns)] for label, row in labelled]
-    return [[month.by, *columns.values()], *body, ["Total", *(figure(total[n]) for n in columns)]]
+    body = [[label, *(_amount(row[n]) for n in columns)] for label, row in labelled]
+    return [[month.by, *columns.values()], *body, ["Total", *(_amount(total[n]) for n in columns)]]
+
+
+def _amount(value: float | None) -> str:
+    return "<0.01" if value and 0 < value < 0.01 else figure(value)
 
 
 def _name(name: object, by: str) -> str:

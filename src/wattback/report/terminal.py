@@ -1,9 +1,12 @@
 """An audit on one screen, with the finding first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
-from rich.console import Group, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.padding import Padding
 from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.table import Table
@@ -12,9 +15,11 @@ from rich.text import Text
 from wattback.ledger.notes import counted
 from wattback.ledger.result import Audit, Month
 from wattback.report import statement, words
-from wattback.report.words import LINE_STYLES, energy, figure, percent
+from wattback.report.palette import LEDGER
+from wattback.report.words import LINE_NAMES, energy, figure, percent, shortened
 
 _BAR_CELLS = 16
+_WORDS_CELLS = 16  # the least that a column of words is wrapped to
 _OWNERS = 12
 
 
@@ -36,14 +41,63 @@ def verbatim(lines: Sequence[str]) -> Segments:
     return Segments(styled)
 
 
-def grid(rows: Sequence[Sequence[object]]) -> Table:
-    """A header and its rows: names on the left, figures on the right. Cells fold, never vanish."""
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for i, header in enumerate(rows[0]):
-        table.add_column(say(header), justify="right" if i else "left", overflow="fold")
-    for row in rows[1:]:
-        table.add_row(*map(say, row))
-    return table
+@dataclass(frozen=True)
+class Grid:
+    """A header and its rows: names on the left, figures on the right, and no figure ever broken.
+
+    Columns that do not fit go on in another table below. `words` are the places of more columns of
+    words, which may wrap, and `dim` those to show faintly. With `total`, the last row is bold.
+    """
+
+    rows: Sequence[Sequence[object]]
+    words: Collection[int] = ()
+    dim: Collection[int] = ()
+    total: bool = False
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        cells = [[c if isinstance(c, Text) else say(c) for c in row] for row in self.rows]
+        least = [
+            min(_WORDS_CELLS, size) if place in self.words else size
+            for place, size in enumerate(_sizes(cells))
+        ]
+        longest = max(cell_len(word) for row in cells for word in row[0].plain.split(" "))
+        least[0] = min(longest, options.max_width - max(least[1:], default=0) - 2)
+        parts: list[list[int]] = [[0]]
+        for place in range(1, len(least)):
+            if (
+                len(parts[-1]) > 1
+                and _width([least[p] for p in (*parts[-1], place)]) > options.max_width
+            ):
+                parts.append([0])
+            parts[-1].append(place)
+        for places in parts:
+            table = Table(box=None, pad_edge=False, header_style="dim")
+            for place in places:
+                wraps = not place or place in self.words
+                table.add_column(
+                    cells[0][place],
+                    justify="left" if wraps else "right",
+                    no_wrap=not wraps,
+                    overflow="fold",
+                    style="dim" if place in self.dim else "",
+                )
+            for row in cells[1:]:
+                if places is not parts[0] and not any(row[place] for place in places[1:]):
+                    continue
+                bold = self.total and row is cells[-1]
+                table.add_row(*(row[place] for place in places), style="bold" if bold else "")
+            if places is parts[0]:
+                yield table
+            elif table.row_count:
+                yield Padding(table, (1, 0, 0, 0), expand=False)
+
+
+def _sizes(rows: Sequence[Sequence[object]]) -> list[int]:
+    return [max(cell_len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+
+
+def _width(sizes: Sequence[int]) -> int:
+    return sum(sizes) + 2 * (len(sizes) - 1)
 
 
 def summary(audit: Audit, ascii_only: bool = False, width: int = 80) -> RenderableType:
@@ -65,19 +119,11 @@ def _month(audit: Audit, month: Month, width: int) -> RenderableType:
     """As many amounts have the month before beside them as the width allows."""
     for beside in range(5, 0, -1):
         cells = statement.month_cells(audit, month, _OWNERS, beside)
-        sizes = [min(22, max(map(len, column))) for column in zip(*cells, strict=True)]
-        if sum(sizes) + 2 * len(sizes) - 2 <= width:
+        cells = [[shortened(name, 22), *amounts] for name, *amounts in cells]
+        if _width(_sizes(cells)) <= width:
             break
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for place, header in enumerate(cells[0]):
-        style = "dim" if header == month.previous.name else ""
-        table.add_column(
-            header, justify="right" if place else "left", style=style, no_wrap=place > 0
-        )
-    for row in cells[1:]:
-        table.add_row(
-            *(Text(printable(cell[:22])) for cell in row), style="bold" if row is cells[-1] else ""
-        )
+    before = [place for place, header in enumerate(cells[0]) if header == month.previous.name]
+    table = Grid(cells, dim=before, total=True)
     notes = list(_meter(audit))
     if audit.uncertainty and month.current.total:
         span = words.energy_range(audit.uncertainty.total_kwh)
@@ -90,34 +136,40 @@ def _month(audit: Audit, month: Month, width: int) -> RenderableType:
     )
 
 
-def _ledger(audit: Audit, block: str, width: int) -> Table:
+def _ledger(audit: Audit, block: str, width: int) -> Grid:
     """A narrow terminal loses the bars and then the groups, and never a figure."""
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    fitting = slice(0 if width >= 64 else 1, 6 if width >= 80 else 5)
     shown = {name: line for name, line in audit.lines.items() if line.kwh or line.attempts}
-    for header in ("", "", "kWh", "share", "attempts", "")[fitting]:
-        wraps = width < 80 and not header
-        table.add_column(header, justify="right" if header else "left", no_wrap=not wraps)
-    largest = max((line.kwh for name, line in shown.items() if name != "uncovered"), default=0)
-    group = None
+    unit, scale = ("kWh", 1) if audit.total_kwh >= 1 else ("Wh", 1_000)
+    priced = audit.cost is not None
+    rows: list[list[object]] = [["", "", unit, "share", *["cost"] * priced, "attempts"]]
+    covered = {name: line.kwh for name, line in shown.items() if name != "uncovered"}
+    largest, group = max(covered.values(), default=0), None
     for name, line in shown.items():
-        label, colour = LINE_STYLES[name]
-        counts = name != "uncovered" and largest
-        cells: tuple[RenderableType, ...] = (
-            words.GROUP_NAMES[line.group] if line.group != group else "",
-            label,
-            figure(line.kwh),
-            percent(line.kwh / audit.covered_kwh) if counts else "",
-            f"{line.attempts:,}" if line.attempts else "",
-            Text(block * round(_BAR_CELLS * line.kwh / largest) if counts else "", style=colour),
+        rows.append(
+            [
+                words.GROUP_NAMES[line.group] if line.group != group else "",
+                LINE_NAMES[name],
+                figure(line.kwh * scale),
+                percent(line.kwh / audit.covered_kwh) if name in covered and largest else "",
+                *[figure(line.cost)] * priced,
+                f"{line.attempts:,}" if line.attempts else "",
+            ]
         )
-        table.add_row(*cells[fitting])
         group = line.group
-    return table
+    spare = width - _width(_sizes(rows))
+    if spare < 0:
+        return Grid([row[1:] for row in rows])
+    if spare < 8 or not largest:
+        return Grid(rows, words=[1])
+    cells = min(_BAR_CELLS, spare - 2) / largest
+    bars = (Text(block * round(cells * covered.get(n, 0)), LEDGER[n].light) for n in shown)
+    rows = [[*row, bar] for row, bar in zip(rows, ("", *bars), strict=True)]
+    return Grid(rows, words=[1, len(rows[0]) - 1])
 
 
 def _totals(audit: Audit) -> Iterator[str]:
-    parts = [f"Total {energy(audit.total_kwh)} at the nodes ({words.basis(audit)})"]
+    total = "Total with the time not covered:" if audit.lines["uncovered"].kwh else "Total"
+    parts = [f"{total} {energy(audit.total_kwh)} at the nodes ({words.basis(audit)})"]
     if audit.metrics.pue:
         parts.append(f"{energy(audit.facility_kwh)} with PUE")
     if audit.cost is not None:
@@ -137,7 +189,7 @@ def _leads(audit: Audit) -> Iterator[str]:
         for row in words.most_to_gain(audit, f"by_{key}", 1):
             kwh = row["lost_kwh"] + row["perhaps_lost_kwh"]
             yield (
-                f"Most to gain, {key} {row[key][:24]}: up to {energy(kwh)}, "
+                f"Most to gain, {key} {shortened(row[key])}: up to {energy(kwh)}, "
                 f"{percent(kwh / row['kwh'])} of what it used."
             )
     for loop in words.most_to_gain(audit, "loops", 1):
@@ -147,7 +199,7 @@ def _leads(audit: Audit) -> Iterator[str]:
         )
     for node in words.most_to_gain(audit, "by_node", 1):
         yield (
-            f"Costliest node, {node['node'][:24]}: {energy(node['lost_kwh'])} lost, in "
+            f"Costliest node, {shortened(node['node'])}: {energy(node['lost_kwh'])} lost, in "
             f"{node['lost_attempts']:,} of {counted(node['attempts'], 'attempt')}."
         )
     if audit.uncertainty and audit.uncertainty.total_kwh.low < audit.uncertainty.total_kwh.high:

@@ -14,25 +14,24 @@ GROUP_NAMES = {
     "not_known": "Not known",
     "unused": "Unused",
 }
-# Each line's label and colour. Groups differ in hue and lines in lightness, for the colour-blind.
-LINE_STYLES = {
-    "completed": ("Completed", "#2a7ab9"),
-    "checkpoint": ("Checkpoints", "#56b4a0"),
-    "transition": ("Starting and stopping", "#9ad8c8"),
-    "failed": ("Failed", "#d1432b"),
-    "out_of_memory": ("Out of memory", "#f08a70"),
-    "node_failure": ("Node failure", "#8c1d18"),
-    "preempted": ("Preempted", "#f6b9a8"),
-    "timed_out": ("Timed out", "#e69f00"),
-    "cancelled": ("Cancelled", "#f3d27a"),
-    "running": ("Still running", "#9478c4"),
-    "unknown": ("Outcome unknown", "#67499c"),
-    "uncovered": ("Not covered by the log", "#ddd5ec"),
-    "idle": ("Idle nodes", "#8a949e"),
-    "stranded": ("Stranded on busy nodes", "#bcc4cc"),
-    "unavailable": ("Down or drained", "#505a64"),
-    "reserved": ("Reserved", "#a39a86"),
-    "off": ("Switched off", "#dde1e5"),
+LINE_NAMES = {
+    "completed": "Completed",
+    "checkpoint": "Checkpoints",
+    "transition": "Starting and stopping",
+    "failed": "Failed",
+    "out_of_memory": "Out of memory",
+    "node_failure": "Node failure",
+    "preempted": "Preempted",
+    "timed_out": "Timed out",
+    "cancelled": "Cancelled",
+    "running": "Still running",
+    "unknown": "Outcome unknown",
+    "uncovered": "Not covered by the log",
+    "idle": "Idle nodes",
+    "stranded": "Stranded on busy nodes",
+    "unavailable": "Down or drained",
+    "reserved": "Reserved",
+    "off": "Switched off",
 }
 
 
@@ -64,7 +63,19 @@ def percent(share: float | None) -> str:
         return "–"
     if 0 < share < 0.0005:
         return "<0.1%"
-    return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 1 else f"{share:.0%}"
+    if 0.9995 <= share < 1 - 1e-9:
+        return ">99.9%"
+    return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 0.9995 else f"{share:.0%}"
+
+
+def between(low: str, high: str) -> str:
+    return low if low == high else f"{low} to {high}"
+
+
+def shortened(name: object, most: int = 40) -> str:
+    """Long names tend to differ at their ends, so the middle is left out."""
+    text = "–" if name is None else str(name)
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most - most // 2) :]}"
 
 
 def duration(seconds: float | None) -> str:
@@ -97,6 +108,8 @@ def headline(audit: Audit) -> str:
     if audit.uncertainty and audit.measured_kwh < 0.995 * total:
         span = audit.uncertainty.covered_kwh
         amount = f"about {energy(total, span.high)} ({energy_range(span)})"
+    if audit.total_kwh > 1.005 * total:
+        amount += " in the time that the log covers"
     lost = f"{percent(share['lost'])} was lost to failures"
     lost += " and preemption" if audit.lines["preempted"].kwh else ""
     if share["perhaps_lost"]:
@@ -157,4 +170,4 @@ def most_to_gain(audit: Audit, table: str, count: int) -> list[dict[str, Any]]:
 
 def job_ids(loop: dict[str, Any]) -> str:
     first, last = loop["first_job"], loop["last_job"]
-    return str(first) if first == last else f"{first} to {last}"
+    return between(shortened(first), shortened(last))

@@ -1,5 +1,6 @@
 """The page of `wattback workflow`: efficiency by mode, the remedies and one run."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,127 +8,93 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.graphs.result import Workflow
-from wattback.report import page
+from wattback.report import charts, page, palette
 from wattback.report import workflow_words as words
-from wattback.report.charts import svg
-from wattback.report.words import LINE_STYLES
+from wattback.report.charts import Chart, Spec, amount, draw, painted, stroke
+from wattback.report.words import shortened
 
 MOST_NODES = 48
-_WIDTH = 800
-_MEASURES = {
-    "usage_efficiency": ("Usage efficiency by time", LINE_STYLES["completed"][1]),
-    "energy_efficiency": ("By energy", LINE_STYLES["checkpoint"][1]),
-    "utilisation": ("Conventional utilisation", LINE_STYLES["stranded"][1]),
+MEASURES = {
+    "usage_efficiency": ("Usage efficiency by time", palette.WORK),
+    "energy_efficiency": ("By energy", palette.SOME_WORK),
+    "utilisation": ("Conventional utilisation", palette.OTHER),
 }
-_SPANS = {
-    "useful": ("Useful", LINE_STYLES["completed"][1]),
-    "lost": ("Finished, then lost with its node", LINE_STYLES["timed_out"][1]),
-    "killed": ("Killed while running", LINE_STYLES["failed"][1]),
-    "outage": ("Node down", LINE_STYLES["unavailable"][1]),
+SPANS = {
+    "useful": ("Useful", palette.WORK),
+    "lost": ("Finished, then lost with its node", palette.LEDGER["preempted"]),
+    "killed": ("Killed while running", palette.LEDGER["failed"]),
+    "outage": ("Node down", palette.DOWN),
 }
 
 
 def render(result: Workflow) -> str:
+    spans = result.tables["gantt"]
+    drawn = len(spans) and pc.max(spans["end_s"]).as_py()
     return page.template("workflow.html").render(
         result=result,
         title="What failures cost this workflow",
         headline=words.headline(result),
         say=words,
         efficiency=_efficiency(result),
-        gantt=_gantt(result.tables["gantt"]),
-        measures=dict(_MEASURES.values()),
-        spans=dict(_SPANS.values()),
+        gantt=drawn and draw(partial(_gantt, spans), dict(SPANS.values())),
         most_nodes=MOST_NODES,
     )
 
 
-_ROWS = {"title": None, "ticks": False, "labelLimit": 110, "minExtent": 130}
-_COLOUR = {"field": "colour", "type": "nominal", "scale": None}
-
-
-def _efficiency(result: Workflow) -> str:
+def _efficiency(result: Workflow) -> Chart:
     values = [
-        {"mode": mode + " (unfinished)" * bool(o.unfinished), "measure": name, "colour": colour}
+        {"mode": mode + " (unfinished)" * bool(o.unfinished), "measure": name}
         | {part: value or 0 for part, value in vars(getattr(o, name)).items()}
         for mode, o in result.modes.items()
-        for name, (_, colour) in _MEASURES.items()
+        for name in MEASURES
     ]
-    x = {
-        "type": "quantitative",
-        "scale": {"domain": [0, 1]},
-        "axis": {"title": None, "format": "%"},
-    }
-    bars = {"mark": "bar", "encoding": {"x": {"field": "mean", **x}, "color": _COLOUR}}
+    x = {"scale": {"domain": [0, 1]}, "axis": {"format": "%"}}
+    fill = painted("measure", {name: paint for name, (_, paint) in MEASURES.items()})
+    bars = {"mark": "bar", "encoding": {"x": amount("mean", None, **x), **fill}}
     intervals = {
         "transform": [{"filter": "datum.high > datum.low"}],
-        "mark": {"type": "rule", "color": _SPANS["outage"][1], "strokeWidth": 2},
-        "encoding": {"x": {"field": "low", **x}, "x2": {"field": "high"}},
+        "mark": stroke(palette.SOLID, "rule", strokeWidth=2),
+        "encoding": {"x": amount("low", None, **x), "x2": {"field": "high"}},
     }
-    return svg(
-        {
-            "data": {"values": values},
-            "width": _WIDTH,
-            "height": 220,
-            "encoding": {
-                "y": {"field": "mode", "sort": None, "axis": _ROWS},
-                "yOffset": {"field": "measure", "sort": None},
-            },
-            "layer": [bars, intervals],
-        }
-    )
+    rows = {"y": {"field": "mode", "sort": None}, "yOffset": {"field": "measure", "sort": None}}
+    spec = {"data": {"values": values}, "height": 200, "encoding": rows, "layer": [bars, intervals]}
+    return draw(spec, dict(MEASURES.values()))
 
 
-def _gantt(spans: pa.Table) -> str | None:
-    """Spans of one kind that share a pixel are drawn as one, so the page stays small."""
+def _gantt(spans: pa.Table, width: int) -> Spec:
     slot, start_s, end_s = (spans[name].to_numpy() for name in ("slot", "start_s", "end_s"))
-    if not len(spans) or not (length_s := end_s.max()):
-        return None
-    kind = pc.index_in(spans["kind"], pa.array(list(_SPANS))).to_numpy()
+    kind = pc.index_in(spans["kind"], pa.array(list(SPANS))).to_numpy()
     slots, first = np.unique(slot, return_index=True)
     harm = np.bincount(slot, (end_s - start_s) * np.isin(kind, [1, 2]))[slots]
     shown = np.sort(np.argsort(-harm, kind="stable")[:MOST_NODES])
     units = [(86_400, "days"), (3_600, "hours"), (60, "minutes")]
-    size, unit = next((pair for pair in units if length_s >= 3 * pair[0]), (1, "seconds"))
-    pixel = length_s / size / _WIDTH
+    size, unit = next((pair for pair in units if end_s.max() >= 3 * pair[0]), (1, "seconds"))
     values: list[dict[str, Any]] = []
     for row in shown:
-        label = f"{slots[row]} {spans['node'][first[row]].as_py()}"
-        here = slot == slots[row]
-        for code, (_, colour) in enumerate(_SPANS.values()):
-            rows = np.flatnonzero(here & (kind == code))
-            opens, closes = start_s[rows] / size, end_s[rows] / size
-            # Bars wide enough to see keep a gap between them.
-            wide = closes - opens > 4 * pixel
-            apart = (opens[1:] - closes[:-1] > pixel) | wide[1:] | wide[:-1]
-            firsts, lasts = np.append(True, apart)[: len(rows)], np.append(apart, True)[: len(rows)]
-            ends = np.maximum(closes - wide * pixel, opens + pixel)
-            values += (
-                {"node": label, "start": a, "end": b, "colour": colour}
-                for a, b in zip(opens[firsts].tolist(), ends[lasts].tolist(), strict=True)
-            )
-    name = "slice(datum.label, indexof(datum.label, ' ') + 1)"
-    return svg(
-        {
-            "data": {"values": values},
-            "width": _WIDTH,
-            "height": 15 * len(shown),
-            "mark": "rect",
-            "encoding": {
-                "x": {
-                    "field": "start",
-                    "type": "quantitative",
-                    "scale": {"nice": False, "zero": True},
-                    "axis": {"title": f"Time, {unit}", "tickCount": 8},
-                },
-                "x2": {"field": "end"},
-                "y": {
-                    "field": "node",
-                    "type": "nominal",
-                    "sort": None,
-                    "scale": {"paddingInner": 0.25},
-                    "axis": _ROWS | {"labelExpr": name},
-                },
-                "color": _COLOUR,
-            },
-        }
-    )
+        label = f"{slots[row]} {shortened(spans['node'][first[row]].as_py(), width // 26)}"
+        for code in range(len(SPANS)):
+            own = (slot == slots[row]) & (kind == code)
+            bars = _bars(start_s[own] / size, end_s[own] / size, end_s.max() / size / width)
+            values += ({"node": label, "start": a, "end": b, "kind": code} for a, b in bars)
+    return {
+        "data": {"values": values},
+        "height": {"step": 14},
+        "mark": "rect",
+        "encoding": {
+            "x": amount("start", f"Time, {unit}", scale={"nice": False, "zero": True}),
+            "x2": {"field": "end"},
+            "y": charts.numbered_rows("node"),
+            **painted("kind", {code: paint for code, (_, paint) in enumerate(SPANS.values())}),
+        },
+    }
+
+
+def _bars(opens: np.ndarray, closes: np.ndarray, pixel: float) -> list[list[float]]:
+    """Spans that share a pixel are drawn as one. Those wide enough to see keep a gap."""
+    if not len(opens):
+        return []
+    wide = closes - opens > 12 * pixel
+    apart = (opens[1:] - closes[:-1] > pixel) | wide[1:] | wide[:-1]
+    ends = np.maximum(closes - wide * pixel, opens + pixel)
+    bars = np.column_stack([opens[np.append(True, apart)], ends[np.append(apart, True)]])
+    return list(bars.tolist())

@@ -4,7 +4,8 @@ from rich.console import Group, RenderableType
 
 from wattback.graphs.result import Workflow
 from wattback.report import workflow_words as words
-from wattback.report.terminal import grid, say
+from wattback.report.terminal import Grid, say
+from wattback.report.words import percent
 
 
 def summary(result: Workflow) -> RenderableType:
@@ -12,13 +13,13 @@ def summary(result: Workflow) -> RenderableType:
     return Group(
         say("Generated data. " * result.generated + words.headline(result), "bold"),
         say(words.facts(result), "dim"),
-        grid(words.mode_rows(result)),
+        Grid(words.mode_rows(result)),
         say(
-            f"Closed form for the critical path alone: micro {words.share(form['micro'])}, macro "
-            f"{words.share(form['macro'])}.",
+            f"Closed form for the critical path alone: micro {percent(form['micro'])}, macro "
+            f"{percent(form['macro'])}.",
             "dim",
         ),
         say(words.scoring(result)),
-        grid(words.protection_rows(result)),
+        Grid(words.protection_rows(result)),
         say(words.recommendation(result), "bold"),
     )

@@ -14,11 +14,6 @@ MODES = {
 }
 
 
-def share(value: float | None) -> str:
-    """Never 100% for less."""
-    return ">99.9%" if value is not None and 0.9995 <= value < 1 - 1e-12 else percent(value)
-
-
 def _mean(estimate: Estimate, spell: Callable[[float], str]) -> str:
     if estimate.mean is not None:
         return spell(estimate.mean)
@@ -29,10 +24,10 @@ def _mean(estimate: Estimate, spell: Callable[[float], str]) -> str:
 
 def _with_interval(estimate: Estimate) -> str:
     if estimate.mean is None or estimate.low is None or estimate.high is None:
-        return _mean(estimate, share)
+        return _mean(estimate, percent)
     if estimate.high - estimate.low < 1e-9:
-        return share(estimate.mean)
-    return f"{share(estimate.mean)} ({100 * estimate.low:.1f}-{100 * estimate.high:.1f})"
+        return percent(estimate.mean)
+    return f"{percent(estimate.mean)} ({100 * estimate.low:.1f}-{100 * estimate.high:.1f})"
 
 
 def _time(outcome: Outcome) -> str:
@@ -52,7 +47,7 @@ def headline(result: Workflow) -> str:
     return (
         f"Failures add {duration(delay_s)} to this workflow's {_time(calm)}, and "
         f"{energy(lost.kwh.mean - calm.kwh.mean)} to its {energy(calm.kwh.mean)}: a usage "
-        f"efficiency of {share(lost.usage_efficiency.mean)} (micro_lost, modelled)."
+        f"efficiency of {percent(lost.usage_efficiency.mean)} (micro_lost, modelled)."
     )
 
 
@@ -88,7 +83,7 @@ def energy_rows(result: Workflow) -> list[list[str]]:
     for mode, o in result.modes.items():
         rows.append(
             [
-                *(mode, duration(o.makespan_p95_s), figure(o.setbacks), share(o.useful_share)),
+                *(mode, duration(o.makespan_p95_s), figure(o.setbacks), percent(o.useful_share)),
                 *(_mean(o.kwh, energy), figure(o.cost), figure(o.co2_kg)),
             ]
         )
@@ -120,7 +115,7 @@ def form_rows(result: Workflow) -> list[list[str]]:
         "uniform": "The paper's assumptions, corrected",
         "as_printed": "The paper's formula as printed (wrong)",
     }
-    rows = ([names[n], *map(share, f.values())] for n, f in result.closed_forms.items())
+    rows = ([names[n], *map(percent, f.values())] for n, f in result.closed_forms.items())
     return [["formula", "micro", "macro"], *rows]
 
 
@@ -157,5 +152,5 @@ def recommendation(result: Workflow) -> str:
         price += f", and stores {figure(pick.saved_gb)} GB"
     return (
         f"Recommended: {pick.settings}. {price}. {gain}, at an efficiency of "
-        f"{share(pick.outcome.usage_efficiency.mean)}."
+        f"{percent(pick.outcome.usage_efficiency.mean)}."
     )

@@ -1,8 +1,5 @@
 """The command `run`."""
 
-import os
-import signal
-import threading
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from wattback.cli import options as o
+from wattback.cli import signals
 from wattback.errors import InputError
 
 EXAMPLE = "wattback run policy.toml --cluster cluster.toml --once"
@@ -58,7 +56,6 @@ def command(
     **shared: Any,
 ) -> None:
     """Run a policy on this cluster: in shadow mode, or with --apply for real."""
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps 40 MB more
     from wattback.cli import output
     from wattback.commands.run import run
     from wattback.report import files, run_report
@@ -66,10 +63,6 @@ def command(
     if file and policy:
         raise InputError("Name one policy file.")
     files.refuse_inputs([shared["html"]], [file, policy, cluster, kubeconfig])
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # In a thread, since the handler may interrupt the event's own `wait`.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     compute = partial(
         run,
         file or policy,
@@ -91,7 +84,7 @@ def command(
         power_off=power_off,
         power_on=power_on,
         extender=extender,
-        stop=stop,
+        stop=signals.stop_event(),
         on_decision=None
         if once
         else lambda row: output.note(run_report.line(row, apply or release)),
