@@ -36,22 +36,16 @@ class Adviser:
             return Plan(wake=wake, order=self.plan.order, reason=self.plan.reason)
         news, self.news = self.news, []
         plan = ask(self.policy, with_news(view, news))
-        count = len(view.power)
-        wake, sleep, _ = (
-            _nodes(nodes, count)
-            for nodes in (plan.wake, plan.sleep, [hold.node for hold in plan.quarantine])
-        )
-        order = self.plan.order if plan.order is None else np.reshape(plan.order, count)
+        wake, sleep = _once(plan.wake), _once(plan.sleep)
+        order = self.plan.order if plan.order is None else np.asarray(plan.order)
         self.plan = Plan(wake, sleep, order, plan.quarantine, plan.reason or self.plan.reason)
         self.asked_s = view.now_s
         return self.plan
 
 
-def _nodes(numbers: Ints | list[int], count: int) -> Ints:
+def _once(numbers: Ints) -> Ints:
     """Each once, in the policy's order."""
     nodes = np.asarray(numbers, np.int64)
-    if np.any((nodes < 0) | (nodes >= count)):
-        raise ValueError("its plan names a node that does not exist")
     return nodes[np.sort(np.unique(nodes, return_index=True)[1])]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from wattback import __version__
+from wattback.brief import brief
 from wattback.history.hostlist import fold
 from wattback.ledger.notes import counted
 from wattback.ledger.result import plain
@@ -108,6 +109,8 @@ class Run:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
+
+    __repr__ = brief
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -36,7 +36,8 @@ def headline(advice: Advice) -> str:
     doubt = " (unverified)" if on_unused and not advice.audit.coverage.unused_verified else ""
     return (
         f"{counted(count, 'change')} would have saved {energy(plan.saves_kwh)}{doubt} in the last "
-        f"{duration((advice.scored.until - advice.scored.since).total_seconds())}: "
+        f"{duration((advice.scored.until - advice.scored.since).total_seconds())}"
+        f"{_worth(plan)}: "
         f"{percent(plan.saves_kwh / plan.baseline_kwh)} of the energy then, and "
         f"{percent(plan.recovered_share)} of what was lost or unused. {price(plan)}"
     )
@@ -44,7 +45,7 @@ def headline(advice: Advice) -> str:
 
 def context(advice: Advice) -> str:
     if not advice.scored:
-        return "Modelled."
+        return ""
     return (
         f"Replayed from {moment(advice.scored.since)} to {moment(advice.scored.until)}; modelled."
     )
@@ -69,8 +70,15 @@ def price(effect: Effect) -> str:
     return f"It costs {listed(parts)}." if parts else "It adds no wait, and cuts no job short."
 
 
+def _worth(effect: Effect) -> str:
+    return f", worth {figure(effect.saves_cost)}" if effect.saves_cost else ""
+
+
 def gain(action: Action) -> str:
-    alone = f"Alone it saves {energy(action.saves_kwh)} ({amounts(action.saves)})."
+    carbon = f" and {figure(action.saves_co2_kg)} kg of CO2" if action.saves_co2_kg else ""
+    span = action.saves.kwh
+    doubt = f" (range: {energy_range(span)})" * (figure(span.low) != figure(span.high))
+    alone = f"Alone it saves {energy(action.saves_kwh)}{doubt}{_worth(action)}{carbon}."
     if action.saves_kwh < 0.5 * action.adds_kwh:
         beside, by_itself = energy(action.adds_kwh), energy(action.saves_kwh)
         alone = f"Beside the others it saves {beside}; alone, {by_itself}."
@@ -108,7 +116,8 @@ def _note(user: UserNote) -> Iterator[RenderableType]:
 
 
 def _plan(advice: Advice) -> Iterator[RenderableType]:
-    yield say(" ".join(filter(None, [context(advice), yearly(advice)])), "dim")
+    if advice.scored:
+        yield say(" ".join(filter(None, [context(advice), yearly(advice)])), "dim")
     for number, action in enumerate(advice.actions, 1):
         yield say(f"{number}. {action.summary}", "bold")
         lines = [

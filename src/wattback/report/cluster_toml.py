@@ -24,6 +24,9 @@ timezone = {timezone}  # of times without a zone
 # assumed_cpu_load = 1.0  # of held CPUs, where the log has no CPU time
 # assumed_gpu_load = 1.0
 """
+_ONLY_SEEN = """
+# These are only the nodes that ran a job. Add the others, or idle energy is too low.
+"""
 _SOURCES = {
     "jobs": "Watts are fitted to the readings of jobs that had their nodes to themselves. If those "
     "cover only the CPUs and memory, the watts are too low for whole nodes.",
@@ -63,6 +66,7 @@ def cluster_toml(fleet: Fleet, timezone: str, fit: Calibration | None = None) ->
         for (kind, seen), names in groups.items()
     )
     top = _TOP.format(timezone=json.dumps(timezone)) + (_about(fit) if fit else "")
+    top += _ONLY_SEEN * any(seen and not kind.pool for kind, seen in groups)
     return "\n".join([top, *entries]) + _BOTTOM
 
 
