@@ -93,7 +93,7 @@ def test_the_command_on_a_log_without_node_names_and_on_a_series(write, tmp_path
     document = json.loads(cli("capacity", write("a.csv", log(rows)), *arguments).stdout)
     assert document["policies"]["oracle"]["kwh"] == close(2 * (24 * 0.3 + 72 * 0.01))
     assert list(document["policies"]) == ["always_on", "timer", "mpc", "default", "oracle"]
-    assert (tmp_path / "a.html").read_text().count("<svg") == 3
+    assert (tmp_path / "a.html").read_text().count("<figure") == 3
     series = write("d.csv", csv("time cpu", *((at(n / 12), 2) for n in range(600))))
     document = json.loads(cli("capacity", series, *arguments).stdout)
     assert (document["mode"], document["policies"]["default"]["boots"]) == ("demand", 0)

@@ -204,7 +204,7 @@ def test_bad_rows_are_named(placed):
 def test_a_slurm_log_has_a_page():
     result = place(EXAMPLE / "sacct.txt", cluster=EXAMPLE / "cluster.toml")
     page = place_page.render(result)
-    assert place_words.headline(result) in page and "Before: <code>logged" in page
+    assert place_words.headline(result) in page and "Under <code>logged" in page
 
 
 AZURE = {

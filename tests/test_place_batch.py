@@ -257,7 +257,7 @@ def test_other_bad_input_is_refused(placed, batch, options, message):
 def test_the_page_keeps_names_as_text(placed):
     page = place_page.render(placed(csv(HEADER, ("<script>x</script>", 3, 2, 3600))))
     assert "<script" not in page
-    assert "&lt;script&gt;" in page and page.count("<svg") == 3
+    assert "&lt;script&gt;" in page and page.count("<figure") == 3
 
 
 def test_the_command_prints_a_plan_from_standard_input():

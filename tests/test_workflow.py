@@ -45,7 +45,7 @@ def test_the_command_prints_the_contract(tmp_path):
     for mode, efficiency in found["usage_efficiency"].items():
         assert efficiency == found["makespan_s"]["no_failure"] / found["makespan_s"][mode]
     assert sorted(found["usage_efficiency"].values())[::-1] == [*found["usage_efficiency"].values()]
-    assert page.read_text().count("<svg") == 2
+    assert page.read_text().count("<figure") == 2
     assert (tmp_path / "runs.csv").read_text().count("\n") == 1 + 3 * 200
     assert found == workflow(EXAMPLE, nodes=4, runs=200, **LAW).to_dict()
 
@@ -217,6 +217,6 @@ def test_names_stay_text_on_the_page(write):
 @pytest.mark.real
 def test_the_page_is_whole_and_fits_a_phone(visit):  # noqa: F811
     page = visit(workflow(EXAMPLE, nodes=4, runs=100, **LAW), 380, workflow_page.render)
-    assert page.locator("#gantt svg path[fill='#d1432b']").count() >= 1
+    assert page.locator("#gantt svg path[fill='url(#paint-failed)']").count() >= 1
     assert "Recommended" in page.inner_text("#recommendation")
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
