@@ -75,6 +75,16 @@ def test_metrics_on_paper(nodes):
     assert result.fleet["mtbf_h"] == close((88 + 90) / 5)
 
 
+def test_a_time_up_that_a_boot_began_and_a_failure_ended_is_whole(nodes):
+    # Each day the node is up for 4 h and fails, then is up for 1 h and is switched off.
+    rows = [
+        row for h in range(0, 240, 24) for row in (("a", h, h + 18, "off"), ("a", h + 22, h + 23))
+    ]
+    result = nodes(*rows, since=at(0), until=at(300), horizon="8h")
+    # Of the 11 times up that reach 4 h, only the last goes on.
+    assert result.fleet["dependability"] == close(1 / 11)
+
+
 def test_dependability_is_scipys_kaplan_meier(nodes):
     rng = np.random.default_rng(3)
     rows, whole, censored = [], [], []

@@ -6,6 +6,7 @@ from helpers import at, close, csv
 
 import wattback
 from wattback.generate.planted import job_log
+from wattback.report import page
 
 JOBS = "user start end nodes cpus state"
 
@@ -121,3 +122,55 @@ def test_lost_nodes_count_as_failures_beside_maintenance_records(write):
         log, outages=write("o.csv", csv("node start end kind", ("n1", at(1), at(2), "maintenance")))
     )
     assert (result.outages.failures, result.outages.planned, result.exclude) == (200, 1, "n3")
+
+
+@pytest.mark.parametrize(("others", "named"), [("failed", ""), ("completed", "n0")])
+def test_a_fault_that_fails_all_jobs_for_days_convicts_no_node(write, others, named):
+    """Jobs that fail at once leave the first node free, so it gets nine in ten of them."""
+    rows = [
+        (f"u{n // 7 % 10}", at(410 + n / 10), at(410.01 + n / 10), node, 1, state)
+        for n in range(900)
+        for node, state in [("n0", "failed") if n % 10 else (f"n{1 + n // 10 % 5}", others)]
+    ]
+    result = wattback.nodes(write("log.csv", csv(JOBS, *background(), *rows)))
+    assert result.exclude == named
+    assert any("a fault that they share" in text for text in result.warnings) == (not named)
+
+
+def test_several_nodes_that_swallow_jobs_at_once_are_no_shared_fault(exclude):
+    rows = [
+        (f"u{n // 5 % 10}", at(100 + n / 20), at(100.01 + n / 20), f"hole{n % 5}", 1, "failed")
+        for n in range(2000)
+    ]
+    assert exclude(*rows) == "hole[0-4]"
+
+
+def test_with_jobs_alone_time_out_of_service_is_not_known(write):
+    result = wattback.nodes(
+        write("log.csv", csv(JOBS, *background(), *failures("n3", 1, 2, "node_failure")))
+    )
+    assert (result.fleet["failures"], result.fleet["availability"], result.fleet["mttr_h"]) == (
+        2,
+        None,
+        None,
+    )
+    assert set(result.tables["nodes"]["class"].to_pylist()) == {"unknown"}
+    assert set(result.tables["profiles"]["availability"].to_pylist()) == {None}
+    assert "Unknown" in page.render_nodes(result)
+
+
+def test_anonymise_hides_every_name(write, tmp_path):
+    log = write(
+        "log.csv",
+        csv(
+            JOBS, *background(), *failures("hole", 5, 100), ("u1", "soon", "", "hole", 1, "failed")
+        ),
+    )
+    outages = write("events.csv", csv("node start end reason", ("hole", at(1), at(2), "hole ate")))
+    result = wattback.nodes(log, outages=outages, node="hole", anonymise=True)
+    assert (result.exclude, result.node, result.tables["nodes"]["node"][0].as_py()) == (
+        "node-1",
+    ) * 3
+    everything = str([result.to_dict(), *(table.to_pylist() for table in result.tables.values())])
+    for name in ("hole", "'u1'", "'n3'", "log.csv", "events.csv"):
+        assert name not in everything + page.render_nodes(result)

@@ -77,7 +77,9 @@ def load(
         cleaning = replace(cleaning, failures=len(failures), open=cleaning.open + len(gone))
     kind = np.unique([node.kind.name if node else "" for node in nodes], return_inverse=True)[1]
     planned = spells[~failure & inside].merged()
-    record = Record(tuple(names), kind, joined, left, failures, planned, since, until)
+    record = Record(
+        tuple(names), kind, joined, left, failures, planned, since, until, not from_jobs
+    )
     return record.before(until), nodes, cleaning
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from wattback.availability.record import Flags, Floats, Ints, Record, Spells
 from wattback.units import DAY_S, HOUR_S
 
-CLASSES = ("dedicated", "temporal", "on_demand")
+CLASSES = ("dedicated", "temporal", "on_demand", "unknown")
 # The paper knows each site's policy. We can only go by availability.
 _LEAST_AVAILABILITY = (0.9, 0.3)
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
@@ -18,9 +18,9 @@ _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
 
 @dataclass(frozen=True)
 class UpTimes:
-    """Intervals in service. One is `whole` if a repair began it and a failure ended it.
+    """Intervals in service. One is `whole` if it runs from an outage to a failure.
 
-    The others are censored: cut off by the record's ends or by planned work.
+    The others are censored: cut off by the record's ends, or ended by planned work.
     """
 
     node: Ints
@@ -38,16 +38,17 @@ def up_times(record: Record) -> UpTimes:
     everyone = np.arange(len(record))
     edges = Spells(everyone, record.joined - 1, record.joined)
     edges += Spells(everyone, record.left, record.left + 1)
-    out = (record.failures + record.planned + edges).merged()
+    outages = record.failures + record.planned
+    out = (outages + edges).merged()
     gap = np.flatnonzero(out.node[1:] == out.node[:-1])
     node, opens, closes = out.node[gap], out.end[gap], out.start[gap + 1]
     inside = (opens >= record.joined[node]) & (closes <= record.left[node])
-    failures = record.failures
 
-    def among(times: Floats, known: Floats) -> Flags:
-        return np.isin(node + 1j * times, failures.node + 1j * np.nan_to_num(known, posinf=0))
+    def among(times: Floats, nodes: Ints, known: Floats) -> Flags:
+        return np.isin(node + 1j * times, nodes + 1j * np.nan_to_num(known, posinf=0))
 
-    whole = among(opens, failures.end) & among(closes, failures.start)
+    whole = among(opens, outages.node, outages.end)
+    whole &= among(closes, record.failures.node, record.failures.start)
     return UpTimes(node[inside], (closes - opens)[inside], whole[inside])
 
 
@@ -89,12 +90,13 @@ def summarise(record: Record, group: Ints, count: int, horizon_s: float) -> dict
     def mean(values: Floats | Flags) -> Floats:
         return np.where(known, np.bincount(groups, probability * values, count), np.nan)
 
+    watched_s = total(np.arange(len(record)), record.left - record.joined)
+    repair_s = ratio(total(repaired.node, repaired.end - repaired.start), total(repaired.node))
     return {
         "failures": began,
-        "availability": ratio(up_s, total(np.arange(len(record)), record.left - record.joined)),
+        "availability": np.where(record.lengths, ratio(up_s, watched_s), np.nan),
         "mtbf_h": ratio(up_s, began) / HOUR_S,
-        "mttr_h": ratio(total(repaired.node, repaired.end - repaired.start), total(repaired.node))
-        / HOUR_S,
+        "mttr_h": np.where(record.lengths, repair_s / HOUR_S, np.nan),
         "stability": mean(np.floor(seconds / horizon_s)),
         "dependability": mean(seconds > horizon_s).clip(0, 1),
     }
@@ -102,7 +104,8 @@ def summarise(record: Record, group: Ints, count: int, horizon_s: float) -> dict
 
 def classify(availability: Floats) -> Ints:
     """Each node's place in CLASSES."""
-    return np.asarray((availability[:, None] < _LEAST_AVAILABILITY).sum(axis=1))
+    below = (availability[:, None] < _LEAST_AVAILABILITY).sum(axis=1)
+    return np.where(np.isnan(availability), CLASSES.index("unknown"), below)
 
 
 def curves(record: Record, group: Ints, names: tuple[str, ...]) -> list[dict[str, object]]:
@@ -129,7 +132,7 @@ def profiles(record: Record, tz: ZoneInfo) -> tuple[Floats, Floats]:
     watched, out = np.zeros((2, len(record), 24 + 7))
     for sums, spells in ((watched, life), (out, out_of_service(record))):
         np.add.at(sums, spells.node, _in_slots(spells.end, tz) - _in_slots(spells.start, tz))
-    return watched, out
+    return watched, np.where(record.lengths, out, np.nan)
 
 
 def local_s(times: Floats, tz: ZoneInfo) -> Floats:

@@ -51,6 +51,7 @@ class Record:
 
     Nodes are in the order of their names, so that neighbours in the array are likely to be so in
     the rack. `failures` are merged. `planned` are maintenance and power saving.
+    Failures that only jobs show have no `lengths`: each ends as it starts.
     """
 
     names: tuple[str, ...]
@@ -61,6 +62,7 @@ class Record:
     planned: Spells
     since: float
     until: float
+    lengths: bool = True
 
     def __len__(self) -> int:
         return len(self.names)

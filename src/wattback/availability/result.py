@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from wattback.brief import brief
 from wattback.ledger.result import Input, Period, Range, plain
 
 _NOT_IN_JSON = {"nodes", "node_profiles", "outage_map", "problems"}
@@ -62,6 +63,8 @@ class Nodes:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
+
+    __repr__ = brief
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -4,6 +4,9 @@ Runs are first weighed, so that nothing counts more than once: a wide job is sha
 nodes, runs that one crash ended share one failure, and a user's streak of failures on a node
 counts as three, times the root of its days. Each node is then tested without the user who
 incriminates it most; where the log has no users, without the worst day.
+
+A fault that all nodes share, as in a file system, sends most jobs to the node that the scheduler
+tries first. It differs from a bad node in that the other nodes' few jobs fail as well.
 """
 
 from typing import NamedTuple
@@ -19,7 +22,32 @@ LEAST_RATIO = 1.5  # of failures to those expected
 _STREAK = 3
 _PRIOR_RUNS = 2  # at the queue's rate, added to each user's runs elsewhere
 _CRASHED = codes("failed", "node_failure")
+_TELLING = codes("completed", "timed_out", "out_of_memory", "failed", "node_failure")
+_FAULT_NODES, _FAULT_SHARE, _FAULT_RUNS = 4, 0.75, 10
 
+# The hours in and around each three, or each day, in which most of the jobs that started failed on
+# nearly every node, for more than two users. A wide job speaks for one of its nodes.
+_SHARED_FAULTS = f"""
+WITH cells AS (
+    SELECT hours, start_us // (3600000000 * hours) AS slot, nodes[1] AS node, "user",
+           count(*) AS runs, count(*) FILTER (line IN {_CRASHED}) AS crashed
+    FROM classified, (VALUES (3), (24)) AS lengths(hours)
+    WHERE line IN {_TELLING} AND len(nodes) > 0 AND start_us NOTNULL GROUP BY ALL
+), faults AS (
+    SELECT hours, slot
+    FROM (SELECT *, 2 * sum(crashed) OVER w > sum(runs) OVER w AS failing
+          FROM cells WINDOW w AS (PARTITION BY hours, slot, node))
+    GROUP BY hours, slot
+    HAVING count(DISTINCT node) FILTER (failing)
+               >= greatest({_FAULT_NODES}, {_FAULT_SHARE} * count(DISTINCT node))
+       AND count(DISTINCT "user") FILTER (crashed > 0) NOT IN (1, 2)
+       AND sum(crashed) >= {_FAULT_RUNS}
+)
+SELECT DISTINCT unnest(range((slot - 1) * hours, (slot + 2) * hours)) AS hour FROM faults"""
+_IN_FAULT = "coalesce(start_us // 3600000000 IN (FROM shared_faults), false)"
+_SPARED = f"""
+SELECT count(*) AS runs FROM classified
+WHERE line IN {_TELLING} AND len(nodes) > 0 AND {_IN_FAULT}"""
 # Cancelled, preempted and unfinished runs say nothing of a node; nor do an incident's victims.
 _TRIALS = f"""
 WITH runs AS (
@@ -28,7 +56,7 @@ WITH runs AS (
     FROM (SELECT attempt, job, "user", queue, start_us, end_us, line IN {_CRASHED} AS crashed,
                  len(nodes) AS width, unnest(nodes) AS node
           FROM classified
-          WHERE line IN {codes("completed", "timed_out", "out_of_memory", "failed", "node_failure")}
+          WHERE line IN {_TELLING} AND NOT {_IN_FAULT}
             AND NOT (line IN {_CRASHED} AND coalesce(end_us // 60000000, -1) IN (FROM incidents)))
     JOIN watched USING (node)
 ), marked AS (
@@ -61,7 +89,10 @@ _UNEXPLAINED = """(
 
 
 class Evidence(NamedTuple):
-    """For each node: its runs, its failed ones, and how many were expected from the same users."""
+    """For each node: its runs, its failed ones, and how many were expected from the same users.
+
+    `spared_runs` counts the runs that were left out for a shared fault.
+    """
 
     runs: Floats
     failed: Floats
@@ -69,6 +100,7 @@ class Evidence(NamedTuple):
     users: Floats
     p_value: Floats
     suspect: np.ndarray
+    spared_runs: int = 0
 
 
 def find(queries: Queries, names: tuple[str, ...], incident_times: Floats) -> Evidence:
@@ -79,6 +111,7 @@ def find(queries: Queries, names: tuple[str, ...], incident_times: Floats) -> Ev
     # Slurm may take some minutes to notice that a node is down.
     minutes = np.unique(incident_times[:, None] // 60 + np.arange(-5, 6)).astype(np.int64)
     engine.load("incidents", pa.table({"minute": minutes}))
+    engine.store("shared_faults", _SHARED_FAULTS)
     engine.store("trials", _TRIALS)
     evidence = _weigh(engine.fetch(_CELLS.format(trials="trials")), count)
     bar = _benjamini_hochberg(evidence.p_value[evidence.runs > 0])
@@ -88,7 +121,7 @@ def find(queries: Queries, names: tuple[str, ...], incident_times: Floats) -> Ev
         engine.load("accused", pa.table(accused))
         again = _weigh(engine.fetch(_CELLS.format(trials=_UNEXPLAINED)), count)
         suspect &= again.suspect & (again.p_value <= bar)
-    return evidence._replace(suspect=suspect)
+    return evidence._replace(suspect=suspect, spared_runs=engine.fetch(_SPARED)["runs"][0].as_py())
 
 
 def _weigh(cells: pa.Table, count: int) -> Evidence:

@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from wattback import inputs, options
+from wattback.availability.anonymise import anonymised
 from wattback.availability.result import Nodes
 from wattback.availability.study import study
-from wattback.errors import InputError
 from wattback.options import Columns, File, Files, Moment
 
 
@@ -24,6 +24,8 @@ def nodes(
     dates: str | None = None,
     decimal: str | None = None,
     slurm: bool = False,
+    prometheus: str | None = None,
+    anonymise: bool = False,
     seed: int = 0,
 ) -> Nodes:
     """Which nodes can I trust, for a job of the length `horizon`?
@@ -31,13 +33,13 @@ def nodes(
     `sources` are outage records, job logs or both. Raises `InputError`.
     """
     horizon_s = options.duration("--horizon", horizon)
-    if seed < 0:
-        raise InputError("--seed cannot be negative.")
+    options.check_counts(seed=seed)
     settings = options.settings_of(cluster, timezone, since, until)
     reading = options.read_options(settings, format, columns, dates, decimal)
-    fetch_for = inputs.slurm_period(settings) if slurm else None
+    fetch_for = inputs.fetch_period(settings, slurm, prometheus)
     with options.scratch() as folder:
-        history = inputs.history_of(sources, outages, reading, fetch_for, folder)
+        history = inputs.history_of(sources, outages, reading, fetch_for, folder, prometheus)
         with inputs.open_engine(history) as engine:
             settings = fetch_for or settings
-            return study(engine, history.origin, settings, horizon_s, backtest, node, seed)
+            result = study(engine, history.origin, settings, horizon_s, backtest, node, seed)
+    return anonymised(result) if anonymise else result

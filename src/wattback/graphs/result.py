@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from wattback.brief import brief
 from wattback.ledger.result import Input, Period, plain
 
 
@@ -118,6 +119,8 @@ class Workflow:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
+
+    __repr__ = brief
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -1,6 +1,6 @@
 """Hides the names in an audit. Job ids stay, so that an operator can still look them up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.ledger.month import configuration_table
-from wattback.ledger.result import Audit, Configuration
+from wattback.ledger.result import Audit, Configuration, Input
 
 _LABELS = {
     "user": "user",
@@ -22,26 +22,28 @@ _LABELS = {
 
 
 def anonymised(audit: Audit) -> Audit:
-    """Number each kind of name in order of first appearance, the same in every table."""
-    files = pa.table({"file": pa.array([file.name for file in audit.input.files], pa.string())})
-    tables = dict(audit.tables)
-    tables["problems"] = tables["problems"].drop_columns("value")
+    tables, read = numbered(audit.tables, audit.input)
     # A site may name its kinds of node. In `loops`, `kind` is our own word.
     kinds = tables["by_kind"]["kind"].combine_chunks()
     for name in ("by_node", "by_kind"):
         tables[name] = _renamed(tables[name], "kind", kinds, "kind")
-    ranked = sorted(tables, key=lambda name: not name.startswith("by_"))
-    for column, label in _LABELS.items():
-        names = _distinct([files, *(tables[name] for name in ranked)], column)
-        tables = {name: _renamed(table, column, names, label) for name, table in tables.items()}
     if audit.month:
         stamp = _without_names(audit.month.configuration)
         tables["configuration"] = configuration_table(stamp)
         audit = replace(audit, month=replace(audit.month, configuration=stamp))
-    read = (replace(file, name=f"file-{n}") for n, file in enumerate(audit.input.files, 1))
-    return replace(
-        audit, tables=MappingProxyType(tables), input=replace(audit.input, files=tuple(read))
-    )
+    return replace(audit, tables=MappingProxyType(tables), input=read)
+
+
+def numbered(given: Mapping[str, pa.Table], read: Input) -> tuple[dict[str, pa.Table], Input]:
+    """Number each kind of name in order of first appearance, the same in every table."""
+    files = pa.table({"file": pa.array([file.name for file in read.files], pa.string())})
+    tables = {**given, "problems": given["problems"].drop_columns("value")}
+    ranked = sorted(tables, key=lambda name: not name.startswith("by_"))
+    for column, label in _LABELS.items():
+        names = _distinct([files, *(tables[name] for name in ranked)], column)
+        tables = {name: _renamed(table, column, names, label) for name, table in tables.items()}
+    hidden = (replace(file, name=f"file-{n}") for n, file in enumerate(read.files, 1))
+    return tables, replace(read, files=tuple(hidden))
 
 
 def _without_names(stamp: Configuration) -> Configuration:

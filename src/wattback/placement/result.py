@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from wattback.brief import brief
 from wattback.ledger.result import Input, Period, plain
 
 
@@ -68,6 +69,8 @@ class Placement:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
+
+    __repr__ = brief
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints. Of the tables, it has a batch's plan and machines."""
