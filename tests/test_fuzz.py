@@ -11,8 +11,9 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
+import kubernetes_objects as k8s
 import pytest
-from helpers import EXAMPLE, at, csv, pluck, us
+from helpers import EXAMPLE, at, csv, pluck, table, us
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
@@ -21,8 +22,10 @@ from wattback.advice import policy_file
 from wattback.database import connect
 from wattback.graphs import formats as graphs
 from wattback.history import hostlist
+from wattback.placement import sources
 from wattback.readers import demand
 from wattback.readers.intake import ReadOptions
+from wattback.readers.source import find_sources
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 LOG = EXAMPLE / "sacct.txt"
@@ -102,6 +105,76 @@ DAX = """\
 <job id="b"><profile namespace="pegasus" key="runtime">2</profile><uses file="f" link="input"/>
 </job><child ref="b"><parent ref="a"/></child></adag>
 """
+SACCT_JSON = json.dumps(
+    {
+        "jobs": [
+            {
+                "job_id": 12,
+                "nodes": "n[1-2]",
+                "state": {"current": ["FAILED"]},
+                "array": {"job_id": 10, "task_id": {"set": True, "number": 2}},
+                "time": {"start": T, "end": T + 3600, "elapsed": 3600, "suspended": 0, "limit": 90},
+                "tres": {"allocated": [{"type": "cpu", "count": 8}]},
+                "steps": [
+                    {
+                        "time": {"elapsed": 60, "total": {"seconds": 60, "microseconds": 5}},
+                        "tres": {"requested": {"total": [{"type": "gres/gpuutil", "count": 50}]}},
+                    }
+                ],
+            }
+        ]
+    }
+)
+SONAR = f"""\
+v=0.1.0,JobID=1,State=TIMEOUT,Start={at(0)}+02:00,End={at(1)}+02:00,ElapsedRaw=3600,ReqMem=32G,\
+UserCPU=1-18:14:10,NodeList=n1,"AllocTRES=cpu=64,gres/gpu:a100=1,mem=32G,node=1"
+"""
+EVENTS = table("NodeName Start End State Reason", ("n[1-2]", at(0), at(1), "DOWN~", "fan"))
+RESERVATIONS = f"ReservationName=r StartTime={at(0)} EndTime={at(1)}\n   Nodes=n[1-2] Flags=MAINT\n"
+SCONTROL = (
+    "NodeName=n[1-3] CPUTot=4 Sockets=2 ThreadsPerCore=2\n   RealMemory=9 Gres=gpu:a:2(S:0)\n"
+)
+SINFO = table("NODELIST CPUS MEMORY S:C:T GRES", ("n[1-3]", 4, 1024, "2:1:2", "gpu:1"))
+PODS = json.dumps(
+    json.loads(
+        k8s.listing(
+            k8s.node("n1", status="False", since=2),
+            k8s.pod("a", "n1", k8s.container(k8s.running(1), k8s.ended(0, 1, "Error")), deleted=3),
+        )
+    )
+)
+TASKS = "".join(
+    f"{time_s}000000,,1,0,5,{kind},ann,0,2,0.25,0.01,0,0\n"
+    for time_s, kind in ((600, 0), (700, 1), (4000, 3), (4100, 1), (9000, 4))
+)
+MACHINES = "0,5,0,p,0.5,0.5\n900000000,5,1,p,0.5,0.5\n990000000,5,0,p,0.5,0.5\n"
+USAGE = f"700000000,900000000,1,0,5,0.1{',0' * 14}\n" * 3
+INSTANCES = "".join(
+    f'{{"time":"{time_s}000000","type":"{kind}","collection_id":"7","instance_index":"0",'
+    '"machine_id":"9","priority":"1","resource_request":{"cpus":0.25,"memory":0.1}}\n'
+    for time_s, kind in ((600, 0), (700, 3), (4000, 6))
+)
+ALIBABA = csv(
+    "name cpu_milli memory_mib num_gpu gpu_milli pod_phase creation_time deletion_time "
+    "scheduled_time",
+    ("a", 6000, 1024, 1, 460, "Failed", 0, 9000, 10),
+)
+LANL = """\
+System,nodes,procsinnode,nodenumz,node prod,node decom,mem,Prob Started,Prob Fixed,Hardware
+2,4,8,1,5-Jun,Nov-06,16,6/21/2005 10:54,6/21/2005 11:00,CPU
+"""
+FTA = f"""\
+# event_id component_id node_id platform_id node_name event_type start stop reason
+0 0 6 3 n1 1 {T} {T + 900} 4022
+1 0 6 3 n1 0 {T + 900} {T + 3600} NULL
+"""
+BATCH = csv("job count cpus memory_gb run_s deadline_s", ("a", 6, 8, 32, 900, 3600))
+AZURE = {
+    "flavours": "0 a,|,b,a,|\n600 b,|\n",
+    "lifetimes": "0 U1,|,U1,U0,|\n600 C1,|\n",
+    "sizes": "1,0.75 a\n8,56 b\n",
+    "bins": "0 0\n300 1\n",
+}
 
 
 def audited(*sources, **options):
@@ -117,6 +190,20 @@ def hosts(path):
             hostlist.fold(names[:100])
 
 
+def beside(reader, **others):
+    def run(path):
+        for name, text in others.items():
+            path.with_name(name).write_text(text)
+        reader(path.parent)
+
+    return run
+
+
+def to_place(path):
+    with tempfile.TemporaryDirectory() as folder:
+        sources.read_own(find_sources([path], Path(folder)), ReadOptions(), Path(folder))
+
+
 def graph(path):
     graphs.read(str(path), path.parent)
 
@@ -128,6 +215,33 @@ KINDS = {
     "swf": (SWF, audited, 3),
     "jobs": (JOBS, audited, 3),
     "waits": (WAITS, audited, 3),
+    "slurm-json": (SACCT_JSON, audited, 1),
+    "sonar": (SONAR, audited, 1),
+    "kubernetes": (PODS, audited, 1),
+    "google-tasks": (TASKS, audited, 1),
+    "google-machines": (MACHINES, beside(audited, tasks=TASKS), 1),
+    "google-usage": (USAGE, beside(audited, tasks=TASKS), 1),
+    "google-2019": (INSTANCES, audited, 1),
+    "alibaba": (ALIBABA, audited, 1),
+    **{
+        name: (text, lambda path: audited([LOG, path]), 1)
+        for name, text in {
+            "events": EVENTS,
+            "reservations": RESERVATIONS,
+            "scontrol": SCONTROL,
+            "sinfo": SINFO,
+            "lanl": LANL,
+            "fta": FTA,
+            "avt": "n1 2 0 900 1200 3600\n",
+        }.items()
+    },
+    "meter": (csv("time kw amps", *SERIES), lambda path: audited(LOG, meter=path), 1),
+    "counter": (csv("time kwh_counter amps", *SERIES), lambda path: audited(LOG, meter=path), 1),
+    "batch": (BATCH, to_place, 3),
+    "swim": ("job0\t10\t10\t40000000000\t0\t5000\njob1\t19\t9\t1\t7\t0\n", to_place, 3),
+    "vbp": ("2\n10 10\n2\n3 4 2\n5 1 3\n", to_place, 10),
+    "azure": (AZURE["flavours"], beside(to_place, **dict([*AZURE.items()][1:])), 3),
+    "azure-bins": (AZURE["bins"], beside(to_place, **dict([*AZURE.items()][:3])), 3),
     "outages": ((EXAMPLE / "outages.csv").read_text(), lambda p: audited(LOG, outages=p), 3),
     "tariff": (
         csv("time value other", *SERIES),

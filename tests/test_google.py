@@ -101,9 +101,21 @@ def test_a_bad_row_is_set_aside(read):
         f"{ZERO};;1;0;5;1;user;0;2;0,25;0,01;0;0\n",
         f'{ZERO},,1,0,5,1,user,0,2,"0,25","6,1e-05",0,0\n',
         "0;5;0;p;0,5;0,5\n",
+        '"600,000,000",,"1,000",0,5,1,user,0,2,0.25,0.01,0,0\n',
+        "600.000.000;;1.000;0;5;1;user;0;2;0,25;0,01;0;0\n",
+        "600 000 000;;1 000;0;5;1;user;0;2;0,25;0,01;0;0\n",
         "time;machine ID;event type;platform ID;CPUs;memory\n0;5;0;p;0,5;0,5\n",
     ],
 )
 def test_decimal_commas_are_named_as_the_cause(read, text):
     with pytest.raises(wattback.InputError, match="decimal comma"):
         read(text)
+
+
+def test_odd_requests_are_counted(read):
+    requests = [0.25, 0.25, 0.25, "", "NaN", "inf"]
+    log = "".join(event(ZERO, job, 1, 5, cpus) for job, cpus in enumerate(requests))
+    history = read(log.replace(",user", ", user"))
+    assert pluck(history.attempts, "cpus", "user") == [(0.25, "user")] * 3 + [(0, "user")]
+    assert pluck(history.problems, "line", "action") == [(5, "rejected"), (6, "rejected")]
+    assert any("no CPU request (1)" in text for text in history.origin.assumptions)

@@ -182,3 +182,8 @@ def test_overlapping_tables_count_once_without_ids_or_states(read):
     assert pluck(
         read(csv(header, (1, at(0), "", 1)), csv(header, (1, *same))).attempts, "end_us"
     ) == [us(1)]
+
+
+def test_a_day_number_of_ten_characters_is_no_epoch(read):
+    history = read(csv("start end cpus", ("46083.0625", "46083.125", 1)))
+    assert pluck(history.attempts, "start_us", "end_us") == [(us(1.5), us(3))]

@@ -20,8 +20,8 @@ def test_a_later_row_replaces_one_open_row(write, tmp_path, stored):
     ]
     if stored:
         for log in logs:
-            wattback.import_history(log, output=tmp_path / "store")
-    result = wattback.audit(tmp_path / "store" if stored else logs)
+            store = wattback.import_history(log, output=tmp_path / "store")
+    result = wattback.audit(store if stored else logs)
     hours = {name: line.cpu_hours for name, line in result.lines.items() if line.attempts}
     assert hours == close({"completed": 2, "running": 3, "failed": 1})
     assert wattback.import_history(logs, output=tmp_path / "both").attempts == 3

@@ -97,8 +97,8 @@ def _by_format(
         reason = "empty, or not a log that we know"
         if format_:
             reason = f"it lacks columns that the format {format_.name} needs"
-        elif trace2011.has_decimal_commas(source, options):
-            reason = "Google's trace with decimal commas, where it should have points"
+        elif trace2011.is_respelt(source, options):
+            reason = "Google's trace with decimal commas or thousands marks"
         intake.add_records(
             "problem_rows", [{"file": source.name, "action": "unread", "reason": reason}]
         )
@@ -146,10 +146,10 @@ def _unrecognised(source: Source, options: ReadOptions) -> InputError:
         )
     if max(map(len, source.head.split("\n"))) > limits.LINE_BYTES:
         return source.too_long(source.head.count("\n") + 1)
-    if trace2011.has_decimal_commas(source, options):
+    if trace2011.is_respelt(source, options):
         return InputError(
-            f"{source.name}: this is Google's trace with decimal commas, as a spreadsheet saves "
-            "it. Give the file as it was published, or save it with decimal points."
+            f"{source.name}: this is Google's trace with decimal commas or thousands marks, as a "
+            "spreadsheet saves it. Give the file as it was published, or save it without them."
         )
     mend = "If it has no header, name its columns with --columns JobID,State,…"
     if options.columns:

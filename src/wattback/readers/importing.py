@@ -1,7 +1,7 @@
 """Stored Histories as sources, and as the target of an import."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -22,7 +22,7 @@ class Stored:
 
     Of the `rows` read, `repaired` and `rejected` were odd. Of the job records in them, `added`
     are new, and `known` repeated or replaced a stored one. `stale` jobs were running in an earlier
-    import, and are not in this one.
+    import, and are not in this one. It can be given wherever the store's path can.
     """
 
     format: int
@@ -35,6 +35,13 @@ class Stored:
     added: int
     known: int
     stale: int
+    folder: InitVar[str] = ""
+
+    def __post_init__(self, folder: str) -> None:
+        object.__setattr__(self, "_folder", folder)
+
+    def __fspath__(self) -> str:
+        return str(vars(self)["_folder"])
 
 
 def load(
@@ -83,6 +90,7 @@ def extend(store: Path, history: History, scratch: Path) -> Stored:
         added=added,
         known=_rows(history, "attempts") - added,
         stale=stale,
+        folder=str(store.absolute()),
     )
 
 

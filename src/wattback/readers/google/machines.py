@@ -22,6 +22,12 @@ def add_machines(intake: Intake, offset_us: int) -> None:
         "its time, machine or event type is missing or out of range",
         "NOT coalesce(time >= 0 AND machine BETWEEN 0 AND 9e15 AND type IN (0, 1, 2), false)",
     )
+    intake.repair(
+        "machine_events",
+        "its capacity is out of range, so left out",
+        "least(cpus, memory) < 0 OR greatest(cpus, memory) > 1e6",
+        "cpus = NULL, memory = NULL",
+    )
     utc = f"CAST(greatest(time, {TRACE_START_US}) AS BIGINT) + {offset_us}"
     intake.db.execute(f"""
         CREATE OR REPLACE VIEW machines AS

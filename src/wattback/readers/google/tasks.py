@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 from wattback.database import literal, run_on
 from wattback.readers.google.pairing import ENDINGS, SCHEDULE, TASK_BITS, WAITING, pair
 from wattback.readers.intake import Intake
+from wattback.readers.tables import quick
 from wattback.units import DAY_US, GIB, HOUR_US, SECOND_US
 
 TRACE_START_US = 600 * SECOND_US  # earlier times mean "before the trace"
 # The traces give memory as a share of the largest machine's. Only ratios matter to the ledger.
 LARGEST_MEMORY_BYTES = 32 * GIB
+_MOST_SHARES = 1e6
 _BATCH_EVENTS = 1_500_000
 _SILENCE_US = 7 * DAY_US
 
@@ -33,6 +35,7 @@ class TaskStream:
     _files: list[str] = field(default_factory=list)
     _batch: list[pa.Table] = field(default_factory=list)
     _new_events: int = 0
+    _unsized: int = 0
     _last_us: int | None = None
     _blind_from_us: int | None = None
 
@@ -62,6 +65,11 @@ class TaskStream:
         if self._blind_from_us is not None and self._last_us is not None:
             span = (self._blind_from_us + self.offset_us, self._last_us + self.offset_us)
             self.intake.blind.append(span)
+        if self._unsized:
+            self.intake.assumptions.append(
+                f"Attempts that state no CPU request ({self._unsized:,}) put no load on their "
+                "machine."
+            )
 
     def _break(self, resumes_us: int) -> None:
         """After a gap, tasks that run throughout leave no event: no machine is known idle."""
@@ -79,23 +87,21 @@ class TaskStream:
         time, job, task, kind = (block[name].to_numpy() for name in ("time", "job", "task", "type"))
         valid = (time >= 0) & (job >= 0) & (job < 2 ** (63 - TASK_BITS))
         valid &= (task >= 0) & (task < 2**TASK_BITS) & (kind >= 0) & (kind <= 8)
-        valid &= ~(block["cpus"].to_numpy() < 0) & ~(block["memory"].to_numpy() < 0)
+        for request in (block["cpus"], block["memory"]):
+            shares = request.fill_null(0).to_numpy()
+            valid &= (shares >= 0) & (shares <= _MOST_SHARES)
+        valid &= ~(np.abs(block["machine"].to_numpy()) > 2**53)
         if not valid.all():
             reason = "its time, job, task, event type or request is missing or out of range"
             self._flag(self._with_file(block.filter(~valid)), "rejected", reason)
         # Updates change no attempt, and the largest time means "after the trace".
         used = valid & (kind <= max(ENDINGS)) & (time < 2**62)
         if not used.all():
-            block, time, job, task, kind = (
-                block.filter(used),
-                time[used],
-                job[used],
-                task[used],
-                kind[used],
-            )
+            block = block.filter(used)
+            time, job, task, kind = (values[used] for values in (time, job, task, kind))
         events = self._with_file(block.select(["machine", "priority", "cpus", "memory", "line"]))
         columns = {
-            "user": pc.dictionary_encode(block["user"].combine_chunks()),
+            "user": pc.dictionary_encode(quick.trimmed(block["user"]).combine_chunks()),
             "key": job.astype(np.int64) << TASK_BITS | task.astype(np.int64),
             "time": time.astype(np.int64),
             "type": kind.astype(np.int8),
@@ -135,6 +141,8 @@ class TaskStream:
             paired[name].to_numpy() for name in ("key", "time", "end", "submit", "type", "ending")
         )
         ran = kind == SCHEDULE
+        if paired["cpus"].null_count:
+            self._unsized += int(np.sum(ran & np.isnan(paired["cpus"].to_numpy())))
         start_us, end_us, submit_us = (
             t.clip(TRACE_START_US) + self.offset_us for t in (time, np.maximum(time, end), submit)
         )

@@ -118,11 +118,12 @@ def _table_of(source: Source, options: ReadOptions) -> tuple[str, Layout] | None
     return None
 
 
-def has_decimal_commas(source: Source, options: ReadOptions) -> bool:
-    """Whether the file would be one of the tables with points for its decimal commas."""
+def is_respelt(source: Source, options: ReadOptions) -> bool:
+    """Whether the file would be one of the tables, but for marks within its numbers."""
     text = "\n".join(source.head.split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS])
-    comma = r"(\d+),(\d+)" if re.search("[;\t]", text) else r'"(\d+),([\deE+-]+)"'
-    text, count = re.subn(comma, r"\1.\2", text)
+    marked = r"\d+(?:[,.'\u00a0\u202f ]\d+)+(?:[eE][-+]?\d+)?"
+    number = f'"?({marked})"?' if re.search("[;\t]", text) else f'"({marked})"'
+    text, count = re.subn(number, lambda found: re.sub(r"[^\deE+-]", "", found[1]), text)
     mended = replace(source)
     vars(mended)["head"] = text  # in place of the cached one
     return bool(count and _table_of(mended, options))

@@ -80,7 +80,8 @@ class Spelling:
         iso = self.local_us(f"TRY_CAST({text} AS TIMESTAMP)")
         return rf"""CASE
             WHEN length({text}) = 19 AND {text} LIKE '____-__-_____:__:__' THEN {iso}
-            WHEN length({text}) = 10 AND TRY_CAST({text} AS UINTEGER) IS NOT NULL
+            WHEN length({text}) = 10 AND NOT contains({text}, '.')
+                 AND TRY_CAST({text} AS UINTEGER) IS NOT NULL
                 THEN TRY_CAST({text} AS BIGINT) * 1000000
             WHEN length({text}) IN (13, 16, 19) AND regexp_matches({text}, '^[12]\d+$')
                 THEN CAST(left({text} || '000', 16) AS BIGINT)
