@@ -91,3 +91,9 @@ def test_host_lists(read):
 def test_an_endless_host_list_is_refused(read, hosts):
     with pytest.raises(InputError, match=r"log0.txt, line 2.*more than 200,000 hosts"):
         read(table("JobID Start End NodeList", (1, at(0), at(1), hosts)))
+
+
+def test_an_event_with_a_state_and_no_node_is_counted(read):
+    rows = [(node, at(0), at(1), state) for node, state in (("n1", "DOWN"), ("", ""), ("", "DOWN"))]
+    history = read(table("NodeName Start End State", *rows))
+    assert pluck(history.problems, "line", "action") == [(4, "rejected")]

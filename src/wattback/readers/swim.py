@@ -15,12 +15,12 @@ from wattback.units import GIB
 
 _NUMBERS = ("submit_s", "gap_s", "input_bytes", "shuffle_bytes", "output_bytes")
 _COLUMNS = (Column("job"), *(Column(name, "number", vital=True) for name in _NUMBERS))
-_ROW = r'[\s"]*job\d+([\s",;]+[-+\d.eE]+){5}[\s",;]*'
+_ROW = r'[\s"]*job\d+([\s",;]+[-+\d.eE]+){5,30}[\s",;]*'
 _BYTES_A_VM, _MOST_VMS, _BYTES_A_SECOND, _START_S = 16e9, 200, 50e6, 60
 
 
 def recognise(source: Source, options: ReadOptions) -> bool:
-    """Most of its first lines are a job's name and five numbers, and none is a header."""
+    """Most of its first lines are a job's name and numbers, and none is a header."""
     lines = source.head.strip().split("\n", 20)[:20]
     rows = [line for line in lines if re.fullmatch(_ROW, line)]
     return 2 * len(rows) > len(lines) and not find_layout(source, plain.JOB_COLUMNS, options)

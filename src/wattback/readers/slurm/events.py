@@ -61,10 +61,11 @@ def _score(
 def read_events(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
         _load(source, EVENT_COLUMNS, intake, "event format=NodeName,Start,End,State,Reason")
+        # The cluster's own events have neither a node nor a state.
         intake.db.execute(f"""
             CREATE OR REPLACE VIEW events AS
             SELECT *, upper(State) AS word, {_KINDS} AS kinds
-            FROM typed WHERE NodeName IS NOT NULL
+            FROM typed WHERE coalesce(NodeName, State) IS NOT NULL
         """)
         intake.flag(
             "events", "rejected", "a node state that we do not know", "len(kinds) = 0", "State"

@@ -12,7 +12,7 @@ from wattback.readers.slurm.sacct import add_jobs
 from wattback.readers.slurm.sacct_columns import COLUMNS
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
-from wattback.readers.tables.rows import lines_of
+from wattback.readers.tables.rows import in_batches, lines_of
 
 _NAMES = [column.name for column in COLUMNS if column.kept]
 
@@ -23,24 +23,26 @@ def recognise(source: Source, _: ReadOptions) -> int:
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
-        typed.load_blocks(source, _blocks(source, intake), {n: n for n in _NAMES}, COLUMNS, intake)
+        blocks = in_batches(_blocks(source), source, intake)
+        typed.load_blocks(source, blocks, {n: n for n in _NAMES}, COLUMNS, intake)
         nameless = "JobID IS NULL OR State IS NULL"
         intake.flag("typed", "rejected", "it has no JobID or State", nameless)
         intake.db.execute(f"DELETE FROM parsed WHERE {nameless}")
         add_jobs(set(_NAMES) - {"Eligible", "CPUTime", "CPUTimeRAW"}, intake)
 
 
-def _blocks(source: Source, intake: Intake) -> Iterator[pa.Table]:
+def _blocks(source: Source) -> Iterator[pa.Table]:
     for first, data in source.blocks():
         lines = pc.ascii_trim_whitespace(lines_of(data + b"\n"))
-        table = pa.table({name: _values(lines, name) for name in _NAMES})
+        blank = pa.nulls(len(lines), pa.string())
+        table = pa.table(
+            {n: _values(lines, n) if f"{n}=".encode() in data else blank for n in _NAMES}
+        )
         # A line with none of our fields must still be seen, to be rejected.
         table = table.set_column(
             _NAMES.index("JobName"), "JobName", pc.coalesce(table["JobName"], "?")
         ).append_column("line", pa.array(np.arange(first, first + len(lines))))
-        table = table.filter(pc.not_equal(lines, ""))
-        intake.rows[source.name] += len(table)
-        yield table
+        yield table.filter(pc.not_equal(lines, ""))
 
 
 def _values(lines: pa.Array, name: str) -> pa.Array:

@@ -1,7 +1,7 @@
 """Splits a table into blocks of columns, with each row's line number."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -25,11 +25,13 @@ _PATIENCE = 2_000  # rejected rows before we judge whether the file is what we t
 
 
 def read_rows(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]:
-    """Tables of `line` and the kept columns: `float` columns as numbers, the rest as text.
-
-    Each is one chunk, since DuckDB stores many small ones at less than half the speed.
-    """
+    """Tables of `line` and the kept columns: `float` columns as numbers, the rest as text."""
     parts = _parquet_parts(source, layout) if source.is_parquet else _parts(source, layout, intake)
+    return in_batches(parts, source, intake)
+
+
+def in_batches(parts: Iterable[pa.Table], source: Source, intake: Intake) -> Iterator[pa.Table]:
+    """Count the rows, and join them into large chunks: DuckDB is slow with many small ones."""
     batch: list[pa.Table] = []
     for part in parts:
         intake.rows[source.name] += len(part)

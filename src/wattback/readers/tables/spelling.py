@@ -19,7 +19,7 @@ from wattback.readers.tables.columns import Column
 
 DATE_ORDERS = ("dmy", "mdy", "serial", "epoch")
 _LAST_US = 7_258_118_400_000_000  # the year 2200
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_CLOCKS = (" %H:%M", " %H:%M:%S", "", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y")
 _DAY = r"(1[3-9]|2\d|3[01])"
 _SERIAL = r"(3[3-9]|[45]\d)\d\d\d"  # 1990 to 2064 in a spreadsheet's days
@@ -71,12 +71,6 @@ class Spelling:
             counted = self.local_us(f"try_strptime({text}, '%Y%m%d')")
         else:
             counted = f"TRY_CAST({number} * 1e6 AS BIGINT)"
-        dates = ["%d.%m.%y", "%d.%m.%Y", *_NAMED_DATES]
-        if self.dates in {"dmy", "mdy"}:
-            first, second = ("%d", "%m") if self.dates == "dmy" else ("%m", "%d")
-            dates += [f"{first}{s}{second}{s}{year}" for s in "/-" for year in ("%y", "%Y")]
-        formats = literal([date + clock for date in dates for clock in _CLOCKS])
-        spaced = rf"regexp_replace({text}, ',? +|(\d)T', '\1 ', 'g')"
         iso = self.local_us(f"TRY_CAST({text} AS TIMESTAMP)")
         return rf"""CASE
             WHEN length({text}) = 19 AND {text} LIKE '____-__-_____:__:__' THEN {iso}
@@ -89,7 +83,27 @@ class Spelling:
                 THEN epoch_us(TRY_CAST(regexp_replace(regexp_replace({text}, ' ([-+Z])', '\1'),
                     '([T ]\d\d?:\d\d)([-+Z])', '\1:00\2') AS TIMESTAMPTZ))
             WHEN regexp_matches({text}, '^\d{{4}}[-/][\d/T :.-]*$') THEN {iso}
-            ELSE coalesce({counted}, {self.local_us(f"try_strptime({spaced}, {formats})")}) END"""
+            WHEN regexp_matches({text}, '[:/]|[A-Za-z]{{3}}|\d-\d|\.\d\d?\.')
+                THEN {self.local_us(self._written(text))}
+            ELSE {counted} END"""
+
+    def _written(self, text: str) -> str:
+        """A date that does not start with its year. Its shape picks the few formats to try."""
+        starts = {"[.]": "%d.%m."}
+        if self.dates in {"dmy", "mdy"}:
+            order = "%d/%m/" if self.dates == "dmy" else "%m/%d/"
+            starts = {"/": order, "-": order.replace("/", "-")} | starts
+
+        def parsed(*dates: str) -> str:
+            formats = literal([date + clock for date in dates for clock in _CLOCKS])
+            return rf"try_strptime(regexp_replace({text}, ',? +|(\d)T', '\1 ', 'g'), {formats})"
+
+        cases = " ".join(
+            rf"WHEN regexp_matches({text}, '^(\d\d?{mark}){{2}}{digits}') THEN {parsed(day + year)}"
+            for mark, day in starts.items()
+            for digits, year in ((r"\d{4}", "%Y"), ("", "%y"))
+        )
+        return f"CASE {cases} ELSE {parsed(*_NAMED_DATES)} END"
 
     def local_us(self, timestamp: str) -> str:
         """In an hour that the clock repeats, this is the second one."""
