@@ -23,6 +23,7 @@ RIVALS = Path(__file__).with_name("rivals.py")
 CASES = {
     "google-10m": (10_000_000, 0),
     "sacct-1m": (1_000_000, 0),
+    "sacct-years": (500_000, 0),
     "google-144m": (144_000_000, 0),
     "usage-100m": (10_000_000, 100_000_000),
 }
@@ -68,7 +69,7 @@ def generate(case: str, scale: float, source: Path) -> None:
     rows, usage_rows = (round(count * scale) for count in CASES[case])
     draft = source.with_name(f"{source.name}.draft")
     if case.startswith("sacct"):
-        sacct_log.write(draft, rows)
+        sacct_log.write(draft, rows, years=case == "sacct-years")
     else:
         google_trace.write(draft, rows, usage_rows)
     draft.rename(source)

@@ -41,10 +41,22 @@ SELECT 1000000 + first_i AS JobID, JobID AS JobIDRaw, 'generated' AS Cluster,
        0 AS ConsumedEnergyRaw, 'run_' || (hash(first_i, 5) % 50) AS JobName
 FROM placed ORDER BY start_s
 """
+# Few jobs for so many node-days, all metered: each node runs one in each nine days.
+_YEARS = """
+SELECT i + 1 AS JobID, 'user' || hash(i, 1) % 2000 AS "User",
+       'run_' || hash(i, 2) % 20 AS JobName,
+       CASE hash(i, 3) % 8 WHEN 0 THEN 'FAILED' WHEN 1 THEN 'TIMEOUT' ELSE 'COMPLETED' END AS State,
+       CAST(1600000000 + i // 5000 * 777600 + hash(i, 4) % 388800 AS BIGINT) AS Start,
+       Start - 600 AS Submit, CAST(Start + 60 + hash(i, 5) % 388000 AS BIGINT) AS "End",
+       16 * (1 + hash(i, 6) % 4) AS AllocCPUS, 'n' || i % 5000 AS NodeList,
+       ("End" - Start) * (100 + 4 * AllocCPUS) AS ConsumedEnergyRaw
+FROM range($rows) AS rows(i) ORDER BY Start
+"""
 
 
-def write(path: Path, rows: int) -> None:
+def write(path: Path, rows: int, years: bool = False) -> None:
     with duckdb.connect() as db:
         db.execute("""CREATE MACRO iso(s) AS
                       strftime(make_timestamp(CAST(s AS BIGINT) * 1000000), '%Y-%m-%dT%H:%M:%S')""")
-        db.sql(_QUERY.replace("$rows", str(rows))).write_csv(str(path), sep="|")
+        query = _YEARS if years else _QUERY
+        db.sql(query.replace("$rows", str(rows))).write_csv(str(path), sep="|")

@@ -82,7 +82,7 @@ def price_surveyed(
 ) -> Priced:
     """For a caller who has the survey already: it reads every attempt.
 
-    Unless `in_full`, energy is told by node and time but not by attempt, which is quicker.
+    Unless `in_full`, energy is told by node and line alone, which is quicker.
     """
     extent, outages = queries.context["extent"], queries.context["outage_extent"]
     if not extent["row_count"] and not outages["row_count"]:
@@ -92,11 +92,15 @@ def price_surveyed(
     queries = _with_terms(with_shares(queries, fleet, window, failures))
     queries = money.with_clocks(queries, settings, window)
 
-    most = min(240, max(24, _CELLS // max(1, len(fleet.nodes))))
-    buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
+    by_cell = settings.by_cell or queries.context["borrowing"]
+    if in_full or by_cell:
+        most = min(240, max(24, _CELLS // max(1, len(fleet.nodes))))
+        buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
+    else:
+        buckets = windows.fewest_buckets(window)
     changes = extent["placements"] + len(fleet.nodes) * len(buckets) // 2
     parts = min(queries.engine.parts(changes), max(1, len(fleet.nodes)))
-    queries = _sweep(queries.given(parts=parts), buckets, in_full)
+    queries = _sweep(queries.given(parts=parts, by_cell=by_cell), buckets, in_full)
     if in_full:
         _sum_up(queries)
     return Priced(queries, settings, origin, extent, outages, window, fleet, buckets)
@@ -169,7 +173,6 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
     """Sweep a group of nodes at a time. With meters it takes two passes: a reading is shared
     out by the model of all its attempt's nodes, and then scales that attempt on each."""
     engine, parts, metered = queries.engine, queries.context["parts"], queries.context["metered"]
-    queries = queries.given(bucket_count=len(buckets))
     engine.load("buckets", buckets)
     engine.load("ticks", _ticks(buckets))
     queries.store("state_changes")
@@ -177,24 +180,30 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
     if queries.context["timeless"]:
         queries.view("timeless")
 
-    def sweep(results: list[str], again: bool = False) -> None:
+    def sweep(results: list[str], ticks: str = "ticks", held: bool = False) -> None:
         for part in range(parts):
             progress.tell(f"Pricing nodes: group {part + 1} of {parts}")
-            if parts > 1 or not again:
-                engine.hold("sweep", queries.given(part=part).text("sweep"))
+            if not held:
+                engine.hold("sweep", queries.given(part=part, ticks=ticks).text("sweep"))
             for name in results:
                 queries.append(name)
 
-    wanted = {"charges": in_full or metered, "idle_steps": in_full, "swept_cells": not metered}
-    sweep([name for name in wanted if wanted[name]])
-    if wanted["charges"]:
+    by_time = ["swept_cells", "idle_steps"] if in_full else ["swept_cells"]
+    if not metered:
+        sweep(["charges", *by_time] if in_full else by_time)
+    elif parts == 1:
+        sweep(["charges"])
+    else:
+        engine.load("few_ticks", _ticks(windows.fewest_buckets(queries.context["window"])))
+        sweep(["charges"], "few_ticks")
+    if in_full or metered:
         if queries.context["timeless"]:
             engine.append("charges", queries.text("timeless_charges"))
         queries.view("modelled")
     if metered:
         queries.store("meter_checks")
         queries.store("readings")
-        sweep(["swept_cells"], again=True)
+        sweep(by_time, held=parts == 1)
     if in_full:
         queries.store("node_attempts")
     engine.drop("sweep")

@@ -30,7 +30,7 @@ def with_edges(engine: Engine, settings: Settings, meters: Meters, every: bool =
         settings.until_us or extent["last_end_us"] or NEVER_US,
     )
     edges = overlap.edges_us(meters, len(fleet.nodes), within, every or _coarse(meters))
-    return replace(settings, edges_us=edges)
+    return replace(settings, edges_us=edges, by_cell=True)
 
 
 def _coarse(meters: Meters) -> bool:

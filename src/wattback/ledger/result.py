@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from wattback.brief import brief
 from wattback.history.history import FileRead
 
 JSON_ROWS = 100
@@ -231,6 +232,8 @@ class Audit:
     tables: Mapping[str, pa.Table] = field(repr=False)
     month: Month | None = None
     meter: Meter | None = None
+
+    __repr__ = brief
 
     def group_kwh(self, group: str) -> float:
         """The energy of a group of lines, within what the log covers."""

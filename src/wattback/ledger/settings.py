@@ -9,7 +9,10 @@ from wattback.energy.tariff import Rates
 
 @dataclass(frozen=True)
 class Settings:
-    """Unless `vouched`, the log may not cover the times asked. No time bucket spans an edge."""
+    """Unless `vouched`, the log may not cover the times asked.
+
+    No time bucket spans one of the `edges_us`. `by_cell` keeps each node's energy in each bucket.
+    """
 
     config: Config
     tz: ZoneInfo
@@ -18,6 +21,7 @@ class Settings:
     until_us: int | None = None
     vouched: bool = True
     edges_us: tuple[int, ...] = ()
+    by_cell: bool = False
 
     @property
     def pue(self) -> float:

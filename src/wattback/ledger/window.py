@@ -115,7 +115,16 @@ def buckets(window: Window, tz: ZoneInfo, most: int, also: Iterable[int] = ()) -
         for day, next_day in itertools.pairwise(days):
             steps = np.arange(day, next_day, step_s * SECOND_US)
             edges.update(steps[~_within(steps, window.holes)].tolist())
-    times = np.array(sorted(edge for edge in edges if since <= edge <= until))
+    return _between(edges, window)
+
+
+def fewest_buckets(window: Window) -> pa.Table:
+    """One for each stretch that is covered, and each that is not."""
+    return _between({window.since_us, window.until_us, *itertools.chain(*window.uncovered)}, window)
+
+
+def _between(edges: set[int], window: Window) -> pa.Table:
+    times = np.array(sorted(edge for edge in edges if window.since_us <= edge <= window.until_us))
     return pa.table(
         {
             "bucket": np.arange(1, len(times), dtype=np.int32),

@@ -21,7 +21,7 @@ WITH changes AS (
     {% endfor %}
     -- One running sum carries both the time bucket, in eights, and the node's state.
     SELECT node_id, kind, t, position, -1, -1, 0, {{ nothing }} 8e0 * step
-    FROM fleet CROSS JOIN ticks WHERE node_id % {{ parts }} = {{ part }}
+    FROM fleet CROSS JOIN {{ ticks }} WHERE node_id % {{ parts }} = {{ part }}
     UNION ALL
     SELECT node_id, kind, t, t, -2, -1, 0, {{ nothing }} 1e0 * step
     FROM state_changes JOIN fleet USING (node_id) WHERE node_id % {{ parts }} = {{ part }}
@@ -118,68 +118,77 @@ SELECT * FROM charges
 -- name: swept_cells
 -- Energy by node, time bucket and line. A line's energy up to a bucket's edge is what its
 -- open attempts weigh times the integrals there, less what all earlier changes have `spent`.
+-- Unless `by_cell`, a row is the sum over all buckets or over all nodes, and that key is null.
 {% set flows = terms.items() | rejectattr(0, "in", ["node", "shared"]) | list %}
 {% set scale = {"base": "k_cpu", "load": "k_cpu", "gpu": "k_gpu"} %}
-WITH moves AS (
-    SELECT node_id, bucket, line
+WITH scaled AS (
+    SELECT node_id, bucket, line, {{ flows | map("last") | unique | join(", ") }} {{ ", k_cpu, k_gpu, k_spare" if metered }}
+           {% for clock in clocks %} {% for term, _ in flows %}, {{ term }}_{{ clock }} {% endfor %} {% endfor %}
+    FROM sweep {% if metered %} LEFT JOIN readings USING (attempt) {% endif %} WHERE attempt >= 0
+), moves AS (
+    SELECT node_id, bucket, line, sign(a) AS opens
            {% for term, weight in flows %},
            {% if term == "spare" %} 0e0 {% elif metered %} {{ weight }} * coalesce({{ scale[term] }}, 1e0)
            {% else %} {{ weight }} {% endif %} AS w_{{ term }}
            {% for clock in clocks %}, {{ term }}_{{ clock }} {% endfor %}
            {% endfor %}
-    FROM sweep {% if metered %} LEFT JOIN readings USING (attempt) {% endif %} WHERE attempt >= 0
+    FROM scaled
     {% if metered %} {% for line, factor in [("stranded", "(k_spare - 1e0)"), ("stranded_measured", "k_spare")] %}
     UNION ALL
-    SELECT node_id, bucket, {{ code[line] }}
+    SELECT node_id, bucket, {{ code[line] }}, sign(a)
            {% for term, weight in flows %}, {{ "a * " ~ factor if term == "spare" else "0e0" }}
            {% for clock in clocks %}, {{ term }}_{{ clock }} {% endfor %}
            {% endfor %}
-    FROM sweep JOIN readings USING (attempt) WHERE k_spare IS NOT NULL
+    FROM scaled WHERE {{ factor }} <> 0
     {% endfor %} {% endif %}
 ), deltas AS (
-    SELECT node_id, bucket, line {% for term, _ in flows %}, sum(w_{{ term }}) AS w_{{ term }} {% endfor %}
+    SELECT node_id, bucket, line, sum(opens) AS opens {% for term, _ in flows %}, sum(w_{{ term }}) AS w_{{ term }} {% endfor %}
            {% for clock in clocks %},
            sum(0e0 {% for term, _ in flows %} + w_{{ term }} * {{ term }}_{{ clock }} {% endfor %}) AS spent_{{ clock }}
            {% endfor %}
     FROM moves GROUP BY node_id, bucket, line
+), opened AS (
+    SELECT *, sum(opens) {{ over("node_id, line", "bucket") }} AS still_open,
+           lead(bucket) {{ over("node_id, line", "bucket", false) }} AS next_bucket
+           {% for term, _ in flows %}, sum(w_{{ term }}) {{ over("node_id, line", "bucket") }} AS open_{{ term }} {% endfor %}
+    FROM {{ ordered("deltas", "node_id, line", "bucket") }}
+), grid AS (
+    -- Only the buckets in which a line changes on a node, or is open there.
+    SELECT node_id, line, bucket AS first_bucket,
+           unnest(generate_series(bucket, CASE WHEN still_open > 0 THEN next_bucket - 1 ELSE bucket END)) AS bucket
+           {% for term, _ in flows %}, w_{{ term }}, open_{{ term }} {% endfor %}
+           {% for clock in clocks %}, spent_{{ clock }} {% endfor %}
+    FROM opened
 ), edges AS (
-    SELECT node_id, bucket
+    SELECT node_id, bucket, t
            {% for clock in clocks %} {% for term, _ in flows %}, {{ term }}_{{ clock }} {% endfor %} {% endfor %}
     FROM sweep WHERE attempt = -1
-), grid AS (
-    SELECT node_id, line, bucket
-           {% for term, _ in flows %}, coalesce(w_{{ term }}, 0e0) AS w_{{ term }} {% endfor %}
-           {% for clock in clocks %}, coalesce(spent_{{ clock }}, 0e0) AS spent_{{ clock }}
-           {% for term, _ in flows %}, {{ term }}_{{ clock }}, {{ term }}_{{ clock }}_end {% endfor %} {% endfor %}
-    FROM (SELECT opening.*
-                 {% for clock in clocks %} {% for term, _ in flows %}, closing.{{ term }}_{{ clock }} AS {{ term }}_{{ clock }}_end {% endfor %} {% endfor %}
-          FROM edges opening JOIN edges closing
-              ON closing.node_id = opening.node_id AND closing.bucket = (opening.bucket + 1) % {{ bucket_count + 1 }}
-          WHERE opening.bucket > 0) spans
-    JOIN (SELECT node_id, line, min(bucket) AS first_bucket, max(bucket) AS last_bucket
-          FROM deltas GROUP BY node_id, line) used USING (node_id)
-    LEFT JOIN deltas USING (node_id, line, bucket)
-    WHERE bucket BETWEEN first_bucket AND last_bucket
-), opened AS (
-    SELECT * {% for term, _ in flows %}, sum(w_{{ term }}) {{ over("node_id, line", "bucket") }} AS open_{{ term }} {% endfor %}
-    FROM {{ ordered("grid", "node_id, line", "bucket") }}
+), spans AS (
+    SELECT node_id, bucket {% for clock in clocks %} {% for term, _ in flows %}, {{ term }}_{{ clock }},
+           lead({{ term }}_{{ clock }}) {{ over("node_id", "t", false) }} - {{ term }}_{{ clock }} AS {{ term }}_{{ clock }}_rise
+           {% endfor %} {% endfor %}
+    FROM {{ ordered("edges", "node_id", "t") }}
 ), energies AS (
-    SELECT node_id, bucket, line, 0e0 AS overfull_s
-           {% for clock in clocks %}, -spent_{{ clock }}
-           {% for term, _ in flows %}
-           + w_{{ term }} * {{ term }}_{{ clock }} + open_{{ term }} * ({{ term }}_{{ clock }}_end - {{ term }}_{{ clock }})
-           {% endfor %} AS {{ clock }}
+    SELECT node_id, CAST(bucket AS INTEGER) AS bucket, line, 0e0 AS overfull_s
+           {% for clock in clocks %},
+           CASE WHEN bucket = first_bucket
+                THEN -spent_{{ clock }} {% for term, _ in flows %} + w_{{ term }} * {{ term }}_{{ clock }} {% endfor %} ELSE 0e0 END
+           {% for term, _ in flows %} + open_{{ term }} * {{ term }}_{{ clock }}_rise {% endfor %} AS {{ clock }}
            {% endfor %}
-    FROM opened
+    FROM grid JOIN spans USING (node_id, bucket)
     UNION ALL
-    SELECT node_id, bucket, rest_line, sum(CASE WHEN overfull THEN d_j ELSE 0e0 END)
-           {% for clock in clocks %}, sum(rest_w * d_{{ clock }}) {% endfor %}
-    FROM sweep WHERE d_j > 0 GROUP BY node_id, bucket, rest_line
+    SELECT node_id, bucket, rest_line, CASE WHEN overfull THEN d_j ELSE 0e0 END
+           {% for clock in clocks %}, rest_w * d_{{ clock }} {% endfor %}
+    FROM sweep WHERE d_j > 0
+), told AS (
+    SELECT node_id, bucket, overfull_s, {{ clocks | join(", ") }},
+           {% if window.uncovered %}
+           CASE WHEN covered OR line NOT IN {{ codes("unused") }} THEN line ELSE {{ code.uncovered }} END AS line
+    FROM energies JOIN buckets USING (bucket) WHERE covered OR line <> {{ code.stranded_measured }}
+           {% else %} line FROM energies {% endif %}
 )
-SELECT node_id, bucket,
-       CASE WHEN covered OR line NOT IN {{ codes("unused") }} THEN line ELSE {{ code.uncovered }} END AS line,
-       overfull_s {% for clock in clocks %}, {{ clock }} {% endfor %}
-FROM energies JOIN buckets USING (bucket) WHERE covered OR line <> {{ code.stranded_measured }}
+SELECT node_id, bucket, line, sum(overfull_s) AS overfull_s {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
+FROM told GROUP BY {{ "node_id, bucket, line" if by_cell else "GROUPING SETS ((node_id, line), (bucket, line))" }}
 
 -- name: cells
 -- Among named nodes, attempts with no node name ran on some that look unused. Their pool has

@@ -24,7 +24,8 @@ WITH charged AS (
     FROM (SELECT * FROM pieces WHERE attempt BETWEEN {{ first }} AND {{ last }}) pieces
     LEFT JOIN (SELECT * FROM modelled WHERE attempt BETWEEN {{ first }} AND {{ last }}) modelled
         ON modelled.attempt = pieces.attempt
-    {% if metered %} LEFT JOIN readings ON readings.attempt = pieces.attempt {% endif %}
+    {% if metered %} LEFT JOIN (SELECT * FROM readings WHERE attempt BETWEEN {{ first }} AND {{ last }}) readings
+        ON readings.attempt = pieces.attempt {% endif %}
 )
 SELECT *, cpu_metered * (base_j + load_j) + gpu_metered * gpu_j AS measured_j,
        CASE WHEN coalesce(continued, false) THEN 0e0 ELSE main END AS counted,
@@ -112,7 +113,7 @@ FROM node_lines GROUP BY kind, line
 
 -- name: bucket_lines
 SELECT bucket, line {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
-FROM cells WHERE line <> {{ code.stranded_measured }} GROUP BY bucket, line ORDER BY bucket, line
+FROM cells WHERE bucket IS NOT NULL AND line <> {{ code.stranded_measured }} GROUP BY bucket, line ORDER BY bucket, line
 
 -- name: never_started
 SELECT CAST(coalesce(sum(coalesce(copies, 1)), 0) AS BIGINT) AS tasks FROM attempts
