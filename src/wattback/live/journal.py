@@ -8,6 +8,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -141,7 +142,7 @@ class Journal:
     def days(self) -> dict[str, dict[str, float]]:
         """What each day added to the totals."""
         files = self._files()
-        totals = [*(_opening(file).totals for file in files), self.holdings.totals]
+        totals = [*map(_opening_totals, files), self.holdings.totals]
         return {
             file.stem: {key: value - before.get(key, 0) for key, value in after.items()}
             for file, before, after in zip(files, totals, totals[1:], strict=False)
@@ -173,6 +174,15 @@ def _append(file: Path, text: str) -> None:
         out.write(text)
         out.flush()
         os.fsync(out.fileno())
+
+
+def _opening_totals(file: Path) -> dict[str, float]:
+    """Skips the holdings of each node, which come first: cron reads every day's file each time."""
+    with suppress(OSError, ValueError), file.open("rb") as lines:
+        _, found, rest = lines.readline().rpartition(b'"totals": {')
+        if found:
+            return dict(json.loads(b"{" + rest.partition(b"}")[0] + b"}"))
+    return _opening(file).totals
 
 
 def _opening(file: Path) -> Holdings:

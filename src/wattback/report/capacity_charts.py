@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wattback.provisioning.result import Capacity
 from wattback.report import charts, palette
@@ -50,6 +51,7 @@ def _keys(table: pa.Table) -> charts.Keys:
 
 def waits(result: Capacity) -> Chart:
     table, ticks = result.tables["waits"], charts.ticks(0, 10, 60, 300, 1_800, 10_000)
+    table = table.filter(~pc.field("policy").isin(["always_on", "oracle"]))  # which add none
     encoding = {
         "x": amount("wait_s", "Added wait, s", scale=_SECONDS, axis=ticks),
         "y": amount("share", "Share that waited longer", axis={"format": "~%"}),

@@ -69,7 +69,8 @@ def dependability(result: Nodes) -> Chart | None:
         "y": _share("dependability", "Times up that last longer"),
         **painted("group", CLASSES, "color", "strokeDash"),
     }
-    spec = {"data": {"values": points}, "height": 210, "mark": "line", "encoding": encoding}
+    mark = {"type": "line", "opacity": 0.75}  # the fleet's often lies on its largest class's
+    spec = {"data": {"values": points}, "height": 210, "mark": mark, "encoding": encoding}
     return draw(spec, _keys(CLASSES, {point["group"] for point in points}), small=True)
 
 

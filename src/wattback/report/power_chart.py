@@ -91,7 +91,8 @@ def _panel(steps: _Steps, width: int, top_kw: float, own_width: float, first: bo
         for line in used
     ]
     x = charts.clock("time", times_ms[-1] - times_ms[0])
-    x["axis"]["tickCount"] = 1 + own_width // 110
+    count = 1 + own_width // 110
+    x["axis"] |= {"tickCount": count} if count > 1 else {"values": [int(times_ms[0])]}
     y = charts.amount("kw", "kW", scale={"domain": [0, top_kw]}, axis={} if first else None)
     fill = charts.painted("line", {place: LEDGER[line] for place, line in enumerate(LINES)})
     return {

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 
 from wattback.history.hostlist import fold
 from wattback.ledger.notes import counted
+from wattback.live.picture import expand
 from wattback.live.result import Run
 from wattback.report import palette
 from wattback.report.terminal import Grid, say
@@ -17,7 +18,7 @@ from wattback.units import HOUR_S
 if TYPE_CHECKING:
     from wattback.report.charts import Chart
 
-_DAYS, _DECISIONS, _HOSTS_WIDTH = 7, 6, 200
+_DAYS, _DECISIONS, _HOSTS_WIDTH = 7, 6, 100
 # Each event as it reads with --apply, and in shadow mode.
 _EVENTS = {
     "sleep": ("Switching off", "Would switch off"),
@@ -71,7 +72,9 @@ def cost(run: Run) -> str:
 
 
 def _hosts(hosts: str) -> str:
-    return hosts if len(hosts) <= _HOSTS_WIDTH else f"{hosts[:_HOSTS_WIDTH]}..."
+    if len(hosts) <= _HOSTS_WIDTH:
+        return hosts
+    return f"{counted(len(expand(hosts)), 'node')} ({hosts[:_HOSTS_WIDTH].rpartition(',')[0]},…)"
 
 
 def _deed(row: Mapping[str, Any], applied: bool) -> str:
