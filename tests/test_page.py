@@ -136,7 +136,9 @@ def test_notes_that_the_page_leaves_out_are_counted(audit):
 
 
 def test_a_saving_on_idle_nodes_is_unverified_without_an_inventory(write):
-    log = write("log.csv", csv("start end cpus nodes", *((at(h), at(h + 1), 4, "n1") for h in (0, 5))))
+    log = write(
+        "log.csv", csv("start end cpus nodes", *((at(h), at(h + 1), 4, "n1") for h in (0, 5)))
+    )
     listed = write("c.toml", '[[nodes]]\nnames = "n1"\ncpus = 4\nwatts = [100, 300]')
     results = (wattback.replay(log, cluster=c, idle_timer="5m") for c in (None, listed))
     assert ["unverified" in replay.headline(result) for result in results] == [True, False]

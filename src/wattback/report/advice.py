@@ -71,14 +71,16 @@ def price(effect: Effect) -> str:
 
 
 def _worth(effect: Effect) -> str:
-    return f", worth {figure(effect.saves_cost)}" if effect.saves_cost else ""
+    return f", worth {figure(effect.saves_cost)} at your price" if effect.saves_cost else ""
 
 
 def gain(action: Action) -> str:
-    carbon = f" and {figure(action.saves_co2_kg)} kg of CO2" if action.saves_co2_kg else ""
     span = action.saves.kwh
     doubt = f" (range: {energy_range(span)})" * (figure(span.low) != figure(span.high))
-    alone = f"Alone it saves {energy(action.saves_kwh)}{doubt}{_worth(action)}{carbon}."
+    parts = [energy(action.saves_kwh) + doubt]
+    parts += [f"{figure(action.saves_cost)} in cost"] if action.saves_cost else []
+    parts += [f"{figure(action.saves_co2_kg)} kg of CO2"] if action.saves_co2_kg else []
+    alone = f"Alone it saves {listed(parts)}."
     if action.saves_kwh < 0.5 * action.adds_kwh:
         beside, by_itself = energy(action.adds_kwh), energy(action.saves_kwh)
         alone = f"Beside the others it saves {beside}; alone, {by_itself}."
