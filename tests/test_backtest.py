@@ -56,6 +56,18 @@ def test_no_forecast_sees_the_future(seed):
     assert forecasts(changed) == close(forecasts(record))
 
 
+def test_a_watch_knows_the_same_whether_told_at_once_or_hour_by_hour():
+    """With one failure every two hours there is no incident, whose bar moves with time."""
+    record = random_record(0)
+    start = MONDAY + (np.arange(250) * 2 + 0.5) * HOUR
+    failures = Spells(np.arange(250) ** 2 % 19, start, start + np.arange(250) % 7 * HOUR).merged()
+    left = np.where(np.arange(20) == 19, MONDAY + 100 * HOUR, record.left)
+    record = Record(**vars(record) | {"failures": failures, "left": left})
+    times = MONDAY + np.arange(400) * HOUR
+    at_once, stepped = (risk.panel(record, t, HOUR).features[-1] for t in (times[-1:], times))
+    assert at_once == pytest.approx(stepped, abs=1e-5)
+
+
 def test_the_papers_predictors_meet_plain_loops():
     steps, now, length = steps_of(random_record(1)), 500, 3
     at = np.array([now])

@@ -5,20 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from wattback.availability.record import Flags, Floats, Ints, Record, in_incident
+from wattback.availability.record import Floats, Ints, Record, in_incident
 from wattback.units import DAY_S
 
 MEMORIES_S = np.array([0.25, 1, 4, 16, 64, 256]) * DAY_S
 _MIDDLE, _LONG = 3, 5  # the memories for incidents and neighbours
 _SHRINKAGE = 2.0  # a node's own failures, before they count as much as its kind's rate
 _RACKS = (1, 4, 16)  # nodes on either side
+_RACK_SIZES = (16, 32, 64)
+_SLOT_SHRINKAGE = 10.0
 # What each feature is evidence of.
 CAUSES = (
     "record",
     *["recent"] * len(MEMORIES_S),
     *["incidents"] * 2,
     *["neighbours"] * (len(_RACKS) + 1),
+    *["slot"] * len(_RACK_SIZES),
     "kind",
+    *["pace"] * 2,
+    *["outage"] * 3,
     *["state"] * 3,
     *["rhythm"] * 2,
 )
@@ -30,22 +35,22 @@ class Watch:
     Each call costs time in proportion to the nodes, however long the history.
     """
 
-    def __init__(self, kind: Ints, joined: Floats, now: float) -> None:
+    def __init__(self, kind: Ints, joined: Floats, left: Floats, now: float) -> None:
         count = len(kind)
         self.now, self._began = now, now
-        self._kind, self._joined = kind, joined
+        self._kind, self._joined, self._left = kind, joined, left
         self.down = np.zeros(count, bool)
         self.failures = np.zeros(count)
         self._changed = joined.copy()
         self._alone = np.zeros(count)
-        self._watched_s = np.zeros(count)
+        self._last_failed = joined.copy()
+        self._ends_less_starts_s = np.zeros(count)  # of its outages, counted from `_began`
         # Counts that fade with each memory, of lone failures and of those in incidents.
         self._recent = np.zeros((2, count, len(MEMORIES_S)))
         self._daily = np.zeros(count, complex)
 
-    def advance(self, now: float, present: Flags | bool = True) -> None:
+    def advance(self, now: float) -> None:
         self._recent *= np.exp((self.now - now) / MEMORIES_S)
-        self._watched_s += present * (now - np.maximum(self.now, self._joined)).clip(0)
         self.now = now
 
     def failed(self, nodes: Ints, times: Floats) -> None:
@@ -57,19 +62,22 @@ class Watch:
         np.add.at(self.failures, nodes, 1)
         np.add.at(self._alone, nodes, ~together)
         np.add.at(self._daily, nodes, np.exp(2j * np.pi * times / DAY_S))
+        np.add.at(self._ends_less_starts_s, nodes, self._began - times)
         self.down[nodes] = True
+        np.maximum.at(self._last_failed, nodes, times)
         np.maximum.at(self._changed, nodes, times)
 
     def repaired(self, nodes: Ints, times: Floats) -> None:
         """Repairs up to now. One from before a node's latest failure leaves it down."""
         self.down[nodes[times >= self._changed[nodes]]] = False
+        np.add.at(self._ends_less_starts_s, nodes, times - self._began)
         np.maximum.at(self._changed, nodes, times)
 
     def features(self, horizon_s: float) -> NDArray[np.float32]:
         """A row for each node, with a column for each of CAUSES."""
         alone, together = self._recent
-        fleet_rate = (self._alone.sum() + 1) / (self._watched_s.sum() + 1)
-        expected = fleet_rate * self._watched_s
+        watched_s = (self._left.clip(max=self.now) - self._joined).clip(0)
+        expected = _shared_out(self._alone, watched_s)
         kind = _shrunk(*(np.bincount(self._kind, n).astype(float) for n in (self._alone, expected)))
         kind = kind[self._kind]
         usual = alone.mean(axis=0) + 0.5
@@ -83,7 +91,10 @@ class Watch:
             *np.log1p(together[:, [_MIDDLE, _LONG]]).T,
             *(np.log(_around(alone[:, _LONG], reach)) for reach in _RACKS),
             np.log(_around(alone[:, _MIDDLE], _RACKS[1])),
+            *(np.log(_in_slot(self._alone, size)) for size in _RACK_SIZES),
             np.log(kind),
+            *self._pace(watched_s),
+            *self._last_outage(horizon_s),
             self.down,
             self.down * age,
             ~self.down * age / 2,
@@ -91,6 +102,27 @@ class Watch:
             np.full(len(kind), rhythm.sum() / (self.failures.sum() + 100)),
         ]
         return np.array(columns, np.float32).T
+
+    def _pace(self, watched_s: Floats) -> list[Floats]:
+        """How soon a node leaves the state that it is in: its failures for its time up, or down."""
+        down_s = (self._ends_less_starts_s + self.down * (self.now - self._began)).clip(0)
+        return [
+            state * np.log(_shrunk(self.failures, _shared_out(self.failures, spent_s)))
+            for state, spent_s in ((~self.down, (watched_s - down_s).clip(0)), (self.down, down_s))
+        ]
+
+    def _last_outage(self, horizon_s: float) -> list[Floats]:
+        """Whether it had one, and its length, which hints at its cause; also fading with time."""
+        had = self.failures > 0
+        length = np.log1p((np.where(self.down, self.now, self._changed) - self._last_failed) / 60)
+        length = had * (length - length[had].sum() / max(1, had.sum())) / 2
+        fresh = np.exp((self._changed - self.now).clip(max=0) / (4 * horizon_s))
+        return [had.astype(float), length, length * fresh]
+
+
+def _shared_out(counts: Floats, exposure_s: Floats) -> Floats:
+    """Each node's count, if all had the fleet's rate."""
+    return np.asarray(exposure_s * (counts.sum() + 1) / (exposure_s.sum() + 1))
 
 
 def _shrunk(observed: Floats, expected: Floats) -> Floats:
@@ -106,15 +138,22 @@ def _around(counts: Floats, reach: int) -> Floats:
     return _shrunk((sums[stop] - sums[first] - counts).clip(0), (stop - first - 1) * counts.mean())
 
 
+def _in_slot(counts: Floats, rack_size: int) -> Floats:
+    """The failures of the nodes in each one's place in other racks, relative to the fleet's."""
+    slot = np.arange(len(counts)) % rack_size
+    others, peers = np.bincount(slot, counts)[slot] - counts, np.bincount(slot)[slot] - 1
+    return np.asarray((others + _SLOT_SHRINKAGE) / (peers * counts.mean() + _SLOT_SHRINKAGE))
+
+
 def replay(record: Record, times: Floats) -> Iterator[Watch]:
     """One Watch, brought up to each of the sorted times in turn."""
-    watch = Watch(record.kind, record.joined, record.since)
+    watch = Watch(record.kind, record.joined, record.left, record.since)
     spells = record.failures
     starts, ends = np.argsort(spells.start), np.argsort(spells.end)
     started = np.searchsorted(spells.start[starts], times, "right")
     ended = np.searchsorted(spells.end[ends], times, "right")
     for i, time in enumerate(times):
-        watch.advance(time, record.left > watch.now)
+        watch.advance(time)
         new = spells[starts[started[i - 1] if i else 0 : started[i]]]
         over = spells[ends[ended[i - 1] if i else 0 : ended[i]]]
         watch.failed(new.node, new.start)
