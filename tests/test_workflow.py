@@ -179,11 +179,17 @@ def test_the_gantt_accounts_for_every_task():
         (LAW | {"shape": 0}, "--shape 0"),
         (LAW | {"bandwidth": -1}, "--bandwidth -1"),
         (LAW | {"seed": -1}, "--seed"),
+        (LAW | {"format": "x"}, "--format x is no format of a graph"),
     ],
 )
 def test_bad_options(hour, given, message):
     with pytest.raises(InputError, match=message):
         workflow(hour, **{"nodes": 2} | given)
+
+
+def test_a_random_graph_has_no_format():
+    with pytest.raises(InputError, match="Leave out --format dax"):
+        workflow("random", nodes=2, format="DAX", **LAW)
 
 
 def test_every_public_workflow_with_run_times_runs(data):

@@ -50,11 +50,10 @@ def workflow(
     for option, (value, least, most) in ranges.items():
         if value is not None and not least <= value <= most:
             raise InputError(f"{option} {value} is out of range. Give {least:g} to {most:,}.")
-    if seed < 0:
-        raise InputError("--seed cannot be negative.")
+    options.check_counts(seed=seed)
     checkpoint_s = _seconds("--checkpoint-cost", checkpoint_cost, 0.001)
     law = _law(mtbf, mttr, shape, pool, given)
-    format = given.pop("format") if given.get("format") in formats.FORMATS else None
+    format = _graph_format(given, has_trace=not law)
     tasks = _graph(os.fspath(graph), format, seed)
     if law:
         with options.scratch() as folder:
@@ -68,8 +67,26 @@ def workflow(
     return study(simulator, cluster, runs, checkpoint_s, seed, settings.tz)
 
 
+def _graph_format(given: CommonOptions, has_trace: bool) -> str | None:
+    """Takes --format out of `given` if it is a graph's. Any other is the trace's."""
+    format = (given.get("format") or "").lower()
+    if format in formats.FORMATS:
+        del given["format"]
+        return format
+    if format and not has_trace:
+        raise InputError(
+            f"--format {given['format']} is no format of a graph, and there is no --outages. "
+            f"Choose from {', '.join(formats.FORMATS)}."
+        )
+    return None
+
+
 def _graph(name: str, format: str | None, seed: int) -> Graph:
     if generator.is_recipe(name):
+        if format:
+            raise InputError(
+                f"A random graph is not read from a file. Leave out --format {format}."
+            )
         return generator.from_recipe(name, seed)
     with options.scratch() as folder:
         return formats.read(name, folder, format)

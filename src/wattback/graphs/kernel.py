@@ -10,17 +10,9 @@ import numpy as np
 
 from wattback.graphs import faults, layout
 from wattback.jit import inlined, inner, jit, wide
+from wattback.simulation.kernel.indexes import set_leaf
 
 NONE, COPIES = layout.NONE, layout.MOST_COPIES
-
-
-@inlined
-def _put(tree: Any, leaf: int, value: float) -> None:
-    at = len(tree) // 2 + leaf
-    while at and tree[at] != value:
-        tree[at] = value
-        value = min(value, tree[at ^ 1])
-        at >>= 1
 
 
 @inlined
@@ -35,14 +27,14 @@ def _least(tree: Any) -> int:
 def _post_task(s: Any, t: int) -> None:
     task = s.tasks[t]
     ready = task["wanted"] and not task["live"] and not task["missing"]
-    _put(s.ready, t, t if ready else np.inf)
+    set_leaf(s.ready, t, t if ready else np.inf)
 
 
 @inlined
 def _post_node(s: Any, n: int) -> None:
     node = s.nodes[n]
-    _put(s.free, n, n if node["up"] and node["task"] == NONE else np.inf)
-    _put(s.events, n, min(node["end_s"], node["change_s"]))
+    set_leaf(s.free, n, n if node["up"] and node["task"] == NONE else np.inf)
+    set_leaf(s.events, n, min(node["end_s"], node["change_s"]))
 
 
 @inlined
@@ -117,7 +109,7 @@ def _dispatch(s: Any, now: float) -> None:
         t = int(s.ready[1])
         n = _choose(s, t, now)
         s.tasks[t]["live"] = 1
-        _put(s.ready, t, np.inf)
+        set_leaf(s.ready, t, np.inf)
         if s.nodes[n]["task"] != NONE:
             s.nodes[n]["queued"] = t
             continue
@@ -234,7 +226,7 @@ def _wipe(s: Any, n: int) -> int:
             child["missing"] += 1
             if child["wanted"] and not child["live"]:
                 task["wanted"], harm = 1, 2
-                _put(s.ready, s.edges[e]["task"], np.inf)
+                set_leaf(s.ready, s.edges[e]["task"], np.inf)
             elif child["live"]:
                 harm = max(harm, 1)
         if task["wanted"]:

@@ -96,11 +96,12 @@ def _next_branch(at: int) -> int:
 
 
 @inner
-def set_waiting(waiting: Records, rank: int, need: float) -> None:
-    at = len(waiting) // 2 + rank
-    while at and waiting[at] != need:
-        waiting[at] = need
-        need = min(need, waiting[at ^ 1])
+def set_leaf(tree: Records, leaf: int, value: float) -> None:
+    """In a tree of minima, whose leaves are the second half of the array."""
+    at = len(tree) // 2 + leaf
+    while at and tree[at] != value:
+        tree[at] = value
+        value = min(value, tree[at ^ 1])
         at >>= 1
 
 

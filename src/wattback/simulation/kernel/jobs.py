@@ -6,7 +6,7 @@ from wattback.jit import inlined, inner, wide
 from wattback.predict.runtimes import learn
 from wattback.simulation import daly
 from wattback.simulation.kernel import layout as k
-from wattback.simulation.kernel.indexes import set_waiting
+from wattback.simulation.kernel.indexes import set_leaf
 from wattback.simulation.kernel.layout import Sim
 from wattback.simulation.kernel.nodes import release, schedule, stir
 from wattback.simulation.kernel.watching import become, tell_end
@@ -19,7 +19,7 @@ def block(sim: Sim, j: int) -> None:
     """Put a job among those that wait for room."""
     task = sim.tasks[j]
     become(sim, j, k.BLOCKED)
-    set_waiting(sim.waiting, wide(task.rank), task.need)
+    set_leaf(sim.waiting, wide(task.rank), task.need)
     stir(sim, wide(sim.families[task.family].zone))
 
 
@@ -27,7 +27,7 @@ def block(sim: Sim, j: int) -> None:
 def given(sim: Sim, j: int) -> None:
     """A job has its nodes, and starts once they are on."""
     task = sim.tasks[j]
-    set_waiting(sim.waiting, wide(task.rank), np.inf)
+    set_leaf(sim.waiting, wide(task.rank), np.inf)
     task.given, task.doom = sim.state[0].now, k.NONE
     kind = sim.kinds[sim.families[task.family].kind]
     task.busy = kind.awake - kind.idle
