@@ -5,6 +5,7 @@ Each function gives settings from the boldest to the most cautious, or else why 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from wattback.history.history import Span
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
 from wattback.provisioning import tuning
 from wattback.provisioning.controller import Controller
+from wattback.provisioning.teaching import best_controller
 from wattback.provisioning.tuning import Limits, Trials
 from wattback.simulation import measure
 from wattback.simulation.kernel import layout as k
@@ -47,6 +49,14 @@ class Search:
         run_s = measure.run_s(self.workload, trace, self.span)
         return np.asarray(self.baseline_j - run_s * self.workload.watts)
 
+    def tuned_timer(self, limits: Limits, base: Scenario) -> Setting | None:
+        timer, other = tuning.best_timers(Trials(self.workload, base, self.span), limits)
+        return {"timer": timer, "other": other} if timer else None
+
+    @cached_property
+    def timer(self) -> Setting | None:
+        return self.tuned_timer(self.limits, Scenario())
+
     @property
     def early(self) -> np.ndarray:
         """The tasks that had ended by the span's end."""
@@ -64,15 +74,12 @@ def power(search: Search) -> list[Setting] | str:
     workload, limits = search.workload, search.limits
     if not search.idle_kwh:
         return "no node was idle"
-    trials = Trials(workload, Scenario(), search.span)
-    timer, other = tuning.best_timers(trials, limits)
-    found: list[Setting] = [{"timer": timer, "other": other}] * bool(timer)
+    found = [search.timer] if search.timer else []
+    timer, trials = found[0]["timer"] if found else None, Trials(workload, Scenario(), search.span)
     site = workload.site
     most_kwh = search.idle_kwh * float(1 - site.off_w.sum() / max(1e-9, site.idle_w.sum()))
     if not timer or trials(timer=timer).saved_kwh < _NEAR_ENOUGH * most_kwh:
-        learnt = tuning.best_controller(
-            workload, Scenario(), search.span, limits, search.seed, timer
-        )
+        learnt = best_controller(workload, Scenario(), search.span, limits, search.seed, timer)
         if isinstance(learnt, Controller) and not learnt.timer_s:
             found.insert(0, {"policies": (learnt,)})
     for share in (0.5, 0.2, 0.0) if found else ():
@@ -84,10 +91,7 @@ def resolved(search: Search, setting: Setting) -> Setting | None:
     """A cautious timer is tuned only once it is needed."""
     if "limits" not in setting:
         return setting
-    timer, other = tuning.best_timers(
-        Trials(search.workload, Scenario(), search.span), setting["limits"]
-    )
-    return {"timer": timer, "other": other} if timer else None
+    return search.tuned_timer(setting["limits"], Scenario())
 
 
 def retry_cap(search: Search) -> list[Setting] | str:
@@ -105,11 +109,9 @@ def retry_cap(search: Search) -> list[Setting] | str:
     needed = streak[search.workload.useful[last]].max(initial=0)
     caps = [cap for cap in _CAPS if needed <= cap]
     if not caps or caps[0] >= streak.max():
-        return (
-            "no job failed more often than some that then succeeded"
-            if streak.any()
-            else ("no failed job was retried; sacct shows retries only with --duplicates")
-        )
+        if streak.any():
+            return "no job failed more often than some that then succeeded"
+        return "no failed job was retried; sacct shows retries only with --duplicates"
     return [{"max_retries": cap} for cap in caps[:4]]
 
 

@@ -4,14 +4,14 @@ The later part never makes an action bolder: it can only make one more cautious,
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from wattback import progress
 from wattback.advice import candidates
 from wattback.advice.candidates import Search, Setting
 from wattback.advice.result import KINDS, Tried
 from wattback.history.history import Span
-from wattback.provisioning.tuning import Limits, Trials, best_timers
+from wattback.provisioning.tuning import Limits
 from wattback.simulation import measure
 from wattback.simulation.measure import Change
 from wattback.simulation.periods import Judge, Judged
@@ -65,16 +65,13 @@ def find(workload: Workload, spans: tuple[Span, Span], limits: Limits, seed: int
     baseline_j = measure.run_s(workload, early.baseline.trace, early.span) * workload.watts
     unused_kwh = sum(early.audit.lines[name].kwh for name in ("idle", "off"))
     search = Search(workload, early.span, limits, seed, unused_kwh, baseline_j)
+    proof = _Proof(search, early, late)
     steps: list[Step] = []
     tried: dict[str, str] = {}
     for kind in KINDS:
         progress.tell(f"Trying {kind.replace('_', ' ')}")
         settings = candidates.BY_KIND[kind](search)
-        found = (
-            settings
-            if isinstance(settings, str)
-            else _try(kind, settings, steps, search, early, late)
-        )
+        found = settings if isinstance(settings, str) else proof.steps_for(kind, settings, steps)
         if isinstance(found, str):
             tried[kind] = found
         else:
@@ -100,70 +97,80 @@ def _fault(judge: Judge, limits: Limits, change: Change, before_kwh: float = 0.0
     return "it needed too many power cycles" if change.boots > limits.cycles * node_days else None
 
 
-def _try(
-    kind: str, settings: list[Setting], steps: list[Step], search: Search, early: Judge, late: Judge
-) -> list[Step] | str:
-    """The new steps, or why there are none."""
-    power = next((step for step in steps if step.kind == "power"), None)
-    if kind == "node_order":
-        settings = [settings[bool(power)]]
-    found = _prove(kind, settings, [], steps, search, early, late)
-    if kind not in _WITH_POWER or found not in _HOPELESS:
-        return [found] if isinstance(found, Step) else found
-    # It may pay beside a timer, even one that has nothing to switch off without it.
-    base = Scenario() if power else scenario_of(settings, Scenario(), search.span)
-    timer, other = best_timers(Trials(search.workload, base, search.span), search.limits)
-    if not timer:
-        return str(found)
-    beside, first = {"timer": timer, "other": other}, []
-    if not power:
-        alone, together = (
-            _judged(late, [*s, beside], "power") for s in ([], [s.setting for s in steps])
-        )
-        first = [Step("power", beside, None, alone, together)]
-    found = _prove(kind, settings, [beside], steps + first, search, early, late)
-    return [*first, found] if isinstance(found, Step) else found
+@dataclass
+class _Proof:
+    search: Search
+    early: Judge
+    late: Judge
+    _known: list[tuple[list[Setting], Change]] = field(default_factory=list)
 
+    def steps_for(self, kind: str, settings: list[Setting], steps: list[Step]) -> list[Step] | str:
+        """The steps to add to these, or why there are none."""
+        search, powered = self.search, any(step.kind == "power" for step in steps)
+        if kind == "node_order":
+            settings = [settings[powered]]
+        found = self._step(kind, settings, [], steps)
+        if kind not in _WITH_POWER or found not in _HOPELESS:
+            return [found] if isinstance(found, Step) else found
+        # It may pay beside a timer, even one that has nothing to switch off without it.
+        if powered:
+            beside = search.timer
+        else:
+            base = scenario_of(settings, Scenario(), search.span)
+            beside = search.tuned_timer(search.limits, base)
+        if not beside:
+            return str(found)
+        first = []
+        if not powered:
+            alone = _judged(self.late, [beside], "power")
+            together = _judged(self.late, [*(step.setting for step in steps), beside], "power")
+            first = [Step("power", beside, None, alone, together)]
+        found = self._step(kind, settings, [beside], steps + first)
+        return [*first, found] if isinstance(found, Step) else found
 
-def _prove(
-    kind: str,
-    settings: list[Setting],
-    beside: list[Setting],
-    steps: list[Step],
-    search: Search,
-    early: Judge,
-    late: Judge,
-) -> Step | str:
-    """The first setting that pays early, `beside` others, and then holds late with the steps."""
-    limits, reason = search.limits, _HOPELESS[0]
-    held = [step.setting for step in steps]
-    before_kwh = steps[-1].together.change.saved_kwh if steps else 0.0
-    floor = _judged(early, beside, kind).change
-    roomy = replace(limits, wait_s=limits.wait_s + floor.added_wait_s)
-    timer = next((each for each in settings if "timer" in each), None)
-    for setting in filter(None, (candidates.resolved(search, each) for each in settings)):
-        # The earlier part taught the controller, so the timer stands in for it there.
-        taught = kind == "power" and "policies" in setting
-        stand_in = timer if taught else setting
-        first = _judged(early, [*beside, stand_in], kind).change if stand_in else None
-        if first and not taught and (fault := _fault(early, roomy, first, floor.saved_kwh)):
-            reason = fault
-            if fault in _HOPELESS:
-                break
-            continue
-        together = _judged(late, [*held, setting], kind)
-        if fault := _fault(late, limits, together.change, before_kwh):
-            reason = f"on the later part, {fault}" + " with the other actions" * bool(held)
-            continue
-        alone = _judged(late, [setting], kind) if held else together
-        rival = _judged(late, [timer], kind).change if taught and timer else None
-        if (
-            not rival
-            or _fault(late, limits, rival)
-            or alone.change.saved_kwh > 1.01 * rival.saved_kwh
-        ):
-            return Step(kind, setting, None if beside else first, alone, together)
-    return reason
+    def _early(self, settings: list[Setting], kind: str) -> Change:
+        change = next((change for known, change in self._known if known == settings), None)
+        if not change:
+            change = _judged(self.early, settings, kind).change
+            self._known.append((settings, change))
+        return change
+
+    def _step(
+        self, kind: str, settings: list[Setting], beside: list[Setting], steps: list[Step]
+    ) -> Step | str:
+        """The first setting that pays early, `beside` others, and holds late with the steps."""
+        search, late, limits, reason = self.search, self.late, self.search.limits, _HOPELESS[0]
+        held = [step.setting for step in steps]
+        before_kwh = steps[-1].together.change.saved_kwh if steps else 0.0
+        floor = self._early(beside, kind)
+        roomy = replace(limits, wait_s=limits.wait_s + floor.added_wait_s)
+        for setting in filter(None, (candidates.resolved(search, each) for each in settings)):
+            # The earlier part taught the controller, so the timer stands in for it there.
+            taught = kind == "power" and "policies" in setting
+            stand_in = search.timer if taught else setting
+            first = self._early([*beside, stand_in], kind) if stand_in else None
+            fault = _fault(self.early, roomy, first, floor.saved_kwh) if first else None
+            if fault and not taught:
+                reason = fault
+                if fault in _HOPELESS:
+                    break
+                continue
+            together = _judged(late, [*held, setting], kind)
+            if fault := _fault(late, limits, together.change, before_kwh):
+                reason = f"on the later part, {fault}" + " with the other actions" * bool(held)
+                continue
+            alone = _judged(late, [setting], kind) if held else together
+            if not (taught and self._timer_matches(alone.change)):
+                return Step(kind, setting, None if beside else first, alone, together)
+        return reason
+
+    def _timer_matches(self, controller: Change) -> bool:
+        """A daemon is advised only if Slurm's own timer saves less, or breaks a limit."""
+        if not self.search.timer:
+            return False
+        timer = _judged(self.late, [self.search.timer], "power").change
+        sound = not _fault(self.late, self.search.limits, timer)
+        return sound and controller.saved_kwh <= 1.01 * timer.saved_kwh
 
 
 def _rescheduled(late: Judge, steps: list[Step]) -> tuple[tuple[Change, ...] | None, Change | None]:

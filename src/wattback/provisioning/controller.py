@@ -16,8 +16,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from wattback.jit import jit
+from wattback.jit import inner, jit
+from wattback.provisioning.forest import is_sound, predict
 from wattback.provisioning.signs import BANDS, FREE, SIGNS, Reader
+from wattback.simulation.kernel.layout import OFF, ON, STARTING
 from wattback.simulation.policies import IdleTimer
 from wattback.simulation.policy import NOTHING, Floats, Ints, Plan, Records, View
 
@@ -31,9 +33,9 @@ _URGENCY, _MOST_CREDIT, _MOST_RISE, _MOST_FALL = 5.0, 1.5, 3.0, 1.2
 
 @dataclass(eq=False)
 class Controller:
-    """`trees` are rows of a sign, its threshold and two children; a leaf has -1 and its row in
-    `leaves`. `budget_s` is the mean wait to aim at, and `memory_jobs` the number of jobs
-    over which a miss is made good. `weights` are the relative price of each UTC hour.
+    """`roots`, `trees` and `leaves` are a forest. `budget_s` is the mean wait to aim at, and
+    `memory_jobs` the number of jobs over which a miss is made good. `weights` are the relative
+    price of each UTC hour.
 
     With `timer_s`, on a site where a timer does best, it is that timer, lengthened as the wait
     runs over its budget; the forest takes over if that is not enough.
@@ -59,16 +61,8 @@ class Controller:
     _notes: Any = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        roots, trees = np.array(self.roots), np.array(self.trees)
-        sound = len(self.weights) == 24 and len(roots) and not len(trees) % 4
-        if sound := sound and self.memory_jobs > 0 and not len(self.leaves) % OUTPUTS:
-            sign, _, left, right = trees.reshape(-1, 4).T
-            place, split = np.arange(len(sign)), sign >= 0
-            onward = (place < left) & (place < right) & (np.maximum(left, right) < len(sign))
-            ends = (left >= 0) & (left < len(self.leaves) // OUTPUTS)
-            sound = np.where(split, onward & (sign < SIGNS), ends).all()
-            sound = sound and 0 <= roots.min() <= roots.max() < len(sign)
-        if not sound:
+        sound = len(self.weights) == 24 and self.memory_jobs > 0
+        if not (sound and is_sound(self.roots, self.trees, self.leaves, SIGNS, OUTPUTS)):
             raise ValueError("the controller's model is damaged; write the file again")
 
     @property
@@ -121,6 +115,20 @@ class _Notes:
         self.leaves = np.array(settings.leaves, float).reshape(-1, OUTPUTS)
 
 
+@inner
+def _worth_j(mean: Floats, delay_j: float, cycle_j: float, watts: float) -> tuple[float, float]:
+    """What keeping and waking a spare node are worth, each at its best horizon."""
+    keep_j = wake_j = -np.inf
+    for h in range(len(HORIZONS_S)):
+        needed, idles, jobs = mean[3 * h], mean[3 * h + 1], mean[3 * h + 2]
+        idle_j = watts * idles * HORIZONS_S[h]
+        keep_j = max(keep_j, delay_j * jobs + needed * cycle_j - idle_j)
+        if h >= _WAKING_FROM:
+            jobs -= mean[2]  # too late for those
+            wake_j = max(wake_j, _WAKING_WORTH * delay_j * jobs - (1 - needed) * cycle_j - idle_j)
+    return keep_j, wake_j
+
+
 @jit
 def _switch(
     now_s: float, power: Ints, since_s: Floats, usable: Records, held: Floats, signs: Records,
@@ -130,40 +138,20 @@ def _switch(
 ) -> tuple[int, int]:  # fmt: skip
     """Fill `chosen` with nodes to wake, the most efficient first, and to stop, the least."""
     waking = sleeping = 0
-    mean = np.empty(OUTPUTS)
+    spares, mean, walks = np.zeros(len(signs), np.int64), np.empty(OUTPUTS), np.empty_like(roots)
+    for n in range(len(kind)):
+        spares[kind[n]] += usable[n] & (held[n] == 0) & ((power[n] == ON) | (power[n] == STARTING))
     for c in range(len(signs)):
         watts, cycle_j, boot_s = figures[c, 0] * weight, figures[c, 1] * weight, figures[c, 2]
-        free, spare = int(signs[c, 0, FREE]), 0
-        for n in range(len(kind)):
-            spare += (
-                kind[n] == c and usable[n] and held[n] == 0 and (power[n] == 0 or power[n] == 3)
-            )
+        free, spare = int(signs[c, 0, FREE]), spares[c]
         # The best number of spare nodes, given those that are awake now.
         best, best_j, total_j, below = 0, 0.0, 0.0, 0
         for band in range(len(BANDS)):
             if below >= free:
                 break
-            for o in range(OUTPUTS):
-                mean[o] = 0
-            for root in roots:
-                at = root
-                while trees[at, 0] >= 0:
-                    at = int(
-                        trees[at, 2 if signs[c, band, int(trees[at, 0])] <= trees[at, 1] else 3]
-                    )
-                for o in range(OUTPUTS):
-                    mean[o] += leaves[int(trees[at, 2]), o] / len(roots)
-            top, keep_j, wake_j = min(BANDS[band], free), -np.inf, -np.inf
-            for h in range(len(HORIZONS_S)):
-                needed, idles, jobs = mean[3 * h], mean[3 * h + 1], mean[3 * h + 2]
-                idle_j = watts * idles * HORIZONS_S[h]
-                keep_j = max(keep_j, wait_j * jobs * boot_s + needed * cycle_j - idle_j)
-                if h >= _WAKING_FROM:
-                    jobs -= mean[2]  # too late for those
-                    wake_j = max(
-                        wake_j,
-                        _WAKING_WORTH * wait_j * jobs * boot_s - (1 - needed) * cycle_j - idle_j,
-                    )
+            predict(roots, trees, leaves, signs[c, band], walks, mean)
+            keep_j, wake_j = _worth_j(mean, wait_j * boot_s, cycle_j, watts)
+            top = min(BANDS[band], free)
             for level, each_j in ((min(top, max(below, spare)), keep_j), (top, wake_j)):
                 total_j += (level - below) * each_j
                 if total_j > best_j:
@@ -171,16 +159,18 @@ def _switch(
                 below = level
         if watts <= 0:
             best = spare  # nothing is gained by switching
-        for i in range(len(order) if best != spare else 0):
+        for i in range(len(order)):
+            if best == spare:
+                break
             n = order[i] if best > spare else order[len(order) - 1 - i]
-            if kind[n] != c or not usable[n] or held[n] > 0 or best == spare:
+            if kind[n] != c or not usable[n] or held[n] > 0:
                 continue
-            if best > spare and power[n] == 2 and now_s - since_s[n] >= min_off_s:
+            if best > spare and power[n] == OFF and now_s - since_s[n] >= min_off_s:
                 chosen[0, waking] = n
                 waking, spare = waking + 1, spare + 1
             elif (
                 best < spare
-                and power[n] == 0
+                and power[n] == ON
                 and now_s - since_s[n] >= min_on_s
                 and cycles[n] < most_cycles
             ):

@@ -7,6 +7,7 @@ import numpy as np
 
 from wattback.history.history import Span
 from wattback.jit import jit
+from wattback.provisioning import forest
 from wattback.provisioning.controller import HORIZONS_S, OUTPUTS
 from wattback.provisioning.signs import BANDS, FREE, USED, Reader
 from wattback.simulation.policy import Floats, Ints, Records, View
@@ -16,8 +17,8 @@ from wattback.simulation.workload import Workload
 from wattback.units import SECOND_US
 
 MOST_STEPS = 130_000  # of the past to learn from: 90 days
-_SAMPLES, _ROWS = 20_000, 70_000
-_TREES, _LEAVES, _LEAST_ROWS = 16, 128, 25
+_SAMPLES = 20_000
+_SPLIT_BY = [0, 2, 3, 5, 6, 8, 11]  # of the outcomes: P and J
 
 
 @dataclass(eq=False)
@@ -52,9 +53,9 @@ class Lessons:
     def forest(self, until_s: float, seed: int) -> dict[str, Any] | None:
         """The controller's model, from what was known by then. None if that is too little."""
         rows = np.flatnonzero(self.times_s + HORIZONS_S[-1] <= until_s)
-        rows = np.random.default_rng(seed).permutation(rows)[:_ROWS]
-        enough = len(rows) >= 2 * _LEAST_ROWS
-        return _forest(self.signs[rows], self.outcomes[rows], seed) if enough else None
+        # Bursts of jobs are tamed for choosing the splits, but count in full at the leaves.
+        tamed = np.log1p(self.outcomes[rows][:, _SPLIT_BY])
+        return forest.fit(self.signs[rows], tamed, self.outcomes[rows], seed)
 
 
 def gather(workload: Workload, base: Scenario, span: Span, every_s: float) -> Lessons | None:
@@ -135,43 +136,3 @@ def _follow(
                         found[t, band, 3 * h + 2] += weight[j] * (height <= top) / (top - below)
                 below = top
             peak, j = max(peak, height), j + 1
-
-
-def _forest(signs: Records, outcomes: Records, seed: int) -> dict[str, Any]:
-    from sklearn.ensemble import ExtraTreesRegressor
-
-    model = ExtraTreesRegressor(
-        _TREES,
-        max_features=0.4,
-        max_leaf_nodes=_LEAVES,
-        min_samples_leaf=_LEAST_ROWS,
-        random_state=seed,
-        n_jobs=4,
-    )
-    # Bursts of jobs are tamed for choosing the splits, but count in full at the leaves.
-    tamed = np.log1p(outcomes[:, [0, 2, 3, 5, 6, 8, 11]])
-    model.fit(signs, tamed / (tamed.std(axis=0) + 0.02))
-    roots: list[int] = []
-    trees: list[Floats] = []
-    leaves: list[Floats] = []
-    for fitted in model.estimators_:
-        tree, first = fitted.tree_, sum(map(len, trees))
-        ends = tree.children_left < 0
-        leaf = (ends.cumsum() - 1)[fitted.apply(signs)]
-        sums = np.column_stack([np.bincount(leaf, column) for column in outcomes.T])
-        left = np.where(ends, sum(map(len, leaves)) + ends.cumsum() - 1, first + tree.children_left)
-        right = np.where(ends, 0, first + tree.children_right)
-        roots.append(first)
-        trees.append(
-            np.column_stack(
-                [np.where(ends, -1, tree.feature), np.where(ends, 0, tree.threshold), left, right]
-            )
-        )
-        leaves.append(sums / np.bincount(leaf)[:, None])
-    return {"roots": roots, "trees": _short(trees, 6), "leaves": _short(leaves, 3)}
-
-
-def _short(parts: list[Floats], digits: int) -> list[float]:
-    """Numbers as the policy file will hold them, so that what is scored is what will run."""
-    values = (float(f"{value:.{digits}g}") for value in np.concatenate(parts).ravel().tolist())
-    return [int(value) if value.is_integer() else value for value in values]

@@ -16,6 +16,7 @@ from wattback.provisioning import charting, mpc, slurm_conf, tuning
 from wattback.provisioning.controller import Controller
 from wattback.provisioning.oracle import oracle
 from wattback.provisioning.result import Capacity, Score, recommend
+from wattback.provisioning.teaching import best_controller
 from wattback.provisioning.tuning import Limits, Trial, Trials
 from wattback.simulation import measure, notes
 from wattback.simulation.periods import Judge, Judged, split
@@ -61,7 +62,7 @@ class Chosen:
 
 def choose(workload: Workload, base: Scenario, span: Span, limits: Limits, seed: int) -> Chosen:
     timer, other = tuning.best_timers(Trials(workload, base, span), limits)
-    return Chosen(timer, other, tuning.best_controller(workload, base, span, limits, seed, timer))
+    return Chosen(timer, other, best_controller(workload, base, span, limits, seed, timer))
 
 
 def study(
