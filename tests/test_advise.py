@@ -42,6 +42,7 @@ def test_idle_nodes(advise):
     action = only(advice, "power")
     assert action.saves_kwh == near(3 * 192 * 0.09) == advice.combined.saves_kwh
     assert action.saves.cost.high == close(action.saves.kwh.high / 2)
+    assert action.saves_cost == close(action.saves_kwh / 2)
     assert action.saves.co2_kg.low == close(action.saves.kwh.low / 10)
     assert advice.combined.recovered_share == near(0.9) and action.yearly is None
     assert "SuspendTime=60" in action.apply and "idle_timer" in advice.policy_file

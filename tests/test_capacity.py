@@ -9,7 +9,7 @@ from helpers import at, cli, close, csv
 
 import wattback
 from wattback.advice import policy_file
-from wattback.provisioning import slurm_conf
+from wattback.provisioning import forest, slurm_conf
 from wattback.simulation.policies import IdleTimer
 from wattback.simulation.policy import Site
 
@@ -134,8 +134,26 @@ def test_slurm_lines_say_which_releases_count_the_pool_that_way():
             "wait_j = 1\nbudget_s = 1\nmemory_jobs = 1",
             "damaged",
         ),
+        (  # a child of 0.5 is the root again, and a walk would never end
+            '[[policies]]\nkind = "capacity"\nroots = [0]\ntrees = [3, 0, 0.5, 1, -1, 0, 0, 0]\n'
+            f"leaves = {[0] * 12}\nwait_j = 1\nbudget_s = 1\nmemory_jobs = 1",
+            "damaged",
+        ),
     ],
 )
 def test_a_bad_policy_file_is_refused(write, text, message):
     with pytest.raises(wattback.InputError, match=message):
         policy_file.load(write("policy.toml", text))
+
+
+def test_the_forest_learns_a_step_and_a_slope():
+    rng = np.random.default_rng(0)
+    signs = rng.random((4_000, 3), np.float32)
+    outcomes = np.column_stack([signs[:, 0] > 0.5, 3 * signs[:, 1]]).astype(np.float32)
+    model = forest.fit(signs, outcomes, outcomes, 0)
+    assert forest.is_sound(**model, signs=3, outputs=2)
+    trees, leaves = np.reshape(model["trees"], (-1, 4)), np.reshape(model["leaves"], (-1, 2))
+    for row, truth in (([0.1, 0.2, 0.5], [0, 0.6]), ([0.9, 0.7, 0.5], [1, 2.1])):
+        mean, roots = np.empty(2), np.array(model["roots"])
+        forest.predict.py_func(roots, trees, leaves, np.array(row), roots.copy(), mean)
+        assert mean == pytest.approx(truth, abs=0.15)

@@ -71,15 +71,19 @@ def find(workload: Workload, spans: tuple[Span, Span], limits: Limits, seed: int
     for kind in KINDS:
         progress.tell(f"Trying {kind.replace('_', ' ')}")
         settings = candidates.BY_KIND[kind](search)
-        found = settings if isinstance(settings, str) else proof.steps_for(kind, settings, steps)
+        found = settings if isinstance(settings, str) else proof.steps_with(kind, settings, steps)
         if isinstance(found, str):
             tried[kind] = found
         else:
-            steps += found
+            steps = found
     for step in steps:
         tried.pop(step.kind, None)
     left_out = tuple(Tried(*item) for item in tried.items())
     return Found(early, late, tuple(steps), left_out, *_rescheduled(late, steps))
+
+
+def _settings(steps: list[Step]) -> list[Setting]:
+    return [step.setting for step in steps]
 
 
 def _judged(judge: Judge, settings: Iterable[Setting], kind: str) -> Judged:
@@ -104,14 +108,14 @@ class _Proof:
     late: Judge
     _known: list[tuple[list[Setting], Change]] = field(default_factory=list)
 
-    def steps_for(self, kind: str, settings: list[Setting], steps: list[Step]) -> list[Step] | str:
-        """The steps to add to these, or why there are none."""
+    def steps_with(self, kind: str, settings: list[Setting], steps: list[Step]) -> list[Step] | str:
+        """These steps and one of this kind, or why there is none."""
         search, powered = self.search, any(step.kind == "power" for step in steps)
         if kind == "node_order":
             settings = [settings[powered]]
-        found = self._step(kind, settings, [], steps)
+        found = self._extended(kind, settings, [], steps)
         if kind not in _WITH_POWER or found not in _HOPELESS:
-            return [found] if isinstance(found, Step) else found
+            return found
         # It may pay beside a timer, even one that has nothing to switch off without it.
         if powered:
             beside = search.timer
@@ -119,14 +123,11 @@ class _Proof:
             base = scenario_of(settings, Scenario(), search.span)
             beside = search.tuned_timer(search.limits, base)
         if not beside:
-            return str(found)
-        first = []
+            return found
         if not powered:
-            alone = _judged(self.late, [beside], "power")
-            together = _judged(self.late, [*(step.setting for step in steps), beside], "power")
-            first = [Step("power", beside, None, alone, together)]
-        found = self._step(kind, settings, [beside], steps + first)
-        return [*first, found] if isinstance(found, Step) else found
+            together = _judged(self.late, [*_settings(steps), beside], "power")
+            steps = [*steps, self._step("power", beside, None, together)]
+        return self._extended(kind, settings, [beside], steps)
 
     def _early(self, settings: list[Setting], kind: str) -> Change:
         change = next((change for known, change in self._known if known == settings), None)
@@ -135,12 +136,16 @@ class _Proof:
             self._known.append((settings, change))
         return change
 
-    def _step(
+    def _step(self, kind: str, setting: Setting, early: Change | None, together: Judged) -> Step:
+        only = together.trace.scenario == scenario_of([setting], self.late.base, self.late.span)
+        alone = together if only else _judged(self.late, [setting], kind)
+        return Step(kind, setting, early, alone, together)
+
+    def _extended(
         self, kind: str, settings: list[Setting], beside: list[Setting], steps: list[Step]
-    ) -> Step | str:
-        """The first setting that pays early, `beside` others, and holds late with the steps."""
+    ) -> list[Step] | str:
+        """Adds the first setting that pays early, `beside` others, and then holds late."""
         search, late, limits, reason = self.search, self.late, self.search.limits, _HOPELESS[0]
-        held = [step.setting for step in steps]
         before_kwh = steps[-1].together.change.saved_kwh if steps else 0.0
         floor = self._early(beside, kind)
         roomy = replace(limits, wait_s=limits.wait_s + floor.added_wait_s)
@@ -155,13 +160,13 @@ class _Proof:
                 if fault in _HOPELESS:
                     break
                 continue
-            together = _judged(late, [*held, setting], kind)
+            together = _judged(late, [*_settings(steps), setting], kind)
             if fault := _fault(late, limits, together.change, before_kwh):
-                reason = f"on the later part, {fault}" + " with the other actions" * bool(held)
+                reason = f"on the later part, {fault}" + " with the other actions" * bool(steps)
                 continue
-            alone = _judged(late, [setting], kind) if held else together
-            if not (taught and self._timer_matches(alone.change)):
-                return Step(kind, setting, None if beside else first, alone, together)
+            step = self._step(kind, setting, None if beside else first, together)
+            if not (taught and self._timer_matches(step.alone.change)):
+                return [*steps, step]
         return reason
 
     def _timer_matches(self, controller: Change) -> bool:
@@ -185,5 +190,5 @@ def _rescheduled(late: Judge, steps: list[Step]) -> tuple[tuple[Change, ...] | N
         return None, None
     judge = Judge(workload, base, late.span)
     alone = tuple(_judged(judge, [step.setting], step.kind).change for step in steps)
-    settings = [step.setting for step in steps]
+    settings = _settings(steps)
     return alone, alone[0] if len(steps) == 1 else _judged(judge, settings, "the plan").change

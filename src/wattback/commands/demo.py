@@ -12,6 +12,7 @@ from wattback.options import File
 
 def demo(folder: File | None = None, *, seed: int = 1) -> Audit:
     """Generate a month of a cluster as Slurm would log it, in `folder` if given, and audit it."""
+    options.check_counts(seed=seed)
     with options.scratch() as spare:
         jobs, events, cluster = demo_cluster.write(Path(folder or spare), seed)
         result = audit(jobs, outages=events, cluster=cluster, **demo_cluster.RATES)

@@ -41,8 +41,6 @@ gpu_model = "a100"
 
 def write(folder: Path, seed: int) -> tuple[Path, Path, Path]:
     """Write and name the sacct export, the node events and the cluster.toml."""
-    if seed < 0:
-        raise InputError("--seed cannot be negative.")
     rng = np.random.default_rng(seed)
     outages = demo_scheduler.outages(rng)
     runs = Scheduler(rng).run(workload(rng), outages)

@@ -11,7 +11,7 @@ jobs J that would otherwise wait for its boot. With W the watts that being off s
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -70,6 +70,10 @@ class Controller:
         """The mean wait that it has seen itself add."""
         jobs, waited_s = self._notes.totals if self._notes else (0, 0)
         return float(waited_s / max(1, jobs))
+
+    def waiting(self, factor: float) -> "Controller":
+        """The same, but aiming at this many times the wait."""
+        return replace(self, budget_s=self.budget_s * factor, wait_j=self.wait_j / factor)
 
     def decide(self, view: View) -> Plan:
         if not self._notes or len(self._notes.cycles) != len(view.held):

@@ -5,7 +5,7 @@ None of them depends on which nodes are on, so the site's own history can teach 
 
 import numpy as np
 
-from wattback.jit import inner, jit, wide
+from wattback.jit import inlined, inner, jit, wide
 from wattback.predict.runtimes import learn, new_model, remaining_s
 from wattback.simulation.policy import Floats, Ints, Records, View
 
@@ -56,13 +56,13 @@ def _size_class(size: float) -> int:
     return int(max(0.0, np.log2(size + 1e-3) + 10))
 
 
-@inner
+@inlined
 def _due_s(
     due: Floats, which: int, model: Floats, rows: Records, i: int, began_s: float, now_s: float
 ) -> float:
     """When a wait or a run should end. It is predicted again once that time has passed."""
     job = rows[i]
-    slot = job.job % _SLOTS
+    slot = np.uint64(job.job) % np.uint64(_SLOTS)
     if due[which, slot, 0] != job.job or due[which, slot, 1] <= now_s:
         name, limit_s = (job.name, job.limit_s) if which else (_size_class(job.size), np.inf)
         left_s = remaining_s(model, job.user, name, limit_s, now_s - began_s, 0.5)
@@ -141,9 +141,11 @@ def _read(
             _note_start(running, i, ended, then_s, waits, due, notes, tally)
         left_s = _due_s(due, one, runs, running, i, job.given_s, now_s)
         notes[job.kind, RUNNING] += 1
-        notes[job.kind, ENDING] += job.size * (left_s < _SOON_S)
-        notes[job.kind, ENDING_LATER] += job.size * (left_s < _LATER_S)
-        notes[job.kind, AT_LIMIT] += job.size * (job.given_s + job.limit_s < now_s + _SOON_S)
+        if left_s < _LATER_S:
+            notes[job.kind, ENDING] += job.size * (left_s < _SOON_S)
+            notes[job.kind, ENDING_LATER] += job.size
+        if job.given_s + job.limit_s < now_s + _SOON_S:
+            notes[job.kind, AT_LIMIT] += job.size
     for i in range(len(queue)):
         job = queue[i]
         c, age_s = job.kind, now_s - job.submit_s

@@ -209,12 +209,11 @@ def _frontier(
         *(("timer", spelt(s), {"timer": replace(timer, after_s=s)}) for s in tuning.TIMERS_S[::2]),
         *(("mpc", f"R = {r:g}", {"policies": (replace(paper, r=r),)}) for r in _R_SWEEP),
     ]
-    for factor in (1 / 3, 3) if controller else ():
-        assert controller
-        again = replace(
-            controller, budget_s=controller.budget_s * factor, wait_j=controller.wait_j / factor
-        )
-        others.append(("default", f"{factor:.2g} × the wait", {"policies": (again,)}))
+    if controller:
+        others += [
+            ("default", f"{factor:.2g} × the wait", {"policies": (controller.waiting(factor),)})
+            for factor in (1 / 3, 3)
+        ]
     trials = Trials(judge.workload, judge.base, judge.span, "Sweeping settings for the chart")
     for name, setting, change in others:
         trial = trials(**change)

@@ -108,10 +108,7 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
             "Set yours in cluster.toml. Wear from power cycles is not priced."
         )
     if scenario.switches_power and any(isinstance(p, Quarantine) for p in scenario.policies):
-        yield (
-            "A node in quarantine is switched off once it is empty. Slurm's timer does that; "
-            "under `wattback run` you must, or it goes on idling."
-        )
+        yield "A node in quarantine is switched off once it is empty."
     if scenario.boot_failure:
         yield (
             f"{scenario.boot_failure:.1%} of boots fail. Such a node is down for "

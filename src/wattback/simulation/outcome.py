@@ -13,10 +13,10 @@ from wattback.availability.record import Spells
 from wattback.database import connect, literal
 from wattback.history import schema
 from wattback.history.history import History, write_arrow, write_table
-from wattback.ledger.audit import gathered
+from wattback.ledger.audit import gathered, totals
 from wattback.ledger.engine import DuckDB
 from wattback.ledger.pricing import Priced, price_surveyed, survey
-from wattback.ledger.result import Audit
+from wattback.ledger.result import Audit, Totals
 from wattback.ledger.window import Window
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.policy import Flags, Ints
@@ -26,7 +26,7 @@ from wattback.simulation.workload import Workload
 
 _KIND_OF_POWER = pa.array([None, "stopping", "off", "starting", "failure"])
 _BATCH = 250_000
-_MODELLED = "This History is a replay: a model of what would have happened, not a log."
+MODELLED = "This History is a replay: a model of what would have happened, not a log."
 # A run keeps its logged attempt's watts and load, for as long as it now lasts.
 _ATTEMPTS = """
 SELECT a.* REPLACE (
@@ -90,15 +90,12 @@ def history_of(
         _outages(workload, trace.holds, ["maintenance"] * held, ["quarantine"] * held),
     )
     write_arrow("outages", ours, path("outages"))
-    origin = workload.history.origin
-    return History(
-        {**workload.history.files, **{table: tuple(paths) for table, paths in files.items()}},
-        replace(origin, assumptions=(*origin.assumptions, _MODELLED)),
-    )
+    written = {table: tuple(paths) for table, paths in files.items()}
+    return replace(workload.history, files={**workload.history.files, **written})
 
 
-def with_inventory(workload: Workload, history: History, folder: Path) -> History:
-    """For storing: the nodes' sizes, which could not be inferred again from moved jobs."""
+def to_store(workload: Workload, history: History, folder: Path) -> History:
+    """Labelled, and with the nodes' sizes, which could not be inferred again from moved jobs."""
     kinds = [node.kind for node in workload.members]
     columns = {
         "node": workload.site.names,
@@ -112,7 +109,8 @@ def with_inventory(workload: Workload, history: History, folder: Path) -> Histor
     }
     table = pa.table(columns, schema.arrow_schema("nodes"))
     write_arrow("nodes", [table], folder / "nodes.parquet")
-    return replace(history, files={**history.files, "nodes": (folder / "nodes.parquet",)})
+    origin = replace(history.origin, assumptions=(*history.origin.assumptions, MODELLED))
+    return History({**history.files, "nodes": (folder / "nodes.parquet",)}, origin)
 
 
 def _runs(
@@ -163,8 +161,8 @@ def _outages(workload: Workload, spells: Spells, kinds: object, reasons: object)
 
 
 @contextmanager
-def priced(
-    workload: Workload, trace: Trace, window: Window, unmetered: Flags | None = None
+def _priced(
+    workload: Workload, trace: Trace, window: Window, unmetered: Flags | None, in_full: bool
 ) -> Iterator[Priced]:
     """The run's ledger in this window, on the log's own fleet."""
     fleet = workload.fleet
@@ -179,11 +177,16 @@ def priced(
         history = history_of(workload, trace, folder / "history", unmetered)
         with closing(DuckDB(history, folder)) as engine:
             queries, _ = survey(engine, workload.settings, fleet)
-            yield price_surveyed(queries, fleet, history.origin, workload.settings, window)
+            yield price_surveyed(queries, fleet, history.origin, workload.settings, window, in_full)
 
 
 def audit_of(
     workload: Workload, trace: Trace, window: Window, unmetered: Flags | None = None
 ) -> Audit:
-    with priced(workload, trace, window, unmetered) as ledger:
+    with _priced(workload, trace, window, unmetered, True) as ledger:
         return gathered(ledger)
+
+
+def totals_of(workload: Workload, trace: Trace, window: Window, unmetered: Flags) -> Totals:
+    with _priced(workload, trace, window, unmetered, False) as ledger:
+        return totals(ledger)

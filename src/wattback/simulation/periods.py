@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from wattback.errors import InputError
 from wattback.history.history import Span
-from wattback.ledger.audit import totals
 from wattback.ledger.result import Audit, Period, Totals
 from wattback.ledger.window import Window
 from wattback.simulation import measure, outcome
@@ -64,8 +63,6 @@ class Judge:
         return self.of(simulate(self.workload, scenario, doing=doing))
 
     def of(self, trace: Trace) -> Judged:
-        with outcome.priced(
-            self.workload, trace, self._window, self.workload.metered_part
-        ) as ledger:
-            after = trace, totals(ledger)
-        return Judged(*after, measure.change(self.workload, self._before, after, self.span))
+        workload = self.workload
+        after = trace, outcome.totals_of(workload, trace, self._window, workload.metered_part)
+        return Judged(*after, measure.change(workload, self._before, after, self.span))

@@ -57,7 +57,7 @@ def study(workload: Workload, scenario: Scenario, runs: int, output: Path | None
         logged=logged,
         skipped_jobs=int(setup.skipped(workload, scenario).sum()),
         input=baseline.input,
-        assumptions=(*notes.assumptions(workload, acted), *baseline.assumptions),
+        assumptions=(*notes.assumptions(workload, acted), *before[1].assumptions),
         warnings=(
             *notes.of_trace(workload, after[0]),
             *notes.warnings(workload, acted),
@@ -75,8 +75,9 @@ def _side(workload: Workload, trace: Trace, audit: Audit) -> Replayed:
     span = (workload.window.since_us, workload.window.until_us)
     mean_wait_s, p95_wait_s = measure.mean_and_p95(measure.waits_s(workload, trace, span))
     done = measure.finished(workload, trace, span)
+    labelled = replace(audit, assumptions=(outcome.MODELLED, *audit.assumptions))
     return Replayed(
-        **{field.name: getattr(audit, field.name) for field in fields(audit)},
+        **{field.name: getattr(labelled, field.name) for field in fields(audit)},
         mean_wait_s=mean_wait_s,
         p95_wait_s=p95_wait_s,
         finished_jobs=int(done.sum()),
@@ -118,4 +119,4 @@ def _store(workload: Workload, trace: Trace, unmetered: Flags | None, output: Pa
         if store.read(output):
             raise InputError(f"{output} holds a History already. Store a replay in a new folder.")
         history = outcome.history_of(workload, trace, Path(scratch), unmetered)
-        store.write(output, outcome.with_inventory(workload, history, Path(scratch)))
+        store.write(output, outcome.to_store(workload, history, Path(scratch)))

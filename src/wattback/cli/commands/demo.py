@@ -22,9 +22,11 @@ def command(
     """Generate a month of a CPU and GPU cluster as sacct logs it, and study that."""
     from dataclasses import replace
 
+    from wattback import options
     from wattback.cli import output
     from wattback.generate import demo_cluster
 
+    options.check_counts(seed=seed)
     with output.showing_progress():
         jobs, events, cluster = demo_cluster.write(out, seed)
         advice = wattback.advise(jobs, outages=events, cluster=cluster, **demo_cluster.RATES)
