@@ -148,12 +148,12 @@ def test_a_bad_policy_file_is_refused(write, text, message):
 
 def test_the_forest_learns_a_step_and_a_slope():
     rng = np.random.default_rng(0)
-    signs = rng.random((4_000, 3), np.float32)
+    signs = rng.random((4_000, 10), np.float32)
     outcomes = np.column_stack([signs[:, 0] > 0.5, 3 * signs[:, 1]]).astype(np.float32)
     model = forest.fit(signs, outcomes, outcomes, 0)
-    assert forest.is_sound(**model, signs=3, outputs=2)
+    assert forest.is_sound(**model, signs=10, outputs=2)
     trees, leaves = np.reshape(model["trees"], (-1, 4)), np.reshape(model["leaves"], (-1, 2))
-    for row, truth in (([0.1, 0.2, 0.5], [0, 0.6]), ([0.9, 0.7, 0.5], [1, 2.1])):
+    for row, truth in (([0.1, 0.2] + [0.5] * 8, [0, 0.6]), ([0.9, 0.7] + [0.5] * 8, [1, 2.1])):
         mean, roots = np.empty(2), np.array(model["roots"])
         forest.predict.py_func(roots, trees, leaves, np.array(row), roots.copy(), mean)
         assert mean == pytest.approx(truth, abs=0.15)
