@@ -20,26 +20,26 @@ from wattback.simulation.policy import JOB, SEAT, Site, View
 NODES, JOBS, START_S, MONTH_S = 2_000, 200_000, 1_788_220_800, 30 * 86_400
 
 
-def write(folder):
+def write(folder, nodes=NODES, jobs=JOBS, months=1):
     """Each node takes jobs one after another, with longer gaps at night. One in ten fails."""
-    rng, shape = np.random.default_rng(1), (NODES, JOBS // NODES)
+    rng, shape = np.random.default_rng(1), (nodes, jobs // nodes)
     turn = rng.exponential(1, shape).cumsum(axis=1)
-    even = np.column_stack([turn / (turn[:, -1:] + 1), np.ones(NODES)]) * MONTH_S
+    even = np.column_stack([turn / (turn[:, -1:] + 1), np.ones(nodes)]) * months * MONTH_S
     edges = (even + 9_000 * np.sin(even * 2 * np.pi / 86_400)).round()
     start, run = edges[:, :-1].ravel(), (np.diff(edges) * rng.beta(4, 1, shape)).ravel().round()
-    failed = rng.random(JOBS) < 0.1
-    jobs = {
-        "job": np.arange(JOBS),
-        "submit": START_S + start - rng.exponential(600, JOBS).round(),
+    failed = rng.random(jobs) < 0.1
+    table = {
+        "job": np.arange(jobs),
+        "submit": START_S + start - rng.exponential(600, jobs).round(),
         "start": START_S + start,
         "end": START_S + start + run,
-        "nodes": [f"n{n}" for n in range(NODES) for _ in range(shape[1])],
-        "cpus": rng.choice([16, 32, 64], JOBS),
-        "user": [f"u{n}" for n in rng.integers(300, size=JOBS)],
+        "nodes": [f"n{n}" for n in range(nodes) for _ in range(shape[1])],
+        "cpus": rng.choice([16, 32, 64], jobs),
+        "user": [f"u{n}" for n in rng.integers(300, size=jobs)],
         "state": np.where(failed, "failed", "completed"),
     }
-    pq.write_table(pa.table(jobs), folder / "jobs.parquet")
-    cluster = f'[[nodes]]\nnames = "n[0-{NODES - 1}]"\ncpus = 64\nwatts = [150, 500]\n'
+    pq.write_table(pa.table(table), folder / "jobs.parquet")
+    cluster = f'[[nodes]]\nnames = "n[0-{nodes - 1}]"\ncpus = 64\nwatts = [150, 500]\n'
     (folder / "cluster.toml").write_text(cluster)
 
 

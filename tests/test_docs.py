@@ -1,10 +1,15 @@
 """The docs' examples run."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+from clusters import cluster, log, office_hours
+from helpers import at, csv
+from typer.main import get_command
 
+from wattback.cli.app import build
 from wattback.energy.config import load_config
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,6 +29,55 @@ def test_python_examples(code, monkeypatch, tmp_path):
     exec(code, {})
 
 
+def command_lines():
+    """The arguments of each call of wattback in a shell example."""
+    for block in blocks("sh"):
+        for line in block.values[0].replace("\\\n", " ").splitlines():
+            if call := re.search(r"(?:^|[ /])wattback ([a-z]+ [^|]*?)(?: 2>&1| #|$)", line):
+                words = shlex.split(call[1])
+                if words[0] in COMMANDS and "SOURCE..." not in words:
+                    yield pytest.param(words, id=f"{block.id}: {' '.join(words)}")
+
+
+COMMANDS = get_command(build()).commands
+HOURS = [n / 4 for n in range(4 * 24 * 3)]
+FILES = {
+    "sacct.txt": log(office_hours([1, 2], 2))
+    .replace(",ann", ",alice,gpu")
+    .replace(",user", ",user,queue"),
+    "cluster.toml": cluster(3),
+    "events.txt": csv("node start end", ("n3", at(20), at(21))),
+    "demand.csv": csv("time cpu", *((at(h), 1 + h % 24 // 12) for h in HOURS)),
+    "prices.csv": csv("time value", *((at(h), 0.2) for h in HOURS)),
+    "pdu.csv": csv("time watts", *((at(h), 300 + 400 * (9 <= h % 24 < 17)) for h in HOURS)),
+}
+WRITTEN = ("--html", "--policy-out")
+NEEDS_A_CLUSTER = {"run", "record", "-", "--slurm", "--prometheus", "--engine", "--month"}
+
+
+def can_run(words):
+    read = (w for before, w in zip(["", *words], words, strict=False) if before not in WRITTEN)
+    files = [word for word in read if re.search(r"\.[a-z]+$", word) and "examples/" not in word]
+    return set(files) <= FILES.keys() and NEEDS_A_CLUSTER.isdisjoint(words)
+
+
+@pytest.mark.parametrize("words", list(command_lines()))
+def test_shell_examples_run_or_at_least_parse(words, monkeypatch, tmp_path, write, capsys):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    command = COMMANDS[words[0]]
+    context = command.make_context(words[0], words[1:])  # raises for a wrong or missing option
+    if can_run(words) and words[0] != "demo":  # which the wheel's check runs
+        for name in FILES.keys() & set(words):
+            write(name, FILES[name])
+        command.invoke(context)
+        assert "".join(capsys.readouterr())
+
+
+def test_a_good_share_of_the_shell_examples_do_run():
+    assert sum(can_run(line.values[0]) for line in command_lines()) >= 15
+
+
 def test_the_documented_cluster_file_loads(write):
     text = (ROOT / "docs/cluster-toml.md").read_text(encoding="utf-8")
     config = load_config(write("c.toml", re.search("```toml\n(.*?)```", text, re.S)[1]))
@@ -32,5 +86,13 @@ def test_the_documented_cluster_file_loads(write):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8"))
+        for name, anchor in links:
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
