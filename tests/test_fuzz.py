@@ -332,3 +332,8 @@ def test_strange_host_names(read):
     rows = [(at(0), at(1), 1, "n" + "[1]" * count) for count in (8, 50_000)]
     history = read(csv("start end cpus nodes", *rows))
     assert pluck(history.attempts, "nodes") == [["n11111111"], None]
+
+
+def test_half_a_character_in_json_is_refused():
+    with pytest.raises(wattback.InputError, match="half a character"):
+        run("slurm-json", SACCT_JSON.replace("FAILED", r"\udcff"))

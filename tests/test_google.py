@@ -119,3 +119,9 @@ def test_odd_requests_are_counted(read):
     assert pluck(history.attempts, "cpus", "user") == [(0.25, "user")] * 3 + [(0, "user")]
     assert pluck(history.problems, "line", "action") == [(5, "rejected"), (6, "rejected")]
     assert any("no CPU request (1)" in text for text in history.origin.assumptions)
+
+
+def test_a_time_beyond_any_trace_is_set_aside(read):
+    history = read(event(ZERO, 1, 1, 5, "0.25\x1f") + event(ZERO, 2, 1, 5) + event(10**18, 2, 4, 5))
+    assert pluck(history.attempts, "cpus", "outcome") == [(0.25, "running")] * 2
+    assert pluck(history.problems, "line", "action") == [(3, "rejected")]

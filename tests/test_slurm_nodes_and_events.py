@@ -97,3 +97,9 @@ def test_an_event_with_a_state_and_no_node_is_counted(read):
     rows = [(node, at(0), at(1), state) for node, state in (("n1", "DOWN"), ("", ""), ("", "DOWN"))]
     history = read(table("NodeName Start End State", *rows))
     assert pluck(history.problems, "line", "action") == [(4, "rejected")]
+
+
+def test_a_size_that_no_node_has_is_left_out(read):
+    history = read(table("NODELIST CPUS MEMORY GRES", ("n1", -1, 2, "gpu:" + "9" * 400)))
+    assert pluck(history.nodes, "cpus", "memory_bytes", "gpus") == [(None, 2**21, None)]
+    assert pluck(history.problems, "line", "action") == [(2, "repaired")]

@@ -39,6 +39,11 @@ def items(source: Source, key: str) -> Iterator[dict[str, Any]]:
         cause = str(error).splitlines()[0].strip()
         state = "truncated" if "EOF" in cause or "Incomplete" in cause else f"malformed ({cause})"
         raise InputError(f"{source.name}: the JSON is {state}. Export it again.") from None
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{source.name}: a text in the JSON has an escape that is half a character, such as "
+            "\\udcff. Delete it, or export the file again."
+        ) from None
     yield from found
 
 

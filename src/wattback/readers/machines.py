@@ -6,6 +6,8 @@ from wattback.history.schema import NODES, OUTAGE_KINDS
 from wattback.readers.intake import Intake
 from wattback.units import HOUR_US
 
+_LARGEST = {"cpus": 1e6, "threads_per_core": 1e3, "memory_bytes": 1e16, "gpus": 1e4}
+
 
 def finish(intake: Intake) -> dict[str, str]:
     """The queries of the `nodes` and `outages` tables."""
@@ -18,6 +20,13 @@ def finish(intake: Intake) -> dict[str, str]:
                                     OR hostlist NOT IN (SELECT hostlist FROM hostlists))"""
     for table in ("node_rows", "outage_rows"):
         intake.reject(table, "the node is missing, cut short or malformed", nameless, "hostlist")
+    sane = {name: f"{name} BETWEEN 0 AND {most}" for name, most in _LARGEST.items()}
+    intake.repair(
+        "node_rows",
+        "a size that is negative or beyond belief, so left out",
+        f"NOT ({' AND '.join(sane.values())})",
+        ", ".join(f"{name} = CASE WHEN {test} THEN {name} END" for name, test in sane.items()),
+    )
     intake.reject("outage_rows", "it has no start", "start_us IS NULL")
     _settle_repeated_hour(intake)
     intake.reject("outage_rows", "it ends before it starts", "end_us < start_us")

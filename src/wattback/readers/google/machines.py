@@ -1,7 +1,7 @@
 """Nodes and failures from Google's machine events, in the SQL table `machine_events`."""
 
 from wattback.database import literal
-from wattback.readers.google.tasks import LARGEST_MEMORY_BYTES, TRACE_START_US
+from wattback.readers.google.tasks import AFTER_US, LARGEST_MEMORY_BYTES, LAST_US, TRACE_START_US
 from wattback.readers.intake import Intake
 
 ADD, REMOVE = 0, 1
@@ -20,7 +20,8 @@ def add_machines(intake: Intake, offset_us: int) -> None:
     intake.reject(
         "machine_events",
         "its time, machine or event type is missing or out of range",
-        "NOT coalesce(time >= 0 AND machine BETWEEN 0 AND 9e15 AND type IN (0, 1, 2), false)",
+        f"""NOT coalesce((time BETWEEN 0 AND {LAST_US} OR time >= {AFTER_US})
+                         AND machine BETWEEN 0 AND 9e15 AND type IN (0, 1, 2), false)""",
     )
     intake.repair(
         "machine_events",
@@ -32,7 +33,7 @@ def add_machines(intake: Intake, offset_us: int) -> None:
     intake.db.execute(f"""
         CREATE OR REPLACE VIEW machines AS
         SELECT *, CAST(CAST(machine AS BIGINT) AS VARCHAR) AS node, {utc} AS time_us
-        FROM machine_events WHERE time < 2 ^ 62
+        FROM machine_events WHERE time < {AFTER_US}
     """)
     intake.add(
         "outage_rows",

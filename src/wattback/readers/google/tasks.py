@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wattback import limits
 from wattback.database import literal, run_on
 from wattback.readers.google.pairing import ENDINGS, SCHEDULE, TASK_BITS, WAITING, pair
 from wattback.readers.intake import Intake
@@ -16,6 +17,8 @@ from wattback.readers.tables import quick
 from wattback.units import DAY_US, GIB, HOUR_US, SECOND_US
 
 TRACE_START_US = 600 * SECOND_US  # earlier times mean "before the trace"
+AFTER_US = 2**62  # and later ones "after the trace"
+LAST_US = limits.SPAN_YEARS * 365 * DAY_US
 # The traces give memory as a share of the largest machine's. Only ratios matter to the ledger.
 LARGEST_MEMORY_BYTES = 32 * GIB
 _MOST_SHARES = 1e6
@@ -85,7 +88,8 @@ class TaskStream:
 
     def _checked(self, block: pa.Table) -> pa.Table:
         time, job, task, kind = (block[name].to_numpy() for name in ("time", "job", "task", "type"))
-        valid = (time >= 0) & (job >= 0) & (job < 2 ** (63 - TASK_BITS))
+        valid = ((time >= 0) & (time <= LAST_US)) | (time >= AFTER_US)
+        valid &= (job >= 0) & (job < 2 ** (63 - TASK_BITS))
         valid &= (task >= 0) & (task < 2**TASK_BITS) & (kind >= 0) & (kind <= 8)
         for request in (block["cpus"], block["memory"]):
             shares = request.fill_null(0).to_numpy()
@@ -94,8 +98,8 @@ class TaskStream:
         if not valid.all():
             reason = "its time, job, task, event type or request is missing or out of range"
             self._flag(self._with_file(block.filter(~valid)), "rejected", reason)
-        # Updates change no attempt, and the largest time means "after the trace".
-        used = valid & (kind <= max(ENDINGS)) & (time < 2**62)
+        # Updates change no attempt.
+        used = valid & (kind <= max(ENDINGS)) & (time < AFTER_US)
         if not used.all():
             block = block.filter(used)
             time, job, task, kind = (values[used] for values in (time, job, task, kind))

@@ -13,7 +13,8 @@ from wattback.history.history import write_arrow
 from wattback.readers.google.pairing import TASK_BITS
 from wattback.readers.intake import Intake
 
-_VALID = f"""coalesce("end" >= start AND rate >= 0 AND job BETWEEN 0 AND {2 ** (62 - TASK_BITS)}
+_VALID = f"""coalesce("end" >= start AND rate BETWEEN 0 AND 1e6 AND "end" - start < 1e15
+             AND job BETWEEN 0 AND {2 ** (62 - TASK_BITS)}
              AND task BETWEEN 0 AND {2**TASK_BITS - 1} AND machine BETWEEN 0 AND 9e15, false)"""
 _BATCH_ROWS = 2_000_000
 

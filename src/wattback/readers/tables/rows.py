@@ -230,4 +230,5 @@ def _record(rows: Sequence[Mended], source: Source, layout: Layout, intake: Inta
 def _value(text: str, kind: str) -> str | float | None:
     if kind != "float":
         return text
-    return float(text) if re.fullmatch(FLOAT, text.strip()) and text.strip() else None
+    text = text.strip()
+    return float(text) if text and re.fullmatch(FLOAT, text) else None
