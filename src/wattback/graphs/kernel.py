@@ -73,6 +73,7 @@ def _launch(s: Any, t: int, n: int, copy: int, now: float) -> None:
     work_s = task["work_s"] - task["kept_s"]
     pauses = _checkpoints(work_s, rules["interval_s"]) + (task["kept_s"] > 0)  # one to read it back
     node["task"], node["copy"], node["kept_s"] = t, copy, task["kept_s"]
+    s.outputs[t * COPIES + copy]["runner"] = n
     node["begin_s"] = now + _fetch_s(s, t, n)
     node["end_s"] = node["begin_s"] + work_s + pauses * rules["checkpoint_s"] + task["save_s"]
     s.run["events"] += 1
@@ -111,7 +112,7 @@ def _dispatch(s: Any, now: float) -> None:
         s.tasks[t]["live"] = 1
         set_leaf(s.ready, t, np.inf)
         if s.nodes[n]["task"] != NONE:
-            s.nodes[n]["queued"] = t
+            s.nodes[n]["queued"], s.outputs[t * COPIES]["runner"] = t, n
             continue
         _launch(s, t, n, wide(0), now)
         if s.tasks[t]["copies"] > 1:
@@ -208,11 +209,24 @@ def _kill(s: Any, n: int, now: float) -> bool:
     return True
 
 
+@inner
+def _starve(s: Any, t: int, now: float) -> bool:
+    """Stop a task's copies that are queued, or still fetching their inputs. Whether any was."""
+    stopped = False
+    for row in range(t * COPIES, (t + 1) * COPIES):
+        n = s.outputs[row]["runner"]
+        if s.nodes[n]["queued"] == t:
+            _unqueue(s, n)
+            stopped = True
+        if s.nodes[n]["task"] == t and s.nodes[n]["begin_s"] > now:
+            stopped = _kill(s, n, now)
+    return stopped
+
+
 @inlined
-def _wipe(s: Any, n: int) -> int:
-    """Lose a node's disk. Gives 2 if a waiting task needed the last copy of something on it, 1 if
-    only a running or queued one may have, and otherwise 0."""
-    harm = 0
+def _wipe(s: Any, n: int, now: float) -> bool:
+    """Lose a node's disk. Whether a task still needed the last copy of something on it."""
+    harm = False
     while s.nodes[n]["outputs"] != NONE:
         row = s.nodes[n]["outputs"]
         s.nodes[n]["outputs"], s.outputs[row]["node"] = s.outputs[row]["next"], NONE
@@ -221,14 +235,16 @@ def _wipe(s: Any, n: int) -> int:
         task["held"] -= 1
         if task["held"]:
             continue
-        for e in range(task["children"], s.tasks[t + 1]["children"]):
+        children = range(task["children"], s.tasks[t + 1]["children"])
+        for e in children:
             child = s.tasks[s.edges[e]["task"]]
             child["missing"] += 1
             if child["wanted"] and not child["live"]:
-                task["wanted"], harm = 1, 2
+                task["wanted"], harm = 1, True
                 set_leaf(s.ready, s.edges[e]["task"], np.inf)
-            elif child["live"]:
-                harm = max(harm, 1)
+        for e in children:
+            if s.tasks[s.edges[e]["task"]]["live"]:
+                harm |= _starve(s, s.edges[e]["task"], now)
         if task["wanted"]:
             _demand(s, t)
     return harm
@@ -241,20 +257,12 @@ def _fail(s: Any, n: int, now: float) -> None:
     run["failures"] += 1
     _note(s, n, wide(NONE), now, s.nodes[n]["change_s"], now, np.bool_(False))  # type: ignore[arg-type]
     setback = _kill(s, n, now)
-    harm = _wipe(s, n)
-    setback |= harm == 2
-    for m in range(len(s.nodes) if harm else 0):
-        node = s.nodes[m]
-        if node["queued"] != NONE and s.tasks[node["queued"]]["missing"]:
-            _unqueue(s, m)
-            setback = True
-        if node["task"] != NONE and node["begin_s"] > now and s.tasks[node["task"]]["missing"]:
-            setback = _kill(s, m, now)
+    setback |= _wipe(s, n, now)
     run["setbacks"] += setback
     if setback and rules["macro"]:
         for m in range(len(s.nodes)):
             _kill(s, m, now)
-            _wipe(s, m)
+            _wipe(s, m, now)
         while rules["finished"]:
             rules["finished"] -= 1
             t = s.tasks[rules["finished"]]["finals"]

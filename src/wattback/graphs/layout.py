@@ -25,7 +25,8 @@ TASK = _record(
 )
 EDGE = _record("transfer_s", "task")
 # MOST_COPIES rows a task: where a copy of its output lies, and the next row on that node.
-OUTPUT = _record("", "node next")
+# `runner` is the node that last ran or queued that copy of the task.
+OUTPUT = _record("", "node next runner")
 # A node's task has its inputs at `begin_s` and had `kept_s` in checkpoints. The node next fails or
 # comes back at `change_s`. It replays the trace's node `source`, whose life began anew at `lap_s`.
 NODE = _record(
