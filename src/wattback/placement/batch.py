@@ -36,32 +36,12 @@ def place_batch(jobs: pa.Table, machines: Machines, settings: Settings, asked: A
     batch, rows = batch_of(size, run_s, count, machines), np.repeat(np.arange(len(jobs)), count)
     times_s, demand = bounds.demand_over_time(size[rows], np.zeros(len(rows)), batch.run_s)
 
-    def late(plan: Plan) -> Ints:
-        stays = _stays(plan, deadline_s)
-        return np.unique(stays.row[stays.end_s > deadline_s[stays.row] * (1 + 1e-12)])
-
-    def rank(plan: Plan) -> tuple[int, float]:
-        return len(late(plan)), float(plan.uptime_s.sum())
-
-    enough_s = bounds.machines_needed(demand, machines.capacity, machines.count)[0] @ np.diff(
-        times_s
-    )
-    packings, extras, recipe_s = _packings(batch, machines, settings, float(enough_s), asked)
-    plans = {name: Plan(batch, rows, packing) for name, packing in packings.items()}
-    plans["default"] = min(plans["default"], *plans.values(), key=rank)
-    if asked.serial_share is not None:
-        progress.tell("Balancing run times")
-        plans["unbalanced"] = plans.pop("default")
-        grown = {
-            f"{name}_balanced": balanced(
-                plans[name], asked.serial_share, lambda p: not len(late(p))
-            )
-            for name in ("unbalanced", *_ALSO_BALANCED)
-        }
-        plans |= {"default": min(grown.values(), key=rank)} | grown
-        del plans["unbalanced_balanced"]
+    fewest = bounds.machines_needed(demand, machines.capacity, machines.count)[0]
+    enough_s = float(fewest @ np.diff(times_s))
+    packings, extras, recipe_s = _packings(batch, machines, settings, enough_s, asked)
+    plans = _plans({n: Plan(batch, rows, p) for n, p in packings.items()}, deadline_s, asked)
     plan = plans[measure.chosen(asked.plan, plans)]
-    for row in late(plan)[:1]:
+    for row in _late(plan, deadline_s)[:1]:
         raise InputError(
             f"{_named(jobs, row)}: no plan was found that keeps its deadline, since the batch "
             f"needs {len(plan.packing.kind):,} machines at once and has to take turns on the "
@@ -77,7 +57,7 @@ def place_batch(jobs: pa.Table, machines: Machines, settings: Settings, asked: A
             **extras.get(name.removesuffix("_balanced"), {}),
             **_wastage(each),
             added_vms=len(each.row) - len(rows) if asked.serial_share is not None else None,
-            late_jobs=len(late(each)),
+            late_jobs=len(_late(each, deadline_s)),
         )
         for name, each in plans.items()
     }
@@ -115,6 +95,31 @@ def place_batch(jobs: pa.Table, machines: Machines, settings: Settings, asked: A
         assumptions=[*_assumptions(asked), *fleet.assumptions(machines, size)],
         warnings=warnings,
     )
+
+
+def _late(plan: Plan, deadline_s: Floats) -> Ints:
+    stays = _stays(plan, deadline_s)
+    return np.unique(stays.row[stays.end_s > deadline_s[stays.row] * (1 + 1e-12)])
+
+
+def _plans(found: dict[str, Plan], deadline_s: Floats, asked: Asked) -> dict[str, Plan]:
+    """With the best of all as the default, and the balanced plans if they were asked for."""
+
+    def rank(plan: Plan) -> tuple[int, float]:
+        return len(_late(plan, deadline_s)), float(plan.uptime_s.sum())
+
+    plans = found | {"default": min(found["default"], *found.values(), key=rank)}
+    if asked.serial_share is None:
+        return plans
+    progress.tell("Balancing run times")
+    plans["unbalanced"] = plans.pop("default")
+    grown = {
+        f"{name}_balanced": balanced(plans[name], asked.serial_share, lambda p: not rank(p)[0])
+        for name in ("unbalanced", *_ALSO_BALANCED)
+    }
+    plans |= {"default": min(grown.values(), key=rank)} | grown
+    del plans["unbalanced_balanced"]
+    return plans
 
 
 def _packings(
