@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from wattback.availability.record import Flags, Floats, Record
 from wattback.availability.watch import CAUSES, Watch, replay
@@ -109,13 +110,13 @@ def fit(past: Panel, now: float, start: RiskModel | None = None) -> RiskModel | 
     guess = np.append(start.weights if start else PRIOR, np.log(failed.mean()))
     design = np.column_stack([features, np.ones(len(features), np.float32)])
     penalty = np.append(np.full(len(PRIOR), PENALTY), 1e-3)
-    weights = _newton(
-        design, 0.0, failed, fading(WEIGHTS_MEMORY), guess, np.append(PRIOR, guess[-1]), penalty
-    )
-    offset = features @ weights[:-1].astype(np.float32)
-    level = _newton(
-        design[:, -1:], offset, failed, fading(LEVEL_MEMORY), weights[-1:], weights[-1:], np.ones(1)
-    )
+    # On a busy machine, BLAS's threads spin for one another, which is many times slower.
+    with threadpool_limits(1, "blas"):
+        prior = np.append(PRIOR, guess[-1])
+        weights = _newton(design, 0.0, failed, fading(WEIGHTS_MEMORY), guess, prior, penalty)
+        offset, level = features @ weights[:-1].astype(np.float32), weights[-1:]
+        ones = design[:, -1:]
+        level = _newton(ones, offset, failed, fading(LEVEL_MEMORY), level, level, np.ones(1))
     return RiskModel(weights[:-1], float(level[0]), past.horizon_s)
 
 
