@@ -20,16 +20,10 @@ def command(
     json: o.Json = False,
 ) -> None:
     """Watch a Kubernetes cluster's pods and nodes into a History, until stopped."""
-    import signal
-    import threading
-
-    from wattback.cli import output
+    from wattback.cli import output, signals
     from wattback.commands.record import record
 
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # In a thread, since the handler may interrupt the event's own `wait`.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    stop = signals.stop_event()
     with output.showing_progress():
         stored = record(out, kubeconfig=kubeconfig, every=every, duration=duration, stop=stop)
     output.show_stored(stored, out, json)

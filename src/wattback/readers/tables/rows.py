@@ -31,17 +31,17 @@ def read_rows(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Tab
 
 
 def in_batches(parts: Iterable[pa.Table], source: Source, intake: Intake) -> Iterator[pa.Table]:
-    """Count the rows, and join them into large chunks: DuckDB is slow with many small ones."""
+    """Count the rows, and join them into tables that are worth planning a query for."""
     batch: list[pa.Table] = []
     for part in parts:
         intake.rows[source.name] += len(part)
         batch.append(part)
         if sum(map(len, batch)) >= _BATCH_ROWS:
             progress.tell(f"Reading {source.name}: {intake.rows.total():,} rows")
-            yield pa.concat_tables(batch).combine_chunks()
+            yield pa.concat_tables(batch)
             batch = []
     if batch:
-        yield pa.concat_tables(batch).combine_chunks()
+        yield pa.concat_tables(batch)
 
 
 def lines_of(data: bytes) -> pa.Array:

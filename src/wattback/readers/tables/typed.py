@@ -129,6 +129,7 @@ def _append(
     expected = scalar(db, "SELECT count(*) FROM parsed")
     for block in blocks:
         expected += len(block)
+        block = block.combine_chunks()  # DuckDB stores many small ones at under half the speed
         texts = {column.name: quick.trimmed(block[column.name]) for column in present}
         done = {c.name: v for c in present if (v := quick.converted(texts[c.name], c)) is not None}
         block = pa.table({"line": block["line"], **texts, **done})
