@@ -22,7 +22,8 @@ LAST_US = limits.SPAN_YEARS * 365 * DAY_US
 # The traces give memory as a share of the largest machine's. Only ratios matter to the ledger.
 LARGEST_MEMORY_BYTES = 32 * GIB
 _MOST_SHARES = 1e6
-_BATCH_EVENTS = 1_500_000
+_BATCH_EVENTS = 400_000  # more would fall out of the processor's cache
+_FILE_ATTEMPTS = 500_000
 _SILENCE_US = 7 * DAY_US
 
 
@@ -37,7 +38,9 @@ class TaskStream:
     offset_us: int
     _files: list[str] = field(default_factory=list)
     _batch: list[pa.Table] = field(default_factory=list)
+    _paired: list[pa.Table] = field(default_factory=list)
     _new_events: int = 0
+    _open_events: int = 0
     _unsized: int = 0
     _last_us: int | None = None
     _blind_from_us: int | None = None
@@ -65,6 +68,7 @@ class TaskStream:
 
     def close(self) -> None:
         self._flush(self._last_us)
+        self._write()
         if self._blind_from_us is not None and self._last_us is not None:
             span = (self._blind_from_us + self.offset_us, self._last_us + self.offset_us)
             self.intake.blind.append(span)
@@ -83,7 +87,8 @@ class TaskStream:
     def _push(self, events: pa.Table) -> None:
         self._batch.append(events)
         self._new_events += len(events)
-        if self._new_events >= _BATCH_EVENTS:
+        # Open events are sorted again with each batch, so they must not be most of it.
+        if self._new_events >= max(_BATCH_EVENTS, 2 * self._open_events):
             self._flush(None)
 
     def _checked(self, block: pa.Table) -> pa.Table:
@@ -135,10 +140,18 @@ class TaskStream:
         events = pa.concat_tables(self._batch).unify_dictionaries().combine_chunks()
         self._batch, self._new_events = [], 0
         paired = pair(events, close_at)
-        if len(paired.still_open):
+        self._open_events = len(paired.still_open)
+        if self._open_events:
             self._batch = [paired.still_open]
         self._flag(paired.unpaired, "unpaired", "a task ends whose start is not in these files")
-        self.intake.write_attempts([self._attempts(paired.attempts)])
+        self._paired.append(self._attempts(paired.attempts))
+        if sum(map(len, self._paired)) >= _FILE_ATTEMPTS:
+            self._write()
+
+    def _write(self) -> None:
+        if self._paired:
+            self.intake.write_attempts(self._paired)
+            self._paired = []
 
     def _attempts(self, paired: pa.Table) -> pa.Table:
         key, time, end, submit, kind, ending = (
