@@ -53,11 +53,13 @@ def replay(source, given, args):
 
 def foresight_kwh(workload, bound):
     """The oracle if it paid for its boots: each gap saves only what is left after a cycle."""
-    off, site = power_spells(bound)[0], workload.site
-    off = off[np.isfinite(off.end)]
-    gap_j = (off.end - off.start) / 1e6 * (site.idle_w - site.off_w)[off.node]
-    cycle_j = ((site.boot_w - site.off_w) * (site.boot_s + site.stop_s))[off.node]
-    return (gap_j - cycle_j).clip(0).sum() / 3.6e6
+    site, saved_j = workload.site, 0.0
+    for off, _ in power_spells(bound):
+        off = off[np.isfinite(off.end)]
+        gap_j = (off.end - off.start) / 1e6 * (site.idle_w - site.off_w)[off.node]
+        cycle_j = ((site.boot_w - site.off_w) * (site.boot_s + site.stop_s))[off.node]
+        saved_j += (gap_j - cycle_j).clip(0).sum()
+    return saved_j / 3.6e6
 
 
 def capacity(source, given, args):

@@ -131,6 +131,12 @@ def test_a_log_that_cannot_be_replayed_says_what_it_needs(advise):
     )
 
 
+def test_states_are_not_said_to_be_missing_where_no_job_ended_early(advise):
+    rows = [(n, h, h, h + 20, "timed_out", f"n{n}", "ann") for n, h in enumerate((0, 5, 10), 1)]
+    reasons = {tried.kind: tried.reason for tried in advise(rows, cluster(3)).tried}
+    assert "retried" in reasons["retry_cap"]
+
+
 def test_a_users_note_has_only_their_jobs(advise):
     rows = full([1], 20) + loops()
     (finding,) = advise(rows, cluster(5), user="bob").user.findings

@@ -249,7 +249,7 @@ def test_the_reported_saving_is_near_the_true_one(workload, tmp_path, monkeypatc
         bridge.loop.__exit__()
         totals = bridge.loop.journal.holdings.totals
         reported_j[apply] = totals["off_j"] - totals["switching_j"]
-    spells, power = power_spells(trace)
+    [(spells, power)] = power_spells(trace)
     lasted_s = (np.minimum(spells.end, (bridge.now_s - START_S) * 1e6) - spells.start).clip(0) / 1e6
     true_j = lasted_s @ np.where(power == Power.OFF, 100 - 10, 100 - 200)
     print(f"apply {reported_j[True] / true_j:.0%}, shadow {reported_j[False] / true_j:.0%}")

@@ -10,7 +10,9 @@ import pytest
 from helpers import CLUSTER, EXAMPLE, at, cli, close, csv, wh
 
 import wattback
+from wattback.ledger import engine
 from wattback.policies import Hold, IdleTimer, Plan, Power
+from wattback.simulation import outcome
 
 ONE = CLUSTER.replace("n[1-3]", "n1")
 TWO = CLUSTER.replace("n[1-3]", "n[1-2]")
@@ -57,6 +59,15 @@ def test_an_idle_timer_by_hand(replay, log):
     change = result.change
     assert (change.saved_kwh, change.saved_cost) == close((saved_kwh, 2 * saved_kwh))
     assert (change.added_wait_s, change.boots, result.scenario.mean_wait_s) == (150, 1, 150)
+
+
+def test_switches_are_priced_alike_a_few_nodes_at_a_time(replay, monkeypatch):
+    monkeypatch.setattr(outcome, "_SWITCHES", 4)
+    monkeypatch.setattr(engine, "PART_ROWS", 4)
+    # n2 and n3 idle for half an hour and stop for a minute. n1 is off for 209 + 204 minutes.
+    lines = wh(replay(TWICE, idle_timer="30m").scenario)
+    assert lines["off"] == close((2 * 569 + 209 + 204) / 6)
+    assert lines["transition"] == close((4 * 1 + 5) * 200 / 60)
 
 
 def test_a_changing_price_is_that_of_the_time_when_a_pooled_node_was_off(replay, write):

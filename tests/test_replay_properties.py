@@ -140,7 +140,7 @@ def test_no_node_is_overfull_or_works_while_it_is_not_on(workload, seed):
         trace = simulate(loaded, scenario)
         assert np.isin(trace.states, (k.DONE, k.NEEDLESS)).all()
         assert (trace.runs["submit"] <= trace.runs["start"]).all()
-        runs, spells = np.repeat(trace.runs, trace.runs["width"]), power_spells(trace)[0]
+        runs, [(spells, _)] = np.repeat(trace.runs, trace.runs["width"]), power_spells(trace)
         assert (
             len(spells) and (trace.runs["width"] == loaded.tasks["width"][trace.runs["job"]]).all()
         )

@@ -67,7 +67,8 @@ class Search:
 
     @property
     def stateless(self) -> bool:
-        return bool((self.workload.tasks["outcome"][self.early] == OUTCOMES.index("unknown")).all())
+        tasks = self.workload.tasks
+        return bool((tasks["outcome"][~tasks["ghost"]] == OUTCOMES.index("unknown")).all())
 
 
 def power(search: Search) -> list[Setting] | str:
@@ -170,7 +171,7 @@ def node_order(search: Search) -> list[Setting] | str:
 
 
 def packing(search: Search) -> list[Setting] | str:
-    tasks = search.workload.tasks[search.early]
+    tasks = search.workload.tasks[~search.workload.tasks["ghost"]]
     if not search.workload.named:
         return _NO_NAMES
     return [{"pack": True}] if (tasks["size"] <= 0.5).any() else "jobs do not share nodes"

@@ -98,7 +98,7 @@ def price_surveyed(
         buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
     else:
         buckets = windows.fewest_buckets(window)
-    changes = extent["placements"] + len(fleet.nodes) * len(buckets) // 2
+    changes = extent["placements"] + outages["row_count"] + len(fleet.nodes) * len(buckets) // 2
     parts = min(queries.engine.parts(changes), max(1, len(fleet.nodes)))
     queries = _sweep(queries.given(parts=parts, by_cell=by_cell), buckets, in_full)
     if in_full:
@@ -175,8 +175,8 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
     engine, parts, metered = queries.engine, queries.context["parts"], queries.context["metered"]
     engine.load("buckets", buckets)
     engine.load("ticks", _ticks(buckets))
-    queries.store("state_changes")
-    engine.split("work", queries.text("work"), parts)
+    for name in ("absences", "work"):
+        engine.split(name, queries.text(name), parts)
     if queries.context["timeless"]:
         queries.view("timeless")
 
@@ -184,7 +184,8 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
         for part in range(parts):
             progress.tell(f"Pricing nodes: group {part + 1} of {parts}")
             if not held:
-                engine.hold("sweep", queries.given(part=part, ticks=ticks).text("sweep"))
+                for name in ("state_changes", "sweep"):
+                    engine.hold(name, queries.given(part=part, ticks=ticks).text(name))
             for name in results:
                 queries.append(name)
 
@@ -206,8 +207,8 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
         sweep(by_time, held=parts == 1)
     if in_full:
         queries.store("node_attempts")
-    engine.drop("sweep")
-    engine.drop("work")
+    for name in ("sweep", "state_changes", "work", "absences"):
+        engine.drop(name)
     queries.view("cells")
     queries.store("node_lines")
     return queries

@@ -41,9 +41,8 @@ def timeline(
         "demand": use(workload, baseline, edges),
     }
     for name, trace in traces.items():
-        away = power_spells(trace)[0]
-        off = mean_level(away.start, away.end, np.ones(len(away)), edges)
-        columns[name] = len(workload.members) - off
+        off = (mean_level(a.start, a.end, np.ones(len(a)), edges) for a, _ in power_spells(trace))
+        columns[name] = len(workload.members) - sum(off, np.zeros(_POINTS))
     return pa.table(columns)
 
 

@@ -70,11 +70,13 @@ class Trials:
 
 def switched_kwh(workload: Workload, trace: Trace, span: Span) -> float:
     """The idle energy that switching saved, after boots."""
-    (spells, power), site = power_spells(trace), workload.site
+    site, saved_j = workload.site, 0.0
     since, until = (edge - workload.origin_us for edge in span)
-    seconds = (spells.end.clip(since, until) - spells.start.clip(since, until)) / SECOND_US
-    watts = np.where(power == k.OFF, site.off_w[spells.node], site.boot_w[spells.node])
-    return float(seconds @ ((site.idle_w[spells.node] - watts) * (power != k.BROKEN))) / KWH_J
+    for spells, power in power_spells(trace):
+        seconds = (spells.end.clip(since, until) - spells.start.clip(since, until)) / SECOND_US
+        watts = np.where(power == k.OFF, site.off_w[spells.node], site.boot_w[spells.node])
+        saved_j += (seconds * (site.idle_w[spells.node] - watts))[power != k.BROKEN].sum()
+    return saved_j / KWH_J
 
 
 def best_timers(trials: Trials, limits: Limits) -> tuple[IdleTimer | None, IdleTimer | None]:

@@ -23,7 +23,10 @@ MEANINGS = {
 def headline(result: Capacity) -> str:
     limit, name = duration(result.max_wait_s), result.recommended
     if name == "always_on":
-        return f"Leave the nodes as they are: no policy saved energy within {limit} of added wait."
+        return (
+            "Leave the nodes as they are: neither a timer nor our controller saved energy within "
+            f"{limit} of added wait."
+        )
     score, timer = result.policies[name], result.policies["timer"]
     text = (
         f"{NAMES[name]} {'wins here: it ' * (name == 'timer')}saves {energy(score.saved_kwh)} "
@@ -80,6 +83,11 @@ def remarks(result: Capacity) -> Iterator[str]:
     )
 
 
+def timer_title(result: Capacity) -> str:
+    broke = not result.policies["timer"].keeps_wait
+    return f"The best timer{', which broke the wait' * broke}, in slurm.conf"
+
+
 def summary(result: Capacity) -> RenderableType:
     parts: list[RenderableType] = [
         say("Generated data. " * result.generated + headline(result), "bold"),
@@ -89,7 +97,7 @@ def summary(result: Capacity) -> RenderableType:
     ]
     if result.slurm_conf:
         parts += [
-            say("The best timer, in slurm.conf:"),
+            say(f"{timer_title(result)}:"),
             verbatim(result.slurm_conf),
         ]
     if result.recommended == "default" and result.policy_file:
@@ -132,6 +140,7 @@ def page(result: Capacity) -> str:
         rows=rows(result),
         remarks=list(remarks(result)),
         meanings=MEANINGS,
+        timer_title=timer_title(result),
         timeline=charts.timeline(result.tables["timeline"], {name: name for name in NAMES}),
         waits=charts.waits(result),
         frontier=charts.frontier(result),

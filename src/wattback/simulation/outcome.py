@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,13 +20,15 @@ from wattback.ledger.pricing import Priced, price_surveyed, survey
 from wattback.ledger.result import Audit, Totals
 from wattback.ledger.window import Window
 from wattback.simulation.kernel import layout as k
-from wattback.simulation.policy import Flags, Ints
+from wattback.simulation.policy import Flags, Ints, Records
 from wattback.simulation.run import Trace
 from wattback.simulation.setup import POWER_KINDS
 from wattback.simulation.workload import Workload
 
-_KIND_OF_POWER = pa.array([None, "stopping", "off", "starting", "failure"])
-_BATCH = 250_000
+# The kind of outage for each power state and then for a hold; and the reasons for the last two.
+_KINDS = pa.array(["on", "stopping", "off", "starting", "failure", "maintenance"])
+_REASONS = pa.array(["failed to boot", "quarantine"])
+_BATCH, _SWITCHES = 250_000, 2_000_000  # at a time
 MODELLED = "This History is a replay: a model of what would have happened, not a log."
 # A run keeps its logged attempt's watts and load, for as long as it now lasts.
 _ATTEMPTS = """
@@ -52,13 +55,20 @@ SELECT * REPLACE ({first} + row_number() OVER () - 1 AS attempt)
 FROM attempts WHERE start_us ISNULL"""
 
 
-def power_spells(trace: Trace) -> tuple[Spells, Ints]:
-    """Each time that a node was not on, and its power state then."""
-    switches = trace.switches[np.argsort(trace.switches["node"], kind="stable")]
-    node, time = switches["node"].astype(np.int64), switches["time"].astype(float)
+def _spells(switches: Records) -> tuple[Spells, Ints]:
+    order = np.argsort(switches["node"], kind="stable")
+    node, time, power = (switches[name][order] for name in ("node", "time", "power"))
     end = np.append(np.where(node[1:] == node[:-1], time[1:], np.inf), np.inf)[: len(node)]
-    kept = (switches["power"] != k.ON) & (end > time)
-    return Spells(node, time, end)[kept], switches["power"][kept].astype(np.int64)
+    kept = (power != k.ON) & (end > time)
+    spells = Spells(node[kept].astype(np.int64), time[kept].astype(float), end[kept])
+    return spells, power[kept].astype(np.int64)
+
+
+def power_spells(trace: Trace) -> Iterator[tuple[Spells, Ints]]:
+    """Each time that a node was not on, and its power state then, for some nodes at a time."""
+    parts = -(-len(trace.switches) // _SWITCHES)
+    part_of = (trace.switches["node"] % max(1, parts)).astype(np.uint16)
+    return (_spells(trace.switches[part_of == part]) for part in range(parts))
 
 
 def history_of(
@@ -82,14 +92,7 @@ def history_of(
         dropped = POWER_KINDS if trace.scenario.switches_power else ("",)
         logged = f"FROM outages WHERE NOT list_contains({literal(dropped)}, kind)"
         write_table(db, "outages", logged, path("outages"))
-    spells, power = power_spells(trace)
-    reasons = pa.array([None] * k.BROKEN + ["failed to boot"], pa.string())
-    held = len(trace.holds)
-    ours = (
-        _outages(workload, spells, _KIND_OF_POWER.take(power), reasons.take(power)),
-        _outages(workload, trace.holds, ["maintenance"] * held, ["quarantine"] * held),
-    )
-    write_arrow("outages", ours, path("outages"))
+    write_arrow("outages", _own_outages(workload, trace, names), path("outages"))
     written = {table: tuple(paths) for table, paths in files.items()}
     return replace(workload.history, files={**workload.history.files, **written})
 
@@ -145,19 +148,22 @@ def _runs(
     )
 
 
-def _outages(workload: Workload, spells: Spells, kinds: object, reasons: object) -> pa.Table:
-    over = spells.end < k.NEVER
-    return pa.table(
-        {
-            "node": pa.array(workload.site.names, pa.string()).take(spells.node),
-            "start_us": spells.start.astype(np.int64) + workload.origin_us,
-            "end_us": pa.array(
-                np.where(over, spells.end, 0).astype(np.int64) + workload.origin_us, mask=~over
-            ),
-            "kind": pa.array(kinds, pa.string()),
-            "reason": pa.array(reasons, pa.string()),
-        }
-    )
+def _own_outages(workload: Workload, trace: Trace, names: pa.Array) -> Iterator[pa.Table]:
+    def table(spells: Spells, causes: Ints) -> pa.Table:
+        over, words = spells.end < k.NEVER, pa.DictionaryArray.from_arrays
+        end_us = np.where(over, spells.end, 0).astype(np.int64) + workload.origin_us
+        return pa.table(
+            {
+                "node": words(spells.node, names),
+                "start_us": spells.start.astype(np.int64) + workload.origin_us,
+                "end_us": pa.array(end_us, mask=~over),
+                "kind": words(causes, _KINDS),
+                "reason": words(pa.array(causes - k.BROKEN, mask=causes < k.BROKEN), _REASONS),
+            }
+        )
+
+    yield table(trace.holds, np.full(len(trace.holds), k.BROKEN + 1))
+    yield from starmap(table, power_spells(trace))
 
 
 @contextmanager

@@ -134,26 +134,31 @@ SELECT attempt, node_id, kind, line, main, a, u, {% if has_gpus %} g, gpu_w, {% 
        node_id % {{ parts }} AS part
 FROM shares WHERE start_us IS NOT NULL
 
--- name: state_changes
--- Overlapping outages resolved to one state at a time, as steps that sum to that state.
+-- name: absences
+-- The spans of the window in which a node is out of service, or not in the cluster.
 WITH spans AS (
     SELECT node_id, start_us, coalesce(end_us, {{ window.until_us }}) AS end_us,
            CASE site_outages.kind {% for kind, state in lines.STATES.items() %} WHEN '{{ kind }}' THEN {{ state }} {% endfor %} END AS state
     FROM site_outages JOIN fleet USING (node)
     UNION ALL SELECT node_id, {{ window.since_us }}, joined_us, {{ lines.ABSENT }} FROM fleet WHERE joined_us IS NOT NULL
     UNION ALL SELECT node_id, left_us, {{ window.until_us }}, {{ lines.ABSENT }} FROM fleet WHERE left_us IS NOT NULL
-), inside AS (
-    SELECT * FROM spans
-    WHERE least(end_us, {{ window.until_us }}) > greatest(start_us, {{ window.since_us }})
-), edges AS (
-    SELECT node_id, greatest(start_us, {{ window.since_us }}) AS t, state, 1 AS step FROM inside
-    UNION ALL SELECT node_id, least(end_us, {{ window.until_us }}), state, -1 FROM inside
-), states AS (
-    SELECT node_id, t,
-           CASE {% for state in [lines.ABSENT] + lines.STATES.values() | list %}
-                WHEN sum(sum(CASE WHEN state = {{ state }} THEN step ELSE 0 END))
-                     OVER (PARTITION BY node_id ORDER BY t) > 0 THEN {{ state }}
-                {% endfor %} ELSE 0 END AS state
-    FROM edges GROUP BY node_id, t
 )
-SELECT node_id, t, state - lag(state, 1, 0) OVER (PARTITION BY node_id ORDER BY t) AS step FROM states
+SELECT node_id, greatest(start_us, {{ window.since_us }}) AS start_us, least(end_us, {{ window.until_us }}) AS end_us,
+       state, node_id % {{ parts }} AS part
+FROM spans WHERE least(end_us, {{ window.until_us }}) > greatest(start_us, {{ window.since_us }})
+
+-- name: state_changes
+-- A part's overlapping absences resolved to one state at a time, as steps that sum to that state.
+{% set states = [lines.ABSENT] + lines.STATES.values() | list %}
+WITH ends AS (
+    SELECT node_id, start_us AS t, state, 1 AS step FROM absences WHERE part = {{ part }}
+    UNION ALL SELECT node_id, end_us, state, -1 FROM absences WHERE part = {{ part }}
+), instants AS (
+    SELECT node_id, t {% for state in states %}, sum(CASE WHEN state = {{ state }} THEN 1e0 * step ELSE 0e0 END) AS begun_{{ state }} {% endfor %}
+    FROM ends GROUP BY node_id, t
+), resolved AS (
+    SELECT node_id, t,
+           CASE {% for state in states %} WHEN sum(begun_{{ state }}) {{ over("node_id", "t") }} > 0 THEN {{ state }} {% endfor %} ELSE 0 END AS state
+    FROM {{ ordered("instants", "node_id", "t") }}
+)
+SELECT node_id, t, state - lag(state, 1, 0) {{ over("node_id", "t", false) }} AS step FROM resolved

@@ -24,7 +24,7 @@ WITH changes AS (
     FROM fleet CROSS JOIN {{ ticks }} WHERE node_id % {{ parts }} = {{ part }}
     UNION ALL
     SELECT node_id, kind, t, t, -2, -1, 0, {{ nothing }} 1e0 * step
-    FROM state_changes JOIN fleet USING (node_id) WHERE node_id % {{ parts }} = {{ part }}
+    FROM state_changes JOIN fleet USING (node_id)
 ), clocked AS (
     SELECT changes.* {% for clock in clocks[1:] %},
            {{ clock }}_before + {{ clock }}_rate * (t - slot_us) / 1e6 AS {{ clock }}_clock {% endfor %}
