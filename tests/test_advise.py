@@ -2,6 +2,7 @@
 
 import json
 
+import kubernetes_objects as k8s
 import pytest
 from clusters import cluster, full, log, office_hours
 from helpers import EXAMPLE, at, cli, close, csv
@@ -143,6 +144,17 @@ def test_a_users_note_has_only_their_jobs(advise):
     assert (finding.kwh, finding.jobs[0][:4]) == (close(400 * 0.3), "loop")
     with pytest.raises(wattback.InputError, match="Did you mean bob"):
         advise(rows, cluster(5), user="bobb")
+
+
+def test_idle_nodes_on_kubernetes(advise):
+    pods = [
+        k8s.pod(f"p{h}", "n1", k8s.container(k8s.ended(h, h + 4)), owner="", phase="Succeeded")
+        for h in range(0, 481, 4)
+    ]
+    advice = advise(k8s.listing(k8s.node("n1"), k8s.node("n2"), *pods), cluster(2))
+    action = only(advice, "power")
+    assert action.saves_kwh == near(192 * 0.09)
+    assert "--kubernetes" in action.apply[-1] and "idle_timer" in advice.policy_file
 
 
 def test_kubernetes_gets_its_own_words():

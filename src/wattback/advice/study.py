@@ -82,6 +82,7 @@ def study(
         ),
         warnings=(
             *short * (late[1] - early[0] < 7 * DAY_US),
+            *_rescheduled_wait(found, limits),
             *notes.of_trace(workload, last),
             *notes.warnings(workload, last.scenario),
             *audit.warnings,
@@ -101,6 +102,14 @@ def _ways(found: Found) -> str:
             "Our scheduler's waits are like the log's, so savings are the smaller of the two ways."
         )
     return "Savings are with jobs started as logged; rescheduling them was not used."
+
+
+def _rescheduled_wait(found: Found, limits: Limits) -> Iterator[str]:
+    if (plan := found.rescheduled_plan) and plan.added_wait_s > limits.wait_s:
+        yield (
+            f"The added wait is with jobs started as logged. Rescheduled, the plan adds "
+            f"{plan.added_wait_s:,.0f} s, which is over the limit."
+        )
 
 
 def _upper_bounds(audit: Audit) -> Iterator[UpperBound]:

@@ -106,11 +106,6 @@ class Forecast:
         missed = np.abs(values - _before(mean, self.ahead))
         return (_faded(missed, HOUR_S / self.step_s) + _faded(missed, DAY_S / self.step_s)) / 2
 
-    def quantiles(self, values: Floats, levels: Sequence[float] | Floats) -> Floats:
-        """A column for each level."""
-        mean = self.mean(values)
-        return mean[:, None] + np.outer(self.spread(values, mean), np.quantile(self.misses, levels))
-
 
 def fit_default(values: Floats, step_s: float, ahead: int) -> Forecast:
     """A NaN is a step that was not seen: it is never a target, and holds the value before it."""

@@ -81,35 +81,11 @@ def study(
     cut = int((early[1] - early[0]) // step_us)
     paper = _tuned_mpc(workload, baseline, use, edges[: cut + 1], early, limits)
 
-    changes = {
-        "always_on": {"always_on": workload.saves_power},
-        "timer": chosen.changes("timer"),
-        "mpc": {"policies": (paper,)},
-        "default": chosen.changes("default"),
-    }
-    judged = {
-        name: judge(replace(base, since_us=late[0], **change), f"Scoring {name}")
-        for name, change in changes.items()
-    }
-    progress.tell("Pricing the oracle")
-    bound, boots = oracle(workload, baseline, late)
-    best = judge.of(bound)
-    judged["oracle"] = replace(best, change=replace(best.change, boots=boots))
-    settings = _settings(chosen, paper)
-    scores = {n: _score(judge, j, limits, settings.get(n, {})) for n, j in judged.items()}
-    traces = {name: each.trace for name, each in judged.items()}
-    delaying = {name: traces[name] for name in ("timer", "mpc", "default")}
-    added_s = {n: measure.added_waits_s(workload, baseline, t, late) for n, t in delaying.items()}
-    audit, recommended = judge.audit, recommend(scores)
+    scores, tables = _scored(judge, limits, chosen, paper)
+    tables["frontier"] = pa.Table.from_pylist(list(_frontier(judge, scores, chosen, paper)))
     progress.tell("Scoring the forecasts")
-    tables = {
-        "timeline": charting.timeline(workload, baseline, traces, late),
-        "waits": charting.waits(added_s),
-        "frontier": pa.Table.from_pylist(list(_frontier(judge, scores, chosen, paper))),
-        "forecast_errors": forecasts.errors(use, _STEP_S, cut),
-        "by_priority": charting.by_priority(workload, baseline, delaying, late),
-        "problems": audit.tables["problems"],
-    }
+    tables["forecast_errors"] = forecasts.errors(use, _STEP_S, cut)
+    audit, recommended = judge.audit, recommend(scores)
     switching = replace(base, always_on=True, timer=IdleTimer(0))
     result = Capacity(
         mode="rescheduled" if reschedule else "as_logged",
@@ -139,6 +115,38 @@ def study(
         tables=MappingProxyType(tables),
     )
     return result, chosen.policy(recommended)
+
+
+def _scored(
+    judge: Judge, limits: Limits, chosen: Chosen, paper: mpc.Mpc
+) -> tuple[dict[str, Score], dict[str, pa.Table]]:
+    """Each policy's score on the later part, and the tables that need its whole run."""
+    workload, baseline, late = judge.workload, judge.baseline.trace, judge.span
+    changes = {
+        "always_on": {"always_on": workload.saves_power},
+        "timer": chosen.changes("timer"),
+        "mpc": {"policies": (paper,)},
+        "default": chosen.changes("default"),
+    }
+    judged = {
+        name: judge(replace(judge.base, since_us=late[0], **change), f"Scoring {name}")
+        for name, change in changes.items()
+    }
+    progress.tell("Pricing the oracle")
+    bound, boots = oracle(workload, baseline, late)
+    best = judge.of(bound)
+    judged["oracle"] = replace(best, change=replace(best.change, boots=boots))
+    settings = _settings(chosen, paper)
+    scores = {n: _score(judge, j, limits, settings.get(n, {})) for n, j in judged.items()}
+    traces = {name: each.trace for name, each in judged.items()}
+    delaying = {name: traces[name] for name in ("timer", "mpc", "default")}
+    added_s = {n: measure.added_waits_s(workload, baseline, t, late) for n, t in delaying.items()}
+    return scores, {
+        "timeline": charting.timeline(workload, baseline, traces, late),
+        "waits": charting.waits(added_s),
+        "by_priority": charting.by_priority(workload, baseline, delaying, late),
+        "problems": judge.audit.tables["problems"],
+    }
 
 
 def _tuned_mpc(
