@@ -13,12 +13,13 @@ from wattback.errors import InputError
 from wattback.ledger.settings import Settings
 from wattback.provisioning import series_model as model
 from wattback.provisioning import series_policies as policies
-from wattback.provisioning.result import POLICIES
 from wattback.provisioning.series import study
 from wattback.provisioning.series_setting import prepare
 from wattback.readers.demand import Demand
 from wattback.readers.tariffs import Steps
 from wattback.units import HOUR_US, to_us
+
+POLICIES = ("always_on", "timer", "mpc", "default", "oracle")
 
 START_US = to_us(datetime(2024, 3, 1, tzinfo=UTC))
 

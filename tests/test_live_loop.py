@@ -315,6 +315,17 @@ def test_notes_that_others_could_write_are_not_loaded(cluster, tmp_path):
     assert asked() == 1
 
 
+def test_notes_that_have_no_pools_are_carried_on(cluster, tmp_path):
+    with cluster.loop(tmp_path, Asks()) as loop:
+        cluster.run(loop)
+        del vars(loop._notes.picture)["pool"], vars(loop._notes.picture)["queue_pool"]
+        loop._notes.save(tmp_path / "apply/notes")
+    with cluster.loop(tmp_path, Asks()) as loop:
+        assert len(loop._notes.picture.pool) == 4
+        cluster.run(loop)
+    assert len(loop._notes.advisers[0].policy.views) == 2
+
+
 @pytest.mark.parametrize("apply", [True, False])
 def test_the_saving_of_a_night_and_a_boot(cluster, tmp_path, apply):
     """n1 sleeps at 23:00 and is seen off from 23:01 to 01:00. Then a job needs it."""

@@ -3,6 +3,7 @@
 import pytest
 from helpers import at, close, csv, us
 
+from wattback import InputError
 from wattback.readers.intake import ReadOptions
 from wattback.readers.meters import read_meters
 
@@ -27,8 +28,21 @@ def meters(write, tmp_path):
         ("time kwh", [*RISING[:5], "", 0, 0, *RISING[8:]], None, 24),
         ("time kwh", [*RISING, 1, 3, 5], None, 25),
         ("time kwh_counter", [500, 502, 77, 506, 508], None, 2),
+        ("time kwh_counter", [500, 502, 520, 506, 508], None, 2),
+        ("time kwh", [0, *RISING], None, 24),
+        ("time kwh", [*RISING[:9], 999_999, *RISING[10:]], None, 22),
     ],
-    ids=["shape", "header", "option", "failed polls", "restart", "faulty reading"],
+    ids=[
+        "shape",
+        "header",
+        "option",
+        "failed polls",
+        "restart",
+        "dip",
+        "peak",
+        "first poll",
+        "leap",
+    ],
 )
 def test_a_counter_gives_its_rises(meters, header, values, unit, hours):
     [gauge] = meters(header, values, unit).gauges
@@ -44,3 +58,17 @@ def test_other_energy_is_each_periods(meters, values, unit, doubts):
     found = meters("time kwh", values, unit)
     assert list(found.gauges[0].watts) == close([1000 * kwh for kwh in values])
     assert len(found.warnings) == doubts
+
+
+def test_a_header_is_not_believed_against_the_readings(meters):
+    found = meters("time counter_1_kwh", [5, 6, 5, 6, 5, 6, 5])
+    assert list(found.gauges[0].watts[:2]) == close([5000, 6000]) and found.warnings
+    with pytest.raises(InputError, match="names a period, but keeps rising"):
+        meters("time kwh_at_end_of_interval", RISING)
+
+
+def test_a_counter_with_starts_and_ends_is_refused(write, tmp_path):
+    rows = ((at(hour), at(hour + 1), kwh) for hour, kwh in enumerate(RISING))
+    file = write("m.csv", csv("start end kwh_counter", *rows))
+    with pytest.raises(InputError, match="one time for each reading"):
+        read_meters(str(file), None, ReadOptions(), tmp_path)

@@ -429,3 +429,20 @@ def test_files_of_one_form_keep_their_own_lines(read):
     assert pluck(history.attempts, "job", "cpu_used_s") == [("1", 60), ("2", 120)]
     assert [(row["file"][-8:], row["line"]) for row in history.problems] == [("log1.txt", 4)]
     assert [file.rows for file in history.origin.files] == [2, 3]
+
+
+@pytest.mark.parametrize("form", ["two files", "one file", "two files with no Cluster"])
+def test_steps_stay_with_their_own_clusters_job(read, form):
+    def rows(cluster, start, *steps):
+        return [
+            (cluster, f"100{step}", user, at(begin), at(start + 10), 1, used, "COMPLETED")
+            for step, user, begin, used in [("", "ann", start, ""), *steps]
+        ]
+
+    a = rows("a", 0, (".0", "", 0, "01:00:00"), (".1", "", 2, "02:00:00"))
+    b = rows("b", 1, (".0", "", 1, "00:10:00"))
+    header = "Cluster JobID User Start End AllocCPUS TotalCPU State"
+    logs = [table(header, *a, *b)] if form == "one file" else [table(header, *a), table(header, *b)]
+    if "no Cluster" in form:
+        logs = [table(header[8:], *(row[1:] for row in part)) for part in (a, b)]
+    assert pluck(read(*logs).attempts, "cpu_used_s") == [10_800, 600]

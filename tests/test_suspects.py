@@ -145,6 +145,22 @@ def test_several_nodes_that_swallow_jobs_at_once_are_no_shared_fault(exclude):
     assert exclude(*rows) == "hole[0-4]"
 
 
+def test_nodes_that_swallow_the_only_jobs_to_start_on_a_full_cluster_are_named(write):
+    long = [
+        (f"u{(n + d) % 8}", at(24 * d + 1), at(24 * d + 24.9), f"n{n}", 1, "completed")
+        for d in range(14)
+        for n in range(28)
+    ]
+    swallowed = [
+        (f"u{(d + 3 * x + n) % 8}", at(h), at(h + 0.02), f"hole{n}", 1, "failed")
+        for d in range(14)
+        for n in range(4)
+        for x in range(4)
+        for h in [24 * d + 12 + x / 2 + n / 10]
+    ]
+    assert wattback.nodes(write("log.csv", csv(JOBS, *long, *swallowed))).exclude == "hole[0-3]"
+
+
 def test_with_jobs_alone_time_out_of_service_is_not_known(write):
     result = wattback.nodes(
         write("log.csv", csv(JOBS, *background(), *failures("n3", 1, 2, "node_failure")))

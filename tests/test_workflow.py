@@ -179,7 +179,6 @@ def test_the_gantt_accounts_for_every_task():
         (LAW | {"shape": 0}, "--shape 0"),
         (LAW | {"bandwidth": -1}, "--bandwidth -1"),
         (LAW | {"seed": -1}, "--seed"),
-        (LAW | {"format": "x"}, "--format x is no format of a graph"),
     ],
 )
 def test_bad_options(hour, given, message):
@@ -187,9 +186,10 @@ def test_bad_options(hour, given, message):
         workflow(hour, **{"nodes": 2} | given)
 
 
-def test_a_random_graph_has_no_format():
-    with pytest.raises(InputError, match="Leave out --format dax"):
-        workflow("random", nodes=2, format="DAX", **LAW)
+@pytest.mark.parametrize("format", ["dax", "x"])
+def test_a_format_of_no_file_is_said_to_be_ignored(format):
+    result = workflow("random", nodes=2, runs=2, format=format, **LAW)
+    assert result.warnings[0].startswith(f"--format {format} is ignored")
 
 
 def test_every_public_workflow_with_run_times_runs(data):

@@ -46,7 +46,10 @@ def settings_of(
     until: Moment | None = None,
 ) -> Settings:
     config = load_config(Path(cluster) if cluster else None)
-    tz = units.zone(timezone or config.timezone)
+    try:
+        tz = units.zone(timezone or config.timezone)
+    except InputError as error:
+        raise error if timezone else InputError(f"{cluster}: timezone: {error}") from None
     now = datetime.now(UTC).replace(microsecond=0)
     since_us, until_us = (
         None if edge is None else units.to_us(units.moment(edge, tz, now))

@@ -26,7 +26,8 @@ _TELLING = codes("completed", "timed_out", "out_of_memory", "failed", "node_fail
 _FAULT_NODES, _FAULT_SHARE, _FAULT_RUNS = 4, 0.75, 10
 
 # The hours in and around each three, or each day, in which most of the jobs that started failed on
-# nearly every node, for more than two users. A wide job speaks for one of its nodes.
+# nearly every node, for more than two users. A wide job speaks for one of its nodes, and a job that
+# ran right through speaks for a sound one: on a full cluster, only the bad nodes start any.
 _SHARED_FAULTS = f"""
 WITH cells AS (
     SELECT hours, start_us // (3600000000 * hours) AS slot, nodes[1] AS node, "user",
@@ -34,16 +35,22 @@ WITH cells AS (
     FROM classified, (VALUES (3), (24)) AS lengths(hours)
     WHERE line IN {_TELLING} AND len(nodes) > 0 AND start_us NOTNULL GROUP BY ALL
 ), faults AS (
-    SELECT hours, slot
+    SELECT hours, slot, count(DISTINCT node) FILTER (failing) AS hit, count(DISTINCT node) AS tried
     FROM (SELECT *, 2 * sum(crashed) OVER w > sum(runs) OVER w AS failing
           FROM cells WINDOW w AS (PARTITION BY hours, slot, node))
     GROUP BY hours, slot
-    HAVING count(DISTINCT node) FILTER (failing)
-               >= greatest({_FAULT_NODES}, {_FAULT_SHARE} * count(DISTINCT node))
+    HAVING hit >= greatest({_FAULT_NODES}, {_FAULT_SHARE} * tried)
        AND count(DISTINCT "user") FILTER (crashed > 0) NOT IN (1, 2)
        AND sum(crashed) >= {_FAULT_RUNS}
+), outlived AS (
+    SELECT hours, slot, count(DISTINCT nodes[1]) AS sound
+    FROM faults JOIN classified
+        ON start_us < slot * hours * 3600000000 AND end_us >= (slot + 1) * hours * 3600000000
+    WHERE line IN {_TELLING} AND line NOT IN {_CRASHED} GROUP BY ALL
 )
-SELECT DISTINCT unnest(range((slot - 1) * hours, (slot + 2) * hours)) AS hour FROM faults"""
+SELECT DISTINCT unnest(range((slot - 1) * hours, (slot + 2) * hours)) AS hour
+FROM faults LEFT JOIN outlived USING (hours, slot)
+WHERE hit >= {_FAULT_SHARE} * (tried + coalesce(sound, 0))"""
 _IN_FAULT = "coalesce(start_us // 3600000000 IN (FROM shared_faults), false)"
 _SPARED = f"""
 SELECT count(*) AS runs FROM classified

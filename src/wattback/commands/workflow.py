@@ -53,7 +53,9 @@ def workflow(
     options.check_counts(seed=seed)
     checkpoint_s = _seconds("--checkpoint-cost", checkpoint_cost, 0.001)
     law = _law(mtbf, mttr, shape, pool, given)
-    format = _graph_format(given, has_trace=not law)
+    format = _graph_format(given)
+    unused = format if generator.is_recipe(os.fspath(graph)) else None
+    unused = unused or (given.get("format") if law else None)
     tasks = _graph(os.fspath(graph), format, seed)
     if law:
         with options.scratch() as folder:
@@ -64,29 +66,21 @@ def workflow(
             cluster = site.of_trace(engine, history.origin, settings, pool)
     progress.tell("Scheduling the tasks")
     simulator = Simulator(replace(tasks, run_s=tasks.run_s * time_scale), nodes, bandwidth * 1e6)
-    return study(simulator, cluster, runs, checkpoint_s, seed, settings.tz)
+    result = study(simulator, cluster, runs, checkpoint_s, seed, settings.tz)
+    ignored = [f"--format {unused} is ignored: it is the format of no file here."] * bool(unused)
+    return replace(result, warnings=(*ignored, *result.warnings))
 
 
-def _graph_format(given: CommonOptions, has_trace: bool) -> str | None:
+def _graph_format(given: CommonOptions) -> str | None:
     """Takes --format out of `given` if it is a graph's. Any other is the trace's."""
-    format = (given.get("format") or "").lower()
-    if format in formats.FORMATS:
-        del given["format"]
-        return format
-    if format and not has_trace:
-        raise InputError(
-            f"--format {given['format']} is no format of a graph, and there is no --outages. "
-            f"Choose from {', '.join(formats.FORMATS)}."
-        )
-    return None
+    if (format := (given.get("format") or "").lower()) not in formats.FORMATS:
+        return None
+    del given["format"]
+    return format
 
 
 def _graph(name: str, format: str | None, seed: int) -> Graph:
     if generator.is_recipe(name):
-        if format:
-            raise InputError(
-                f"A random graph is not read from a file. Leave out --format {format}."
-            )
         return generator.from_recipe(name, seed)
     with options.scratch() as folder:
         return formats.read(name, folder, format)

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from wattback import limits, units
+from wattback import limits
 from wattback.energy.catalogue import GPUS, SERVERS
 from wattback.errors import InputError
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
@@ -40,14 +40,6 @@ def _listed(watts: object) -> object:
     if not isinstance(watts, list | tuple) or len(watts) < 2:
         raise ValueError("give at least 2 numbers in brackets, idle to full load, like [110, 480]")
     return watts
-
-
-def _zone(name: str) -> str:
-    try:
-        units.zone(name)
-    except InputError as error:
-        raise ValueError(str(error).removesuffix(".")) from None
-    return name
 
 
 def _joined(names: object) -> object:
@@ -115,7 +107,7 @@ class OutageRule(_Section):
 class Config(_Section):
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
     spue: Annotated[float, Field(ge=1, le=10)] | None = None
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    timezone: str = "UTC"
     assumed_cpu_load: Load = 1.0
     assumed_gpu_load: Load = 1.0
     nodes: tuple[NodeGroup, ...] = ()

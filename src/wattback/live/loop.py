@@ -15,7 +15,7 @@ from wattback.errors import InputError
 from wattback.live import lock, safety, saving
 from wattback.live.adapter import Adapter, ClusterError, Observation, Service, Verb
 from wattback.live.journal import Entry, Journal
-from wattback.live.notes import LAYOUT, load_notes
+from wattback.live.notes import load_notes
 from wattback.live.picture import Hardware, Picture, picture_of
 from wattback.live.safety import Guard, Limits, Step
 from wattback.simulation.policy import Flags, Plan, Policy, Power, Site
@@ -66,7 +66,7 @@ class Loop:
         with ExitStack() as locks:
             locks.enter_context(lock.folder_lock(self.folder.parent))
             self.journal = Journal(self.folder)
-            key = f"{__version__} {LAYOUT} {self._setup.key}"
+            key = f"{__version__} {self._setup.key}"
             self._notes = load_notes(self.folder / "notes", key)
             self._locks = locks.pop_all()
         return self

@@ -15,7 +15,6 @@ from wattback.live.picture import Picture, with_news
 from wattback.live.shadow import Shadow
 from wattback.simulation.policy import Hold, Ints, Plan, Policy, Records, View, ask
 
-LAYOUT = 2  # of the classes that are pickled
 _EARLY = 0.9  # of a policy's interval: cron does not keep exact time
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,11 @@ class Picture:
     unfinished: Flags
     ended_keys: Ints
     numbers: dict[str, dict[str, int]]  # what stands for each user, job name and queue
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In notes that have no pools, the kinds are pools."""
+        view = state["view"]
+        vars(self).update({"pool": view.site.kind, "queue_pool": view.queue["kind"]} | state)
 
     def flags(self, names: Iterable[str]) -> Flags:
         """Which nodes are among these names."""

@@ -9,7 +9,6 @@ import pyarrow as pa
 from wattback.brief import brief
 from wattback.ledger.result import Input, Period, plain
 
-POLICIES = ("always_on", "timer", "mpc", "default", "oracle")
 _IN_JSON = ("frontier", "forecast_errors", "by_priority")
 
 

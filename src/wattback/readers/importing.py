@@ -35,7 +35,7 @@ class Stored:
     added: int
     known: int
     stale: int
-    folder: InitVar[str] = ""
+    _folder: InitVar[str] = ""  # no field, and so no key in the JSON
 
     def __post_init__(self, folder: str) -> None:
         object.__setattr__(self, "_folder", folder)
@@ -90,7 +90,7 @@ def extend(store: Path, history: History, scratch: Path) -> Stored:
         added=added,
         known=_rows(history, "attempts") - added,
         stale=stale,
-        folder=str(store.absolute()),
+        _folder=str(store.absolute()),
     )
 
 

@@ -24,8 +24,9 @@ _WATTS = {"w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3, "mw": 1e6}
 _JOULES = {"wh": KWH_J / 1e3, "kwh": KWH_J, "mwh": KWH_J * 1e3, "j": 1.0}
 _Spans = tuple[np.ndarray, np.ndarray, np.ndarray]  # starts, ends and values
 _UNITS = "W, kW, MW, Wh, kWh, MWh or J"
-_COUNTER_RISES = 10  # energy that rises this many times for each new start is a counter's
+_COUNTER_RISES = 10  # energy that rises this many times for each fall is a counter's
 _COUNTER = r"counter|cumul|lifetime|z(ä|ae)hlerstand"
+_LEAP = 100  # times the usual rate, for a rise to be a faulty reading
 _PERIOD = r"period|interval|delta"
 
 
@@ -74,8 +75,8 @@ def read_meters(name: str, stated: str | None, options: ReadOptions, folder: Pat
 
     header, has_ends = layout.headers[place], places["end"] is not None
     warnings, counter = list(read.warnings), False
-    if unit in _JOULES and not has_ends:
-        counter = _is_counter(parts, (stated or "", header), warnings)
+    if unit in _JOULES:
+        counter = _is_counter(source, parts, stated or "", header, has_ends, warnings)
     spans = _counted(source, parts, warnings) if counter else _given(source, parts, warnings)
     gauges = tuple(
         Gauge(label, hosts.get(label, ()), start, end, _watts(values, end - start, unit))
@@ -172,30 +173,54 @@ def _given(source: Source, parts: Sequence[pa.Table], warnings: list[str]) -> li
     return spans
 
 
-def _is_counter(parts: Sequence[pa.Table], names: Sequence[str], warnings: list[str]) -> bool:
-    """Whether the energy is a running total: as the first telling name says, or by its shape."""
-    for name in names:
-        if re.search(f"{_COUNTER}|{_PERIOD}", name, re.IGNORECASE):
-            return bool(re.search(_COUNTER, name, re.IGNORECASE))
-    rises = falls = restarts = 0
-    for rows in parts:
-        values = _polled(rows)[1]
-        steps = np.diff(values)
-        rises += int(np.sum(steps > 0))
-        falls += int(np.sum(steps < 0))
-        restarts += int(np.sum((steps < 0) & (values[1:] <= 2 * steps.max(initial=0))))
-    counter = falls == restarts and rises >= _COUNTER_RISES * (1 + restarts)
-    if counter:
+def _says_counter(name: str) -> bool | None:
+    told = re.search(f"{_COUNTER}|{_PERIOD}", name, re.IGNORECASE)
+    return bool(re.search(_COUNTER, name, re.IGNORECASE)) if told else None
+
+
+def _is_counter(
+    source: Source,
+    parts: Sequence[pa.Table],
+    stated: str,
+    header: str,
+    has_ends: bool,
+    warnings: list[str],
+) -> bool:
+    """Whether the energy is a running total: as the unit says, or its header and shape."""
+    steps = np.concatenate([np.diff(_polled(rows)[1]) for rows in parts])
+    rises, falls = np.sum(steps > 0), np.sum(steps < 0)
+    climbs = rises >= _COUNTER_RISES * (1 + falls)
+    told, named = _says_counter(stated), _says_counter(header)
+    if told is None and named and falls > max(2, rises / 3):
+        warnings.append(
+            f"The meter's {header!r} falls too often for a counter, so it is read as each period's."
+        )
+        return False
+    if told is None and named is False and climbs and not has_ends:
+        raise InputError(
+            f"{source.name}: {header!r} names a period, but keeps rising as a counter does. Give "
+            "--meter-unit 'kWh counter' or 'kWh a period', with your unit."
+        )
+    said = named if told is None else told
+    if said and has_ends and (told or climbs):
+        raise InputError(
+            f"{source.name}: a counter has one time for each reading. Remove the column of "
+            "starts or of ends."
+        )
+    if said is not None:
+        return said and not has_ends
+    if climbs and not has_ends:
         warnings.append(
             "The meter's energy keeps rising, so it is read as a counter. If it is each period's, "
             "add `a period` to its unit, as in --meter-unit 'kWh a period'."
         )
-    elif rises > _COUNTER_RISES * falls:
+        return True
+    if rises > _COUNTER_RISES * max(falls, has_ends):
         warnings.append(
             "The meter's energy is read as each period's, though it rises as a counter would. If "
             "it is one, add `counter` to its unit, as in --meter-unit 'kWh counter'."
         )
-    return counter
+    return False
 
 
 def _polled(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
@@ -206,20 +231,24 @@ def _polled(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _counted(source: Source, parts: Sequence[pa.Table], warnings: list[str]) -> list[_Spans]:
-    """The rises. After a fall the next is left out too, as it may only undo a faulty reading."""
-    spans, falls = [], 0
+    """The rises, but not those into or out of a reading that may be faulty."""
+    spans, left_out = [], 0
     for rows in parts:
         times_us, values = _polled(rows)
         rises = np.diff(values)
         fell = rises < 0
-        good = ~fell & ~np.append(False, fell)[:-1]
+        peaked = fell & np.append(False, values[2:] >= values[:-2])[: len(fell)]
+        rates = rises / np.diff(times_us).clip(1)
+        leapt = rates > _LEAP * np.median(rates[rises > 0]) if (rises > 0).any() else fell
+        good = ~fell & ~leapt & ~np.append(peaked, False)[1:]
+        good &= ~np.append(False, fell & ~peaked)[:-1]
         spans.append((times_us[:-1][good], times_us[1:][good], rises[good]))
-        falls += fell.sum()
+        left_out += int(np.sum(~good))
     if not any(len(rises) for _, _, rises in spans):
         raise InputError(f"{source.name}: a counter needs two readings, the second no lower.")
-    if falls:
+    if left_out:
         warnings.append(
-            f"Where a counter falls ({falls:,}), the periods on both sides of that reading are "
+            f"Where a counter falls or leaps, the periods beside that reading ({left_out:,}) are "
             "left out."
         )
     return spans

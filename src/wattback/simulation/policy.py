@@ -7,6 +7,7 @@ whole numbers that stand for their names, with -1 for none.
 from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import IntEnum
+from inspect import getattr_static, isfunction
 from numbers import Integral, Real
 from typing import Any, Protocol, cast
 
@@ -149,7 +150,7 @@ class Policy(Protocol):
 
 
 def checked(policy: Any) -> Policy:
-    if isinstance(policy, type):
+    if isinstance(policy, type) and isfunction(getattr_static(policy, "decide", None)):
         raise TypeError(f"a policy is an object: give {policy.__name__}(), not its class")
     if not hasattr(policy, "decide") or not isinstance(getattr(policy, "every_s", None), Real):
         raise TypeError("a policy needs `every_s`, a number of seconds, and `decide(view)`")

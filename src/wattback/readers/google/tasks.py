@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback import limits
 from wattback.database import literal, run_on
 from wattback.readers.google.pairing import ENDINGS, SCHEDULE, TASK_BITS, WAITING, pair
 from wattback.readers.intake import Intake
@@ -18,7 +17,7 @@ from wattback.units import DAY_US, GIB, HOUR_US, SECOND_US
 
 TRACE_START_US = 600 * SECOND_US  # earlier times mean "before the trace"
 AFTER_US = 2**62  # and later ones "after the trace"
-LAST_US = limits.SPAN_YEARS * 365 * DAY_US
+LAST_US = 120 * 365 * DAY_US  # which lets times count from 1970, as well as from the trace's start
 # The traces give memory as a share of the largest machine's. Only ratios matter to the ledger.
 LARGEST_MEMORY_BYTES = 32 * GIB
 _MOST_SHARES = 1e6

@@ -140,33 +140,38 @@ def _is_step(present: set[str], intake: Intake) -> str:
 def _match_steps(intake: Intake) -> None:
     """Sum each job row's steps. Where an export has no job row, its largest step stands in.
 
-    Exports that overlap hold some steps twice.
+    Clusters repeat each other's ids, so a step finds its run in its own file and cluster. Exports
+    that overlap hold some steps twice.
     """
-    intake.db.execute("""
+    blank = scalar(intake.db, "SELECT 1 FROM records WHERE is_step AND Cluster IS NULL LIMIT 1")
+    owner = "id" if blank else "(coalesce(Cluster, '') || '/' || id)"
+    intake.db.execute(f"""
         CREATE OR REPLACE TABLE step_use AS
         WITH steps AS (
-            SELECT DISTINCT id, coalesce(Start, record) AS moment, used_s,
-                   CASE WHEN ends_with(step, '+') THEN step || line ELSE step END,
+            SELECT file, id, {owner} AS owner, coalesce(Start, record) AS moment, used_s,
+                   CASE WHEN ends_with(step, '+') THEN step || line ELSE step END AS step,
                    TRY_CAST(tres_value(coalesce(TRESUsageInTot, TRESUsageInAve), 'gres/gpuutil')
                             AS DOUBLE) / 100
                    * CASE WHEN TRESUsageInTot IS NULL THEN tres_gpus(AllocTRES) ELSE 1 END
                    * coalesce(elapsed_s, ("End" - Start) / 1e6) AS gpu_s
             FROM records WHERE is_step AND coalesce(used_s, gpu_s) IS NOT NULL
         ), jobs AS (
-            SELECT id, record, coalesce(Start, record) AS moment FROM records
+            SELECT file, {owner} AS owner, record, coalesce(Start, record) AS moment FROM records
             WHERE NOT is_step AND id IN (SELECT id FROM steps)
+        ), matched AS (
+            SELECT DISTINCT run.owner, run.moment, step, steps.moment AS began, used_s, gpu_s
+            FROM steps ASOF JOIN (SELECT DISTINCT file, owner, moment FROM jobs) run
+                ON steps.file = run.file AND steps.owner = run.owner AND steps.moment >= run.moment
         ), sums AS (
-            SELECT run.id, run.moment, sum(used_s) AS steps_used_s, sum(gpu_s) AS steps_gpu_s
-            FROM steps ASOF JOIN (SELECT DISTINCT id, moment FROM jobs) run
-                ON steps.id = run.id AND steps.moment >= run.moment
-            GROUP BY ALL
+            SELECT owner, moment, sum(used_s) AS steps_used_s, sum(gpu_s) AS steps_gpu_s
+            FROM matched GROUP BY ALL
         )
-        SELECT record, steps_used_s, steps_gpu_s FROM jobs JOIN sums USING (id, moment);
+        SELECT record, steps_used_s, steps_gpu_s FROM jobs JOIN sums USING (owner, moment);
         CREATE OR REPLACE TABLE stand_ins AS
         SELECT file, line, record FROM records
         WHERE is_step AND NOT ends_with(id, '+')
-          AND id NOT IN (SELECT id FROM records WHERE NOT is_step AND id IS NOT NULL)
-        QUALIFY row_number() OVER (PARTITION BY id ORDER BY JobName = 'extern',
+          AND {owner} NOT IN (SELECT {owner} FROM records WHERE NOT is_step AND id IS NOT NULL)
+        QUALIFY row_number() OVER (PARTITION BY {owner} ORDER BY JobName = 'extern',
                                    AllocCPUS * elapsed_s DESC, record) = 1
     """)
     intake.flag("stand_ins", "repaired", "a step with no job row, so it stands for its job", "true")
