@@ -188,7 +188,7 @@ def _is_counter(
 ) -> bool:
     """Whether the energy is a running total: as the unit says, or its header and shape."""
     steps = np.concatenate([np.diff(_polled(rows)[1]) for rows in parts])
-    rises, falls = np.sum(steps > 0), np.sum(steps < 0)
+    rises, falls = int(np.sum(steps > 0)), int(np.sum(steps < 0))
     climbs = rises >= _COUNTER_RISES * (1 + falls)
     told, named = _says_counter(stated), _says_counter(header)
     if told is None and named and falls > max(2, rises / 3):
