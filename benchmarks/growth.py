@@ -43,8 +43,7 @@ def main():
             cost(command, folders["usual"], SIZES["usual"])  # compiles, if need be
             usual, *larger = (cost(command, folders[name], size) for name, size in SIZES.items())
             cells = (f"{c.cpu_s / usual.cpu_s:.1f}×, {c.memory_gb:.2f} GB" for c in larger)
-            first = f"{usual.cpu_s:.1f} CPU s, {usual.memory_gb:.2f} GB"
-            print(f"| `{command}` | {first} | {' | '.join(cells)} |", flush=True)
+            print(f"| `{command}` | {usual.cpu_s:.1f} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
