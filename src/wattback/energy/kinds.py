@@ -60,6 +60,11 @@ class Kind:
         return self.doubt != SURE
 
     @property
+    def likeness(self) -> str:
+        """Equal for kinds among which a job may move, in replay and live alike."""
+        return f"{self.name} {self.speed}"
+
+    @property
     def idle_w(self) -> float:
         """The whole node, with its GPUs."""
         return self.watts[0] + self.gpus * self.gpu_watts[0]

@@ -42,9 +42,8 @@ class Adviser:
         return self.plan
 
 
-def _once(numbers: Ints) -> Ints:
+def _once(nodes: Ints) -> Ints:
     """Each once, in the policy's order."""
-    nodes = np.asarray(numbers, np.int64)
     return nodes[np.sort(np.unique(nodes, return_index=True)[1])]
 
 
