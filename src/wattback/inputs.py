@@ -12,7 +12,7 @@ from wattback import options
 from wattback.energy.kinds import Facts, describe
 from wattback.energy.tariff import Rates
 from wattback.errors import InputError
-from wattback.history.history import History
+from wattback.history.history import Export, History
 from wattback.ledger.engine import DuckDB, Engine
 from wattback.ledger.fleet import groups_by_node
 from wattback.ledger.month import KEYS, spans
@@ -104,10 +104,14 @@ def history_of(
     history = importing.load(
         [*names, *fetched.files], outage_names, replace(reading, fetched=True), folder
     )
-    warnings = (*fetched.warnings, *history.origin.warnings)
-    return replace(
-        history, origin=replace(history.origin, warnings=warnings, partial=fetched.partial)
+    seen = Export(to_us(fetched.complete_since), fetch_for.until_us or 0)
+    origin = replace(
+        history.origin,
+        warnings=(*fetched.warnings, *history.origin.warnings),
+        partial=fetched.partial or history.origin.partial,
+        exports=(*history.origin.exports, seen) if names else (seen,),
     )
+    return replace(history, origin=origin)
 
 
 def _from_prometheus(url: str, asked: Settings, reading: ReadOptions, folder: Path) -> History:

@@ -55,7 +55,8 @@ def settings_of(
         None if edge is None else units.to_us(units.moment(edge, tz, now))
         for edge in (since, until)
     )
-    return Settings(config, tz, Rates(), since_us, until_us)
+    zone_given = bool(timezone) or "timezone" in config.model_fields_set
+    return Settings(config, tz, Rates(), since_us, until_us, zone_given=zone_given)
 
 
 def rate(
@@ -119,7 +120,9 @@ def read_options(
         )
     # sacct's own --format may give widths, as in JobName%30.
     names = () if renames else tuple(item.partition("%")[0].strip() for item in items)
-    return ReadOptions(format, settings.tz, names, renames, dates, decimal)
+    return ReadOptions(
+        format, settings.tz, names, renames, dates, decimal, zone_given=settings.zone_given
+    )
 
 
 def duration(option: str, value: Duration, least_s: float = 60) -> float:

@@ -23,11 +23,25 @@ class FileRead:
 
 
 @dataclass(frozen=True)
+class Export:
+    """The period in which one export, or one query to a server, saw every job.
+
+    `quiet_us` is how long the cluster can go without starting a job, to judge by this export.
+    It is None where the period is the one that we asked a server for, and so is exact.
+    """
+
+    since_us: int
+    until_us: int
+    quiet_us: int | None = None
+
+
+@dataclass(frozen=True)
 class Origin:
     """What the readers know of a History besides its rows.
 
     `blind` are spans in which the log does not show all that ran, so that an empty node
     cannot be called idle. `partial` marks a log known to leave out jobs throughout.
+    `exports` are the periods that were seen; if there are none, the History is one export.
     """
 
     files: tuple[FileRead, ...] = ()
@@ -36,6 +50,7 @@ class Origin:
     blind: tuple[Span, ...] = ()
     partial: bool = False
     generated: bool = False
+    exports: tuple[Export, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,10 +60,13 @@ class History:
 
     def attach(self, db: Connection) -> None:
         """Make each table a view of the same name."""
-        for table, paths in self.files.items():
-            source = literal([str(path) for path in paths])
-            db.execute(f"""CREATE OR REPLACE VIEW {table} AS
-                           SELECT {self.columns(table)} FROM read_parquet({source})""")
+        for table in self.files:
+            db.execute(f"CREATE OR REPLACE VIEW {table} AS {self.query(table)}")
+
+    def query(self, table: str) -> str:
+        """A query of a table's rows, with every column of the schema."""
+        source = literal([str(path) for path in self.files[table]])
+        return f"SELECT {self.columns(table)} FROM read_parquet({source}, union_by_name = true)"
 
     def columns(self, table: str) -> str:
         """A select list in which empty columns are constants, which queries then skip."""

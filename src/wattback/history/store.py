@@ -18,7 +18,7 @@ from pathlib import Path
 from wattback import progress
 from wattback.errors import InputError
 from wattback.history import schema
-from wattback.history.history import FileRead, History, Origin
+from wattback.history.history import Export, FileRead, History, Origin
 
 FORMAT_VERSION = 1
 MANIFEST = "wattback-history.json"
@@ -80,6 +80,7 @@ def read(folder: Path) -> History | None:
                 blind=tuple((start, end) for start, end in origin["blind"]),
                 partial=origin["partial"],
                 generated=origin["generated"],
+                exports=tuple(Export(**export) for export in origin.get("exports", ())),
             ),
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

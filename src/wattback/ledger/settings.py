@@ -22,6 +22,7 @@ class Settings:
     vouched: bool = True
     edges_us: tuple[int, ...] = ()
     by_cell: bool = False
+    zone_given: bool = False
 
     @property
     def pue(self) -> float:

@@ -177,6 +177,7 @@ def _finish(intake: Intake, formats: dict[str, str]) -> History:
         warnings=tuple(dict.fromkeys(intake.warnings)),
         blind=tuple(intake.blind),
         partial=intake.partial,
+        exports=tuple(intake.exports),
     )
     return History(files, origin)
 

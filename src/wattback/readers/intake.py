@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from wattback.database import Connection, literal, run_on, scalar
 from wattback.history import schema
-from wattback.history.history import Span, write_arrow
+from wattback.history.history import Export, Span, write_arrow
 from wattback.history.schema import Field
 from wattback.readers.source import Source
 
@@ -44,7 +44,8 @@ class ReadOptions:
 
     `columns` names the columns of a file with no header; `renames` maps our column names to
     a file's own. `dates` and `decimal` settle spellings that the values leave open.
-    `fetched` means that we ran the export ourselves.
+    `fetched` means that we ran the export ourselves. Unless `zone_given`, `timezone` is only
+    the default.
     """
 
     format: str | None = None
@@ -54,6 +55,7 @@ class ReadOptions:
     dates: str | None = None
     decimal: str | None = None
     fetched: bool = False
+    zone_given: bool = False
 
 
 class Intake:
@@ -67,6 +69,7 @@ class Intake:
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
         self.blind: list[Span] = []
+        self.exports: list[Export] = []
         self.partial = False
         self.may_lack_reruns = False
         self.attempt_files: list[Path] = []

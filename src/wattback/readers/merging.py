@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wattback.database import Connection, connect, literal, scalar
 from wattback.history import schema
+from wattback.history.exports import exports_of
 from wattback.history.history import FileRead, History, Origin, write_table
 from wattback.readers import repeats
 from wattback.readers.intake import EVER_US
@@ -43,14 +44,13 @@ def merge(old: History, new: History, folder: Path) -> History:
     folder.mkdir()
     with connect(folder) as db:
         for side, history in (("old", old), ("new", new)):
-            for table, paths in history.files.items():
-                source = literal([str(path) for path in paths])
-                db.execute(f"CREATE VIEW {side}_{table} AS FROM read_parquet({source})")
+            for table in history.files:
+                db.execute(f"CREATE VIEW {side}_{table} AS {history.query(table)}")
         files = {"attempts": _merge_attempts(db, old, new, folder)}
         for table, query in _TABLES.items():
             files[table] = (folder / f"{table}.parquet",)
             write_table(db, table, f"FROM ({query}) ORDER BY ALL", files[table][0])
-    return History(files, _merge_origins(old.origin, new.origin))
+    return History(files, _merge_origins(old, new))
 
 
 def _merge_attempts(db: Connection, old: History, new: History, folder: Path) -> tuple[Path, ...]:
@@ -104,7 +104,8 @@ def _merge_attempts(db: Connection, old: History, new: History, folder: Path) ->
     return (*files, rewritten(f"({gathered}FROM arrivals)", "new.parquet"))
 
 
-def _merge_origins(old: Origin, new: Origin) -> Origin:
+def _merge_origins(old_history: History, new_history: History) -> Origin:
+    old, new = old_history.origin, new_history.origin
     files = tuple(dict.fromkeys((*old.files, *new.files)))
     blind = tuple(dict.fromkeys((*old.blind, *new.blind)))
     # Both watched a cluster for a time, and say when they did not: each fills in for the other.
@@ -123,4 +124,5 @@ def _merge_origins(old: Origin, new: Origin) -> Origin:
         blind=blind,
         partial=old.partial or new.partial,
         generated=old.generated or new.generated,
+        exports=tuple(dict.fromkeys((*exports_of(old_history), *exports_of(new_history)))),
     )

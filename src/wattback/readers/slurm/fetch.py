@@ -22,9 +22,12 @@ _RESHAPING = ("SACCT_", "SQUEUE_", "SCONTROL_", "SLURM_JSON", "SLURM_YAML")
 
 @dataclass(frozen=True)
 class Fetched:
+    """Before `complete_since`, the database no longer holds all that happened."""
+
     files: list[Path]
     warnings: list[str]
     partial: bool
+    complete_since: datetime
 
 
 def fetch(since: datetime, until: datetime, folder: Path) -> Fetched:
@@ -53,7 +56,7 @@ def fetch(since: datetime, until: datetime, folder: Path) -> Fetched:
         else:
             files += [path] if path.stat().st_size else []
     hidden = _privacy_warnings(folder)
-    return Fetched(files, warnings + hidden, partial=bool(hidden))
+    return Fetched(files, warnings + hidden, partial=bool(hidden), complete_since=since)
 
 
 def _privacy_warnings(folder: Path) -> list[str]:
