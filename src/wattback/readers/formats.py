@@ -7,7 +7,7 @@ from pathlib import Path
 from wattback import limits, progress
 from wattback.database import connect
 from wattback.errors import InputError
-from wattback.history.history import FileRead, History, Origin, write_table
+from wattback.history.history import History, write_table
 from wattback.readers import alibaba, guess, jobs, machines, plain, plugins, swf
 from wattback.readers.google import trace2011, trace2019
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
@@ -169,17 +169,7 @@ def _finish(intake: Intake, formats: dict[str, str]) -> History:
     for table, query in queries.items():
         files[table] = (intake.folder / f"{table}.parquet",)
         write_table(intake.db, table, query, files[table][0])
-    origin = Origin(
-        files=tuple(
-            FileRead(name, format_, intake.rows[name]) for name, format_ in formats.items()
-        ),
-        assumptions=tuple(dict.fromkeys(intake.assumptions)),
-        warnings=tuple(dict.fromkeys(intake.warnings)),
-        blind=tuple(intake.blind),
-        partial=intake.partial,
-        exports=tuple(intake.exports),
-    )
-    return History(files, origin)
+    return History(files, intake.origin(formats))
 
 
 def _refuse_unusable(intake: Intake, formats: dict[str, str]) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from wattback.database import Connection, literal, run_on, scalar
 from wattback.history import schema
-from wattback.history.history import Export, Span, write_arrow
+from wattback.history.history import Export, FileRead, Origin, Span, write_arrow
 from wattback.history.schema import Field
 from wattback.readers.source import Source
 
@@ -110,6 +110,17 @@ class Intake:
     def repair(self, table: str, reason: str, where: str, mend: str, value: str = "NULL") -> None:
         if self.flag(table, "repaired", reason, where, value):
             self.db.execute(f"UPDATE {table} SET {mend} WHERE {where}")
+
+    def origin(self, formats: Mapping[str, str]) -> Origin:
+        """Return what is known of the files that were read, given each one's format by its name."""
+        return Origin(
+            files=tuple(FileRead(name, kind, self.rows[name]) for name, kind in formats.items()),
+            assumptions=tuple(dict.fromkeys(self.assumptions)),
+            warnings=tuple(dict.fromkeys(self.warnings)),
+            blind=tuple(self.blind),
+            partial=self.partial,
+            exports=tuple(self.exports),
+        )
 
     def write_attempts(self, parts: Iterable[pa.Table]) -> None:
         """Number the rows, and store them as one file of finished attempts."""

@@ -6,7 +6,7 @@ from wattback import limits, progress
 from wattback.database import literal, scalar
 from wattback.history import hostlist, schema
 from wattback.history.history import ROW_GROUP
-from wattback.readers import repeats
+from wattback.readers import runs
 from wattback.readers.intake import STAGES, Intake
 from wattback.readers.states import outcomes
 from wattback.units import DAY_US, HOUR_US
@@ -20,9 +20,6 @@ RUNAWAY_S = "limit_s + greatest(3600, limit_s / 4)"
 _SPAN_S = "(end_us - start_us) / 1e6"
 _WALL_S = "(run_s + coalesce(suspended_s, 0))"
 _NODES = "coalesce(job_rows.nodes, hostlists.nodes)"
-_TASK = 'cluster, job, task, "user"'
-_PLACE = "coalesce(hostlist, array_to_string(nodes, ','))"
-_NUMBERED = "(SELECT rowid AS id, * FROM job_rows)"
 
 
 def finish(intake: Intake) -> None:
@@ -31,10 +28,7 @@ def finish(intake: Intake) -> None:
     _check_amounts(intake)
     _settle_times(intake)
     _reject_strays(intake)
-    _find_shared_ids(intake)
-    _drop_duplicates(intake)
-    _note_missing_reruns(intake)
-    _join_resized(intake)
+    runs.count_once(intake)
     _close_open_jobs(intake)
     _check_sizes(intake)
     _store(intake)
@@ -43,7 +37,7 @@ def finish(intake: Intake) -> None:
 def _store(intake: Intake) -> None:
     others = ", ".join(name for name in STAGES["job_rows"] if name not in schema.ATTEMPTS)
     attempts = intake.db.sql(f"""
-        WITH chains AS ({repeats.chains(f"FROM shared_ids JOIN {_NUMBERED} USING (id)")})
+        WITH chains AS ({runs.CHAINS})
         SELECT job_rows.* EXCLUDE ({others}) REPLACE (
                    {_NODES} AS nodes, coalesce(len({_NODES}), node_count) AS node_count,
                    coalesce(energy_j, watts_per_node * run_s * coalesce(len({_NODES}), node_count))
@@ -152,72 +146,6 @@ def _reject_strays(intake: Intake) -> None:
         reach_us = years * 366 * DAY_US
         far = f"start_us < {middle_us - reach_us} OR end_us > {middle_us + reach_us}"
         intake.reject("job_rows", f"it is over {years} years from the other jobs", far)
-
-
-def _find_shared_ids(intake: Intake) -> None:
-    """Few rows share an id with another, so only those are sorted and compared."""
-    intake.db.execute("""
-        CREATE OR REPLACE TABLE shared_ids AS
-        SELECT rowid AS id, hash(job, task) AS key, start_us AS began_us,
-               outcome = 'pending' AS waits, state = 'RESIZING' AS resizes
-        FROM job_rows
-        WHERE job IS NOT NULL AND key IN (
-            SELECT hash(job, task) AS h FROM job_rows GROUP BY h HAVING count(*) > 1)
-    """)
-
-
-def _drop_duplicates(intake: Intake) -> None:
-    # Runs that all started at different times are retries, and need no closer look.
-    rows = f"""SELECT *, {_PLACE} AS place
-               FROM {_NUMBERED} SEMI JOIN (
-                   FROM shared_ids SEMI JOIN (
-                       SELECT key FROM shared_ids GROUP BY key, began_us
-                       HAVING count(*) > 1 OR bool_or(waits)) USING (key)) USING (id)"""
-    intake.db.execute(f"CREATE OR REPLACE TABLE duplicates AS {repeats.duplicates(rows)}")
-    unnamed = f"""SELECT rowid AS id, *, file AS origin, {_PLACE} AS place,
-                         hash(*COLUMNS(* EXCLUDE (file, line))) AS content
-                  FROM job_rows WHERE job IS NULL AND coalesce(submit_us, start_us) NOTNULL"""
-    if len(intake.rows) > 1:
-        intake.db.execute(f"""
-            INSERT INTO duplicates {repeats.unnamed_duplicates(unnamed)};
-            INSERT INTO duplicates {repeats.unnamed_outdated(unnamed, "duplicates")}""")
-    again = "rowid IN (FROM duplicates)"
-    intake.drop("job_rows", "duplicate", "the same run is on another line", again)
-
-
-def _note_missing_reruns(intake: Intake) -> None:
-    """Overlapping exports repeat ids too, so this waits until their duplicates are gone."""
-    lacks = """SELECT (SELECT count(*) FROM job_rows) >= 20 AND count(*) = count(DISTINCT key)
-               FROM shared_ids WHERE resizes IS NOT TRUE AND id NOT IN (FROM duplicates)"""
-    if intake.may_lack_reruns and scalar(intake.db, lacks):
-        intake.warnings.append(
-            "No job has a second run. If sacct ran without --duplicates, requeued runs are "
-            "missing, and losses to preemption and node failure are understated."
-        )
-
-
-def _join_resized(intake: Intake) -> None:
-    """Each row of a resized job repeats its first start. Make them follow one another."""
-    intake.db.execute(f"""
-        UPDATE job_rows SET
-            start_us = coalesce(resized_us, start_us), continued = resized_us IS NOT NULL,
-            eligible_us = CASE WHEN resized_us IS NULL THEN eligible_us END,
-            state = coalesce(last_state, state), outcome = coalesce(last_outcome, outcome),
-            run_s = NULL, cpu_used_s = NULL, energy_j = NULL
-        FROM (
-            SELECT rowid AS id,
-                   CASE WHEN lag(state) OVER w = 'RESIZING'
-                        THEN least(greatest(lag(end_us) OVER w, start_us), end_us)
-                   END AS resized_us,
-                   first_value(nullif(state, 'RESIZING') IGNORE NULLS) OVER later AS last_state,
-                   first_value(CASE WHEN state <> 'RESIZING' THEN outcome END IGNORE NULLS)
-                       OVER later AS last_outcome
-            FROM job_rows WHERE ran AND job IN (SELECT job FROM job_rows WHERE state = 'RESIZING')
-            WINDOW w AS (PARTITION BY {_TASK} ORDER BY end_us NULLS LAST, state <> 'RESIZING'),
-                   later AS (w ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
-        ) pieces
-        WHERE job_rows.rowid = id AND (resized_us IS NOT NULL OR state = 'RESIZING')
-    """)
 
 
 def _close_open_jobs(intake: Intake) -> None:
