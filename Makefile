@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/runtime
 	$(BIN)/wattback demo
 
+# Each worker takes a run of whole files, so a kernel is compiled, and a fixture built, only once.
 test: .venv/dev
-	$(BIN)/pytest -n auto -m "not real"
+	$(BIN)/pytest -n auto --dist worksteal -m "not real"
 
 # Installs Debian's Chromium, Java and Slurm if they are missing, so it needs root.
 # A file keeps to one worker, since only one `run --apply` may drive a cluster of a given name.

@@ -1,7 +1,14 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
+
+# The workers already fill the cores, and these libraries' idle threads spin. They read this as
+# they load.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 from helpers import CLUSTER
 
 import wattback
@@ -14,6 +21,18 @@ def data():
     if not DATA.is_dir():
         pytest.skip("needs the public data sets in ../shared/data")
     return DATA
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_for_small_inputs(request, monkeypatch):
+    """More threads only add work to a few rows. Real logs and random histories keep them."""
+    if "data" not in request.fixturenames and "properties" not in request.path.name:
+        monkeypatch.setenv("WATTBACK_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking every imported library again and again."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -1,14 +1,20 @@
+import io
+import os
+import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pyarrow.parquet as pq
 import pytest
 
 from wattback import options
+from wattback.cli import app
 from wattback.readers import formats
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "three-nodes"
@@ -60,6 +66,52 @@ def pluck(rows, *names):
     return [row[names[0]] if len(names) == 1 else tuple(row[n] for n in names) for row in rows]
 
 
-def cli(*arguments, **keywords):
+def cli(*arguments, input="", cwd=".", check=False, **of_a_process):
+    """Run the command line, and return what `subprocess.run` would.
+
+    It runs in this process, which saves a second. Any other option of `subprocess.run`, such as
+    `env`, starts a process, as `cli_process` does.
+    """
+    if of_a_process:
+        return cli_process(*arguments, input=input, cwd=cwd, check=check, **of_a_process)
+    words = ["wattback", *map(str, arguments)]
+    stdin, stdout, stderr = (
+        io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", write_through=True)
+        for text in (input, "", "")
+    )
+    status = 0
+    with (
+        mock.patch.multiple(sys, argv=words, stdin=stdin, stdout=stdout, stderr=stderr),
+        _process_state_restored(),
+        chdir(cwd),
+    ):
+        try:
+            app.main()
+        except SystemExit as stop:
+            status = stop.code or 0
+    printed = (stream.buffer.getvalue().decode() for stream in (stdout, stderr))
+    done = subprocess.CompletedProcess(words, status, *printed)
+    if check:
+        done.check_returncode()
+    return done
+
+
+def cli_process(*arguments, **keywords):
+    """Run the command line in a process of its own."""
     command = [sys.executable, "-m", "wattback", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", **keywords)
+
+
+@contextmanager
+def _process_state_restored():
+    """Undo what a command may set for its whole process. Its terminal is 80 columns wide."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    hooks = sys.excepthook, sys.unraisablehook
+    try:
+        with mock.patch.dict(os.environ, COLUMNS="80"):
+            yield
+    finally:
+        sys.excepthook, sys.unraisablehook = hooks
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

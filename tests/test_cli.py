@@ -9,7 +9,7 @@ import time
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import EXAMPLE, at, cli, close, csv
+from helpers import EXAMPLE, at, cli, cli_process, close, csv
 
 import wattback
 
@@ -73,6 +73,13 @@ def test_bad_input_is_one_line_and_status_2(arguments, message):
     assert message in done.stderr
 
 
+def test_a_process_reads_its_pipe_and_exits_with_the_status():
+    done = cli_process("audit", "-", "--json", input=csv("start end cpus", (at(0), at(1), 1)))
+    assert (done.returncode, json.loads(done.stdout)["input"]["rows"]) == (0, 1)
+    done = cli_process("audit", "nowhere.txt")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
 def test_tables_keep_names_as_text(write, tmp_path):
     log = write("log.csv", csv("start end cpus user", (at(0), at(1), 1, "=cmd()")))
     cli("audit", log, "--tables", tmp_path / "t", "--per-attempt", check=True)
@@ -129,7 +136,7 @@ def test_help_imports_nothing_heavy():
 
 def test_the_demo_is_seeded_and_finds_what_was_planted(tmp_path):
     result = wattback.demo(tmp_path / "a")
-    done = cli("demo", "-o", tmp_path / "b")
+    done = cli_process("demo", "-o", tmp_path / "b")
     assert done.stdout.startswith("Generated data.") and "would have saved" in done.stdout
     assert "Jobs fail on cn07" in done.stdout
     assert "Generated data" in (tmp_path / "b/report.html").read_text(encoding="utf-8")

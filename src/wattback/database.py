@@ -7,6 +7,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from wattback import resources
 from wattback.errors import InputError
 
 Connection = duckdb.DuckDBPyConnection
@@ -19,6 +20,7 @@ def connect(scratch: Path, large: bool = False) -> Connection:
 
     For a `large` History it takes more, or what it spills would outgrow the History itself.
     """
+    threads = resources.threads()
     db = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -26,8 +28,8 @@ def connect(scratch: Path, large: bool = False) -> Connection:
             # Reusing blocks saves a fifth of the CPU time, which went to page faults.
             "block_allocator_memory": "256MB",
             "temp_directory": str(scratch / "spill"),
-            # Each thread needs its own working memory, so a login node's 128 would not fit.
-            "threads": min(4, os.cpu_count() or 1),
+            "threads": threads,
+            "async_threads": threads - 1,  # which read ahead; the default is four to a core
         }
     )
     db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
