@@ -8,6 +8,7 @@ from helpers import START, close, pluck, read_history, us, wh
 
 import wattback
 from wattback import InputError
+from wattback.history import store
 
 PRO = "exec_vnode=(n1:ncpus=4) run_count=1"
 
@@ -47,7 +48,7 @@ def spans(history):
         ("n2/0+n1/0-1,3", "", 4, [3, 1]),
         ("n1/0+n1/1+n2/0", "", 3, [2, 1]),
         ("n1/0*3+n2/7", "", 4, [3, 1]),
-        ("n1/0*2+n2/1*2", "", 4, None),
+        ("n1/0*2+n2/1*2", "", 4, [2, 2]),
         ("login/0", "exec_vnode=(n1[0]:ncpus=1+n1[1]:mem=1kb:ncpus=2)+(n2:ncpus=1)", 4, [3, 1]),
     ],
 )
@@ -194,3 +195,162 @@ def test_a_store_pairs_records_across_imports(write, tmp_path, order):
         ("6", "pending", us(0), None, us(8)),
         ("7", "completed", us(0), us(1), us(7)),
     ]
+
+
+TWO = "(n1:ncpus=4)+(n2:ncpus=4)"
+ONE = "(n1:ncpus=4)"
+
+
+def phase(hours, kind, vnodes, wall=None):
+    used = f" resources_used.walltime={wall}:00:00" if wall else ""
+    return record(hours, kind, fields=f"{run(0, 'x/0')} exec_vnode={vnodes}{used}")
+
+
+def stored(folder):
+    return pq.read_table(list(store.read(folder).files["attempts"])).to_pylist()
+
+
+def pieces(history):
+    rows = pluck(history.attempts, "start_us", "end_us", "cpus", "continued")
+    return [((a - us(0)) / 3.6e9, (b - us(0)) / 3.6e9, cpus, bool(on)) for a, b, cpus, on in rows]
+
+
+RELEASE = phase(1, "u", TWO, 1) + phase(1, "c", ONE)
+RELEASED_END = phase(5, "e", ONE, 4) + ended(
+    0, 5, more=f"exec_vnode={TWO} resources_used.cput=12:00:00"
+)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        phase(0, "S", TWO) + RELEASE + RELEASED_END,
+        RELEASED_END,  # the day of the release is missing
+        RELEASE + ended(0, 5, more=f"exec_vnode={ONE}", kind="R"),
+        phase(1, "s", ONE) + ended(0, 5, more=f"exec_vnode={TWO}"),
+    ],
+)
+def test_released_nodes_are_not_held(read, log):
+    history = read(log)
+    assert pieces(history) == [(0, 1, 8, False), (1, 5, 4, True)]
+    assert pluck(history.attempts, "nodes") == [["n1", "n2"], ["n1"]]
+
+
+def test_the_pieces_of_a_run_are_one_attempt_and_share_its_cpu_time(audit):
+    result = audit(RELEASE + RELEASED_END)
+    # 24 CPU-hours were held and 12 used: 6 node-hours at 200 W.
+    assert wh(result)["completed"] == close(6 * 200)
+    assert (result.lines["completed"].attempts, result.lines["completed"].cpu_hours) == (1, 24)
+
+
+def test_a_suspended_job_leaves_its_node_to_another(audit):
+    pause = record(1, "z", fields="resources_used.walltime=01:00:00") + record(4, "r")
+    result = audit(started(0) + pause + ended(1, 4, job="2") + ended(0, 6, 1))
+    assert wh(result) == close({"failed": 3 * 300, "completed": 3 * 300, "idle": 2 * 6 * 100})
+    assert result.lines["failed"].attempts == 1
+
+
+@pytest.mark.parametrize("pause", [record(1, "z") + record(11, "r"), record(11, "r"), ""])
+def test_time_suspended_does_not_count_against_the_limit(read, pause):
+    log = started(0) + pause + ended(0, 12, 271, more="resources_used.walltime=02:00:00")
+    attempts = read(log).attempts
+    assert set(pluck(attempts, "outcome")) == {"cancelled"}
+    assert sum(pluck(attempts, "run_s")) == close(2 * 3600)
+
+
+def test_a_job_that_is_never_resumed_holds_nothing_more(read):
+    log = started(0) + started(0, "2") + record(1, "z") + record(2, "z", "2") + record(3, "z", "9")
+    history = read(log + ended(0, 7, 271))
+    assert spans(history) == [(us(0), us(1), "cancelled"), (us(0), us(2), "running")]
+    assert pluck(history.problems, "line", "action") == [(5, "unpaired")]
+
+
+def test_a_slow_epilogue_is_no_suspension(read):
+    attempts = read(ended(0, 1, more="resources_used.walltime=00:50:00")).attempts
+    assert pluck(attempts, "run_s") == [3600]
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (2, 1), (0, 2, 0)])
+@pytest.mark.parametrize(
+    "first, last, cpu_hours",
+    [
+        (phase(0, "S", TWO) + RELEASE, RELEASED_END, 8 + 4 * 4),
+        (
+            started(0) + record(1, "z") + record(4, "r"),
+            ended(0, 5, more="resources_used.walltime=02:00:00"),
+            2 * 4,
+        ),
+    ],
+    ids=["released", "suspended"],
+)
+def test_a_store_counts_a_run_in_pieces_once(write, tmp_path, first, last, cpu_hours, order):
+    logs = [first, last, first + last]
+    for number in order:
+        wattback.import_history(write(f"day{number}", logs[number]), output=tmp_path / "s")
+    rows = stored(tmp_path / "s")
+    assert sum(row["cpus"] * row["run_s"] for row in rows) == close(cpu_hours * 3600)
+    assert set(pluck(rows, "outcome")) == {"completed"}
+    assert sum(not row["continued"] for row in rows) == 1
+
+
+@pytest.mark.parametrize(
+    "more, exclusive",
+    [
+        ("Resource_List.place=scatter:exclhost exec_vnode=(n1[0]:ncpus=1)", True),
+        ("Resource_List.place=excl:group=rack exec_vnode=(n1:ncpus=1)", True),
+        ("Resource_List.place=pack:excl exec_vnode=(n1[0]:ncpus=1)", None),
+        ("Resource_List.place=scatter:shared", None),
+        ("Resource_List.naccesspolicy=singlejob", True),
+        ("x=NACCESSPOLICY:SINGLETASK", True),
+        ("Resource_List.naccesspolicy=singleuser", None),
+        ("node_exclusive=True", True),
+        ("Resource_List.nodes=1:ppn=1#excl", True),
+    ],
+)
+def test_exclusive_hosts(read, more, exclusive):
+    assert pluck(read(ended(0, 1, hosts="n1/0", more=more)).attempts, "exclusive") == [exclusive]
+
+
+def test_an_exclusive_vnode_is_held_whole(read):
+    vnode = "exec_vnode=(n1[0]:ncpus=1) Resource_List.place=excl"
+    start = record(0, "S", fields=f"{run(0, 'n1/0')} {vnode} resource_assigned.ncpus=2")
+    assert pluck(read(start + ended(0, 1, more=vnode)).attempts, "cpus") == [2]
+
+
+@pytest.mark.parametrize(
+    "more, gpus, node_gpus",
+    [
+        ("exec_vnode=(n2:ncpus=1:ngpus=2+n2[1]:ngpus=1)+(n1:ncpus=1)", 3, [0, 3]),
+        ("exec_gpus=n2-gpu/0+n2-gpu/1+n1-gpu/3", 3, [1, 2]),
+        ("Resource_List.nodes=1:gpus=3+1:ppn=1", 3, [0, 3]),
+        ("Resource_List.nodes=3:gpus=1", 3, None),  # the scheduler packed them on two hosts
+    ],
+)
+def test_gpus_on_each_host(read, more, gpus, node_gpus):
+    attempts = read(ended(0, 1, hosts="n2/0+n1/0", more=more)).attempts
+    assert pluck(attempts, "gpus", "node_gpus") == [(gpus, node_gpus)]
+
+
+def test_the_account_is_the_group_where_there_is_no_other(read, audit):
+    keys = ["account=a project=p", "project=p", "project=_pbs_project_default"]
+    log = "".join(ended(0, 1, job=str(n), more=f"group=g {key}") for n, key in enumerate(keys))
+    assert pluck(read(log).attempts, "account") == ["a", "p", "g"]
+    by_group = audit(log, columns="account=group").tables["by_account"]
+    assert by_group["account"].to_pylist() == ["g"]
+
+
+@pytest.mark.parametrize(
+    "columns, message",
+    [("account=team", "no record has team="), ("start=ctime", "does not apply to a PBS log")],
+)
+def test_a_rename_that_cannot_be_honoured_is_refused(audit, columns, message):
+    with pytest.raises(InputError, match=message):
+        audit(ended(0, 1), columns=columns)
+
+
+def test_a_queued_job_that_is_never_seen_again_is_not_waiting(write, tmp_path):
+    logs = [write("a", record(0, "Q", "2") + ended(0, 1)), write("b", ended(0, 9, job="3"))]
+    for log in logs:
+        wattback.import_history(log, output=tmp_path / "s")
+    for rows in (read_history(logs, tmp_path).attempts, stored(tmp_path / "s")):
+        assert [row["eligible_us"] for row in rows if not row["ran"]] == [None]

@@ -12,11 +12,32 @@ _JOB = "cluster, job, task"
 _IN_TURN = f"PARTITION BY {_JOB} ORDER BY coalesce(start_us, submit_us, end_us), ran"
 _SAME_JOB = " AND ".join(f"other.{c} IS NOT DISTINCT FROM own.{c}" for c in _JOB.split(", "))
 
-# Reads `together`, `arrivals`, `met` and `dropped`; adds to `dropped` and fills `settled`.
+# Two imports may cut one run into different pieces. All of them come from the import that saw it
+# end, or else cut it more finely, or else came later.
+_ONE_TELLING = f"""
+CREATE TABLE tellings AS
+WITH runs AS (
+    SELECT id, {_JOB}, state, outcome, continued, id IN (SELECT attempt FROM arrivals) AS is_new,
+           max(start_us) FILTER (continued IS NOT TRUE) OVER (
+               PARTITION BY {_JOB} ORDER BY start_us) AS run_us
+    FROM met WHERE start_us NOTNULL
+    QUALIFY bool_or(continued) OVER (PARTITION BY {_JOB})
+), sides AS (
+    SELECT *, (bool_or(regexp_matches(state, '^(EXIT|SIGNAL)_')) OVER side,
+               bool_or(outcome <> 'running') OVER side, count(*) OVER side, is_new) AS merit
+    FROM runs WINDOW side AS (PARTITION BY {_JOB}, run_us, is_new)
+)
+SELECT id, merit = max(merit) OVER (PARTITION BY {_JOB}, run_us) AS kept FROM sides;
+DELETE FROM dropped WHERE id IN (SELECT id FROM tellings);
+INSERT INTO dropped SELECT id FROM tellings WHERE NOT kept"""
+
+# Reads `together`, `arrivals`, `met` and `dropped`; amends `dropped` and fills `settled`.
 SETTLE = f"""
+{_ONE_TELLING};
+
 CREATE TABLE told AS
 SELECT attempt AS id, {_JOB}, state, outcome, ran, start_us, end_us, run_s, limit_s, eligible_us,
-       max(submit_us) OVER (PARTITION BY {_JOB}, start_us) AS requeued_us, submit_us
+       continued, max(submit_us) OVER (PARTITION BY {_JOB}, start_us) AS requeued_us, submit_us
 FROM together
 WHERE hash(cluster) IN (SELECT hash(cluster) FROM arrivals)
   AND (attempt IN (SELECT id FROM met) OR state IN ('RUNNING', 'QUEUED'))
@@ -55,7 +76,9 @@ SELECT id FROM closed own WHERE NOT ran AND EXISTS (
     AND coalesce(own.submit_us, own.end_us) <= other.end_us + {RETRY_GAP_US});
 
 INSERT INTO settled
-SELECT id, state, outcome, since_us, greatest(eligible_us, since_us), end_us, run_s
+SELECT id, state, outcome, since_us,
+       CASE WHEN state <> 'QUEUED' AND continued IS NOT TRUE
+            THEN greatest(eligible_us, since_us) END, end_us, run_s
 FROM (SELECT *, CASE WHEN NOT ran THEN coalesce(submit_us, requeued_us)
                      ELSE greatest(requeued_us, if(before_us > start_us, start_us, before_us))
                 END AS since_us

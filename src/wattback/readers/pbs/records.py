@@ -1,10 +1,13 @@
 """Parses accounting lines, `stamp;type;id;key=value …`, into the SQL table `pbs_records`."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from wattback.database import literal, scalar
+from wattback.errors import InputError
 from wattback.readers import lines
 from wattback.readers.intake import Intake
+from wattback.readers.pbs import pieces
 from wattback.readers.source import Source
 
 START = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];[^;]*;"
@@ -42,8 +45,22 @@ def _text(key: str) -> str:
                     ELSE nullif(trim(regexp_extract(fields, {quoted}, 1), '"'''), '') END"""
 
 
+# The columns that --columns can take from another key, and where each comes from otherwise.
+_NAMES = {
+    "user": _text("user"),
+    "name": _text("jobname"),
+    "queue": _value("queue"),
+    "account": f"""coalesce({_text("account")}, nullif({_text("project")}, '_pbs_project_default'),
+                            {_text("group")})""",
+}
+# Torque's ways to have whole nodes: Maui's and Moab's access policy, or a mark on the request.
+_TORQUE_EXCLUSIVE = (
+    r"(?i)naccesspolicy[=:]single(job|task)\b| node_exclusive=(true|1)\b"
+    r"| Resource_List\.nodes=\S*#excl\b"
+)
+
 # `bare` is the fields without the quoted values that hold blanks, which could pass for fields.
-_PARSE = rf"""
+_PARSED = rf"""
 WITH split AS (
     SELECT *, substr(text, 21, 1) AS type, split_part(text, ';', 3) AS id,
            epoch(try_strptime(left(text, 19), '%m/%d/%Y %H:%M:%S'))::BIGINT AS stamp_s,
@@ -64,34 +81,58 @@ WITH split AS (
                              AND (start_s NOTNULL OR coalesce({_value("start")}, '0') = '0')
                ELSE true END, false) AS sound
     FROM split OFFSET 0
-)
-SELECT {lines.PLACE}, type, id, stamp_s, hash(text) AS digest, start_s, end_s, status, wall_s,
+)"""
+_COLUMNS = rf"""{lines.PLACE},
+       type, id, stamp_s, hash(text) AS digest, start_s, end_s, status, wall_s,
        placement, {_epoch("ctime")} AS created_s, {_epoch("qtime")} AS queued_s,
        {_epoch("etime")} AS eligible_s, {_number("run_count", "INTEGER")} AS run_count,
        regexp_matches(bare, ' (exec_vnode|run_count|Resource_List\.select)=') AS is_pro,
-       {_text("user")} AS "user", {_text("jobname")} AS name, {_value("queue")} AS queue,
-       coalesce({_text("account")}, nullif({_text("project")}, '_pbs_project_default')) AS account,
        nullif(pbs_seconds({_value("Resource_List.walltime")}), 0) AS limit_s,
        coalesce({_number("total_execution_slots")}, {_number("Resource_List.ncpus")}) AS slots,
        coalesce({_number("Resource_List.ngpus")}, len(string_split({_value("exec_gpus")}, '+')))
-           AS stated_gpus,
+           AS stated_gpus, {_value("exec_gpus")} AS gpu_hosts,
+       {_number("resource_assigned.ncpus")} AS assigned_cpus,
+       CASE WHEN regexp_matches({_value("Resource_List.place")}, '(^|:)exclhost(:|$)')
+                 OR regexp_matches(bare, {literal(_TORQUE_EXCLUSIVE)}) THEN 'host'
+            WHEN regexp_matches({_value("Resource_List.place")}, '(^|:)excl(:|$)') THEN 'vnode'
+       END AS sharing,
        nullif({_value("Resource_List.nodes")}, '1') AS asked_nodes,
        pbs_bytes({_value("Resource_List.mem")}) AS job_bytes,
        pbs_bytes({_value("Resource_List.pmem")}) AS cpu_bytes,
        nullif(pbs_seconds({_value("resources_used.cput")}), 0) AS cpu_used_s,
        coalesce(nullif({_number("resources_used.energy_used")}, 0),
-                nullif({_number("resources_used.energy")}, 0) * 3.6e6) AS energy_j
-FROM parsed"""
+                nullif({_number("resources_used.energy")}, 0) * 3.6e6) AS energy_j"""
+
+
+def _check_renames(source: Source, renames: Mapping[str, str]) -> dict[str, str]:
+    """Return the key that --columns names for each of our columns, or refuse the option."""
+    for ours, theirs in renames.items():
+        if ours.lower() not in _NAMES or not re.fullmatch(r"[\w.-]+", theirs):
+            raise InputError(
+                f"{source.name}: --columns {ours}={theirs} does not apply to a PBS log. Only "
+                f"{', '.join(_NAMES)} can be taken from another key, as in account=group."
+            )
+    return {ours.lower(): theirs for ours, theirs in renames.items()}
 
 
 def load(sources: Sequence[Source], intake: Intake) -> None:
-    """Keep the records that queue, start or end a job, each once."""
+    """Keep the records that queue, start, change or end a job, each once."""
+    renames = _check_renames(sources[0], intake.options.renames)
+    names = _NAMES | {ours: _text(theirs) for ours, theirs in renames.items()}
+    named = ", ".join(f'{value} AS "{name}"' for name, value in names.items())
     intake.db.execute(_MACROS)
-    lines.load(sources, intake, "pbs_records", _PARSE, "a whole PBS accounting record")
-    others = "type NOT IN ('Q', 'S', 'E', 'R', 'D', 'A')"
+    query = f"{_PARSED} SELECT {_COLUMNS}, {named} FROM parsed"
+    lines.load(sources, intake, "pbs_records", query, "a whole PBS accounting record")
+    for ours, theirs in renames.items():
+        if not scalar(intake.db, f'SELECT count("{ours}") FROM pbs_records'):
+            raise InputError(
+                f"{sources[0].name}: --columns {ours}={theirs}, but no record has {theirs}=. "
+                "Spell the key as the log does."
+            )
+    others = f"type NOT IN {('Q', 'S', 'E', 'R', 'D', 'A', *pieces.TYPES)}"
     if count := scalar(intake.db, f"DELETE FROM pbs_records WHERE {others}"):
         intake.assumptions.append(
-            f"PBS records that neither queue, start nor end a job are not priced ({count:,})."
+            f"PBS records that do not queue, start, change or end a job are not priced ({count:,})."
         )
     intake.drop(
         "pbs_records",

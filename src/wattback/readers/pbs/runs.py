@@ -2,6 +2,7 @@
 
 from wattback.database import literal
 from wattback.readers.intake import Intake
+from wattback.readers.pbs import pieces
 
 # A line's stamp is local time. Records that also give that moment as an epoch show the offset,
 # and the others take it from the nearest of those.
@@ -21,9 +22,15 @@ SELECT file, line, id, type, mark.stamp_s - coalesce(
            earlier.offset_s, later.offset_s,
            mark.stamp_s - epoch(timezone({zone}, make_timestamp(mark.stamp_s * 1000000)))::BIGINT
        ) AS time_s
-FROM (FROM pbs_records WHERE type IN ('Q', 'D', 'A') OR (type = 'R' AND end_s IS NULL)) mark
+FROM (FROM pbs_records WHERE type NOT IN ('S', 'E', 'R') OR (type = 'R' AND end_s IS NULL)) mark
 ASOF LEFT JOIN pbs_offsets earlier ON mark.stamp_s >= earlier.stamp_s
 ASOF LEFT JOIN pbs_offsets later ON mark.stamp_s <= later.stamp_s"""
+
+_CHANGES = f"""
+CREATE OR REPLACE TABLE pbs_changes AS
+SELECT record.*, time_s FROM pbs_records record JOIN pbs_marks USING (file, line)
+WHERE record.type IN {pieces.TYPES};
+DELETE FROM pbs_records WHERE type IN {pieces.TYPES}"""
 
 # An E, or an R with fields, describes a whole run. A job that is deleted while it waits to rerun
 # gets an E that repeats the last run's start.
@@ -34,6 +41,12 @@ CREATE OR REPLACE TABLE pbs_runs AS
 SELECT *, type AS ending, row_number() OVER (
            PARTITION BY id, start_s, run_count ORDER BY end_s, type) > 1 AS repeats
 FROM pbs_records WHERE type IN ('E', 'R') AND start_s NOTNULL AND end_s NOTNULL"""
+
+# Only an S says what the server set aside, which for an exclusive vnode is all of it.
+_ASSIGNED = """
+UPDATE pbs_runs run SET assigned_cpus = s.assigned_cpus FROM pbs_records s
+WHERE s.type = 'S' AND s.assigned_cpus NOTNULL
+  AND s.id = run.id AND s.start_s = run.start_s AND s.placement = run.placement"""
 
 # Any other S ends at its R, or else is lost by the next start, or else ends when it is deleted.
 _STARTED = """
@@ -79,8 +92,10 @@ QUALIFY row_number() OVER (PARTITION BY id ORDER BY type IN ('D', 'A'), stamp_s 
 def pair(intake: Intake) -> None:
     db = intake.db
     db.execute(_MARKS.format(zone=literal(intake.options.timezone.key)))
+    db.execute(_CHANGES)
     db.execute(_ENDED)
     intake.drop("pbs_runs", "duplicate", "the same run ended on another line", "repeats")
+    db.execute(_ASSIGNED)
     db.execute(_STARTED)
     intake.flag(
         "pbs_runs",
