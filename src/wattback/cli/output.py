@@ -1,25 +1,32 @@
 """Shows progress, and sends a result to the terminal and to files."""
 
 import json
+import os
 import re
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import pyarrow as pa
 from rich.console import Console, Group, RenderableType
+from typer import Exit
 
 from wattback import progress
 from wattback.availability.result import Nodes
+from wattback.cli.destinations import Destinations
 from wattback.cli.options import OUTPUT
+from wattback.errors import InputError
+from wattback.ledger.anonymise import without_names
 from wattback.ledger.notes import counted
 from wattback.ledger.result import Audit, Input, plain
 from wattback.readers.importing import Stored
 from wattback.report import files, nodes_words, terminal
+from wattback.report.table_folder import TableFolder
 
 if TYPE_CHECKING:
     from wattback.advice.result import Advice
@@ -49,15 +56,16 @@ def _show(summary: RenderableType) -> None:
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
+def showing_progress(anonymise: bool = False) -> Iterator[None]:
+    def shown(step: str) -> str:
+        return terminal.printable(without_names(step) if anonymise else step)
+
     console = Console(stderr=True)
     if console.is_terminal:
         with (
             console.status("Starting") as status,
             progress.listening(
-                lambda step: status.update(
-                    console.render_str(terminal.printable(step), markup=False)
-                )
+                lambda step: status.update(console.render_str(shown(step), markup=False))
             ),
         ):
             yield
@@ -68,7 +76,7 @@ def showing_progress() -> Iterator[None]:
         nonlocal last
         if time.monotonic() - last > _QUIET_S:
             last = time.monotonic()
-            note(step)
+            note(shown(step))
 
     with progress.listening(now_and_then):
         yield
@@ -92,19 +100,26 @@ def nodes_page(nodes: Nodes) -> str:
     return page.render_nodes(nodes)
 
 
-def show_story(advice: "Advice", as_json: bool, html: Path) -> None:
+def show_story(compute: Callable[[], "Advice"], as_json: bool, html: Path) -> None:
     """The audit, the nodes' headline, and the plan."""
     from wattback.report import advice as report
 
-    files.write_text(html, report.page(advice))
-    if as_json:
-        print(json.dumps(advice.audit.to_dict() | {"advice": advice.to_dict()}, indent=2))
-    else:
-        _show(audit_summary(advice.audit))
-        _warn(advice.audit.warnings, everything=False)
-        nodes = [terminal.say(nodes_words.headline(advice.nodes))] if advice.nodes else []
-        _show(Group(*nodes, "", report.summary(advice)))
-    note(f"The report is in {html}")
+    destinations = Destinations(html)
+    destinations.check("demo", {}, [])
+    with showing_progress():
+        advice = compute()
+
+    def show() -> Iterable[str]:
+        if as_json:
+            print(json.dumps(advice.audit.to_dict() | {"advice": advice.to_dict()}, indent=2))
+        else:
+            _show(audit_summary(advice.audit))
+            _warn(advice.audit.warnings, everything=False)
+            nodes = [terminal.say(nodes_words.headline(advice.nodes))] if advice.nodes else []
+            _show(Group(*nodes, "", report.summary(advice)))
+        return ()
+
+    _deliver({"result": show, "page": lambda: destinations.write_page(lambda: report.page(advice))})
 
 
 class Shown(Protocol):
@@ -128,30 +143,86 @@ def present(
     page: Callable[[Result], str],
     sources: Sequence[object] | None,
     shared: Mapping[str, Any],
-    also_written: Path | None = None,
+    policy_out: Path | None = None,
 ) -> Result:
     """Call `compute` with the shared options, and send its result where those of OUTPUT say."""
     given = {name: value for name, value in shared.items() if name not in OUTPUT}
     inputs = [*(sources or []), *(given.get("outages") or [])]
     inputs += [given.get(name) for name in ("cluster", "price", "carbon", "meter", "policy")]
-    html, as_json = shared["html"], shared["json"]
-    files.refuse_inputs([html, also_written], inputs)
-    with showing_progress():
-        result = compute(**given)
-        if html:
-            files.write_text(html, page(result))
+    anonymise, as_json = bool(given.get("anonymise")), shared["json"]
+    tables = None
     if shared["tables"]:
-        write_tables(result.tables, shared["tables"], shared["table_format"] == "parquet", inputs)
-    if as_json:
-        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
-    else:
-        _show(summary(result))
-    _warn(result.warnings, everything=as_json or shared["problems"])
-    if (problems := result.tables.get("problems")) is not None:
-        _list_problems(problems, shared["problems"], getattr(result, "input", None))
-    if html:
-        note(f"The report is in {html}")
+        tables = TableFolder(shared["tables"], shared["table_format"] == "parquet", inputs)
+    destinations = Destinations(shared["html"], policy_out, tables, anonymise)
+    call = partial(compute, **given)
+    with _errors_without_names() if anonymise else nullcontext():
+        destinations.check(call.func.__name__, call.keywords, inputs)
+        with showing_progress(anonymise):
+            result = call()
+
+    def show() -> Iterable[str]:
+        if as_json:
+            print(json.dumps(result.to_dict(), indent=2, allow_nan=False), flush=True)
+        else:
+            _show(summary(result))
+        _warn(result.warnings, everything=as_json or shared["problems"])
+        if (problems := result.tables.get("problems")) is not None:
+            _list_problems(problems, shared["problems"], getattr(result, "input", None))
+        return ()
+
+    # The page is last, since drawing takes the most memory and is the likeliest to be killed.
+    outputs: dict[str, Callable[[], Iterable[str]]] = {
+        "tables": lambda: destinations.write_tables(result.tables),
+        "policy": lambda: destinations.write_policy(getattr(result, "policy_file", None)),
+        "result": show,
+        "page": lambda: destinations.write_page(lambda: page(result)),
+    }
+    _deliver(outputs, anonymise)
     return result
+
+
+def _deliver(outputs: Mapping[str, Callable[[], Iterable[str]]], anonymise: bool = False) -> None:
+    """Produce every output, whichever of them fail. Then exit with 1 if any did, and say why."""
+    remarks: list[str] = []
+    failures: dict[str, Exception] = {}
+    for name, produce in outputs.items():
+        try:
+            remarks += produce()
+        except Exception as error:
+            failures[name] = error
+    closed_pipe = isinstance(failures.get("result"), BrokenPipeError)
+    if closed_pipe and len(failures) == 1:
+        raise failures["result"]  # which is no error to print
+    for remark in remarks:
+        note(remark)
+    if failures:
+        if os.environ.get("WATTBACK_DEBUG"):
+            raise next(iter(failures.values()))
+        causes = (f"The {name} failed: {_cause(error)}" for name, error in failures.items())
+        message = f"{' '.join(causes)} The other outputs are complete."
+        note(f"wattback: {without_names(message) if anonymise else message}")
+        raise Exit(1)
+
+
+def _cause(error: Exception) -> str:
+    first_line = str(error).partition("\n")[0].rstrip(".")
+    if isinstance(error, InputError):
+        return f"{first_line}."
+    return f"{': '.join(filter(None, [type(error).__name__, first_line]))}."
+
+
+@contextmanager
+def _errors_without_names() -> Iterator[None]:
+    hint = "Leave out --anonymise to see all of this message."
+    try:
+        yield
+    except Exception as error:
+        message = str(error) if isinstance(error, InputError) else str(error).partition("\n")[0]
+        if (hidden := without_names(message)) == message:
+            raise
+        if isinstance(error, InputError):
+            raise InputError(f"{hidden} {hint}") from None
+        raise RuntimeError(f"{type(error).__name__}: {hidden} {hint}") from None
 
 
 def _list_problems(problems: pa.Table, wanted: bool, read: Input | None) -> None:
@@ -172,22 +243,6 @@ def _warn(warnings: Sequence[str], everything: bool) -> None:
         _caution(warning)
     if more := len(warnings) - len(shown):
         note(f"{more} more notes: see --problems, --html or --json.")
-
-
-def write_policy(text: str | None, path: Path | None) -> None:
-    if path and text:
-        files.write_text(path, text)
-        note(f"The policy is in {path}. `wattback run {path}` tries it, and changes nothing.")
-    elif path:
-        note(f"There is no policy to run, so {path} was not written.")
-
-
-def write_tables(
-    tables: Mapping[str, pa.Table], folder: Path, parquet: bool, inputs: Sequence[object]
-) -> None:
-    files.refuse_inputs(files.table_paths(tables, folder, parquet), inputs)
-    files.write_tables(tables, folder, parquet)
-    note(f"The tables are in {folder}")
 
 
 def show_stored(stored: Stored, folder: Path, as_json: bool) -> None:
@@ -214,6 +269,8 @@ def show_stored(stored: Stored, folder: Path, as_json: bool) -> None:
 
 def show_config(text: str, path: Path | None, as_json: bool) -> None:
     if path:
+        if copy := files.keep_copy(path, text):
+            note(f"What {path} held before is kept in {copy}.")
         files.write_text(path, text)
         note(f"Wrote {path}. Check your nodes' watts in it, then give it to audit as --cluster.")
     if as_json:

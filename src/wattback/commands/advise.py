@@ -9,8 +9,11 @@ from wattback.advice import user as users
 from wattback.advice.result import Advice
 from wattback.availability.study import study as study_nodes
 from wattback.errors import InputError
+from wattback.history.history import History
 from wattback.inputs import CommonOptions
+from wattback.ledger.anonymise import anonymised
 from wattback.ledger.audit import audit_history
+from wattback.ledger.settings import Settings
 from wattback.options import Duration, Files
 from wattback.provisioning.tuning import Limits
 from wattback.simulation.run import prepare
@@ -23,6 +26,7 @@ def advise(
     max_cycles: int = 24,
     user: str | None = None,
     seed: int = 0,
+    anonymise: bool = False,
     **common: Unpack[CommonOptions],
 ) -> Advice:
     """A ranked plan within these limits, each saving proved by replay; or one `user`'s note.
@@ -32,17 +36,24 @@ def advise(
     options.check_counts(max_cycles=max_cycles, seed=seed)
     limits = Limits(options.duration("--max-wait", max_wait, 0), max_cycles)
     with inputs.opened(sources, common) as (history, settings):
-        with inputs.open_engine(history) as engine:
-            audit = audit_history(engine, history.origin, settings, per_attempt=user is not None)
-        if user is not None:
-            note = users.note(audit, user, study.is_kubernetes(audit))
-            return replace(study.unreplayed(audit, None, limits, None), user=note, upper_bounds=())
-        with inputs.open_engine(history) as engine:
-            try:
-                nodes = study_nodes(engine, history.origin, settings, 2 * DAY_S, seed=seed)
-            except InputError:  # it has no node names and no outages
-                nodes = None
-        if not audit.coverage.timed:
-            return study.unreplayed(audit, nodes, limits, "needs jobs' times (Start and End)")
-        workload = prepare(history, settings)
-        return study.study(workload, audit, nodes, limits, seed)
+        result = _advice(history, settings, limits, user, seed)
+    return anonymised(result) if anonymise else result
+
+
+def _advice(
+    history: History, settings: Settings, limits: Limits, user: str | None, seed: int
+) -> Advice:
+    with inputs.open_engine(history) as engine:
+        audit = audit_history(engine, history.origin, settings, per_attempt=user is not None)
+    if user is not None:
+        note = users.note(audit, user, study.is_kubernetes(audit))
+        return replace(study.unreplayed(audit, None, limits, None), user=note, upper_bounds=())
+    with inputs.open_engine(history) as engine:
+        try:
+            nodes = study_nodes(engine, history.origin, settings, 2 * DAY_S, seed=seed)
+        except InputError:  # it has no node names and no outages
+            nodes = None
+    if not audit.coverage.timed:
+        return study.unreplayed(audit, nodes, limits, "needs jobs' times (Start and End)")
+    workload = prepare(history, settings)
+    return study.study(workload, audit, nodes, limits, seed)

@@ -7,6 +7,7 @@ from wattback import inputs, options
 from wattback.advice import policy_file
 from wattback.errors import InputError
 from wattback.inputs import CommonOptions
+from wattback.ledger.anonymise import anonymised
 from wattback.options import Duration, Files
 from wattback.provisioning.result import Capacity
 from wattback.provisioning.series import study as study_series
@@ -24,6 +25,7 @@ def capacity(
     reschedule: bool = False,
     nodes: int | None = None,
     seed: int = 0,
+    anonymise: bool = False,
     **common: Unpack[CommonOptions],
 ) -> Capacity:
     """Compare ways to switch idle nodes off, each tuned to a mean added wait of `max_wait`.
@@ -32,12 +34,24 @@ def capacity(
     """
     options.check_counts(max_cycles=max_cycles, nodes=nodes, seed=seed)
     limits = Limits(options.duration("--max-wait", max_wait, 0), max_cycles)
+    result = _capacity(sources, common, limits, reschedule, nodes, seed)
+    return anonymised(result) if anonymise else result
+
+
+def _capacity(
+    sources: tuple[Files, ...],
+    common: CommonOptions,
+    limits: Limits,
+    reschedule: bool,
+    nodes: int | None,
+    seed: int,
+) -> Capacity:
     with options.scratch() as folder:
         settings, reading = inputs.prepared(common, folder)
         if series := demand.read(options.paths(*sources), reading, folder):
             if reschedule:
                 raise InputError("--reschedule needs a job log, and this is a demand series.")
-            return study_series(series, settings, limits.wait_s, nodes, max_cycles)
+            return study_series(series, settings, limits.wait_s, nodes, limits.cycles)
         if nodes is not None:
             raise InputError("--nodes is for a demand series. For a job log, give --cluster.")
         workload = prepare(*inputs.loaded(sources, common, settings, reading, folder))

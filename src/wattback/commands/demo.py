@@ -1,5 +1,6 @@
 """All of it, on a generated cluster."""
 
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,12 +9,36 @@ from wattback.commands.audit import audit
 from wattback.generate import demo_cluster
 from wattback.ledger.result import Audit
 from wattback.options import File
+from wattback.report import files
+from wattback.report.folder import OutputFolder
+
+# Of the cluster.toml that release 0.1 generated, which is the same for every seed.
+_FIRST_CLUSTER_SHA256 = "3ffd37f93c59e84e46a47e4b8c9ba490ba6a46138b49da7091fe5ddc171b8d2e"
 
 
 def demo(folder: File | None = None, *, seed: int = 1) -> Audit:
     """Generate a month of a cluster as Slurm would log it, in `folder` if given, and audit it."""
     options.check_counts(seed=seed)
     with options.scratch() as spare:
-        jobs, events, cluster = demo_cluster.write(Path(folder or spare), seed)
+        jobs, events, cluster = generate(Path(folder or spare), seed)
         result = audit(jobs, outages=events, cluster=cluster, **demo_cluster.RATES)
     return replace(result, generated=True)
+
+
+def generate(path: Path, seed: int) -> tuple[Path, Path, Path]:
+    """Return the demo's log, events and cluster.toml, written over nothing but earlier ones."""
+    folder = OutputFolder(path, _looks_generated)
+    for name in demo_cluster.FILES:
+        files.refuse_foreign(path / name, folder.is_ours, "file of the demo")
+    written = demo_cluster.write(path, seed)
+    folder.record(written)
+    return written
+
+
+def _looks_generated(file: Path) -> bool:
+    """Every row of the demo's logs is of a cluster called `generated`."""
+    content = file.read_bytes()
+    if file.suffix == ".toml":
+        return hashlib.sha256(content).hexdigest() == _FIRST_CLUSTER_SHA256
+    rows = content.splitlines()[1:]
+    return bool(rows) and all(b"generated" in row.split(b"|")[:2] for row in rows)

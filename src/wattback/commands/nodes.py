@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from wattback import inputs, options
-from wattback.availability.anonymise import anonymised
 from wattback.availability.result import Nodes
 from wattback.availability.study import study
+from wattback.ledger.anonymise import anonymised
 from wattback.options import Columns, File, Files, Moment
 
 

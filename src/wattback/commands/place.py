@@ -15,6 +15,7 @@ from wattback.errors import InputError
 from wattback.history.store import is_store
 from wattback.inputs import CommonOptions
 from wattback.ledger import notes
+from wattback.ledger.anonymise import anonymised
 from wattback.ledger.audit import input_summary
 from wattback.ledger.engine import Engine
 from wattback.ledger.fleet import Fleet
@@ -42,6 +43,7 @@ def place(
     migration_cost: str | float | timedelta = "30s",
     plan: str = "default",
     seed: int = 0,
+    anonymise: bool = False,
     **given: Unpack[CommonOptions],
 ) -> Placement:
     """Where should work go, so that machines empty sooner?
@@ -82,7 +84,7 @@ def place(
     if balance and found.mode != "batch":
         warnings.append("--balance has no effect here: it needs a batch, whose jobs can grow.")
     rates = settings.rates.assumptions() if found.mode != "vectors" else []
-    return Placement(
+    result = Placement(
         mode=found.mode,
         vms=found.vms,
         policies=MappingProxyType(found.policies),
@@ -98,6 +100,7 @@ def place(
         version=__version__,
         tables=MappingProxyType(found.tables | {"problems": problems}),
     )
+    return anonymised(result) if anonymise else result
 
 
 def _work(

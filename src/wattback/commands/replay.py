@@ -9,8 +9,11 @@ from typing import Unpack
 from wattback import inputs, options
 from wattback.advice import policy_file
 from wattback.errors import InputError
+from wattback.history.store import is_store
 from wattback.inputs import CommonOptions
+from wattback.ledger.anonymise import anonymised
 from wattback.options import Duration, File, Files
+from wattback.report import files
 from wattback.simulation.policies import IdleTimer, NodeOrder, Quarantine
 from wattback.simulation.policy import Policy, checked
 from wattback.simulation.result import Replay
@@ -41,6 +44,7 @@ def replay(
     preempt: bool | None = None,
     runs: int = 5,
     seed: int = 0,
+    anonymise: bool = False,
     output: File | None = None,
     **common: Unpack[CommonOptions],
 ) -> Replay:
@@ -59,6 +63,8 @@ def replay(
         raise InputError("--warm-pool and --min-on need --idle-timer, such as --idle-timer 10m.")
     if preempt is not None and not reschedule:
         raise InputError("--preempt needs --reschedule. As logged, the site's preemptions stand.")
+    if output:
+        _check_output(Path(output), anonymise)
     timer = None
     if idle_timer is not None:
         timer = IdleTimer(options.duration("--idle-timer", idle_timer, 0), warm_pool, min_on)
@@ -85,7 +91,19 @@ def replay(
     )
     with inputs.opened(sources, common) as (history, settings):
         workload = prepare(history, settings)
-        return study(workload, scenario, runs, Path(output) if output else None)
+        result = study(workload, scenario, runs, Path(output) if output else None)
+    return anonymised(result) if anonymise else result
+
+
+def _check_output(folder: Path, anonymise: bool) -> None:
+    """Refuse now what could otherwise only be refused after the replay."""
+    if anonymise:
+        raise InputError("A stored History keeps every name. Leave out --output or --anonymise.")
+    if is_store(folder):
+        raise InputError(f"{folder} holds a History already. Store a replay in a new folder.")
+    files.refuse_unwritable(folder, is_folder=True)
+    if any(not path.name.startswith(".") for path in folder.glob("*")):
+        raise InputError(f"{folder}: holds other files. Name a new or empty folder.")
 
 
 def _policies(given: File | Policy | Sequence[Policy] | None) -> list[Policy]:

@@ -17,6 +17,7 @@ from wattback.advice import policy_file
 from wattback.advice.policy_file import PolicyFile
 from wattback.energy.config import Config, NodeGroup, load_config
 from wattback.errors import InputError
+from wattback.ledger.anonymise import anonymised, without_names
 from wattback.ledger.fleet import groups_by_node
 from wattback.live import metrics, service
 from wattback.live.adapter import Adapter, Finding
@@ -54,6 +55,7 @@ def run(
     power_off: str | None = None,
     power_on: str | None = None,
     extender: str | None = None,
+    anonymise: bool = False,
     stop: Event | None = None,
     on_decision: Callable[[dict[str, Any]], None] | None = None,
 ) -> Run:
@@ -67,8 +69,12 @@ def run(
         raise InputError("Name a policy file. `wattback advise --policy-out FILE` writes one.")
     file = PolicyFile(()) if policy is None else policy_file.load(Path(policy))
     folder = Path(state) if state else _default_state()
+
+    def shown(result: Run) -> Run:
+        return anonymised(result) if anonymise else result
+
     if task == "report":
-        return _report(folder, apply, file)
+        return shown(_report(folder, apply, file))
     every_s, address = _every_s(every, file), metrics.address_of(listen)
     setup = Setup(
         file.policies,
@@ -83,7 +89,7 @@ def run(
         if row := decision(entry):
             rows.append(row)
             if on_decision:
-                on_decision(row)
+                on_decision(_nameless(row) if anonymise else row)
 
     stop = stop or Event()
     adapter: Adapter
@@ -110,21 +116,30 @@ def run(
         checks = () if release else tuple(adapter.check())
         blocking = [finding for finding in checks if finding.blocking]
         if check:
-            return replace(result_of(task, apply), checks=checks, ok=not blocking)
+            return shown(replace(result_of(task, apply), checks=checks, ok=not blocking))
         if apply and blocking:
             raise InputError(f"--apply is not possible. {_advice(blocking[0])}")
         warnings = [_advice(finding) for finding in checks if finding.mend]
         with Loop(adapter, setup, folder, apply or release, tell) as loop:
             if release:
                 left, ok = service.release(loop, stop.wait)
-                return replace(result_of(task, True, loop.journal, rows, loop), left=left, ok=ok)
+                released = result_of(task, True, loop.journal, rows, loop)
+                return shown(replace(released, left=left, ok=ok))
             progress.tell("Applying the policy" if apply else "In shadow mode: changing nothing")
             if not once:
                 loop.complain("check", " ".join(warnings))
             stores = not kubernetes and history != "off"
             importer = Importer(folder, history, loop.complain) if stores else None
             service.serve(loop, every_s, None if once else stop, address, importer)
-            return result_of(task, apply, loop.journal, rows, loop, file.max_wait_s, warnings)
+            result = result_of(task, apply, loop.journal, rows, loop, file.max_wait_s, warnings)
+            return shown(result)
+
+
+def _nameless(row: dict[str, Any]) -> dict[str, Any]:
+    """A decision as it happens, when labels cannot be given yet."""
+    return {key: without_names(v) if isinstance(v, str) else v for key, v in row.items()} | {
+        "nodes": "..." if row["nodes"] else ""
+    }
 
 
 def _task(**flags: bool) -> str:
@@ -146,6 +161,9 @@ def _advice(finding: Finding) -> str:
 
 def _report(state: Path, apply: bool, file: PolicyFile) -> Run:
     """Of the mode that ran last, unless `apply` is asked for."""
+    journals = (journal_folder(state, mode) for mode in (True, False))
+    if any(os.path.exists(path) and not os.access(path, os.R_OK) for path in journals):  # noqa: PTH110
+        raise InputError(f"{state}: its journal is private. Report as the user who ran it.")
     written: Mapping[bool, list[Path]] = {
         mode: list(journal_folder(state, mode).glob("*.jsonl")) for mode in {True, apply}
     }

@@ -14,6 +14,7 @@ from wattback.graphs.result import Workflow
 from wattback.graphs.simulator import Simulator
 from wattback.graphs.study import study
 from wattback.inputs import CommonOptions
+from wattback.ledger.anonymise import anonymised
 from wattback.options import File
 
 MOST_NODES, MOST_RUNS, MOST_NODE_RUNS = 20_000, 1_000_000, 50_000_000
@@ -32,6 +33,7 @@ def workflow(
     bandwidth: float = USUAL_BYTES_PER_S / 1e6,
     checkpoint_cost: str | timedelta = "1m",
     seed: int = 0,
+    anonymise: bool = False,
     **given: Unpack[CommonOptions],
 ) -> Workflow:
     """What do failures cost this task graph on that many nodes, and what protects it?
@@ -68,7 +70,8 @@ def workflow(
     simulator = Simulator(replace(tasks, run_s=tasks.run_s * time_scale), nodes, bandwidth * 1e6)
     result = study(simulator, cluster, runs, checkpoint_s, seed, settings.tz)
     ignored = [f"--format {unused} is ignored: it is the format of no file here."] * bool(unused)
-    return replace(result, warnings=(*ignored, *result.warnings))
+    result = replace(result, warnings=(*ignored, *result.warnings))
+    return anonymised(result) if anonymise else result
 
 
 def _graph_format(given: CommonOptions) -> str | None:

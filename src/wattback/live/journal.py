@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from wattback.errors import InputError
+from wattback.live import private
 from wattback.live.adapter import Verb
 
 FORMAT = 1
@@ -162,7 +163,7 @@ class Journal:
     def _open(self, file: Path, time_s: float) -> None:
         self.holdings.sleeps_today = {}
         opening = {"event": "holdings", "format": FORMAT, "time_s": time_s}
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(private.FOLDER, parents=True, exist_ok=True)
         draft = file.with_suffix(".draft")
         draft.unlink(missing_ok=True)
         _append(draft, json.dumps(opening | {"holdings": vars(self.holdings)}) + "\n")
@@ -170,7 +171,7 @@ class Journal:
 
 
 def _append(file: Path, text: str) -> None:
-    with file.open("a", encoding="utf-8") as out:
+    with private.open_text(file, "a") as out:
         out.write(text)
         out.flush()
         os.fsync(out.fileno())

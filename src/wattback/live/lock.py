@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wattback.errors import InputError
+from wattback.live import private
 
 _MEND = "Stop it first; --report and --check work beside it."
 
@@ -17,8 +18,8 @@ _MEND = "Stop it first; --report and --check work beside it."
 @contextmanager
 def folder_lock(folder: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / "lock").open("a+", encoding="utf-8")
+        private.make_state_folder(folder)
+        file = private.open_text(folder / "lock", "a+")
     except OSError as error:
         raise InputError(
             f"{folder}: cannot be written: {error.strerror}. Name another with --state."
@@ -31,7 +32,11 @@ def folder_lock(folder: Path) -> Iterator[None]:
             raise InputError(
                 f"Another `wattback run` (process {file.read(20)}) is using {folder}. {_MEND}"
             ) from None
-        file.truncate()
+        if (holder := file.read(20)) and not holder.isdigit():
+            raise InputError(
+                f"{folder / 'lock'} is not wattback's. Name another folder with --state."
+            )
+        file.truncate(0)
         file.write(str(os.getpid()))
         file.flush()
         yield

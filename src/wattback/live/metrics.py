@@ -18,6 +18,7 @@ from wattback.live.adapter import Service, Verb
 from wattback.live.loop import Loop
 from wattback.simulation.policy import Power
 
+_OUR_LINES = (b"wattback_", b"# HELP wattback_", b"# TYPE wattback_")
 _COUNTERS = {
     "off_j": ("off_saving_joules", "Energy saved while nodes were off, modelled."),
     "switching_j": ("switching_joules", "Energy above idle of stops and boots, modelled."),
@@ -47,6 +48,7 @@ class Metrics:
         """For node_exporter's textfile collector, which suits cron."""
         draft = file.with_suffix(".draft")
         draft.write_bytes(self.text)
+        draft.chmod(0o644)  # the collector is another user, and the metrics hold no name
         draft.replace(file)
 
     def health(self) -> str:
@@ -79,6 +81,17 @@ class Metrics:
                     nodes.add_metric([state.name.lower()], int(np.sum(values == state)))
                 yield nodes
             yield GaugeMetricFamily("wattback_queue", "Jobs waiting.", len(picture.view.queue))
+
+
+def refuse_foreign(file: Path) -> None:
+    """Refuse to replace a file that holds anything but our metrics."""
+    if file.is_file():
+        lines = file.read_bytes().splitlines()
+        if not all(line.startswith(_OUR_LINES) for line in lines):
+            raise InputError(
+                f"{file} holds metrics that are not wattback's, which would be lost. Move it, or "
+                "name another folder with --state."
+            )
 
 
 def address_of(text: str) -> tuple[str, int] | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from isal import igzip
 
+from wattback.live import private
 from wattback.live.picture import Picture, with_news
 from wattback.live.shadow import Shadow
 from wattback.simulation.policy import Hold, Ints, Plan, Policy, Records, View, ask
@@ -64,10 +65,10 @@ class Notes:
         self.picture, self.holds = None, {}
 
     def save(self, file: Path) -> None:
-        file.parent.mkdir(exist_ok=True)
+        file.parent.mkdir(private.FOLDER, exist_ok=True)
         draft = file.with_suffix(".draft")
         draft.unlink(missing_ok=True)
-        draft.touch(0o600)
+        draft.touch(private.FILE)
         with igzip.IGzipFile(draft, "wb", 1) as out:  # type: ignore[no-untyped-call]
             pickle.dump(self, out, protocol=5)  # which does not copy arrays
         draft.replace(file)

@@ -36,6 +36,8 @@ def serve(
 ) -> None:
     """Cycle until `stop` is set, or once if there is none."""
     gauges = metrics.Metrics(loop, every_s)
+    metrics_file = loop.folder.parent / "wattback.prom"
+    metrics.refuse_foreign(metrics_file)
     with ExitStack() as stack:
         if address and stop:
             stack.enter_context(metrics.serving(gauges, address))
@@ -47,7 +49,7 @@ def serve(
             if loop.looked_s is None:
                 raise InputError(loop.trouble)
             gauges.update(began_s)
-            gauges.write(loop.folder.parent / "wattback.prom")
+            gauges.write(metrics_file)
             if chore:
                 chore.tend(loop.clock())
             if not stop or stop.wait(np.clip(began_s + every_s - loop.clock(), 0, every_s)):

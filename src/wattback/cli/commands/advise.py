@@ -12,7 +12,7 @@ from wattback.cli import tuning
 EXAMPLE = "wattback advise sacct.txt --cluster cluster.toml --price 0.25 --html plan.html"
 
 
-@o.sharing(o.HISTORY, o.RATES, o.OUTPUT)
+@o.sharing(o.HISTORY, o.RATES, {"anonymise": (o.Anonymise, False)}, o.OUTPUT)
 def command(
     sources: o.Sources = None,
     max_wait: tuning.MaxWait = "30s",
@@ -35,5 +35,4 @@ def command(
         "seed": seed,
     }
     compute = partial(wattback.advise, sources or [], **own)
-    result = output.present(compute, advice.summary, advice.page, sources, shared, policy_out)
-    output.write_policy(result.policy_file, policy_out)
+    output.present(compute, advice.summary, advice.page, sources, shared, policy_out)

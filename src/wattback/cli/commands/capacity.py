@@ -12,7 +12,7 @@ from wattback.cli import tuning
 EXAMPLE = "wattback capacity sacct.txt --cluster cluster.toml --max-wait 30s"
 
 
-@o.sharing(o.HISTORY, o.RATES, o.OUTPUT)
+@o.sharing(o.HISTORY, o.RATES, {"anonymise": (o.Anonymise, False)}, o.OUTPUT)
 def command(
     sources: o.Sources = None,
     max_wait: tuning.MaxWait = "10s",
@@ -37,5 +37,4 @@ def command(
         "seed": seed,
     }
     compute = partial(wattback.capacity, sources or [], **own)
-    result = output.present(compute, capacity.summary, capacity.page, sources, shared, policy_out)
-    output.write_policy(result.policy_file, policy_out)
+    output.present(compute, capacity.summary, capacity.page, sources, shared, policy_out)

@@ -23,14 +23,15 @@ def command(
     from dataclasses import replace
 
     from wattback import options
+    from wattback.advice.result import Advice
     from wattback.cli import output
+    from wattback.commands.demo import generate
     from wattback.generate import demo_cluster
 
-    options.check_counts(seed=seed)
-    with output.showing_progress():
-        jobs, events, cluster = demo_cluster.write(out, seed)
+    def study() -> Advice:
+        jobs, events, cluster = generate(out, seed)
         advice = wattback.advise(jobs, outages=events, cluster=cluster, **demo_cluster.RATES)
-    audit = replace(advice.audit, generated=True)
-    output.show_story(
-        replace(advice, audit=audit, generated=True), json, html or out / "report.html"
-    )
+        return replace(advice, audit=replace(advice.audit, generated=True), generated=True)
+
+    options.check_counts(seed=seed)
+    output.show_story(study, json, html or out / "report.html")

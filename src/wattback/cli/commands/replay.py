@@ -61,7 +61,7 @@ _POLICIES: o.Group = {
 }
 
 
-@o.sharing(_POLICIES, o.HISTORY, o.RATES, o.OUTPUT)
+@o.sharing(_POLICIES, o.HISTORY, o.RATES, {"anonymise": (o.Anonymise, False)}, o.OUTPUT)
 def command(sources: o.Sources = None, **shared: Any) -> None:
     """Show what this history would have cost under other policies."""
     from wattback.cli import output

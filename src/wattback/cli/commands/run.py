@@ -17,7 +17,10 @@ def _valued(name: str, metavar: str, text: str) -> Any:
     return Option(name, metavar=metavar, help=text)
 
 
-@o.sharing({name: option for name, option in o.OUTPUT.items() if name != "problems"})
+@o.sharing(
+    {"anonymise": (o.Anonymise, False)},
+    {name: option for name, option in o.OUTPUT.items() if name != "problems"},
+)
 def command(
     file: Annotated[
         Path | None, Argument(metavar="POLICY", help="The policy file from `advise`.")
@@ -58,11 +61,10 @@ def command(
     """Run a policy on this cluster: in shadow mode, or with --apply for real."""
     from wattback.cli import output
     from wattback.commands.run import run
-    from wattback.report import files, run_report
+    from wattback.report import run_report
 
     if file and policy:
         raise InputError("Name one policy file.")
-    files.refuse_inputs([shared["html"]], [file, policy, cluster, kubeconfig])
     compute = partial(
         run,
         file or policy,
@@ -90,5 +92,6 @@ def command(
         else lambda row: output.note(run_report.line(row, apply or release)),
     )
     shared |= {"problems": False}
-    if not output.present(compute, run_report.summary, run_report.page, None, shared).ok:
+    inputs = [file, policy, cluster, kubeconfig]
+    if not output.present(compute, run_report.summary, run_report.page, inputs, shared).ok:
         raise Exit(1)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from wattback.live import private
+
 EVERY_S = 3_600
 _OVERLAP_S = 3_600  # slurmdbd may be behind, and records that repeat count once
 _FIRST_S = 86_400
@@ -33,7 +35,7 @@ class Importer:
             if self._running[0].poll() is not None:
                 self.finish(wait=True)
         elif not 0 <= now_s - _read(self._tried, 0) < EVERY_S:
-            self._tried.write_text(str(int(now_s)))
+            private.write_text(self._tried, str(int(now_s)))
             since_s = _read(self._done, int(now_s) - _FIRST_S) - _OVERLAP_S
             options = ["--slurm", "--since", str(since_s), "--output", str(self._store)]
             said = tempfile.TemporaryFile()  # noqa: SIM115 (`finish` closes it)
@@ -49,7 +51,7 @@ class Importer:
             if not wait:
                 process.send_signal(signal.SIGINT)
             if process.wait() == 0:
-                self._done.write_text(self._tried.read_text())
+                private.write_text(self._done, self._tried.read_text())
                 self._complain("history", "")
             elif wait:
                 said.seek(0)
