@@ -1,16 +1,18 @@
 """`run` and `audit --slurm` on a real Slurm. The tests share one cluster, in any order."""
 
 import json
+import re
 import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import slurm_cluster
 from fake_cluster import Asks
-from helpers import close
+from helpers import close, read_history
 from slurm_cluster import NODES, wait_for
 
 from wattback.advice import snippets
@@ -194,7 +196,40 @@ def test_slurm_quarantine_outlasts_the_power_and_ends_while_off(slurm, tmp_path)
         loop.clock = lambda: time.time() + 3600
         loop.cycle()
         wait_for(lambda: slurm.attempts(job) == ["COMPLETED"], show=slurm.states)
-    assert (slurm.reason("cn2"), slurm.switched()) == ("none", ["resume cn2", "suspend cn2"])
+    # The power-down is repeated if the lift is quicker than the scheduler.
+    assert (slurm.reason("cn2"), set(slurm.switched())) == ("none", {"resume cn2", "suspend cn2"})
+
+
+def test_slurm_still_records_a_node_as_off_after_its_quarantine(slurm, tmp_path):
+    def open_events():
+        listing = slurm.run(*"sacctmgr -nP show event Nodes=cn2 format=End,State".split())
+        return [line for line in listing.split() if line.startswith("Unknown")]
+
+    policy = Asks(quarantine=(Hold(1, time.time() + 3600, "odd"),))
+    policy.switches_power = True
+    with applying(slurm, tmp_path, policy) as loop:
+        wait_for(lambda: loop.cycle() and open_events() == ["Unknown|DRAIN~"], show=open_events)
+        loop.clock = lambda: time.time() + 3600
+        loop.cycle()
+    wait_for(lambda: open_events() == ["Unknown|IDLE~"], 30, open_events)
+    assert (slurm.states()["cn2"], slurm.reason("cn2")) == (OFF, "none")
+
+
+def test_slurm_export_recipe_gives_every_time_as_an_epoch(slurm, tmp_path):
+    page = (Path(__file__).parents[1] / "docs" / "audit.md").read_text()
+    recipe = re.search(r"To export by hand.*?```sh\n(.*?)wattback audit", page, re.DOTALL)[1]
+    recipe = recipe.replace("2026-09-01", "now-1hour").replace("2026-10-01", "now+1hour")
+    slurm.run(*"scontrol create reservation starttime=now duration=10 users=root nodes=cn3".split())
+    slurm.update("cn2", "state=down", "reason=recipe")
+    job = slurm.submit("sleep 1", "-w", "cn1")
+    wait_for(lambda: slurm.attempts(job) == ["COMPLETED"])
+    slurm.run("env", "TZ=Asia/Tokyo", "sh", "-ec", f"cd {tmp_path}\n{recipe}")
+    files = [tmp_path / f"{name}.txt" for name in ("sacct", "events", "reserved", "nodes")]
+    history = read_history(files, tmp_path)
+    starts = [row["start_us"] for row in history.outages if row["reason"] == "recipe"]
+    starts += [row["start_us"] for row in history.attempts if row["job"] == job]
+    starts.append(max(row["start_us"] for row in history.outages if row["kind"] == "reserved"))
+    assert starts == [pytest.approx(time.time() * 1e6, abs=600e6)] * 3
 
 
 def test_slurm_failed_boot_gets_a_substitute_and_a_later_try(slurm, command, tmp_path):

@@ -104,6 +104,20 @@ class Slurm:
             self._update(names, f"State={_STATES[action.verb]}")
         if action.verb == Verb.SLEEP:
             self._keep_drains(names)
+        elif action.verb == Verb.LIFT:
+            self._record_as_off([one.node.name for one in nodes if one.node.power == Power.OFF])
+
+    def _record_as_off(self, names: Sequence[str]) -> None:
+        """Repeat the power-down of nodes that stay off, so that accounting knows of it again.
+
+        UNDRAIN closes a node's event although it is still off, and an audit would price it as
+        idle. A node that a job has claimed since is left to boot.
+        """
+        if not names:
+            return
+        still_off = [one.node.name for one in self._look(names) if _is_idle_and_off(one)]
+        if still_off:
+            self._update(still_off, "State=POWER_DOWN")
 
     def _keep_drains(self, names: Sequence[str]) -> None:
         """Set again the drains that Slurm clears: a quarantine, or one set since our look.
@@ -166,6 +180,10 @@ class Slurm:
 
     def close(self) -> None:
         pass
+
+
+def _is_idle_and_off(one: SlurmNode) -> bool:
+    return one.node.power == Power.OFF and "IDLE" in one.flags and "DRAIN" not in one.flags
 
 
 def _told(node: Node, busy: set[str], reserved: set[str], excluded: set[str]) -> Node:

@@ -1,8 +1,9 @@
 """Runs Slurm's own read-only commands, and saves what they print for the readers."""
 
 import os
+import pwd
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import IO
 
 from wattback import progress
 from wattback.errors import InputError
+from wattback.readers.slurm import database_rules
 from wattback.readers.slurm.sacct_columns import EXPORT
 
 # One query at a time, each over a bounded window, spares the accounting database.
@@ -18,6 +20,14 @@ TIMEOUT_S = 900
 _USE = ["TotalCPU", "TRESUsageInTot"]
 # A user's own defaults, which would filter the output or change its form.
 _RESHAPING = ("SACCT_", "SQUEUE_", "SCONTROL_", "SLURM_JSON", "SLURM_YAML")
+_PRIVATE = {
+    "jobs": "Slurm has PrivateData=jobs and you are no operator, so other users' jobs are missing, "
+    "and their nodes look idle.",
+    "events": "Slurm has PrivateData=events and you are no operator, so nodes that were off or "
+    "down look idle.",
+    "reservations": "Slurm has PrivateData=reservations and you are no operator, so reserved "
+    "nodes look idle.",
+}
 
 
 @dataclass(frozen=True)
@@ -40,37 +50,109 @@ def fetch(since: datetime, until: datetime, folder: Path) -> Fetched:
         options = ["--allusers", "--duplicates", "--parsable2", "--noconvert"]
         period = ["--starttime", _spelt(start), "--endtime", _spelt(end)]
         _run(["sacct", *options, *period, "--format", ",".join(fields)], jobs)
-    show = ["sacctmgr", "--parsable2", "show"]
-    period = [f"Start={_spelt(since)}", f"End={_spelt(until)}"]
-    extras = {
-        "events": [*show, "event", *period, "format=NodeName,Start,End,State,Reason"],
-        "reservations": [*show, "reservation", *period, "format=Name,Start,End,NodeName,Flags"],
-        "nodes": ["scontrol", "--all", "--oneliner", "show", "node"],
-    }
-    files, warnings = [jobs], []
-    for name, command in extras.items():
+    controller = database_rules.read_settings(_ask(["scontrol", "show", "config"]))
+    database = database_rules.database_settings(_ask(["sacctmgr", "show", "config"]))
+    # sacct obeys slurmdbd.conf alone. slurm.conf is only a guess at that, where it cannot be read.
+    private = database_rules.private_data(database or controller) & set(_PRIVATE)
+    hidden = private if private and not _is_operator(database or controller) else set()
+    warnings = [warning for name, warning in _PRIVATE.items() if name in hidden]
+    if not database:
+        warnings.append(
+            "`sacctmgr show config` gave none of slurmdbd's settings, so records that it has "
+            "purged or keeps private may be missing unnoticed."
+        )
+    files = [jobs]
+    for name, command in _other_commands(since, until, controller.get("ClusterName")).items():
+        if name in hidden:
+            continue
         try:
             path = _run(command, folder / name)
         except InputError as error:
             warnings.append(f"Slurm's {name} could not be read, so they are left out: {error}")
         else:
             files += [path] if path.stat().st_size else []
-    hidden = _privacy_warnings(folder)
-    return Fetched(files, warnings + hidden, partial=bool(hidden), complete_since=since)
+    purged = _purged_before(database, since)
+    warnings += [_purge_warning(records, cutoff) for records, cutoff in purged.items()]
+    if steps_since := purged.pop("steps", None):
+        _forget_use(jobs, fields, steps_since)
+    complete_since = min(max([since, *purged.values()]), until)
+    return Fetched(files, warnings, "jobs" in hidden, complete_since)
 
 
-def _privacy_warnings(folder: Path) -> list[str]:
-    """With PrivateData, sacct shows an ordinary user their own jobs only, and says nothing."""
+def _other_commands(since: datetime, until: datetime, cluster: str | None) -> dict[str, list[str]]:
+    show = ["sacctmgr", "--parsable2", "show"]
+    where = [f"Start={_spelt(since)}", f"End={_spelt(until)}"]
+    # Unlike events, reservations default to those of every cluster in the database.
+    if cluster:
+        where.append(f"Cluster={cluster}")
+    return {
+        "events": [*show, "event", *where, "format=NodeName,Start,End,State,StateRaw,Reason"],
+        "reservations": [*show, "reservation", *where, "format=Name,Start,End,NodeName,Flags"],
+        "nodes": ["scontrol", "--all", "--oneliner", "show", "node"],
+    }
+
+
+def _ask(command: list[str]) -> str:
+    """Return what a command prints, or nothing if it fails."""
     try:
-        config = _run(["scontrol", "show", "config"], folder / "config").read_text(errors="replace")
+        return call(command, TIMEOUT_S).decode(errors="replace")
     except InputError:
-        return []
-    if any(line.startswith("PrivateData") and "jobs" in line for line in config.splitlines()):
-        return [
-            "Slurm has PrivateData=jobs: unless you are an operator, other users' jobs are "
-            "missing, and their nodes look idle."
-        ]
-    return []
+        return ""
+
+
+def _is_operator(settings: Mapping[str, str]) -> bool:
+    """Return whether PrivateData spares this user: root, SlurmUser, an operator or an admin."""
+    uid = os.geteuid()
+    if uid == 0 or settings.get("SlurmUser", "").endswith(f"({uid})"):
+        return True
+    try:
+        user = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return False
+    level = _ask(["sacctmgr", "-nP", "show", "user", f"name={user}", "format=Admin"])
+    return "Operator" in level or "Administrator" in level
+
+
+def _purged_before(settings: Mapping[str, str], since: datetime) -> dict[str, datetime]:
+    """Return each kind of record that is gone for a part of the period, and until when."""
+    now = datetime.now()
+    return {
+        records: cutoff.astimezone(UTC)
+        for records, name in database_rules.PURGE_SETTINGS.items()
+        if (cutoff := database_rules.kept_since(settings.get(name, ""), now)) and cutoff > since
+    }
+
+
+def _purge_warning(records: str, cutoff: datetime) -> str:
+    effect = "unused energy before then is uncovered"
+    if records == "steps":
+        effect = "jobs that started before then take the assumed CPU and GPU load"
+    return (
+        f"Slurm has purged {records} from before {cutoff:%Y-%m-%d %H:%M} UTC "
+        f"({database_rules.PURGE_SETTINGS[records]}), so {effect}. A regular `wattback import "
+        "--slurm` keeps them."
+    )
+
+
+def _forget_use(jobs: Path, fields: Sequence[str], steps_since: datetime) -> None:
+    """Blank the CPU and GPU use of jobs that may have lost their early steps.
+
+    The steps that are left would pass for the whole job's use. Steps follow their job's row.
+    """
+    start = fields.index("Start")
+    use = [fields.index(name) for name in _USE if name in fields]
+    began_earlier = False
+    mended = jobs.with_suffix(".mended")
+    with jobs.open("rb") as lines, mended.open("wb") as output:
+        for line in lines:
+            values = line.split(b"|")
+            if len(values) >= len(fields) and values[start].isdigit():
+                if b"." not in values[0]:
+                    began_earlier = int(values[start]) < steps_since.timestamp()
+                if began_earlier:
+                    values = [b"" if i in use else value for i, value in enumerate(values)]
+            output.write(b"|".join(values))
+    mended.replace(jobs)
 
 
 def _windows(since: datetime, until: datetime) -> Iterator[tuple[datetime, datetime]]:
