@@ -129,6 +129,24 @@ SONAR = f"""\
 v=0.1.0,JobID=1,State=TIMEOUT,Start={at(0)}+02:00,End={at(1)}+02:00,ElapsedRaw=3600,ReqMem=32G,\
 UserCPU=1-18:14:10,NodeList=n1,"AllocTRES=cpu=64,gres/gpu:a100=1,mem=32G,node=1"
 """
+SONAR_JSON = f"""\
+{{"data":{{"type":"job","attributes":{{"cluster":"c","slurm_jobs":[{{"job_id":4,"array_job_id":3,\
+"job_state":"FAILED","time_limit":7202,"nodes":["n[1-2]"],"start_time":"{at(0)}Z","priority":9,\
+"end_time":"{at(1)}Z","suspend_time":5,"sacct":{{"AllocTRES":"cpu=4","UserCPU":60}}}}]}}}}}}
+"""
+JOBCOMP = f"""\
+JobId=4 UserId=a(7) GroupId=g(7) Name=x y JobState=FAILED Partition=p TimeLimit=90 \
+StartTime={at(0)} EndTime={at(1)} NodeList=n[1-2] NodeCnt=2 ProcCnt=4 Tres=cpu=4,gres/shard=2 \
+ArrayJobId=3 ArrayTaskId=1
+"""
+JOB_TABLE = table(
+    "id_job id_array_job id_array_task state timelimit time_start time_end time_suspended "
+    "nodelist tres_alloc",
+    (4, 3, 1, 1029, 90, T, T + 3600, 60, "['n1', 'n2']", "1=4,2=800,3=9000,1001=2"),
+)
+SINFO_JSON = """{"sinfo": [{"nodes": {"nodes": ["n1"]}, "cpus": {"minimum": 4, "maximum": 4},
+"node": {"state": ["IDLE"]}, "gres": {"total": "gpu:1g.5gb:7,mps:200"}}]}"""
+SLURM_CONF = "ClusterName=c\nInclude %c/*.conf\nNodeName=n[1-4] CPUs=4 \\\n State=FUTURE\n"
 EVENTS = table("NodeName Start End State Reason", ("n[1-2]", at(0), at(1), "DOWN~", "fan"))
 RESERVATIONS = f"ReservationName=r StartTime={at(0)} EndTime={at(1)}\n   Nodes=n[1-2] Flags=MAINT\n"
 SCONTROL = (
@@ -217,6 +235,9 @@ KINDS = {
     "waits": (WAITS, audited, 3),
     "slurm-json": (SACCT_JSON, audited, 1),
     "sonar": (SONAR, audited, 1),
+    "sonar-json": (SONAR_JSON, audited, 1),
+    "slurm-jobcomp": (JOBCOMP, audited, 1),
+    "slurmdbd": (JOB_TABLE, audited, 1),
     "kubernetes": (PODS, audited, 1),
     "google-tasks": (TASKS, audited, 1),
     "google-machines": (MACHINES, beside(audited, tasks=TASKS), 1),
@@ -230,6 +251,8 @@ KINDS = {
             "reservations": RESERVATIONS,
             "scontrol": SCONTROL,
             "sinfo": SINFO,
+            "sinfo-json": SINFO_JSON,
+            "slurm-conf": SLURM_CONF,
             "lanl": LANL,
             "fta": FTA,
             "avt": "n1 2 0 900 1200 3600\n",

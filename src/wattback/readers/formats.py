@@ -14,7 +14,17 @@ from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.kubernetes import listing
 from wattback.readers.outages import avt, fta, lanl
 from wattback.readers.pbs import accounting
-from wattback.readers.slurm import as_json, events, nodes, sacct, sonar
+from wattback.readers.slurm import (
+    as_json,
+    database_table,
+    events,
+    jobcomp,
+    nodes,
+    reconcile,
+    sacct,
+    sonar,
+    sonar_json,
+)
 from wattback.readers.source import Source, find_sources
 
 # Where two score alike, the first wins.
@@ -24,6 +34,7 @@ OUTAGE_FORMATS = (
 )
 FORMATS = (
     *(listing.FORMAT, accounting.FORMAT, swf.FORMAT, *OUTAGE_FORMATS, alibaba.FORMAT),
+    *(jobcomp.FORMAT, database_table.FORMAT, sonar_json.FORMAT),
     *(nodes.SCONTROL, nodes.SINFO, as_json.FORMAT, sonar.FORMAT, sacct.FORMAT, plain.JOBS),
 )
 _NOT_LOGS = {".md", ".rst", ".toml", ".html", ".py", ".sh"}
@@ -162,6 +173,7 @@ def _unrecognised(source: Source, options: ReadOptions) -> InputError:
 
 
 def _finish(intake: Intake, formats: dict[str, str]) -> History:
+    reconcile.finish(intake)
     jobs.finish(intake)
     queries = machines.finish(intake) | {"problems": "FROM problem_rows ORDER BY file, line"}
     _refuse_unusable(intake, formats)

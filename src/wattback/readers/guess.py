@@ -48,7 +48,7 @@ def best(source: Source, scores: Mapping[Format, int], options: ReadOptions) -> 
 def has_needs(format_: Format, source: Source, options: ReadOptions) -> bool:
     """Whether the file has the columns, or the list, without which the format refuses it."""
     if format_ is as_json.FORMAT:
-        return bool(re.search(r'"(jobs|nodes|sinfo)"\s*:\s*\[', source.head))
+        return as_json.listed(source) is not None
     present = {column.name for column in _known(format_, source, options).values()}
     return all(
         any(set(choice.split("+")) <= present for choice in need)

@@ -1,5 +1,6 @@
 """Streams the items of one list in a JSON document, which may be larger than memory."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,20 +11,41 @@ from wattback import limits
 from wattback.errors import InputError
 from wattback.readers.source import BLOCK_BYTES, Source
 
+# What Slurm's commands print to standard error, which `2>&1` saves along with the document.
+_MESSAGE = re.compile(rb"(?m)^(sacct|sacctmgr|sinfo|scontrol|slurm\w*): .*")
+# Up to 100 lines of such messages, or of a login banner, and then an object. Slurm's tables hold
+# pipes, and a job's script in one may hold JSON.
+_OPENING = re.compile(r'((?:(?![ \t]*[{\["])[^\n|]*\n){0,100}?)\s*(?:\[\s*)?\{\s*"')
 
-def items(source: Source, key: str) -> Iterator[dict[str, Any]]:
-    """The objects in the top-level list `key`."""
+
+def document_head(source: Source) -> str:
+    """Return the first lines of the JSON, without any text above it; empty if there is none."""
+    opening = _OPENING.match(source.head)
+    return source.head[opening.end(1) :] if opening else ""
+
+
+def items(source: Source, key: str, *, several: bool = False) -> Iterator[dict[str, Any]]:
+    """Yield the objects in the list `key`. With `several`, documents may follow one another."""
+    return values(source, f"{key}.item", several=several)
+
+
+def values(source: Source, path: str, *, several: bool = False) -> Iterator[Any]:
+    """Yield the values at a dotted path, in which `item` stands for each item of a list."""
     found = ijson.sendable_list()
-    parser = ijson.items_coro(found, f"{key}.item", use_float=True)
+    parser = ijson.items_coro(found, path, use_float=True, multiple_values=several)
+    opening = _OPENING.match(source.head)
     depth = since_item = 0
     try:
         with source.text() as text:
+            text.read(opening.end(1) if opening else 0)
             # A block ends on no escape, so that one split in two cannot hide a quotation mark.
             in_string = False
-            while block := text.read(BLOCK_BYTES):
+            while block := text.read(BLOCK_BYTES) + text.readline(BLOCK_BYTES):
                 while block.endswith("\\") and (more := text.read(1)):
                     block += more
                 data = block.encode(errors="replace")
+                if b"\ns" in data:
+                    data = _MESSAGE.sub(b"", data)
                 depth, in_string = _follow_depth(data, depth, in_string, source)
                 parser.send(data)
                 since_item = 0 if found else since_item + len(data)

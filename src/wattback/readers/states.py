@@ -46,7 +46,8 @@ def words_for(*outcomes: str) -> tuple[str, ...]:
 
 
 def state_word(text: str) -> str:
-    """SQL that spells a state as one word in capitals, without the uid of `CANCELLED by 7`."""
+    """Return SQL that spells a state as one word in capitals, without who cancelled the job."""
     bare = rf"regexp_replace(upper({text}), '\x1b\[[\d;]*M| BY? ?\d*\+?$| \+$', '', 'g')"
+    nameless = rf"regexp_replace({bare}, '(?s)^(CANCELL?ED)\s+BY\b.*', '\1')"
     return f"""CASE WHEN {text} IN ('COMPLETED', 'FAILED') THEN {text}
-                    ELSE regexp_replace({bare}, '[ -]+', '_', 'g') END"""
+                    ELSE regexp_replace({nameless}, '[ -]+', '_', 'g') END"""

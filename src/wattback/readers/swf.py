@@ -1,4 +1,7 @@
-"""The Standard Workload Format: 18 numbers a job, with -1 for unknown, under a `;` header."""
+"""The Standard Workload Format: 18 numbers a job, with -1 for unknown, under a `;` header.
+
+Some archives add columns of their own after those, which are not read.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,16 +16,22 @@ _FIELDS = (
     "job submit_s wait_s run_s given_cpus mean_cpu_s used_kb asked_cpus limit_s asked_kb status "
     "uid gid program queue part after_job think_s"
 ).split()
-_ROW = r"\d+(\s+-?\d+(\.\d*)?){17}"
+_NUMBER = r"\s+-?\d+(\.\d*)?"
+# Other formats have long rows of numbers too, so a longer row must have a status in its place.
+_ROW = rf"\d+({_NUMBER}){{17}}|\d+({_NUMBER}){{9}}\s+(-1|[0-5])({_NUMBER}){{7}}\s.*"
 _VALUES = ", ".join(
     f"CASE WHEN v[{i}] >= 0 THEN v[{i}] END AS {name}" for i, name in enumerate(_FIELDS, 1)
 )
 _PARSE = rf"""
 SELECT {lines.PLACE}, {_VALUES} FROM (
     SELECT *, len(v) = 18 AND list_count(v) = 18 AND list_max(v) < 1e15
-              AND list_max(v[2:4]) < {lines.LAST_S} AS sound
+              AND list_max(v[2:4]) < {lines.LAST_S}
+              -- These are two rows that have lost the line break between them.
+              AND NOT (len(numbers) IN (35, 36) AND numbers[len(numbers) - 7] BETWEEN -1 AND 5)
+              AS sound
     FROM (SELECT *, TRY_CAST(list_filter(string_split(replace(text, chr(9), ' '), ' '),
-                                         lambda word: word <> '') AS DOUBLE[]) AS v
+                                         lambda word: word <> '') AS DOUBLE[]) AS numbers,
+                 numbers[1:18] AS v
           FROM block OFFSET 0))"""
 # Statuses 2 to 4 are the parts of a job that was swapped out. Each waits from the last one's end.
 _IS_PART = "status IN (2, 3, 4)"
@@ -33,6 +42,7 @@ UPDATE swf SET wait_s = waited_s, status = last_status, limit_s = NULL FROM (
                AS waited_s,
            max(status) OVER (PARTITION BY job) AS last_status
     FROM swf WHERE {_IS_PART}) WHERE swf.rowid = id"""
+_YEAR_2000_S = 946_684_800
 _AT_LIMIT = "run_s >= limit_s AND limit_s > 0"
 
 
@@ -67,6 +77,11 @@ def _origin_s(source: Source, intake: Intake) -> int:
         intake.assumptions.append("The log has no UnixStartTime, so it is dated from 1970.")
     elif origin_s > lines.LAST_S:
         raise InputError(f"{source.name}: UnixStartTime is past the year 2200. Give it in seconds.")
+    elif origin_s > _YEAR_2000_S and origin_s <= (
+        scalar(intake.db, "SELECT median(submit_s) FROM swf") or 0
+    ):
+        intake.assumptions.append("Submit times are epoch seconds, so UnixStartTime is not added.")
+        return 0
     return origin_s or 0
 
 

@@ -16,7 +16,7 @@ from wattback.readers import json_items
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.slurm import nodes
 from wattback.readers.slurm.sacct import add_jobs
-from wattback.readers.slurm.sacct_columns import COLUMNS
+from wattback.readers.slurm.sacct_columns import COLUMNS, clock
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 
@@ -36,6 +36,11 @@ _JOB_PATHS = {
     "ElapsedRaw": "time.elapsed",
     "TimelimitRaw": "time.limit",
 }
+_STEP_PATHS = {
+    "NodeList": "nodes.range",
+    "NNodes": "nodes.count",
+    "ElapsedRaw": "time.elapsed",
+}
 _NAMES = (*_JOB_PATHS, "JobID", "State", "AllocTRES", "Suspended", "TotalCPU", "TRESUsageInTot")
 _NODE_PATHS = {
     "nodename": "name",
@@ -49,26 +54,64 @@ _SCHEMA = pa.schema([*((name, pa.string()) for name in _NAMES), ("line", pa.int6
 _FLAGS = ("RESIZING", "REQUEUED", "REVOKED")
 
 
+def listed(source: Source) -> str | None:
+    """Return what the document lists: `jobs`, `nodes` or `sinfo`; None for any other file."""
+    found = re.search(r'"(jobs|nodes|sinfo)"\s*:\s*\[', json_items.document_head(source))
+    return found[1] if found else None
+
+
 def recognise(source: Source, _: ReadOptions) -> int:
-    return CERTAIN if re.match(r'\s*\{\s*"', source.head) else 0
+    return CERTAIN if json_items.document_head(source).lstrip().startswith("{") else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
-        if re.match(r'(?s)((?!"jobs").)*"nodes"\s*:\s*\[', source.head[:4096]):
-            records = enumerate(json_items.items(source, "nodes"), 1)
-            fields = (
-                (n, {k: _get(node, p) for k, p in _NODE_PATHS.items()}) for n, node in records
-            )
-            nodes.add_nodes(source, fields, intake)
-        else:
+        key = listed(source) or "jobs"
+        if key == "jobs":
             headers = {name: name for name in _NAMES}
             typed.load_blocks(source, _blocks(source, intake), headers, COLUMNS, intake)
             add_jobs(set(_NAMES), intake)
+        else:
+            fields = _node if key == "nodes" else _node_group
+            records = map(fields, json_items.items(source, key, several=True))
+            nodes.add_nodes(source, enumerate(records, 1), intake)
+        if not intake.rows[source.name] and not _is_empty_list(source, key):
+            raise InputError(
+                f"{source.name}: this JSON has no list of jobs or nodes at its top. Give the "
+                "output of `sacct --json`, `sinfo --json` or `scontrol show node --json`."
+            )
+
+
+def _is_empty_list(source: Source, key: str) -> bool:
+    return bool(re.search(rf'"{key}"\s*:\s*\[\s*\]', source.head))
+
+
+def _node(node: Any) -> dict[str, object]:
+    """Return scontrol's fields for a node. The state is a word, or from 23.02 a list."""
+    return {name: _get(node, path) for name, path in _NODE_PATHS.items()} | {
+        "state": "+".join(map(str, _list(node, "state"))) or _get(node, "state")
+    }
+
+
+def _node_group(group: Any) -> dict[str, object]:
+    """Return scontrol's fields for the nodes that sinfo, from 23.02, sums up in one record.
+
+    A size that differs among them is not known for any.
+    """
+    sizes = {"cputot": "cpus", "threadspercore": "threads", "realmemory": "memory"}
+    return {
+        name: size
+        for name, key in sizes.items()
+        if (size := _get(group, f"{key}.minimum")) == _get(group, f"{key}.maximum")
+    } | {
+        "nodename": ",".join(map(str, _list(group, "nodes.nodes"))),
+        "gres": _get(group, "gres.total"),
+        "state": "+".join(map(str, _list(group, "node.state"))),
+    }
 
 
 def _blocks(source: Source, intake: Intake) -> Iterator[pa.Table]:
-    jobs = enumerate(json_items.items(source, "jobs"), 1)
+    jobs = enumerate(json_items.items(source, "jobs", several=True), 1)
     while rows := [row for n, job in islice(jobs, 20_000) for row in _rows(n, job, source)]:
         intake.rows[source.name] += len(rows) - sum("." in row["JobID"] for row in rows)
         progress.tell(f"Reading {source.name}: {intake.rows[source.name]:,} jobs")
@@ -76,31 +119,42 @@ def _blocks(source: Source, intake: Intake) -> Iterator[pa.Table]:
 
 
 def _rows(number: int, job: Any, source: Source) -> Iterator[dict[str, Any]]:
-    """The job's row, and one that sums up its steps' use of GPUs."""
+    """The job's row, and one for each of its steps."""
     if not isinstance(_get(job, "time"), dict) or _get(job, "job_id") is None:
         raise InputError(
             f"{source.name}, job {number}: missing columns: job_id with time.start, time.end and "
             "tres.allocated. Give the output of `sacct --json`; squeue's has no history."
         )
-    steps = _list(job, "steps")
-    used_s = _cpu_s(job) or sum(map(_cpu_s, steps))
     row = {name: _text(_get(job, path)) for name, path in _JOB_PATHS.items()}
     yield row | {
         "line": number,
         "JobID": _job_id(job),
         "State": _state(_get(job, "state.current")),
         "AllocTRES": ",".join(f"{k}={v}" for k, v in _tres(job, "tres.allocated").items()),
-        "Suspended": _clock(_number(job, "time.suspended")),
-        "TotalCPU": _clock(used_s),
+        "Suspended": clock(_number(job, "time.suspended")),
+        "TotalCPU": clock(_cpu_s(job)),
     }
-    busy = [
-        percent * _number(step, "time.elapsed")
-        for step in steps
-        if (percent := _tres(step, "tres.requested.total").get("gres/gpuutil")) is not None
-    ]
-    if busy:
-        use = {"TRESUsageInTot": f"gres/gpuutil={sum(busy)}", "ElapsedRaw": "1"}
-        yield use | {"line": -number, "JobID": f"{_job_id(job)}.all", "Start": row["Start"]}
+    for place, step in enumerate(_list(job, "steps")):
+        usage = _tres(step, "tres.requested.total")
+        gpus = ",".join(f"{name}={count}" for name, count in usage.items() if "gpu" in name)
+        yield {name: _text(_get(step, path)) for name, path in _STEP_PATHS.items()} | {
+            "line": number,
+            "JobID": f"{_job_id(job)}.{_step_name(step, place)}",
+            "Cluster": row["Cluster"],
+            "Start": row["Start"],
+            "State": _state(_get(step, "state")),
+            # The list of usage gives CPU time in milliseconds.
+            "TotalCPU": clock(_cpu_s(step) or usage.get("cpu", 0) / 1000),
+            "TRESUsageInTot": gpus,
+        }
+
+
+def _step_name(step: Any, place: int) -> str:
+    """Return the part of a step's id after the point. The id is text, or before 23.02 an object."""
+    name = _get(step, "step.id.step_id")
+    if name is None:
+        name = _get(step, "step.id")
+    return f"step{place}" if name is None else str(name).rpartition(".")[2]
 
 
 def _get(record: Any, path: str) -> Any:
@@ -124,10 +178,6 @@ def _list(record: Any, path: str) -> list[Any]:
 
 def _text(value: Any) -> str | None:
     return None if value is None else str(value)
-
-
-def _clock(seconds: float) -> str:
-    return f"{int(seconds // 60)}:{seconds % 60:09.6f}"
 
 
 def _cpu_s(record: Any) -> float:

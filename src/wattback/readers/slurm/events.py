@@ -22,7 +22,8 @@ EVENT_COLUMNS = (
     *_SHARED,
     Column("State", vital=True, shape=r"[A-Za-z_+*~#!%$@^-]+"),
     Column("Reason", free=True),
-    *(Column(name, kept=False) for name in ("User", "Duration", "StateRaw")),
+    Column("StateRaw", "number"),
+    *(Column(name, kept=False) for name in ("User", "Duration")),
 )
 RESERVATION_COLUMNS = (
     *_SHARED,
@@ -30,15 +31,27 @@ RESERVATION_COLUMNS = (
     Column("Flags"),
     Column("UnusedWall", kept=False),
 )
-# Slurm marks a state with one sign: ~ powered down, # powering up, % powering down.
+# Slurm marks a state with one sign: ~ powered down, # powering up, % powering down. Maintenance
+# and reboots take the sign's place. Then StateRaw's bits tell the power state, or else the reason.
 # A node can be down and powered down at once, and is then in two outages.
 _KINDS = r"""list_distinct([
-    CASE WHEN regexp_matches(word, '~|POWERED_DOWN|^(FUTR|FUTURE)') THEN 'off'
-         WHEN regexp_matches(word, '#|POWERING_UP|\^|REBOOT_ISSUED') THEN 'starting'
-         WHEN regexp_matches(word, '%|POWERING_DOWN') THEN 'stopping' END,
+    CASE WHEN regexp_matches(word, '~|POWERED_D|^FUTU?R') OR bits & (1 << 12) > 0 THEN 'off'
+         WHEN regexp_matches(word, '#|POWERING_UP|\^|REBOOT_ISSUED') OR bits & (1 << 14) > 0
+             THEN 'starting'
+         WHEN regexp_matches(word, '%|POWE?RING_D') OR bits & (1 << 18) > 0 THEN 'stopping'
+         WHEN bits IS NULL AND regexp_matches(word, '^(MAINT|BOOT|INVAL)|[$@]')
+              AND regexp_matches(Reason, '^(Powered down|ResumeTimeout reached)') THEN 'off' END,
     CASE WHEN regexp_matches(word, '(^|\+)(DOWN|FAIL)') THEN 'failure'
-         WHEN regexp_matches(word, 'DRAIN|DRNG|MAINT|REBOOT|\$|@') THEN 'maintenance'
+         WHEN regexp_matches(word, 'DRAIN|DRNG|MAINT|REBOOT|INVAL|^BOOT\*?$|\$|@')
+             THEN 'maintenance'
          WHEN regexp_matches(word, '^(RESV|RESERVED)') THEN 'reserved' END])"""
+# What `reconcile` needs to know of each event, once the jobs are read.
+_MARKS = r"""
+    SELECT file, line, NodeName AS node, TimeStart AS start_us, nullif(TimeEnd, 0) AS end_us,
+           regexp_matches(word, '^FUTU?R') AS is_future, list_contains(kinds, 'off') AS is_off,
+           is_off AND contains(word, 'DRAIN') AND NOT list_contains(kinds, 'failure')
+               AS is_drained_and_off
+    FROM events"""
 
 
 def recognise_events(source: Source, options: ReadOptions) -> int:
@@ -64,8 +77,11 @@ def read_events(sources: Sequence[Source], intake: Intake) -> None:
         # The cluster's own events have neither a node nor a state.
         intake.db.execute(f"""
             CREATE OR REPLACE VIEW events AS
-            SELECT *, upper(State) AS word, {_KINDS} AS kinds
-            FROM typed WHERE coalesce(NodeName, State) IS NOT NULL
+            SELECT *, upper(State) AS word, TRY_CAST(StateRaw AS BIGINT) AS bits,
+                   {_KINDS} AS kinds
+            FROM typed WHERE coalesce(NodeName, State) IS NOT NULL;
+            CREATE TABLE IF NOT EXISTS slurm_events AS {_MARKS} LIMIT 0;
+            INSERT INTO slurm_events {_MARKS}
         """)
         intake.flag(
             "events", "rejected", "a node state that we do not know", "len(kinds) = 0", "State"

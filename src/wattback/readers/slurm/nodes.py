@@ -1,12 +1,13 @@
 """The inventory, from `scontrol show node`, `slurm.conf` or `sinfo --Node`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
+from wattback.errors import InputError
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
-from wattback.readers.slurm import tres
+from wattback.readers.slurm import conf, tres
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
@@ -20,15 +21,20 @@ COLUMNS = (
     *(Column(name, "number") for name in ("boards", "sockets", "corespersocket")),
     Column("gres"),
     Column("S:C:T"),
+    Column("state"),
     Column("REASON", free=True, kept=False),
-    *(Column(name, kept=False) for name in ("NODES", "PARTITION", "STATE", "TMP_DISK", "WEIGHT")),
+    *(Column(name, kept=False) for name in ("NODES", "PARTITION", "TMP_DISK", "WEIGHT")),
 )
 _NAMES = [column.name for column in COLUMNS if column.kept]
-_START = re.compile(r"(?im)^\s*NodeName=")
+_START = re.compile(r"(?i)\s*NodeName=")
+_SYNONYMS = {"cpus": "cputot", "procs": "cputot", "socketsperboard": "sockets"}
+# DYNAMIC_FUTURE, beside another state, marks a node that has since been put to use.
+_IS_FUTURE = r"coalesce(regexp_matches(upper(state), '(^|\+)FUTU?R'), false)"
 
 
 def recognise_scontrol(source: Source, _: ReadOptions) -> int:
-    return CERTAIN if _START.search(source.head) else 0
+    has_nodes = re.search(r"(?im)^[ \t]*NodeName=", source.head)
+    return CERTAIN if has_nodes or conf.includes_others(source) else 0
 
 
 def recognise_sinfo(source: Source, options: ReadOptions) -> int:
@@ -37,8 +43,23 @@ def recognise_sinfo(source: Source, options: ReadOptions) -> int:
 
 
 def read_scontrol(sources: Sequence[Source], intake: Intake) -> None:
-    for source in sources:
-        add_nodes(source, _records(source), intake)
+    files = {source: conf.read(source, sources) for source in sources}
+    included = {path for file in files.values() for path in file.included}
+    for source, file in files.items():
+        # A file that another includes has been read there, with the defaults set above it.
+        if source.path.resolve() in included:
+            continue
+        records = _records(file.lines)
+        for line, name in file.missing:
+            cause = (
+                f"{source.name}, line {line}: the included file {name} was not found, so any "
+                "nodes in it are missing. Put it beside this file, or give the output of "
+                "`scontrol show node`."
+            )
+            if not records:
+                raise InputError(cause)
+            intake.warnings.append(cause)
+        add_nodes(source, records, intake)
 
 
 def read_sinfo(sources: Sequence[Source], intake: Intake) -> None:
@@ -61,43 +82,51 @@ def add_nodes(
     _add_typed(intake)
 
 
-def _records(source: Source) -> Iterator[tuple[int, Mapping[str, object]]]:
-    """Each node's fields. The first of a name counts: a Reason may hold `CPUTot=x` too."""
+def _records(lines: Iterable[tuple[int, str]]) -> list[tuple[int, Mapping[str, object]]]:
+    """Return each node's fields. The first of a name counts: a Reason may hold `CPUTot=x` too."""
     found: list[tuple[int, dict[str, str]]] = []
     inside = False
-    for first, data in source.blocks():
-        for number, line in enumerate(data.decode().split("\n"), first):
-            if _START.match(line):
-                found.append((number, {}))
-            inside = bool(_START.match(line)) or (inside and (line[:1].isspace() or not line))
-            if inside:
-                facts = re.split(r"#(?!\d)|\b(?:Reason|Comment|Extra)=", line, maxsplit=1)[0]
-                for name, value in re.findall(r"(?<!\S)(\w+)=(\S*)", facts):
-                    name = "cputot" if name.lower() == "cpus" else name.lower()
-                    found[-1][1].setdefault(name, value)
+    for number, line in lines:
+        if _START.match(line):
+            found.append((number, {}))
+        inside = bool(_START.match(line)) or (inside and (line[:1].isspace() or not line))
+        if inside:
+            facts = re.sub(r'\bReason="[^"]*"', "", line)
+            facts = re.split(r"#(?!\d)|\b(?:Reason|Comment|Extra)=", facts, maxsplit=1)[0]
+            for name, value in re.findall(r"(?<!\S)(\w+)=(\S*)", facts):
+                found[-1][1].setdefault(_SYNONYMS.get(name.lower(), name.lower()), value.strip('"'))
     defaults: dict[str, str] = {}
+    nodes: list[tuple[int, Mapping[str, object]]] = []
     for number, fields in found:
         if fields.get("nodename", "").upper() == "DEFAULT":
             defaults |= fields
         else:
-            yield number, defaults | fields
+            nodes.append((number, defaults | fields))
+    return nodes
 
 
 def _add_typed(intake: Intake) -> None:
+    """Add node rows, and keep in `slurm_nodes` what `reconcile` needs once the jobs are read."""
     tres.define(intake.db)
-    intake.add(
-        "node_rows",
-        """SELECT file, line, nodename AS hostlist,
-                  nullif(TRY_CAST(coalesce(threadspercore,
-                                           TRY_CAST(split_part("S:C:T", ':', 3) AS DOUBLE))
-                                  AS INTEGER), 0) AS threads_per_core,
-                  nullif(coalesce(cputot, coalesce(boards, 1) * sockets * corespersocket
-                                          * coalesce(threadspercore, 1)), 0) AS cpus,
-                  CASE WHEN realmemory > 1 THEN realmemory * 1048576 END AS memory_bytes,
-                  tres_gpus(gres_as_tres(gres)) AS gpus,
-                  tres_gpu_model(gres_as_tres(gres)) AS gpu_model
-           FROM typed""",
-    )
+    rows = f"""
+        SELECT file, line, nodename AS hostlist,
+               nullif(TRY_CAST(coalesce(threadspercore,
+                                        TRY_CAST(split_part("S:C:T", ':', 3) AS DOUBLE))
+                               AS INTEGER), 0) AS threads_per_core,
+               nullif(coalesce(cputot, coalesce(boards, 1) * sockets * corespersocket
+                                       * coalesce(threadspercore, 1)), 0) AS cpus,
+               CASE WHEN realmemory > 1 THEN realmemory * 1048576 END AS memory_bytes,
+               CASE WHEN gres IS NOT NULL THEN coalesce(whole_cards(cards), 0) END AS gpus,
+               gres_slices(gres) AS gpu_slices, gres_gpu_model(gres) AS gpu_model,
+               total_cards(cards) / nullif(total_count(cards), 0) AS cards_per_gpu,
+               {_IS_FUTURE} AS is_future
+        FROM (SELECT *, gres_items(gres, ['gpu']) AS cards FROM typed)"""
+    intake.db.execute(f"""
+        CREATE OR REPLACE TABLE listed_nodes AS {rows};
+        CREATE TABLE IF NOT EXISTS slurm_nodes AS FROM listed_nodes LIMIT 0;
+        INSERT INTO slurm_nodes FROM listed_nodes WHERE is_future OR cards_per_gpu < 1""")
+    present = "SELECT * EXCLUDE (cards_per_gpu, is_future) FROM listed_nodes WHERE NOT is_future"
+    intake.add("node_rows", present)
 
 
 SCONTROL = Format("scontrol", recognise_scontrol, read_scontrol)

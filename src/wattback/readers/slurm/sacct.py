@@ -6,12 +6,13 @@ from operator import itemgetter
 
 from wattback.database import scalar
 from wattback.readers.intake import Format, Intake, ReadOptions
-from wattback.readers.slurm import tres
+from wattback.readers.slurm import steps, tres
 from wattback.readers.slurm.sacct_columns import COLUMNS, EXPORT, HEADERLESS
 from wattback.readers.source import Source
 from wattback.readers.states import outcomes, state_word
 from wattback.readers.tables import typed
 from wattback.readers.tables.layout import Layout, find_layout
+from wattback.readers.tables.spelling import duration_s
 
 NEEDS = (
     ("AllocCPUS", "AllocTRES", "NNodes", "NodeList", "ReqCPUS", "ReqTRES", "CPUTimeRAW", "CPUTime"),
@@ -56,15 +57,19 @@ def _layout(source: Source, intake: Intake) -> Layout:
     return layout.without("JobIDRaw") if "JobID" in present else layout
 
 
-def add_jobs(present: set[str], intake: Intake) -> None:
+def add_jobs(present: set[str], intake: Intake, *, has_every_run: bool = False) -> None:
     """Make job rows of the `typed` table. A job's steps only fill in its use of CPUs and GPUs."""
     tres.define(intake.db)
     is_step = _is_step(present, intake)
     has_steps = scalar(intake.db, f"SELECT 1 FROM typed WHERE {is_step} LIMIT 1")
-    intake.db.execute(_RECORDS.format(is_step=is_step if has_steps else "false"))
-    _match_steps(intake)
     listed = "AllocTRES" if "AllocTRES" in present else "ReqTRES"
+    is_step = is_step if has_steps else "false"
+    blank = scalar(intake.db, f"SELECT 1 FROM typed WHERE {is_step} AND Cluster IS NULL LIMIT 1")
+    owner = "id" if blank else "coalesce(Cluster, '') || '/' || id"
+    intake.db.execute(_RECORDS.format(is_step=is_step, owner=owner, listed=listed))
     intake.db.execute(_LISTS.format(listed=listed))
+    steps.measure(intake)
+    _find_stand_ins(intake)
     intake.flag(
         "records",
         "repaired",
@@ -83,8 +88,11 @@ def add_jobs(present: set[str], intake: Intake) -> None:
         )
     intake.db.execute(f"""CREATE OR REPLACE TABLE words AS
         SELECT State, {state_word("State")} AS word FROM (SELECT DISTINCT State FROM typed)""")
-    intake.add("job_rows", _jobs(present, listed, outcomes(intake.db, "word", "words")))
+    intake.add("job_rows", _jobs(present, outcomes(intake.db, "word", "words")))
     _note_gaps(present, intake)
+    can_show_reruns = {"JobID", "JobIDRaw"} & present and "State" in present
+    if can_show_reruns and not has_every_run and not intake.options.fetched:
+        intake.may_lack_reruns = True
     intake.db.execute("DROP TABLE parsed; DROP TABLE step_use")
 
 
@@ -92,6 +100,9 @@ _RECORDS = """
 CREATE OR REPLACE VIEW records AS
 SELECT *, coalesce(JobID, JobIDRaw) AS step, {is_step} AS is_step,
        CASE WHEN contains(step, '.') THEN split_part(step, '.', 1) ELSE step END AS id,
+       {owner} AS owner, {listed} AS listed,
+       coalesce(sized(NNodes, 1024, 1), sized(tres_value(AllocTRES, 'node'), 1024, 1))
+           AS node_total,
        coalesce(ElapsedRaw, Elapsed) AS elapsed_s,
        nullif(coalesce(TotalCPU, UserCPU + coalesce(SystemCPU, 0)), 0) AS used_s
 FROM typed"""
@@ -112,7 +123,10 @@ WITH whole AS (
 )
 SELECT listed, sized(cpu, 1024, 1) AS listed_cpus, sized(node, 1024, 1) AS listed_nodes,
        sized(mem, 1024, 1048576) AS listed_bytes, sized(energy, 1000, 1) AS listed_j,
-       CASE WHEN tres = listed OR cards > 0 THEN cards END AS listed_gpus,
+       -- A list that is cut short, or has a resource known only by number, may hide GPUs.
+       CASE WHEN (tres = listed AND NOT contains(tres, 'unnamed/')) OR cards > 0 THEN cards END
+           AS listed_gpus,
+       tres_slices(tres) AS listed_slices,
        tres_gpu_model(tres) AS gpu_model
 FROM parts"""
 
@@ -137,47 +151,20 @@ def _is_step(present: set[str], intake: Intake) -> str:
         END, false)"""
 
 
-def _match_steps(intake: Intake) -> None:
-    """Sum each job row's steps. Where an export has no job row, its largest step stands in.
-
-    Clusters repeat each other's ids, so a step finds its run in its own file and cluster. Exports
-    that overlap hold some steps twice.
-    """
-    blank = scalar(intake.db, "SELECT 1 FROM records WHERE is_step AND Cluster IS NULL LIMIT 1")
-    owner = "id" if blank else "(coalesce(Cluster, '') || '/' || id)"
-    intake.db.execute(f"""
-        CREATE OR REPLACE TABLE step_use AS
-        WITH steps AS (
-            SELECT file, id, {owner} AS owner, coalesce(Start, record) AS moment, used_s,
-                   CASE WHEN ends_with(step, '+') THEN step || line ELSE step END AS step,
-                   TRY_CAST(tres_value(coalesce(TRESUsageInTot, TRESUsageInAve), 'gres/gpuutil')
-                            AS DOUBLE) / 100
-                   * CASE WHEN TRESUsageInTot IS NULL THEN tres_gpus(AllocTRES) ELSE 1 END
-                   * coalesce(elapsed_s, ("End" - Start) / 1e6) AS gpu_s
-            FROM records WHERE is_step AND coalesce(used_s, gpu_s) IS NOT NULL
-        ), jobs AS (
-            SELECT file, {owner} AS owner, record, coalesce(Start, record) AS moment FROM records
-            WHERE NOT is_step AND id IN (SELECT id FROM steps)
-        ), matched AS (
-            SELECT DISTINCT run.owner, run.moment, step, steps.moment AS began, used_s, gpu_s
-            FROM steps ASOF JOIN (SELECT DISTINCT file, owner, moment FROM jobs) run
-                ON steps.file = run.file AND steps.owner = run.owner AND steps.moment >= run.moment
-        ), sums AS (
-            SELECT owner, moment, sum(used_s) AS steps_used_s, sum(gpu_s) AS steps_gpu_s
-            FROM matched GROUP BY ALL
-        )
-        SELECT record, steps_used_s, steps_gpu_s FROM jobs JOIN sums USING (owner, moment);
+def _find_stand_ins(intake: Intake) -> None:
+    """Where an export has no row for a job, its largest step stands in."""
+    intake.db.execute("""
         CREATE OR REPLACE TABLE stand_ins AS
         SELECT file, line, record FROM records
         WHERE is_step AND NOT ends_with(id, '+')
-          AND {owner} NOT IN (SELECT {owner} FROM records WHERE NOT is_step AND id IS NOT NULL)
-        QUALIFY row_number() OVER (PARTITION BY {owner} ORDER BY JobName = 'extern',
+          AND owner NOT IN (SELECT owner FROM records WHERE NOT is_step AND id IS NOT NULL)
+        QUALIFY row_number() OVER (PARTITION BY owner ORDER BY JobName = 'extern',
                                    AllocCPUS * elapsed_s DESC, record) = 1
     """)
     intake.flag("stand_ins", "repaired", "a step with no job row, so it stands for its job", "true")
 
 
-def _jobs(present: set[str], listed: str, outcome: str) -> str:
+def _jobs(present: set[str], outcome: str) -> str:
     timed = "Start" in present
     eligible = "Eligible" if "Eligible" in present else "Submit"
     # A request is not the allocation, so it stands in only where nothing better is logged.
@@ -187,8 +174,10 @@ def _jobs(present: set[str], listed: str, outcome: str) -> str:
         SELECT *, coalesce(CPUTimeRAW, CPUTime) AS held_s,
                CASE WHEN contains(id, '_') OR contains(id, '+')
                     THEN split_part(split_part(id, '_', 1), '+', 1) ELSE id END AS job,
-               coalesce(elapsed_s, ("End" - Start) / 1e6) AS seconds
-        FROM records LEFT JOIN step_use USING (record) LEFT JOIN lists ON listed = {listed}
+               coalesce(elapsed_s, ("End" - Start) / 1e6) AS seconds,
+               tres_value(TRESUsageInTot, 'cpu') AS cpu_clock,
+               nullif({duration_s("cpu_clock")}, 0) AS own_used_s
+        FROM records LEFT JOIN step_use USING (record) LEFT JOIN lists USING (listed)
         LEFT JOIN (SELECT *, {outcome} AS meaning FROM words) USING (State)
         WHERE NOT is_step OR record IN (SELECT record FROM stand_ins)
         OFFSET 0
@@ -231,11 +220,15 @@ def _jobs(present: set[str], listed: str, outcome: str) -> str:
                                   WHEN 'n' THEN coalesce(node_count, 1) ELSE 1 END), 0)
                AS memory_bytes,
            CASE WHEN AllocGRES IS NULL THEN listed_gpus
-                ELSE tres_gpus(gres_as_tres(AllocGRES)) END AS gpus,
+                ELSE gres_gpus(AllocGRES) END AS gpus,
+           -- A job has whole cards or slices. Slices listed beside cards are those of its cards.
+           CASE WHEN gpus > 0 THEN NULL WHEN AllocGRES IS NULL THEN listed_slices
+                ELSE gres_slices(AllocGRES) END AS gpu_slices,
            gpu_model, NodeList AS hostlist,
            CASE WHEN cpus IS NULL OR seconds IS NULL THEN held_s END AS cpu_held_s,
-           coalesce(used_s, steps_used_s) AS cpu_used_s,
-           CASE WHEN steps_gpu_s IS NOT NULL AND gpus * seconds > 0
+           CASE WHEN unmeasured IS NOT TRUE THEN coalesce(used_s, steps_used_s, own_used_s) END
+               AS cpu_used_s,
+           CASE WHEN steps_gpu_s IS NOT NULL AND NOT unmeasured AND gpus * seconds > 0
                 THEN least(1, steps_gpu_s / (gpus * seconds)) END AS gpu_load,
            -- Slurm prints 0, or its 32-bit "no value", for a job that has no reading.
            nullif(nullif(coalesce(ConsumedEnergyRaw, sized(ConsumedEnergy, 1000, 1),
@@ -245,7 +238,7 @@ def _jobs(present: set[str], listed: str, outcome: str) -> str:
 
 
 def _note_gaps(present: set[str], intake: Intake) -> None:
-    """Say what the export's columns, or its lack of requeued runs, leave unknown."""
+    """Say what the export's columns leave unknown."""
     wanted = [text for names, text in _SUGGESTED.items() if not present & set(names)]
     if not {"Start", "End"} & present:
         wanted.insert(0, "Start and End would show idle energy and power over time")
@@ -254,8 +247,6 @@ def _note_gaps(present: set[str], intake: Intake) -> None:
     sizes = {"AllocCPUS", "AllocTRES", "CPUTimeRAW", "CPUTime"}
     if not sizes & present and {"ReqCPUS", "ReqTRES"} & present:
         intake.assumptions.append("The log has no AllocCPUS, so jobs hold the CPUs they asked for.")
-    if {"JobID", "JobIDRaw"} & present and "State" in present and not intake.options.fetched:
-        intake.may_lack_reruns = True
 
 
 FORMAT = Format("sacct", recognise, read)

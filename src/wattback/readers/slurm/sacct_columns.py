@@ -16,7 +16,7 @@ COLUMNS = (
     Column("JobIDRaw", shape=_ID),
     Column("JobName", free=True),
     *map(Column, ("Cluster", "User", "UID", "Account", "Partition", "ReqMem", "AllocGRES")),
-    Column("State", shape=r"[A-Za-z_]+( [Bb][Yy]? ?\w*)?\+?"),
+    Column("State", shape=r"[A-Za-z_]+( [Bb][Yy]? ?[\w.@()<>*-]*)?\+?"),
     Column("NodeList", free=True, shape=r"None assigned|([\w.+-]|\[[\d,-]+\]|,(?=[A-Za-z]))+"),
     *(Column(name, free=True, shape=_TRES) for name in ("AllocTRES", "ReqTRES", "TRESUsageInTot")),
     Column("TRESUsageInAve", free=True, shape=_TRES),
@@ -59,3 +59,8 @@ _SONAR = (
     "Priority JobName"
 ).split()
 HEADERLESS = (EXPORT, _XDMOD, _SONAR)
+
+
+def clock(seconds: float) -> str:
+    """Return a duration in a form that sacct prints: minutes and seconds."""
+    return f"{int(seconds // 60)}:{seconds % 60:09.6f}"
