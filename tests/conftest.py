@@ -30,6 +30,16 @@ def _one_thread_for_small_inputs(request, monkeypatch):
         monkeypatch.setenv("WATTBACK_THREADS", "1")
 
 
+@pytest.fixture(autouse=True)
+def _charts_must_draw(monkeypatch):
+    """A page puts a sentence in place of a chart that fails, which would hide the fault here."""
+
+    def fail(error):
+        raise error
+
+    monkeypatch.setattr("wattback.report.charts.failed", fail)
+
+
 def pytest_collection_finish():
     """Spare the garbage collector from walking every imported library again and again."""
     gc.freeze()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from clusters import cluster, log, office_hours
-from helpers import at, csv
+from helpers import at, cli, csv
 from typer.main import get_command
 
 from wattback.cli.app import build
@@ -62,16 +62,15 @@ def can_run(words):
 
 
 @pytest.mark.parametrize("words", list(command_lines()))
-def test_shell_examples_run_or_at_least_parse(words, monkeypatch, tmp_path, write, capsys):
+def test_shell_examples_run_or_at_least_parse(words, monkeypatch, tmp_path, write):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    command = COMMANDS[words[0]]
-    context = command.make_context(words[0], words[1:])  # raises for a wrong or missing option
+    COMMANDS[words[0]].make_context(words[0], words[1:])  # raises for a wrong or missing option
     if can_run(words) and words[0] != "demo":  # which the wheel's check runs
         for name in FILES.keys() & set(words):
             write(name, FILES[name])
-        command.invoke(context)
-        assert "".join(capsys.readouterr())
+        done = cli(*words)
+        assert done.returncode == 0 and done.stdout + done.stderr, done.stderr
 
 
 def test_a_good_share_of_the_shell_examples_do_run():

@@ -15,23 +15,26 @@ Connection = duckdb.DuckDBPyConnection
 DEFAULT_MEMORY, LARGE_MEMORY = "480MB", "1400MB"
 
 
-def connect(scratch: Path, large: bool = False) -> Connection:
-    """A connection that works offline, in UTC, and spills to `scratch` past its memory.
+def connect(scratch: Path | None = None, large: bool = False) -> Connection:
+    """Return a connection that works offline, in UTC, and spills to `scratch` past its memory.
 
     For a `large` History it takes more, or what it spills would outgrow the History itself.
+    Without `scratch` it is for small work, and writes nothing.
     """
     threads = resources.threads()
-    db = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "preserve_insertion_order": True,
-            # Reusing blocks saves a fifth of the CPU time, which went to page faults.
-            "block_allocator_memory": "256MB",
-            "temp_directory": str(scratch / "spill"),
-            "threads": threads,
-            "async_threads": threads - 1,  # which read ahead; the default is four to a core
-        }
-    )
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "preserve_insertion_order": True,
+        "temp_directory": str(scratch / "spill") if scratch else "",
+        "threads": threads,
+        "async_threads": threads - 1,  # which read ahead; the default is four to a core
+        "pin_threads": "off",  # or on a large node, every user's would share the first cores
+    }
+    if not resources.address_space_is_limited():
+        # Reusing blocks saves a fifth of the CPU time, which went to page faults. But it reserves
+        # addresses for more than all the machine's memory.
+        config["block_allocator_memory"] = "256MB"
+    db = duckdb.connect(config=config)
     db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     memory = os.environ.get("WATTBACK_MEMORY", LARGE_MEMORY if large else DEFAULT_MEMORY)
     try:

@@ -7,6 +7,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+from wattback import resources
 from wattback.cli import options
 
 _TOPICS = {"Input": options.HISTORY, "Cost and carbon": options.RATES, "Output": options.OUTPUT}
@@ -16,6 +17,7 @@ class Command(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         if self.name == "run":  # which stays: Arrow's own pool would keep 40 MB more
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        resources.limit_libraries()
         _spare_pandas()
         return super().invoke(ctx)
 

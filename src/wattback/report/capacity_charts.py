@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from wattback.provisioning.result import Capacity
 from wattback.report import charts, palette
-from wattback.report.charts import Chart, Spec, amount, draw, painted, stroke
+from wattback.report.charts import Chart, draw
+from wattback.report.plots import Amounts, Area, Clock, Line, Mark, Plot, Points, Rule
 
 PAINTS = {
     "always_on": palette.SPACED,
@@ -17,31 +18,25 @@ PAINTS = {
     "default": palette.OURS_LINE,
     "oracle": palette.SOLID,
 }
-_SECONDS = {"type": "symlog", "constant": 10}
 
 
 def timeline(table: pa.Table, lines: Mapping[str, str]) -> Chart:
     """Mean demand as an area, under the nodes that are on. `lines` gives each column its policy."""
-    times_ms = charts.local_ms(table["time"])
-    marks = {"demand": {"type": "area", "color": palette.DEMAND.colour}}
-    marks |= {name: stroke(PAINTS[like]) for name, like in lines.items()}
 
-    def spec(width: int) -> Spec:
+    def plot(width: int) -> Plot:
         firsts = charts.groups(len(table), width)
         counts = np.diff(firsts, append=len(table))
-        means = {name: np.add.reduceat(table[name].to_numpy(), firsts) / counts for name in marks}
-        x = charts.clock("time", times_ms[-1] - times_ms[0])
-        return {
-            "data": {"values": pa.table({"time": times_ms[firsts], **means}).to_pylist()},
-            "height": 210,
-            "layer": [
-                {"mark": mark, "encoding": {"x": x, "y": amount(name, "Nodes")}}
-                for name, mark in marks.items()
-            ],
-        }
+        times_ms = np.maximum.accumulate(charts.local_ms(table["time"]))[firsts]
+
+        def mean(name: str) -> np.ndarray:
+            return np.asarray(np.add.reduceat(table[name].to_numpy(), firsts) / counts)
+
+        demand = Area(times_ms, 0, mean("demand"), palette.DEMAND)
+        nodes_on = (Line(times_ms, mean(name), PAINTS[like]) for name, like in lines.items())
+        return Plot(Clock((times_ms[0], times_ms[-1])), Amounts("Nodes"), (demand, *nodes_on))
 
     keys = {f"On under {'the plan' if n == 'plan' else n}": PAINTS[p] for n, p in lines.items()}
-    return draw(spec, {"Demand, in full nodes": palette.DEMAND, **keys})
+    return draw(plot, {"Demand, in full nodes": palette.DEMAND, **keys})
 
 
 def _keys(table: pa.Table) -> charts.Keys:
@@ -49,39 +44,44 @@ def _keys(table: pa.Table) -> charts.Keys:
     return {name: paint for name, paint in PAINTS.items() if name in drawn}
 
 
+def _curve(table: pa.Table, policy: str, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return two columns of a policy's rows, in the order of the first."""
+    own = table.filter(pc.field("policy") == policy).sort_by(x)
+    return own[x].to_numpy(), own[y].to_numpy()
+
+
 def waits(result: Capacity) -> Chart:
-    table, ticks = result.tables["waits"], charts.ticks(0, 10, 60, 300, 1_800, 10_000)
+    """The share of jobs whose added wait was longer than each time."""
+    table = result.tables["waits"]
     table = table.filter(~pc.field("policy").isin(["always_on", "oracle"]))  # which add none
-    encoding = {
-        "x": amount("wait_s", "Added wait, s", scale=_SECONDS, axis=ticks),
-        "y": amount("share", "Share that waited longer", axis={"format": "~%"}),
-        **painted("policy", PAINTS, "color", "strokeDash"),
-    }
-    spec = {"data": {"values": table.to_pylist()}, "height": 200, "mark": "line"}
-    return draw(spec | {"encoding": encoding}, _keys(table), small=True)
+    keys = _keys(table)
+
+    def plot(_: int) -> Plot:
+        return Plot(
+            Amounts("Added wait, s", scale="symlog", ticks=(0, 10, 60, 300, 1_800, 10_000)),
+            Amounts("Share that waited longer", unit="share"),
+            tuple(Line(*_curve(table, name, "wait_s", "share"), keys[name]) for name in keys),
+            height_px=200,
+        )
+
+    return draw(plot, keys, small=True)
 
 
 def frontier(result: Capacity) -> Chart:
     """Large points are the tuned settings, and the rule is the wait allowed."""
-    table, ticks = result.tables["frontier"], charts.ticks(0, 10, 30, 100, 300, 1_000, 10_000)
-    x = amount("mean_wait_s", "Mean added wait, s", scale=_SECONDS, axis=ticks)
-    y = amount("saved_kwh", "kWh saved", scale={"padding": 8})
-    size = {"condition": {"test": "datum.setting == 'as tuned'", "value": 110}, "value": 16}
-    layers = [
-        {
-            "data": {"values": [{"mean_wait_s": result.max_wait_s}]},
-            "mark": {"type": "rule", "color": "var(--soft)"},
-            "encoding": {"x": x},
-        },
-        {
-            "mark": {"type": "line", "strokeWidth": 1},
-            "encoding": {"x": x, "y": y, **painted("policy", PAINTS, "color", "strokeDash")},
-        },
-        {
-            "mark": {"type": "point", "filled": True, "opacity": 0.9},
-            "encoding": {"x": x, "y": y, "size": size}
-            | painted("policy", PAINTS, "color", "shape"),
-        },
-    ]
-    spec = {"data": {"values": table.to_pylist()}, "height": 200, "layer": layers}
-    return draw(spec, _keys(table), small=True)
+    table = result.tables["frontier"]
+    keys = _keys(table)
+
+    def plot(_: int) -> Plot:
+        tuned = table.filter(pc.field("setting") == "as tuned")
+        marks: list[Mark] = [Rule(result.max_wait_s, palette.GUIDE)]
+        for name, paint in keys.items():
+            curve = _curve(table, name, "mean_wait_s", "saved_kwh")
+            marks += [Line(*curve, paint, width_px=1), Points(*curve, paint, size_px=4)]
+        for name, paint in keys.items():
+            marks.append(Points(*_curve(tuned, name, "mean_wait_s", "saved_kwh"), paint, size_px=9))
+        ticks = (0, 10, 30, 100, 300, 1_000, 10_000)
+        x = Amounts("Mean added wait, s", scale="symlog", ticks=ticks)
+        return Plot(x, Amounts("kWh saved"), tuple(marks), height_px=200)
+
+    return draw(plot, keys, small=True)

@@ -1,120 +1,81 @@
 """Charts as plain SVG, so that the page needs no script."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import vl_convert
 from markupsafe import Markup
+from numpy.typing import ArrayLike
 
 from wattback.report.palette import Paint
+from wattback.report.plots import Area, Boxes, Names, Plot
+from wattback.report.words import shortened
 
-Spec = dict[str, Any]
 Keys = Mapping[str, Paint]  # by the name that the legend shows
-# Text shrinks with a drawing, so a phone has one of its own.
+# In pixels. Text shrinks with a drawing, so a phone has one of its own.
 WIDE, NARROW = 780, 340
-_FINE_DIGITS = re.compile(r"(?<=\.\d)\d+")
+ROW_PX = 14  # for each node of a chart of nodes by time
 
 
 @dataclass(frozen=True)
 class Chart:
-    """A small chart has no `wide` drawing."""
+    """A small chart has no `wide` drawing. One that failed has only a sentence, `failure`."""
 
     wide: Markup | None
-    narrow: Markup
+    narrow: Markup | None
     keys: Keys
+    failure: str | None = None
 
 
-def draw(spec: Spec | Callable[[int], Spec], keys: Keys, small: bool = False) -> Chart:
-    """From Vega-Lite, or a function that gives it for a width. Text in it is escaped."""
+def draw(
+    describe: Callable[[int], Plot | Sequence[Plot]], keys: Keys, small: bool = False
+) -> Chart:
+    """Return the chart that `describe` gives for each width. No error here loses the page."""
+    try:
+        from wattback.report.drawing import svg  # which fails too, if memory is short
 
-    def svg(width: int) -> Markup:
-        chart = spec(width) if callable(spec) else spec
-        fit = {"width": width, "autosize": {"type": "fit-x", "contains": "padding"}}
-        size = {} if "hconcat" in chart else fit
-        text = vl_convert.vegalite_to_svg(chart | size | {"config": _style(width)})
-        return Markup(re.sub(r' d="[^"]*"', lambda path: _FINE_DIGITS.sub("", path[0]), text))
-
-    return Chart(None if small else svg(WIDE), svg(NARROW), keys)
-
-
-def _style(width: int) -> Spec:
-    axis = {f"{part}Color": "var(--soft)" for part in ("label", "title", "domain", "tick")}
-    axis |= {"gridColor": "var(--rule)", "titleFontWeight": "normal"}
-    return {
-        "background": None,
-        "padding": {"left": 12, "right": 5, "top": 5, "bottom": 2},
-        "font": "Arial, Liberation Sans, Helvetica, sans-serif",
-        "view": {"stroke": None},
-        "axis": axis
-        | {"labelFontSize": 13.5, "titleFontSize": 13.5},  # room for wider fonts: see CSS
-        "axisX": {"tickCount": 1 + width // 110, "labelOverlap": "greedy", "labelSeparation": 8},
-        "axisY": {"tickCount": 5},
-        "axisYDiscrete": {"title": None, "ticks": False, "labelPadding": 5, "labelLimit": 0},
-        "legend": {"disable": True},
-        "line": {"strokeWidth": 1.6},
-        "aria": False,
-    }
+        wide = None if small else svg(describe(WIDE), WIDE)
+        return Chart(wide, svg(describe(NARROW), NARROW), keys)
+    except Exception as error:
+        return failed(error)
 
 
-def amount(field: str, title: str | None, **more: Any) -> Spec:
-    return {"field": field, "type": "quantitative", "title": title, **more}
-
-
-def ticks(*values: float, **more: Any) -> Spec:
-    return {"values": values, "tickCount": len(values), **more}
-
-
-def clock(field: str, span_ms: float) -> Spec:
-    """For times from `local_ms`."""
-    days = span_ms / 86_400_000
-    spelling = "%b %Y" if days > 240 else "%-d %b" if days > 7 else "%H:%M|%-d %b"
-    axis = {
-        "title": None,
-        "grid": False,
-        "format": spelling,
-        "labelExpr": "split(datum.label, '|')",
-    }
-    return {"field": field, "type": "temporal", "scale": {"type": "utc"}, "axis": axis}
+def failed(error: Exception) -> Chart:
+    """Return what stands in for a chart that could not be drawn."""
+    # The error's own text is left out, since it may hold a name or a path.
+    sentence = (
+        f"This chart could not be drawn ({type(error).__name__}). The figures are not affected."
+    )
+    return Chart(None, None, {}, sentence)
 
 
 def local_ms(times: pa.ChunkedArray) -> np.ndarray:
-    """The site's clock times, to be drawn as if they were UTC."""
+    """Return the site's clock times, to be drawn as if they were UTC."""
     return np.asarray(pc.local_timestamp(times).cast(pa.int64()).to_numpy() // 1_000)
 
 
-def numbered_rows(field: str) -> Spec:
-    """For labels such as `3 cn07`, whose number keeps apart rows of one name and is not shown."""
-    axis = {"labelExpr": "slice(datum.label, indexof(datum.label, ' ') + 1)"}
-    return {"field": field, "sort": None, "scale": {"paddingInner": 0.25}, "axis": axis}
-
-
-def painted(field: str, paints: Mapping[Any, Paint], *channels: str) -> Spec:
-    """Encodings that give each value of a field its paint: as a fill, or through `channels`."""
-    looks: dict[str, Callable[[Paint], object]] = {
-        "fill": lambda paint: paint.fill,
-        "color": lambda paint: paint.colour,
-        "strokeDash": lambda paint: paint.dash,
-        "shape": lambda paint: paint.shape,
-    }
-    return {
-        channel: {
-            "field": field,
-            "type": "nominal",
-            "scale": {"domain": list(paints), "range": list(map(looks[channel], paints.values()))},
-        }
-        for channel in channels or ("fill",)
-    }
-
-
-def stroke(paint: Paint, mark: str = "line", **more: Any) -> Spec:
-    return {"type": mark, "color": paint.colour, "strokeDash": paint.dash, **more}
-
-
 def groups(count: int, width: int) -> np.ndarray:
-    """The first of each run of steps that are drawn as one, about 3 pixels wide."""
+    """Return the first of each run of steps that are drawn as one, about 3 pixels wide."""
     return np.arange(0, count, -(-3 * count // width))
+
+
+def stacked(edges: ArrayLike, layers: Iterable[tuple[np.ndarray, Paint]]) -> tuple[Area, ...]:
+    """Return areas that lie on one another. A layer has a value between each two edges."""
+    areas, low = [], np.zeros(np.size(edges))
+    for values, paint in layers:
+        high = low + np.append(values, values[-1])
+        areas.append(Area(edges, low, high, paint, steps=True))
+        low = high
+    return tuple(areas)
+
+
+def node_rows(nodes: Iterable[str], width: int) -> Names:
+    """Return an axis of nodes, whose names leave most of the width to the marks."""
+    return Names(tuple(shortened(node, width // 26) for node in nodes))
+
+
+def spans(rows: ArrayLike, starts: ArrayLike, ends: ArrayLike, paint: Paint) -> Boxes:
+    """Return bars along the rows of an axis of names, with a gap between rows."""
+    return Boxes(starts, ends, np.subtract(rows, 0.38), np.add(rows, 0.38), paint)

@@ -1,11 +1,13 @@
 """The charts of `wattback nodes`."""
 
-from typing import Any
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from wattback.availability.result import Nodes
 from wattback.report import charts, palette
-from wattback.report.charts import Chart, Spec, amount, draw, painted, stroke
-from wattback.report.words import shortened
+from wattback.report.charts import Chart, draw
+from wattback.report.plots import Amounts, Clock, Line, Plot, Points
 
 OUTAGES = {"failure": palette.FAILURE, "planned": palette.DOWN}
 CLASSES = {
@@ -20,73 +22,73 @@ def _keys(paints: charts.Keys, drawn: set[str]) -> charts.Keys:
     return {name.replace("_", " ").capitalize(): p for name, p in paints.items() if name in drawn}
 
 
-def _share(field: str, title: str, top: float = 1) -> Spec:
-    return amount(field, title, scale={"domain": [0, top]}, axis={"format": "~%"})
-
-
 def outage_map(result: Nodes) -> Chart | None:
+    """Nodes by time, with their outages marked."""
     cells = result.tables["outage_map"]
     if not len(cells):
         return None
-    start_ms, end_ms = (charts.local_ms(cells[name]).tolist() for name in ("start", "end"))
-    nodes, kinds = cells["node"].to_pylist(), cells["kind"].to_pylist()
-    bars: list[dict[str, Any]] = []
-    for node, kind, start, end in zip(nodes, kinds, start_ms, end_ms, strict=True):
-        if bars and (bars[-1]["node"], bars[-1]["kind"], bars[-1]["end"]) == (node, kind, start):
-            bars[-1]["end"] = end
-        else:
-            bars.append({"node": node, "kind": kind, "start": start, "end": end})
-    rows = {node: row for row, node in enumerate(dict.fromkeys(nodes))}
+    keys = _keys(OUTAGES, set(cells["kind"].to_pylist()))
+    return draw(lambda width: _outage_plot(cells, width), keys)
 
-    def spec(width: int) -> Spec:
-        labels = {node: f"{row} {shortened(node, width // 26)}" for node, row in rows.items()}
-        return {
-            "data": {"values": [bar | {"node": labels[bar["node"]]} for bar in bars]},
-            "height": {"step": 14},
-            "mark": "rect",
-            "encoding": {
-                "x": charts.clock("start", max(end_ms) - min(start_ms)),
-                "x2": {"field": "end"},
-                "y": charts.numbered_rows("node"),
-                **painted("kind", OUTAGES),
-            },
-        }
 
-    return draw(spec, _keys(OUTAGES, set(kinds)))
+def _outage_plot(cells: pa.Table, width: int) -> Plot:
+    start_ms, end_ms = (charts.local_ms(cells[name]) for name in ("start", "end"))
+    nodes = pc.unique(cells["node"])
+    row = pc.index_in(cells["node"], nodes).to_numpy()
+    kind = pc.index_in(cells["kind"], pa.array(list(OUTAGES))).to_numpy()
+    # Cells that follow on from each other are one bar.
+    apart = (np.diff(row) != 0) | (np.diff(kind) != 0) | (start_ms[1:] != end_ms[:-1])
+    first, last = np.flatnonzero(np.append(True, apart)), np.flatnonzero(np.append(apart, True))
+    bars = []
+    for code, paint in enumerate(OUTAGES.values()):
+        own = kind[first] == code
+        bars.append(charts.spans(row[first[own]], start_ms[first[own]], end_ms[last[own]], paint))
+    return Plot(
+        Clock((start_ms.min(), end_ms.max())),
+        charts.node_rows(nodes.to_pylist(), width),
+        tuple(bars),
+        height_px=charts.ROW_PX * len(nodes),
+    )
 
 
 def dependability(result: Nodes) -> Chart | None:
-    points = result.tables["curves"].to_pylist()
+    """The share of times up that outlast a job of each length, for each class of node."""
+    curves = result.tables["curves"]
     if len(result.tables["classes"]) == 2:  # one class, which is the fleet
-        points = [point for point in points if point["group"] == "fleet"]
-    if not points or not result.outages.failures:
+        curves = curves.filter(pc.field("group") == "fleet")
+    if not len(curves) or not result.outages.failures:
         return None
-    ticks = charts.ticks(*(10.0**power for power in range(-2, 6)), format=",~g")
-    encoding = {
-        "x": amount(
-            "duration_h", "Job length, hours", scale={"type": "log", "nice": False}, axis=ticks
-        ),
-        "y": _share("dependability", "Times up that last longer"),
-        **painted("group", CLASSES, "color", "strokeDash"),
-    }
-    mark = {"type": "line", "opacity": 0.75}  # the fleet's often lies on its largest class's
-    spec = {"data": {"values": points}, "height": 210, "mark": mark, "encoding": encoding}
-    return draw(spec, _keys(CLASSES, {point["group"] for point in points}), small=True)
+
+    def plot(_: int) -> Plot:
+        lines = []
+        for group, paint in CLASSES.items():
+            own = curves.filter(pc.field("group") == group).sort_by("duration_h")
+            hours, share = (own[name].to_numpy() for name in ("duration_h", "dependability"))
+            # The fleet's line often lies on that of its largest class.
+            lines.append(Line(hours, share, paint, opacity=0.75))
+        return Plot(
+            Amounts("Job length, hours", scale="log"),
+            Amounts("Times up that last longer", limits=(0, 1), unit="share"),
+            tuple(lines),
+        )
+
+    return draw(plot, _keys(CLASSES, set(curves["group"].to_pylist())), small=True)
 
 
 def calibration(result: Nodes) -> Chart | None:
+    """The share of nodes that failed, against their forecast risk."""
     if "calibration" not in result.tables:
         return None
-    points = result.tables["calibration"].to_pylist()
-    top = min(1, 1.1 * max(max(point["forecast"], point["observed"]) for point in points))
-    encoding = {
-        "x": _share("forecast", "Forecast risk", top),
-        "y": _share("observed", "Share that failed", top),
-    }
-    ideal = [{"forecast": edge, "observed": edge} for edge in (0, top)]
-    dots = {"type": "circle", "color": palette.OURS.colour, "size": 60, "opacity": 1}
-    layers = [
-        {"data": {"values": ideal}, "mark": stroke(palette.SPACED)},
-        {"data": {"values": points}, "mark": dots},
-    ]
-    return draw({"layer": layers, "encoding": encoding, "height": 210}, {}, small=True)
+
+    def plot(_: int) -> Plot:
+        points = result.tables["calibration"]
+        forecast, observed = (points[name].to_numpy() for name in ("forecast", "observed"))
+        limits = (0, min(1, 1.1 * max(forecast.max(), observed.max())))
+        ideal = Line(limits, limits, palette.SPACED)
+        return Plot(
+            Amounts("Forecast risk", limits, unit="share"),
+            Amounts("Share that failed", limits, unit="share"),
+            (ideal, Points(forecast, observed, palette.OURS, size_px=8)),
+        )
+
+    return draw(plot, {}, small=True)

@@ -76,6 +76,7 @@ SOLID = Paint("solid", "#1c232b", "#e6eaee", dash=(1, 0), shape="cross")
 DASHED = Paint("dashed", "#b0307e", "#f08cc6", dash=(6, 3), shape="square")
 DOTTED = Paint("dotted", "#7a5c2e", "#cdb083", dash=(2, 2), shape="triangle-up")
 SPACED = Paint("spaced", "#66707a", "#9aa4ae", dash=(11, 4), shape="diamond")
+GUIDE = replace(SPACED, dash=(1, 0))  # a limit, drawn across a plot
 PAINTS = (
     *LEDGER.values(),
     SOME_WORK,

@@ -5,9 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.placement.result import Placement
-from wattback.report import page, palette
+from wattback.report import charts, page, palette
 from wattback.report import place_words as words
-from wattback.report.charts import Chart, amount, draw, painted, stroke
+from wattback.report.charts import Chart, draw
+from wattback.report.plots import Amounts, Line, Names, Plot, Rule
 from wattback.report.words import duration, shortened
 
 ROWS = 12
@@ -34,56 +35,45 @@ def render(result: Placement) -> str:
 
 
 def _policies(result: Placement) -> Chart:
-    values = [
-        {"policy": name, "hours": outcome.machine_hours, "ours": name == "default"}
-        for name, outcome in result.policies.items()
-    ]
-    x = amount("hours", "Bins" if result.mode == "vectors" else "Machine hours")
-    fill = painted("ours", {True: palette.OURS, False: palette.OTHER})
-    bars = {
-        "data": {"values": values},
-        "mark": "bar",
-        "encoding": {"x": x, "y": {"field": "policy", "sort": None}, **fill},
-    }
-    bound = {
-        "data": {"values": [{"hours": result.bound.machine_hours}]},
-        "mark": stroke(palette.SOLID, "rule", strokeWidth=2),
-        "encoding": {"x": x},
-    }
-    return draw({"height": {"step": 20}, "layer": [bars, bound]}, {"The bound": palette.SOLID})
+    def plot(_: int) -> Plot:
+        bars = (
+            charts.spans(
+                row, 0, outcome.machine_hours, palette.OURS if name == "default" else palette.OTHER
+            )
+            for row, (name, outcome) in enumerate(result.policies.items())
+        )
+        return Plot(
+            Amounts("Bins", unit="count") if result.mode == "vectors" else Amounts("Machine hours"),
+            Names(tuple(result.policies)),
+            (*bars, Rule(result.bound.machine_hours, palette.SOLID, width_px=2)),
+            height_px=20 * len(result.policies),
+        )
+
+    return draw(plot, {"The bound": palette.SOLID})
 
 
 def _timeline(result: Placement, policy: str) -> Chart:
     """Each policy is drawn to the same scale."""
-    table, shown = result.tables["timeline"], {"logged", "first_fit", result.planned}
-    table = table.filter(pc.is_in(table["policy"], pa.array(shown)))
-    most = np.sum([table[name].to_numpy() for name in _COLUMNS], axis=0).max()
-    steps = table.filter(pc.equal(table["policy"], policy)).to_pylist()
-    first_s, last_s = steps[0]["start_s"], steps[-1]["end_s"]
-    steps.append(steps[-1] | {"start_s": last_s})
-    unit, unit_s = ("Days", 86_400) if last_s - first_s > 3 * 86_400 else ("Hours", 3_600)
-    values = [
-        {"time": (step["start_s"] - first_s) / unit_s, "needed": step["free_migration"]}
-        | {"up": step[name], "order": order}
-        for step in steps
-        for order, name in enumerate(_COLUMNS)
-    ]
-    x = amount("time", f"{unit} from the start", scale={"nice": False}, axis={"grid": False})
-    y = {"scale": {"domain": [0, float(most) * 1.03]}, "axis": {"tickMinStep": 1}}
-    area = {"y": amount("up", "Machines up", **y), "order": {"field": "order"}}
-    layers = [
-        {
-            "mark": {"type": "area", "interpolate": "step-after"},
-            "encoding": area | painted("order", dict(enumerate(FULLNESS.values()))),
-        },
-        {
-            "transform": [{"filter": {"field": "order", "equal": 0}}],
-            "mark": stroke(palette.SOLID, interpolate="step-after", strokeWidth=1),
-            "encoding": {"y": amount("needed", "Machines up", **y)},
-        },
-    ]
-    spec = {"height": 170, "data": {"values": values}, "encoding": {"x": x}, "layer": layers}
-    return draw(spec, FULLNESS | {"Needed with free migration": palette.SOLID})
+
+    def plot(_: int) -> Plot:
+        table, shown = result.tables["timeline"], {"logged", "first_fit", result.planned}
+        table = table.filter(pc.is_in(table["policy"], pa.array(shown)))
+        most = np.sum([table[name].to_numpy() for name in _COLUMNS], axis=0).max()
+        steps = table.filter(pc.equal(table["policy"], policy))
+        edges_s = np.append(steps["start_s"].to_numpy(), steps["end_s"][-1].as_py())
+        edges_s = edges_s - edges_s[0]
+        unit, unit_s = ("Days", 86_400) if edges_s[-1] > 3 * 86_400 else ("Hours", 3_600)
+        edges, needed = edges_s / unit_s, steps["free_migration"].to_numpy()
+        layers = zip((steps[name].to_numpy() for name in _COLUMNS), FULLNESS.values(), strict=True)
+        fewest = Line(edges, np.append(needed, needed[-1]), palette.SOLID, width_px=1, steps=True)
+        return Plot(
+            Amounts(f"{unit} from the start", limits=(0, edges[-1]), grid=False),
+            Amounts("Machines up", limits=(0, max(most, needed.max()) * 1.03), unit="count"),
+            (*charts.stacked(edges, layers), fewest),
+            height_px=170,
+        )
+
+    return draw(plot, FULLNESS | {"Needed with free migration": palette.SOLID})
 
 
 def _plan_rows(result: Placement) -> list[list[str]]:

@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from wattback.ledger.lines import LINES
 from wattback.ledger.result import Audit
 from wattback.report import charts
-from wattback.report.charts import Chart, Spec
+from wattback.report.charts import Chart
 from wattback.report.palette import LEDGER
+from wattback.report.plots import Amounts, Clock, Plot
 from wattback.report.words import LINE_NAMES
 from wattback.units import HOUR_US
 
-_AXIS, _GAP = 80, 20  # pixels
+_LEAST_SHARE = 0.2  # of the width, so that a short stretch can still be read
 
 
 class _Steps(NamedTuple):
@@ -32,35 +33,34 @@ class _Steps(NamedTuple):
 
 def power_over_time(*audits: Audit) -> list[Chart | None]:
     """A chart of each, to one scale. Long stretches in which no job was logged are cut out."""
-    each = [list(_stretches(audit)) for audit in audits]
 
-    def top_kw(width: int) -> float:
-        every = (steps for stretches in each for steps in stretches)
-        return max(float(s.kw(charts.groups(len(s.hours), width)).sum(1).max()) for s in every)
-
-    def spec(stretches: list[_Steps], width: int) -> Spec:
-        shares = np.array([steps.hours.sum() for steps in stretches])
-        shares = np.maximum(0.2, shares / shares.sum())
-        widths = shares / shares.sum() * (width - _AXIS - _GAP * (len(shares) - 1))
-        panels = [
-            _panel(steps, width, top_kw(width), own, first=not n)
-            for n, (steps, own) in enumerate(zip(stretches, widths, strict=True))
+    def plots(audit: Audit, width: int) -> list[Plot]:
+        every = (steps for other in audits for steps in _stretches(other))
+        top_kw = max(s.kw(charts.groups(len(s.hours), width)).sum(1).max() for s in every)
+        stretches = list(_stretches(audit))
+        hours = sum(steps.hours.sum() for steps in stretches)
+        return [
+            _plot(steps, width, top_kw, max(_LEAST_SHARE, steps.hours.sum() / hours))
+            for steps in stretches
         ]
-        return {"hconcat": panels, "spacing": _GAP}
 
     def keys(audit: Audit) -> charts.Keys:
         return {LINE_NAMES[name]: LEDGER[name] for name, line in audit.lines.items() if line.kwh}
 
     return [
-        charts.draw(partial(spec, stretches), keys(audit)) if stretches else None
-        for audit, stretches in zip(audits, each, strict=True)
+        charts.draw(partial(plots, audit), keys(audit)) if _has_power(audit) else None
+        for audit in audits
     ]
 
 
+def _has_power(audit: Audit) -> bool:
+    return bool(len(audit.tables["timeline"]) and audit.coverage.attempts)
+
+
 def _stretches(audit: Audit) -> Iterator[_Steps]:
-    timeline = audit.tables["timeline"]
-    if not len(timeline) or not audit.coverage.attempts:
+    if not _has_power(audit):
         return
+    timeline = audit.tables["timeline"]
     start_us, end_us = (timeline[name].cast(pa.int64()).to_numpy() for name in ("start", "end"))
     instants, at, step = np.unique(start_us, return_index=True, return_inverse=True)
     kwh = np.zeros((len(instants), len(LINES)))
@@ -77,28 +77,16 @@ def _stretches(audit: Audit) -> Iterator[_Steps]:
     yield _Steps(*(column[first:] for column in columns))
 
 
-def _panel(steps: _Steps, width: int, top_kw: float, own_width: float, first: bool) -> Spec:
+def _plot(steps: _Steps, width: int, top_kw: float, weight: float) -> Plot:
     firsts = charts.groups(len(steps.hours), width)
     kw = steps.kw(firsts)
-    kw = np.vstack([kw, kw[-1]])
     # When the clock goes back, the steps stay in order.
-    times_ms = np.maximum.accumulate(np.append(steps.start_ms[firsts], steps.end_ms[-1]))
-    times_ms += np.arange(len(times_ms))
-    used = np.flatnonzero(steps.kwh.sum(0)).tolist()
-    values = [
-        {"time": int(time), "line": line, "kw": float(kw[i, line])}
-        for i, time in enumerate(times_ms)
-        for line in used
-    ]
-    x = charts.clock("time", times_ms[-1] - times_ms[0])
-    count = 1 + own_width // 110
-    x["axis"] |= {"tickCount": count} if count > 1 else {"values": [int(times_ms[0])]}
-    y = charts.amount("kw", "kW", scale={"domain": [0, top_kw]}, axis={} if first else None)
-    fill = charts.painted("line", {place: LEDGER[line] for place, line in enumerate(LINES)})
-    return {
-        "data": {"values": values},
-        "width": own_width,
-        "height": 220,
-        "mark": {"type": "area", "interpolate": "step-after"},
-        "encoding": {"x": x, "y": y, "order": {"field": "line"}, **fill},
-    }
+    edges_ms = np.maximum.accumulate(np.append(steps.start_ms[firsts], steps.end_ms[-1]))
+    layers = [(kw[:, n], LEDGER[line]) for n, line in enumerate(LINES) if kw[:, n].any()]
+    return Plot(
+        Clock((edges_ms[0], edges_ms[-1])),
+        Amounts("kW", limits=(0, top_kw)),
+        charts.stacked(edges_ms, layers),
+        height_px=220,
+        weight=weight,
+    )

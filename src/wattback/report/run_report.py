@@ -127,24 +127,26 @@ def summary(run: Run) -> RenderableType:
 
 def _chart(run: Run) -> "Chart | None":
     from wattback.report import charts
+    from wattback.report.plots import Amounts, Boxes, Names, Plot
 
     days = run.tables["days"].to_pylist()[-31:]
     if len(days) < 2:
         return None
-    values = [
-        {"day": day["day"][5:], "what": what, "kwh": day[column]}
-        for day in days
-        for what, column in zip(BARS, ("realised_kwh", "predicted_kwh"), strict=True)
-        if day[column] is not None
-    ]
-    encoding = {
-        "x": {"field": "day", "sort": None, "title": None, "axis": {"labelAngle": 0}},
-        "xOffset": {"field": "what", "sort": None},
-        "y": charts.amount("kwh", "kWh"),
-        **charts.painted("what", BARS),
-    }
-    spec = {"data": {"values": values}, "height": 200, "mark": "bar", "encoding": encoding}
-    return charts.draw(spec, {value["what"]: BARS[value["what"]] for value in values})
+    columns = dict(zip(BARS, ("realised_kwh", "predicted_kwh"), strict=True))
+    keys = {n: BARS[n] for n in BARS if any(day[columns[n]] is not None for day in days)}
+
+    def plot(_: int) -> Plot:
+        bars = []
+        for place, (name, paint) in enumerate(keys.items()):
+            thickness = 0.8 / len(keys)
+            for n, day in enumerate(days):
+                left = n - 0.4 + place * thickness
+                if (kwh := day[columns[name]]) is not None:
+                    bars.append(Boxes(left, left + thickness, 0, kwh, paint))
+        names = Names(tuple(day["day"][5:] for day in days))
+        return Plot(names, Amounts("kWh"), tuple(bars), height_px=200)
+
+    return charts.draw(plot, keys)
 
 
 def page(run: Run) -> str:

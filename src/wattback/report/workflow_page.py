@@ -1,7 +1,6 @@
 """The page of `wattback workflow`: efficiency by mode, the remedies and one run."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +9,8 @@ import pyarrow.compute as pc
 from wattback.graphs.result import Workflow
 from wattback.report import charts, page, palette
 from wattback.report import workflow_words as words
-from wattback.report.charts import Chart, Spec, amount, draw, painted, stroke
-from wattback.report.words import shortened
+from wattback.report.charts import draw
+from wattback.report.plots import Amounts, Boxes, Line, Mark, Names, Plot
 
 MOST_NODES = 48
 MEASURES = {
@@ -35,33 +34,33 @@ def render(result: Workflow) -> str:
         title="What failures cost this workflow",
         headline=words.headline(result),
         say=words,
-        efficiency=_efficiency(result),
+        efficiency=draw(lambda _: _efficiency(result), dict(MEASURES.values())),
         gantt=drawn and draw(partial(_gantt, spans), dict(SPANS.values())),
         most_nodes=MOST_NODES,
     )
 
 
-def _efficiency(result: Workflow) -> Chart:
-    values = [
-        {"mode": mode + " (unfinished)" * bool(o.unfinished), "measure": name}
-        | {part: value or 0 for part, value in vars(getattr(o, name)).items()}
-        for mode, o in result.modes.items()
-        for name in MEASURES
-    ]
-    x = {"scale": {"domain": [0, 1]}, "axis": {"format": "%"}}
-    fill = painted("measure", {name: paint for name, (_, paint) in MEASURES.items()})
-    bars = {"mark": "bar", "encoding": {"x": amount("mean", None, **x), **fill}}
-    intervals = {
-        "transform": [{"filter": "datum.high > datum.low"}],
-        "mark": stroke(palette.SOLID, "rule", strokeWidth=2),
-        "encoding": {"x": amount("low", None, **x), "x2": {"field": "high"}},
-    }
-    rows = {"y": {"field": "mode", "sort": None}, "yOffset": {"field": "measure", "sort": None}}
-    spec = {"data": {"values": values}, "height": 200, "encoding": rows, "layer": [bars, intervals]}
-    return draw(spec, dict(MEASURES.values()))
+def _efficiency(result: Workflow) -> Plot:
+    """Return a group of bars for each mode, with a line for each interval."""
+    thickness = 0.8 / len(MEASURES)
+    names, top = [], 1.0
+    marks: list[Mark] = []
+    for row, (mode, outcome) in enumerate(result.modes.items()):
+        names.append(f"{mode} (unfinished)" if outcome.unfinished else mode)
+        for place, (measure, (_, paint)) in enumerate(MEASURES.items()):
+            found = getattr(outcome, measure)
+            mean, low, high = (value or 0 for value in (found.mean, found.low, found.high))
+            edge = row - 0.4 + place * thickness
+            marks.append(Boxes(0, mean, edge, edge + thickness, paint))
+            if high > low:
+                middle = edge + thickness / 2
+                marks.append(Line((max(0, low), high), (middle, middle), palette.SOLID, width_px=2))
+            top = max(top, mean, high)
+    x = Amounts(limits=(0, top), unit="share")
+    return Plot(x, Names(tuple(names)), tuple(marks), height_px=200)
 
 
-def _gantt(spans: pa.Table, width: int) -> Spec:
+def _gantt(spans: pa.Table, width: int) -> Plot:
     slot, start_s, end_s = (spans[name].to_numpy() for name in ("slot", "start_s", "end_s"))
     kind = pc.index_in(spans["kind"], pa.array(list(SPANS))).to_numpy()
     slots, first = np.unique(slot, return_index=True)
@@ -69,24 +68,22 @@ def _gantt(spans: pa.Table, width: int) -> Spec:
     shown = np.sort(np.argsort(-harm, kind="stable")[:MOST_NODES])
     units = [(86_400, "days"), (3_600, "hours"), (60, "minutes")]
     size, unit = next((pair for pair in units if end_s.max() >= 3 * pair[0]), (1, "seconds"))
-    values: list[dict[str, Any]] = []
-    for row in shown:
-        label = f"{slots[row]} {shortened(spans['node'][first[row]].as_py(), width // 26)}"
-        for code in range(len(SPANS)):
-            own = (slot == slots[row]) & (kind == code)
-            bars = _bars(start_s[own] / size, end_s[own] / size, end_s.max() / size / width)
-            values += ({"node": label, "start": a, "end": b, "kind": code} for a, b in bars)
-    return {
-        "data": {"values": values},
-        "height": {"step": 14},
-        "mark": "rect",
-        "encoding": {
-            "x": amount("start", f"Time, {unit}", scale={"nice": False, "zero": True}),
-            "x2": {"field": "end"},
-            "y": charts.numbered_rows("node"),
-            **painted("kind", {code: paint for code, (_, paint) in enumerate(SPANS.values())}),
-        },
-    }
+    last = end_s.max() / size
+    marks = []
+    for code, (_, paint) in enumerate(SPANS.values()):
+        bars = []
+        for row, shown_slot in enumerate(slots[shown]):
+            own = (slot == shown_slot) & (kind == code)
+            found = _bars(start_s[own] / size, end_s[own] / size, last / width)
+            bars += [(row, start, end) for start, end in found]
+        rows, starts, ends = np.reshape(bars, (-1, 3)).T
+        marks.append(charts.spans(rows, starts, ends, paint))
+    return Plot(
+        Amounts(f"Time, {unit}", limits=(0, last)),
+        charts.node_rows(spans["node"].take(first[shown]).to_pylist(), width),
+        tuple(marks),
+        height_px=charts.ROW_PX * len(shown),
+    )
 
 
 def _bars(opens: np.ndarray, closes: np.ndarray, pixel: float) -> list[list[float]]:
