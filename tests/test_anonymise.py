@@ -14,6 +14,7 @@ from wattback.advice import policy_file
 from wattback.cli import output
 from wattback.ledger.anonymise import anonymised, without_names
 from wattback.ledger.result import plain
+from wattback.live.journal import Journal
 from wattback.simulation.policies import IdleTimer, NodeOrder
 
 MARK = "zqx"
@@ -188,6 +189,21 @@ def test_an_error_names_its_cause_and_nobody(marked):
     assert without_names("zqx.txt, line 3: No such file or directory") == (
         "..., line 3: No such file or directory"
     )
+
+
+@pytest.mark.parametrize("name", ["max", "100234", "idle node"])
+def test_a_quotation_is_hidden_even_if_it_looks_like_ours(name):
+    assert name not in without_names(f"No job of the user {name!r} ran in this period.")
+
+
+def test_a_report_of_the_live_loop_names_no_node(tmp_path):
+    journal = Journal(tmp_path / "apply")
+    journal.write(T, "cluster", name="zqxsite")
+    journal.write(T, "sleep", nodes=["zqxn1", "zqxn2"], reason="zqx")
+    done = cli("run", "--report", "--state", tmp_path, "--anonymise", "--json", check=True)
+    report = json.loads(done.stdout)
+    assert report["holding"]["asleep"] == report["decisions"][0]["nodes"] == "node-[1-2]"
+    assert MARK not in done.stdout + done.stderr and tmp_path.name not in done.stdout
 
 
 def test_our_own_words_stay():

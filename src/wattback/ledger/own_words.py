@@ -27,6 +27,9 @@ _TIME = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)
 _WORD = re.compile(rf"{_TIME}(?![\w-])|{_PART}(?:[-./]+(?:{_PART}|\[\d[\d,-]*\]))*")
 _DATE = re.compile(rf"{_TIME}|\d{{4}}-(0[1-9]|1[0-2])")
 _FIGURE = re.compile(r"\d+(\.\d+)?(e-?\d*)?([smhdx]|th|[kMGT]?(W|Wh|B)|-(day|hour|minute))?")
+# Messages put users' text in quotes, so there even a number or a word of ours is taken for theirs.
+_QUOTATION = re.compile(r"(?<!\w)'[^'\n]*'(?!\w)")
+_LEAST_WORDS_IF_QUOTED = 3
 _KEY = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[a-zA-Z]")
 _QUOTED_IN_SQL = re.compile(r"'((?:[^'\n]|'')*)'")
@@ -67,16 +70,22 @@ def words_of(text: str) -> list[Word]:
     vocabulary = _vocabulary()
     found = list(_WORD.finditer(text))
     stems = tuple(_stem(match[0]) for match in found)
-    phrased: set[int] = set()
+    longest = [0] * len(found)  # the words in the longest phrase that each word is part of
     for first in range(len(stems)):
         for opening in {stems[first : first + 1], stems[first : first + 2]}:
             for phrase in vocabulary.phrases.get(opening, ()):
                 if stems[first : first + len(phrase)] == phrase:
-                    phrased.update(range(first, first + len(phrase)))
-    return [
-        Word(match[0], *match.span(), n in phrased or _is_own_word(match[0]), n in phrased)
-        for n, match in enumerate(found)
-    ]
+                    for place in range(first, first + len(phrase)):
+                        longest[place] = max(longest[place], len(phrase))
+    quotations = [range(*match.span()) for match in _QUOTATION.finditer(text)]
+    words = []
+    for match, size in zip(found, longest, strict=True):
+        if any(match.start() in quotation for quotation in quotations):
+            own = in_phrase = size >= _LEAST_WORDS_IF_QUOTED
+        else:
+            own, in_phrase = size > 0 or _is_own_word(match[0]), size > 0
+        words.append(Word(match[0], *match.span(), own, in_phrase))
+    return words
 
 
 def is_own(text: str) -> bool:
