@@ -207,7 +207,8 @@ def test_a_pod_holds_what_the_scheduler_sets_aside():
 
     spec = {"containers": [asking("1"), asking("500m")], "overhead": {"cpu": "250m"}}
     sidecar = asking("1", restartPolicy="Always")
-    sizes = [size_of_pod(spec | {"initContainers": [init]}).cpus for init in (sidecar, asking("4"))]
+    pods = [{"spec": spec | {"initContainers": [init]}} for init in (sidecar, asking("4"))]
+    sizes = [size_of_pod(item).cpus for item in pods]
     assert sizes == [2.75, 4.25]
 
 

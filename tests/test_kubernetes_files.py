@@ -18,7 +18,7 @@ from kubernetes_objects import (
 )
 
 import wattback
-from wattback.readers.kubernetes import objects
+from wattback.readers.kubernetes import sizes
 
 WEB = "ReplicaSet/web-5d9c7b8f64"
 LOST_TIMES = ended(None, None, "ContainerStatusUnknown")
@@ -240,7 +240,7 @@ def test_quantities_agree_with_lightkube():
     from lightkube.utils.quantity import parse_quantity
 
     for text in "0 1 1.5 100m 12k 129M 129e6 1E 2E3 123Mi 0.9Gi 4Ti +2 .5 966367641600m".split():
-        assert objects.quantity(text) == close(float(parse_quantity(text.replace("E3", "e3"))))
+        assert sizes.quantity(text) == close(float(parse_quantity(text.replace("E3", "e3"))))
 
 
 def test_without_the_extra_the_message_says_how_to_get_it(monkeypatch, tmp_path):

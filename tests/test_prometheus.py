@@ -10,11 +10,13 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx2
 import kubernetes_cluster as real
 import kubernetes_story as stories
+import pyarrow.parquet as pq
 import pytest
-from helpers import cli, close, us
+from helpers import cli, close, pluck, us
 from kubernetes_story import Pod, Run, Scraper
 
 import wattback
+from wattback.history import store
 from wattback.readers.prometheus import client
 from wattback.readers.prometheus.client import TOKEN_VARIABLE, Prometheus, Query
 
@@ -94,6 +96,53 @@ def cases():
             end = start + (1807.5 + 15 * n) / HOUR
             pod = job(f"gone{hour}-{n}", "a", (start, end, None, 16), gone=end)
             yield from late.pod(pod)
+    yield from holdings()
+
+    # A node with cards that it does not offer, and a kube-state-metrics that shows no claims.
+    claimed = Scraper(by_hand(120), by_hand(122), offset_s=0)
+    yield from claimed.node("claimed")
+    labels = {"node": "claimed", "label_nvidia_com_gpu_count": 2}
+    yield claimed.series("kube_node_labels", labels, 0, 2**40, 1)
+    yield from claimed.pod(job("unseen", "claimed", (120.5, 121, "Completed", 1), gone=122))
+
+
+def holdings():
+    """Pods that run from hour 111 to 113, and hold other than their containers' first requests."""
+    scraper = Scraper(by_hand(110), by_hand(114), offset_s=0)
+    life = (by_hand(111), by_hand(114))
+
+    def pod(name, node, ending="Completed", reason=None, **requests):
+        """A request is an amount, or a function of the time."""
+        made = job(name, node, (111, 113, ending, 0), gone=114 if ending else 113)
+        made.reason = reason
+        yield from (lines for lines in scraper.pod(made) if "resource_requests" not in lines)
+        for resource, amount in requests.items():
+            labels = who(name) | {"container": "main", "resource": resource}
+            yield scraper.series("kube_pod_container_resource_requests", labels, *life, amount)
+
+    def who(name):
+        return {"namespace": "lab", "pod": name, "uid": f"uid-{name}"}
+
+    yield from scraper.node("a")
+    for name in ("labelled", "watched", "silent"):
+        yield from scraper.node(name, nvidia_com_gpu=8)
+        yield from pod(f"on-{name}", name, cpu=1, nvidia_com_gpu=1)
+    labels = {"node": "labelled", "label_nvidia_com_gpu_replicas": 4}
+    yield scraper.series("kube_node_labels", labels, *life, 1)
+    yield scraper.series("DCGM_FI_DEV_POWER_USAGE", {"Hostname": "watched", "UUID": "x"}, *life, 70)
+    yield from pod("part", "watched", cpu=1, nvidia_com_gpu=1, nvidia_com_gpucores=30)
+    yield from pod("gaudi", "a", cpu=1, habana_ai_gaudi=2)
+    yield from pod("claims", "a", cpu=1)
+    yield scraper.series("kube_pod_resourceclaim_info", who("claims"), *life, 1)
+    yield from pod("grown", "a", cpu=lambda t: 2 if t < by_hand(112.5) else 10)
+    yield from pod("refused", "a", cpu=lambda t: 2 if t < by_hand(112) else 64)
+    yield from pod("pod-level", "a")
+    whole = {"namespace": "lab", "pod": "pod-level", "resource": "cpu"}
+    yield scraper.series("kube_pod_resource_request", whole, *life, 3)
+    yield from pod("pod-deadline", "a", "Error", "Other", cpu=1)
+    yield from pod("job-deadline", "a", None, cpu=1)
+    overdue = {"namespace": "lab", "job_name": "job-deadline", "reason": "DeadlineExceeded"}
+    yield scraper.series("kube_job_status_failed", overdue, by_hand(113), by_hand(114), 1)
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +174,7 @@ def test_kubernetes_through_a_real_prometheus(server, tmp_path, write):
     check_power(server, cluster)
     check_ends_lie_between_scrapes(server, cluster)
     check_partial_replies(server, cluster)
+    check_what_pods_held(server, tmp_path / "held")
     (listed,) = tomllib.loads(wattback.init(prometheus=server, **hours(40, 50)))["nodes"]
     assert (listed["names"], listed["cpus"]) == ("a", 16)
     flaky = wattback.audit(prometheus=server, cluster=cluster, **hours(40, 50))
@@ -154,11 +204,11 @@ def check_both_tellings_agree(server, folder):
     assert (told["outages"]["count"], told["warnings"]) == (4, [])
 
 
-def check_gaps_and_overlapping_imports(server, cluster, store):
+def check_gaps_and_overlapping_imports(server, cluster, folder):
     for part in (hours(0, 3.5), hours(2, 10)):
-        wattback.import_history(prometheus=server, output=store, **part)
+        wattback.import_history(prometheus=server, output=folder, **part)
     for source in ({"prometheus": server}, {}):
-        result = wattback.audit([] if source else store, cluster=cluster, **source, **hours(0, 10))
+        result = wattback.audit([] if source else folder, cluster=cluster, **source, **hours(0, 10))
         # It asked for half of the node and used all of it: 50 + 300 W, through the gap.
         assert wh_by_node(result, "completed") == close({"a": 7 * 350})
         assert wh_by_node(result, "uncovered") == close(
@@ -182,6 +232,33 @@ def check_ends_lie_between_scrapes(server, cluster):
     for hour in (80, 90):
         result = wattback.audit(prometheus=server, cluster=cluster, **hours(hour, hour + 6))
         assert result.lines["unknown"].cpu_hours == close(16 * 4 * 1830 / HOUR, rel=0.001)
+
+
+def check_what_pods_held(server, folder):
+    wattback.import_history(prometheus=server, output=folder, **hours(110, 114))
+    history = store.read(folder)
+    attempts, nodes = (
+        pq.read_table(list(history.files[table])).to_pylist() for table in ("attempts", "nodes")
+    )
+    assert dict(pluck(nodes, "node", "gpus")) == {
+        "a": None,
+        "labelled": 2,
+        "watched": 1,
+        "silent": 8,
+    }
+    gpus = {"on-labelled": 1 / 4, "on-watched": 1 / 8, "on-silent": 1, "part": 0.3, "gaudi": 2}
+    held = {name: cards for name, cards in pluck(attempts, "name", "gpus") if cards != 0}
+    assert held == gpus | {"claims": None}
+    cpus = {name: count for name, count in pluck(attempts, "name", "cpus") if count != 1}
+    assert cpus == close(
+        {"grown": (1.5 * 2 + 0.5 * 10) / 2, "refused": 2, "pod-level": 3}, rel=0.01
+    )
+    late = {row["name"] for row in attempts if row["outcome"] == "timed_out"}
+    assert late == {"pod-deadline", "job-deadline"}
+    warnings = " ".join(history.origin.warnings)
+    assert "no GPU labels" in warnings and "resource claim" in warnings
+    unseen = wattback.audit(prometheus=server, **hours(120, 122))
+    assert any("resource claim" in warning for warning in unseen.warnings)
 
 
 def check_partial_replies(server, cluster):

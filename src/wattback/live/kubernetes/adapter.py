@@ -129,7 +129,8 @@ class Kubernetes:
             )
             for claim in claims
         ]
-        return Observation(self._api.server, nodes, _jobs(listed), doubt)
+        cards_in_unit = {machine.name: machine.cards_in_unit for machine in machines}
+        return Observation(self._api.server, nodes, _jobs(listed, cards_in_unit), doubt)
 
     def _follow(self) -> str:
         """Begin to watch, if that is still to do. Says why the mirror may be behind, if it may."""
@@ -185,12 +186,14 @@ def _turns(phases: Sequence[Phase], table: Floats) -> Ints:
     return np.array([n for *_, n in sorted(able)], np.int64)
 
 
-def _jobs(pods: Sequence[Pod]) -> pa.Table:
+def _jobs(pods: Sequence[Pod], cards_in_unit: dict[str, float]) -> pa.Table:
     """Built in pieces, between which the extender can answer."""
     parts = [JOBS.empty_table()]
     for first in range(0, len(pods), 1000):
         column = dict(zip(Pod._fields, zip(*pods[first : first + 1000], strict=True), strict=True))
-        cpus, memory_bytes, gpus = zip(*column["size"], strict=True)
+        cpus, memory_bytes, units = zip(*column["size"], strict=True)
+        placed = zip(units, column["node"], strict=True)
+        gpus = tuple(amount * cards_in_unit.get(node, 1.0) for amount, node in placed)
         column |= {"cpus": cpus, "memory_bytes": memory_bytes, "gpus": gpus}
         column |= {"job": column["key"], "queue": column["kind"], "like": column["node"]}
         column["nodes"] = column["node"]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wattback.live.kubernetes.model import Machine, Pod
-from wattback.readers.kubernetes.objects import Size
+from wattback.readers.kubernetes.sizes import Size
 from wattback.simulation.policy import Flags, Floats, Ints
 
 PATIENCE_S = 300  # after this, a pod that is pinned in a way we do not follow wakes all it may use

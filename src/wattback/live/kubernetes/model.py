@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from wattback.energy.kinds import Facts
 from wattback.live.kubernetes import marks
-from wattback.readers.kubernetes import objects
-from wattback.readers.kubernetes.objects import Object, Size, seconds
+from wattback.readers.kubernetes import objects, sizes
+from wattback.readers.kubernetes.objects import Object, seconds
+from wattback.readers.kubernetes.sizes import Size
 
 EXCLUDE_LABEL = "wattback/exclude"
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
@@ -49,6 +50,7 @@ class Machine(NamedTuple):
     version: int
     facts: Facts
     room: Size  # what pods may have of it
+    cards_in_unit: float  # below 1 where a GPU card is offered as several units
     labels: dict[str, str]
     taints: tuple[tuple[str, str, str], ...]  # those that keep pods off even when it is well
     ready: bool
@@ -69,13 +71,30 @@ class Machine(NamedTuple):
         return " ".join((*platform, *("{}={}:{}".format(*taint) for taint in self.taints)))
 
 
-def size_of_pod(spec: Object) -> Size:
-    """What the scheduler sets aside: sidecars run beside all, and init containers one at a time."""
+def size_of_pod(pod: Object) -> Size:
+    """Return what the scheduler sets aside for a pod.
+
+    Sidecars run beside all, and init containers one at a time. During a resize it is the larger of
+    the old size and the new, unless the node can never grant the new.
+    """
+    spec, status = pod["spec"], pod.get("status") or {}
+    by_name = sizes.statuses(status)
+    refused = objects.conditions(pod).get("PodResizePending", {}).get("reason") == "Infeasible"
+
+    def set_aside(holder: Object, own_status: sizes.Fields) -> Size:
+        granted = sizes.size_of(sizes.granted(holder, own_status))
+        if refused or status.get("resize") == "Infeasible":  # the latter before Kubernetes 1.33
+            return granted
+        return Size(*map(max, granted, sizes.size_of(sizes.requested(holder))))
+
+    def of_container(container: Object) -> Size:
+        return set_aside(container, by_name.get(container.get("name", ""), {}))
+
     inits = spec.get("initContainers") or ()
     beside = [*spec["containers"], *(c for c in inits if c.get("restartPolicy") == "Always")]
-    together = [sum(amounts) for amounts in zip(*map(objects.requested, beside), strict=True)]
-    most = map(max, together, objects.requested(spec), *map(objects.requested, inits))
-    return Size(*(a + b for a, b in zip(most, objects.size_of(spec.get("overhead")), strict=True)))
+    together = [sum(amounts) for amounts in zip(*map(of_container, beside), strict=True)]
+    most = map(max, together, set_aside(spec, status), *map(of_container, inits))
+    return Size(*(a + b for a, b in zip(most, sizes.size_of(spec.get("overhead")), strict=True)))
 
 
 def pod_of(item: Object) -> Pod:
@@ -105,7 +124,7 @@ def pod_of(item: Object) -> Pod:
     return Pod(
         key=int.from_bytes(hashlib.blake2b(meta.get("uid", "").encode(), digest_size=5).digest()),
         node=node,
-        size=size_of_pod(spec),
+        size=size_of_pod(item),
         user=meta.get("namespace", ""),
         name=owner.workload,
         kind=owner.kind,
@@ -141,7 +160,8 @@ def machine_of(item: Object) -> Machine:
         name=meta["name"],
         version=int(meta["resourceVersion"]),
         facts=Facts(**facts),
-        room=objects.size_of(status.get("allocatable") or status.get("capacity")),
+        room=sizes.size_of(status.get("allocatable") or status.get("capacity")),
+        cards_in_unit=(row["gpus"] or 0) / row["gpu_slices"] if row["gpu_slices"] else 1.0,
         labels=labels,
         taints=tuple(sorted(lasting)),
         ready=objects.conditions(item).get("Ready", {}).get("status") == "True",

@@ -7,7 +7,7 @@ from wattback.database import literal, scalar
 from wattback.errors import InputError
 from wattback.readers import json_items
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
-from wattback.readers.kubernetes import objects, runs
+from wattback.readers.kubernetes import claims, objects, runs, sizes
 from wattback.readers.kubernetes.objects import Object, Run
 from wattback.readers.source import Source
 
@@ -20,10 +20,20 @@ def recognise(source: Source, _: ReadOptions) -> int:
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    if intake.options.renames:
+        raise InputError(
+            f"{sources[0].name}: --columns renames a table's columns, and a list of pods has none. "
+            "Leave it out."
+        )
     runs.begin(intake)
-    files = [_File(source, intake) for source in sources]
+    claimed = claims.Claims()
+    files = [_File(source, intake, claimed) for source in sources]
     for file in files:
         runs.add(intake, file.source.name, file.read())
+    for file in files:
+        runs.add(intake, file.source.name, file.runs_with_claims())
+    cards = ({"node": node, "gpus": len(names)} for node, names in claimed.devices.items())
+    intake.add_records("node_rows", cards)
     # A file does not say when it was made. Nodes listed apart tell that of a lone list of pods.
     lone = sum(file.pods > 0 for file in files) == 1
     for file in files:
@@ -33,8 +43,10 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
 
 
 class _File:
-    def __init__(self, source: Source, intake: Intake) -> None:
-        self.source, self.intake = source, intake
+    def __init__(self, source: Source, intake: Intake, claimed: claims.Claims) -> None:
+        self.source, self.intake, self.claimed = source, intake, claimed
+        self.claimants: list[tuple[int, Object]] = []  # pods whose claims may be listed later
+        self.card_memory: list[dict[str, object]] = []
         self.pods, self.latest_s = 0, 0.0
         self.nodes: list[dict[str, object]] = []
         self.outages: list[dict[str, object]] = []
@@ -56,9 +68,17 @@ class _File:
                     place | {"action": "rejected", "reason": reason, "value": cause}
                 )
             else:
-                yield from ((line, None, run) for run in found)
+                if found and item["spec"].get("resourceClaims"):
+                    self.claimants.append((line, item))
+                else:
+                    yield from ((line, None, run) for run in found)
         if not self.intake.rows[name]:
             raise InputError(f"{name}: it holds no list of pods or nodes. Use `{_EXPORT}`.")
+
+    def runs_with_claims(self) -> Iterator[tuple[int, None, Run]]:
+        """Yield the runs that `read` held back, now that every claim is known."""
+        for line, pod in self.claimants:
+            yield from ((line, None, run) for run in objects.runs_of(pod, self.claimed))
 
     def _take(self, item: Object, place: dict[str, object]) -> list[Run]:
         # The API's own lists leave out their items' kind.
@@ -70,9 +90,12 @@ class _File:
         elif kind == "Node":
             row, outage = objects.node_row(item), objects.outage_of(item)
             self.nodes.append(place | row)
+            self.card_memory.append({"node": row["node"], "mib": sizes.cards_of(item).memory_mib})
             if outage and outage.since_s:
                 span = {"node": row["node"], "start_us": round(outage.since_s * 1e6)}
                 self.outages.append(place | span | {"kind": outage.kind, "reason": outage.reason})
+        elif kind in claims.KINDS:
+            self.claimed.add(item)
         else:
             odd = {"action": "rejected", "reason": "it is no pod or node", "value": str(kind)}
             self.problems.append(place | odd)
@@ -87,6 +110,7 @@ class _File:
             f"UPDATE runs SET seen_s = {literal(now_s)} WHERE file = {literal(self.source.name)}"
         )
         intake.add_records("node_rows", self.nodes)
+        intake.add_records("card_memory", self.card_memory)
         now = {"end_us": round(now_s * 1e6)}
         intake.add_records("outage_rows", (row | now for row in self.outages))
         intake.add_records("problem_rows", self.problems)

@@ -1,10 +1,12 @@
 """What a Pod or a Node of the API says. Times are epoch seconds."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any, NamedTuple
+
+from wattback.readers.kubernetes import sizes
+from wattback.readers.kubernetes.claims import Claims
 
 Object = dict[str, Any]
 # What reading an object raises if it does not follow the API's schema.
@@ -14,10 +16,6 @@ POWER_TAINT = "wattback/power"  # on a node that we switched off; its value is t
 LEAVING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 JOINING_S = 900  # a node that is not ready this soon after it was made has not failed
 
-_SCALES = {"": 1.0, "n": 1e-9, "u": 1e-6, "m": 1e-3}
-_SCALES |= {unit: 1e3**n for n, unit in enumerate("kMGTPE", 1)}
-_SCALES |= {f"{unit}i": 1024.0**n for n, unit in enumerate("KMGTPE", 1)}
-_QUANTITY = re.compile(r"(\+?[\d.]+(?:[eE][+-]?\d+)?)([a-zA-Z]*)")
 _TEMPLATE_HASH = re.compile(r"-[bcdfghjklmnpqrstvwxz2456789]{5,10}$")
 _SCHEDULED_MINUTE = re.compile(r"-\d{8}$")
 _SERVICES = {
@@ -28,12 +26,6 @@ _SERVICES = {
     "DaemonSet",
     "Node",
 }
-
-
-class Size(NamedTuple):
-    cpus: float = 0.0
-    memory_bytes: float = 0.0
-    gpus: float = 0.0
 
 
 class Owner(NamedTuple):
@@ -68,7 +60,10 @@ class Run(NamedTuple):
     phase: str
     cpus: float
     memory_bytes: float
-    gpus: float
+    gpu_units: float | None  # this and the next three are a `gpus.Request`
+    gpu_cards: float
+    gpu_memory_mib: float
+    gpu_sliced: bool
     restarts: int = 0  # before this run
     start_s: float | None = None
     end_s: float | None = None
@@ -80,30 +75,6 @@ class Outage(NamedTuple):
     kind: str
     reason: str
     since_s: float | None
-
-
-@lru_cache(4096)
-def quantity(text: object) -> float:
-    """`250m`, `4Gi` or `1e3` as a number."""
-    found = _QUANTITY.fullmatch(str(text))
-    if not found or found[2] not in _SCALES:
-        raise ValueError(f"{str(text)[:40]!r} is no quantity")
-    return min(float(found[1]) * _SCALES[found[2]], 1e30)
-
-
-@lru_cache(256)
-def cards(resource: str) -> float:
-    """The GPU cards in one of a resource, as the API or kube-state-metrics spells it."""
-    if mig := re.match(r"nvidia.com.mig.(\d)g", resource):
-        return int(mig[1]) / 7
-    return float(bool(re.fullmatch(r"(nvidia|amd).com.gpu", resource)))
-
-
-def size_of(amounts: Mapping[str, object] | None) -> Size:
-    if not amounts:
-        return Size()
-    gpus = sum(cards(name) * quantity(amount) for name, amount in amounts.items() if cards(name))
-    return Size(quantity(amounts.get("cpu", 0)), quantity(amounts.get("memory", 0)), gpus)
 
 
 def seconds(text: str | None) -> float | None:
@@ -147,30 +118,21 @@ def latest_s(item: Object) -> float:
     return max(seconds(time) or 0.0 for time in times)
 
 
-def requested(holder: Object) -> Size:
-    """What a container asks for. A limit stands in for a missing request, as in the API."""
-    resources = holder.get("resources") or {}
-    return size_of((resources.get("limits") or {}) | (resources.get("requests") or {}))
-
-
-def runs_of(pod: Object) -> Iterator[Run]:
+def runs_of(pod: Object, claims: Claims | None = None) -> Iterator[Run]:
     """The runs that a pod still shows: for each container, the latest and the one before."""
     meta, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     deleted_s = seconds(meta.get("deletionTimestamp"))
     disruption = conditions(pod).get("DisruptionTarget", {})
     reason = status.get("reason") or (disruption.get("status") == "True" and disruption["reason"])
     namespace, name = str(meta.get("namespace", "default")), str(meta["name"])
-    statuses = (
-        *(status.get("initContainerStatuses") or ()),
-        *(status.get("containerStatuses") or ()),
-    )
-    by_name = {entry["name"]: entry for entry in statuses}
-    for container, size, main in _containers(spec):
+    by_name = sizes.statuses(status)
+    for container in sizes.containers_of(spec, status, (claims or Claims()).held_by(pod)):
+        entry = by_name.get(container.name, {})
         run = Run(
             str(meta.get("uid") or f"{namespace}/{name}"),
             namespace,
             name,
-            container,
+            container.name,
             *controller(pod),
             str(spec.get("restartPolicy", "")),
             str(spec["nodeName"]) if spec.get("nodeName") else None,
@@ -181,29 +143,23 @@ def runs_of(pod: Object) -> Iterator[Run]:
             deleted_s and deleted_s - float(meta.get("deletionGracePeriodSeconds") or 0),
             str(reason) if reason else None,
             str(status.get("phase", "Pending")),
-            *size,
+            container.cpus,
+            container.memory_bytes,
+            container.gpu.units,
+            container.gpu.cards,
+            container.gpu.memory_mib,
+            container.gpu.sliced,
         )
-        shown = list(_shown(run, by_name.get(container) or {}))
+        shown = list(_shown(run, entry))
         if shown and shown[-1].end_s is None and run.phase in {"Succeeded", "Failed"}:
             # The control plane ended the pod, and no kubelet was there to say so of its containers.
             shown[-1] = shown[-1]._replace(end_s=max(shown[-1].start_s or 0, latest_s(pod)))
         yield from shown
-        if main and not (shown and shown[-1].end_s is None):
-            yield from _implied(run, pod, by_name.get(container) or {}, shown)
+        if container.is_main and not (shown and shown[-1].end_s is None):
+            yield from _implied(run, pod, entry, shown)
 
 
-def _containers(spec: Object) -> Iterator[tuple[str, Size, bool]]:
-    """Each one's name, size, and whether it is a main one. Those share the pod's own request."""
-    for container in spec.get("initContainers") or ():
-        yield str(container["name"]), requested(container), False
-    sizes = [requested(container) for container in spec["containers"]]
-    held = map(sum, zip(*sizes, strict=True))
-    spare = [max(0.0, a - b) / len(sizes) for a, b in zip(requested(spec), held, strict=True)]
-    for container, size in zip(spec["containers"], sizes, strict=True):
-        yield str(container["name"]), Size(*map(sum, zip(size, spare, strict=True))), True
-
-
-def _shown(run: Run, entry: Object) -> Iterator[Run]:
+def _shown(run: Run, entry: sizes.Fields) -> Iterator[Run]:
     state, count = entry.get("state") or {}, min(int(entry.get("restartCount") or 0), 2**31)
     looping = (state.get("waiting") or {}).get("reason") == "CrashLoopBackOff"
     current = state.get("running") or state.get("terminated") or {}
@@ -221,7 +177,7 @@ def _shown(run: Run, entry: Object) -> Iterator[Run]:
                 yield shown._replace(end_s=end_s, reason=str(reason))
 
 
-def _implied(run: Run, pod: Object, entry: Object, shown: list[Run]) -> Iterator[Run]:
+def _implied(run: Run, pod: Object, entry: sizes.Fields, shown: list[Run]) -> Iterator[Run]:
     """A container that waits, or whose times the kubelet dropped, as it does at an eviction."""
     state = entry.get("state") or {}
     lost = state.get("terminated")
@@ -245,16 +201,17 @@ def node_row(node: Object) -> dict[str, Any]:
     """A row for `node_rows`. Capacity, and not what is allocatable, is what draws power."""
     meta = node["metadata"]
     labels = meta.get("labels") or {}
-    size = size_of((node.get("status") or {}).get("capacity"))
+    size = sizes.size_of((node.get("status") or {}).get("capacity"))
+    cards = sizes.cards_of(node)
     created_s = seconds(meta.get("creationTimestamp"))
-    model, kind = (
-        labels.get("nvidia.com/gpu.product"),
-        labels.get("node.kubernetes.io/instance-type"),
-    )
+    kind = labels.get("node.kubernetes.io/instance-type")
     return {
         "node": str(meta["name"]),
-        **{name: amount or None for name, amount in size._asdict().items()},
-        "gpu_model": model and str(model),
+        "cpus": size.cpus or None,
+        "memory_bytes": size.memory_bytes or None,
+        "gpus": cards.count,
+        "gpu_slices": cards.slices,
+        "gpu_model": cards.model,
         "kind": kind and str(kind),
         "joined_us": created_s and round(created_s * 1e6),
     }

@@ -19,7 +19,8 @@ _COLUMNS = """
     file VARCHAR, line BIGINT, seen_s DOUBLE, uid VARCHAR, namespace VARCHAR, pod VARCHAR,
     container VARCHAR, owner_kind VARCHAR, owner VARCHAR, restart_policy VARCHAR, node VARCHAR,
     priority BIGINT, created_s DOUBLE, deleted_s DOUBLE, pod_reason VARCHAR, phase VARCHAR,
-    cpus DOUBLE, memory_bytes DOUBLE, gpus DOUBLE, restarts BIGINT, start_s DOUBLE, end_s DOUBLE,
+    cpus DOUBLE, memory_bytes DOUBLE, gpu_units DOUBLE, gpu_cards DOUBLE, gpu_memory_mib DOUBLE,
+    gpu_sliced BOOLEAN, restarts BIGINT, start_s DOUBLE, end_s DOUBLE,
     reason VARCHAR, looping BOOLEAN, cluster VARCHAR, cpus_used DOUBLE, gpu_load DOUBLE,
     node_w DOUBLE"""
 _NODE_LOST = ("NodeLost", "DeletionByTaintManager", "DeletionByPodGC")
@@ -47,11 +48,30 @@ _ENDINGS = (
     ("service", "completed", "'ServiceStopped'"),
     ("true", "unknown", "'Vanished'"),
 )
+# A node whose containers ask for parts of its units offers slices, whatever it failed to say.
+_HIDDEN_SLICES = """
+UPDATE node_rows SET gpu_slices = gpus, gpus = NULL
+WHERE node IN (SELECT node FROM runs WHERE gpu_sliced AND gpu_units > 0)
+  AND node NOT IN (SELECT node FROM node_rows WHERE gpu_slices NOTNULL AND node NOTNULL)"""
+# A stated part of a card counts first. Otherwise a unit is a card, or its share of the node's.
+_WITH_CARDS = """
+SELECT runs.*, CASE
+           WHEN gpu_cards > 0 OR gpu_memory_mib / card_mib > 0
+           THEN greatest(gpu_cards, gpu_memory_mib / card_mib)
+           WHEN gpu_units = 0 THEN if(gpu_sliced, NULL, 0)
+           WHEN node_slices NOTNULL THEN gpu_units * node_cards / node_slices
+           WHEN NOT gpu_sliced THEN gpu_units END AS gpus
+FROM runs
+LEFT JOIN (SELECT node, arg_max_null(gpus, gpu_slices) AS node_cards, max(gpu_slices) AS node_slices
+           FROM node_rows GROUP BY node) USING (node)
+LEFT JOIN (SELECT node, nullif(max(mib), 0) AS card_mib FROM card_memory GROUP BY node) USING (node)
+"""
 
 
 def begin(intake: Intake) -> None:
-    """Make the table `runs`."""
-    intake.db.execute(f"CREATE OR REPLACE TABLE runs ({_COLUMNS})")
+    """Make the table `runs`, and `card_memory` for the memory of each node's GPUs."""
+    intake.db.execute(f"""CREATE OR REPLACE TABLE runs ({_COLUMNS});
+                          CREATE OR REPLACE TABLE card_memory (node VARCHAR, mib DOUBLE)""")
 
 
 def add(intake: Intake, file: str, seen: Iterable[tuple[int | None, float | None, Run]]) -> None:
@@ -63,15 +83,16 @@ def add(intake: Intake, file: str, seen: Iterable[tuple[int | None, float | None
 
 
 def finish(intake: Intake) -> None:
-    """Turn `runs` into `job_rows`. The nodes' failures must be in `outage_rows` by now."""
+    """Turn `runs` into `job_rows`. The nodes and their failures must have been added by now."""
     db = intake.db
     _name_owners(intake)
+    db.execute(_HIDDEN_SLICES)
     outcome = " ".join(f"WHEN {when} THEN '{name}'" for when, name, _ in _ENDINGS)
     state = " ".join(f"WHEN {when} THEN {word}" for when, _, word in _ENDINGS)
     db.execute(f"""
         CREATE OR REPLACE TABLE endings AS
         WITH latest AS (
-            SELECT *, coalesce(end_s, seen_s) AS until_s FROM runs
+            SELECT *, coalesce(end_s, seen_s) AS until_s FROM ({_WITH_CARDS})
             QUALIFY row_number() OVER (
                         PARTITION BY uid, container, start_s
                         ORDER BY end_s IS NULL, seen_s DESC) = 1
@@ -108,16 +129,18 @@ def finish(intake: Intake) -> None:
                    CAST(CASE WHEN restarts > 0 THEN start_s ELSE least(created_s, start_s) END * 1e6
                         AS BIGINT) AS submit_us, submit_us AS eligible_us,
                    cpus, nullif(memory_bytes, 0) AS memory_bytes, gpus, true AS elastic,
+                   CASE WHEN gpus IS NULL THEN nullif(gpu_units, 0) END AS gpu_slices,
                    1 AS node_count, CASE WHEN node NOTNULL THEN [node] END AS nodes,
                    cpus_used * {run_s} AS cpu_used_s, node_w AS watts_per_node,
-                   CASE WHEN gpus > 0 THEN gpu_load END AS gpu_load,
+                   CASE WHEN gpus IS DISTINCT FROM 0 THEN gpu_load END AS gpu_load,
                    CASE WHEN service AND outcome <> 'completed' AND {run_s} > {AT_STAKE_S}
                         THEN {run_s} - {AT_STAKE_S} END AS saved_s
             FROM endings WHERE NOT daemon OR outcome IN ('failed', 'out_of_memory')
             ORDER BY start_s, uid, container""",
     )
     _explain(intake)
-    db.execute("DROP TABLE runs; DROP TABLE endings; DROP TABLE owners")
+    _warn_of_uncounted_cards(intake)
+    db.execute("DROP TABLE runs; DROP TABLE endings; DROP TABLE owners; DROP TABLE card_memory")
 
 
 def _name_owners(intake: Intake) -> None:
@@ -145,6 +168,10 @@ def _explain(intake: Intake) -> None:
             "DaemonSet pods count as part of their node unless they crash: a node with no others "
             "is idle, and the load that they put on it is not priced."
         ),
+        "(gpu_sliced OR gpus <> gpu_units) AND gpu_units > 0 AND start_s NOTNULL": (
+            "A container on a shared GPU holds the part of the card that it asked for, or else "
+            "its slices' share of the node's cards."
+        ),
         "cpus = 0 AND cpus_used IS NULL AND start_s NOTNULL AND NOT daemon": (
             "Containers that request no CPU, and whose use is not known, put no load on their node."
         ),
@@ -152,3 +179,22 @@ def _explain(intake: Intake) -> None:
     for where, note in notes.items():
         if scalar(intake.db, f"SELECT 1 FROM endings WHERE {where} LIMIT 1"):
             intake.assumptions.append(note)
+
+
+def _warn_of_uncounted_cards(intake: Intake) -> None:
+    warnings = {
+        "gpu_units IS NULL": (
+            "Some containers hold devices, by a resource claim or by a resource that we do not "
+            "know, whose GPU cards cannot be counted. Their GPU-hours are missing. A listing "
+            "counts claims if it also has resourceclaims, resourceclaimtemplates and "
+            "resourceslices."
+        ),
+        "gpu_units NOTNULL": (
+            "Some containers hold slices of shared GPUs, on nodes that do not say how many cards "
+            "they have. Give those nodes' gpus in cluster.toml."
+        ),
+    }
+    uncounted = "SELECT 1 FROM endings WHERE gpus IS NULL AND start_s NOTNULL AND NOT daemon"
+    for where, warning in warnings.items():
+        if scalar(intake.db, f"{uncounted} AND {where} LIMIT 1"):
+            intake.warnings.append(warning)

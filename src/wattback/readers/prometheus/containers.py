@@ -3,7 +3,6 @@
 from wattback.database import literal
 from wattback.readers.intake import Intake
 from wattback.readers.prometheus import queries
-from wattback.readers.prometheus.nodes import sizes
 from wattback.readers.prometheus.period import Period
 
 _POD, _CONTAINER = ", ".join(queries.POD), ", ".join(queries.CONTAINER)
@@ -14,7 +13,11 @@ _SHORTEST_S = 5  # no kubelet restarts a container more often, for long
 
 
 def add(intake: Intake, file: str, period: Period) -> None:
-    """Fill the table `runs`."""
+    """Fill the table `runs`, but for what they held and used.
+
+    kube-state-metrics calls a pod's DeadlineExceeded `Other`. The other reasons that it hides so
+    are those of a pod that never started, or come with a disruption that it does name.
+    """
     _find_seen(intake, period)
     _find_unseen(intake, period)
     step = period.step_s
@@ -42,13 +45,17 @@ def add(intake: Intake, file: str, period: Period) -> None:
         SELECT {literal(file)} AS file, namespace || '/' || pod || '/' || uid AS uid, namespace,
                pod, container, cluster, node, coalesce(owner_kind, '') AS owner_kind,
                coalesce(owner, '') AS owner, coalesce(policy, '') AS restart_policy, created_s,
-               CASE WHEN start_s IS NULL THEN end_s ELSE deleted_s END AS deleted_s, pod_reason,
-               coalesce(phase, 'Running') AS phase, coalesce(cpus, 0) AS cpus, memory_bytes,
-               coalesce(gpus, 0) AS gpus, restarts, start_s, end_s, reason,
+               CASE WHEN start_s IS NULL THEN end_s ELSE deleted_s END AS deleted_s,
+               CASE WHEN pod_reason NOTNULL THEN pod_reason
+                    WHEN has_other_reason AND start_s NOTNULL THEN 'DeadlineExceeded'
+                    WHEN (deleted_s NOTNULL OR reason IS NULL)
+                         AND phase IS DISTINCT FROM 'Succeeded'
+                         AND abs(overdue_s - end_s) <= {period.slack_s} THEN 'DeadlineExceeded'
+               END AS pod_reason,
+               coalesce(phase, 'Running') AS phase, restarts, start_s, end_s, reason,
                greatest(start_s, {period.until_s}) AS seen_s, coalesce(looping, false) AS looping
         FROM every
         LEFT JOIN (SELECT *, true AS looping FROM looping) USING ({_CONTAINER}, start_s)
-        LEFT JOIN ({sizes("requests", _CONTAINER)}) USING ({_CONTAINER})
         LEFT JOIN (SELECT {_POD}, nullif(max(cluster), '') AS cluster,
                           nullif(max(node), '') AS node,
                           arg_max(created_by_kind, t) AS owner_kind,
@@ -58,7 +65,10 @@ def add(intake: Intake, file: str, period: Period) -> None:
         {of_pod("deletions", f"min(least(t - {step}, value - {_USUAL_GRACE_S}))", "deleted_s")}
         {of_pod("policies", "max(type)", "policy")}
         {of_pod("phases", "max(phase)", "phase")}
-        {of_pod("pod_reasons", "min(reason)", "pod_reason")}
+        {of_pod("pod_reasons", "min(nullif(reason, 'Other'))", "pod_reason")}
+        {of_pod("pod_reasons", "bool_or(reason = 'Other')", "has_other_reason")}
+        LEFT JOIN (SELECT namespace, 'Job' AS owner_kind, job_name AS owner, min(t) AS overdue_s
+                   FROM overdue_jobs GROUP BY ALL) USING (namespace, owner_kind, owner)
         WHERE coalesce(end_s >= {period.since_s}, true)
           AND coalesce(start_s < {period.until_s}, true)
     """)

@@ -1,14 +1,14 @@
 """Nodes, their outages, and the gaps in what Prometheus saw."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
-import pyarrow as pa
-
-from wattback.database import literal, run_on
+from wattback.database import literal
 from wattback.errors import InputError
 from wattback.history.history import Span
 from wattback.readers.intake import Intake
-from wattback.readers.kubernetes.objects import JOINING_S, POWER_TAINT, cards
+from wattback.readers.kubernetes import gpus
+from wattback.readers.kubernetes.objects import JOINING_S, POWER_TAINT
 from wattback.readers.prometheus.period import Period
 from wattback.units import SECOND_US
 
@@ -48,25 +48,40 @@ def _find_middles(intake: Intake, step_s: int) -> None:
         FROM beats JOIN scrapes USING (t)""")
 
 
-def _add_cards(intake: Intake) -> None:
-    """Make the table of the GPU cards in one of each resource."""
-    found = intake.db.execute("SELECT resource FROM capacities UNION SELECT resource FROM requests")
-    names = [name for (name,) in found.fetchall()]
-    table = pa.table({"resource": names, "cards": list(map(cards, names))})
-    run_on(intake.db, table, "CREATE TABLE cards AS FROM block")
-
-
-def sizes(table: str, keys: str) -> str:
-    """A query of the CPUs, memory and GPUs in a table of resources."""
-    return f"""
-        SELECT {keys}, max(value) FILTER (resource = 'cpu') AS cpus,
-               max(value) FILTER (resource = 'memory') AS memory_bytes, sum(value * cards) AS gpus
-        FROM (SELECT {keys}, resource, arg_max(value, t) AS value FROM {table} GROUP BY ALL)
-        JOIN cards USING (resource) GROUP BY ALL"""
+def _find_cards(intake: Intake) -> None:
+    """Make the table `cards` of each node's GPUs. DCGM counts them where it names the node."""
+    labels = ", ".join(f"'{name}': label_{name}" for name in gpus.LABELS)
+    found = intake.db.execute(f"""
+        SELECT node, capacity, labels, counted
+        FROM (SELECT node, map(list(resource), list(value)) AS capacity
+              FROM (SELECT node, resource, arg_max(value, t) AS value FROM capacities GROUP BY ALL)
+              WHERE isfinite(value) AND value > 0 GROUP BY node)
+        LEFT JOIN (SELECT node, arg_max({{{labels}}}, t) AS labels FROM node_labels GROUP BY node)
+            USING (node)
+        LEFT JOIN (SELECT host AS node, arg_max(value, t) AS counted FROM card_counts GROUP BY host)
+            USING (node)
+    """).fetchall()
+    intake.db.execute("""CREATE TABLE cards (
+        node VARCHAR, offered BOOLEAN, count DOUBLE, slices DOUBLE, model VARCHAR,
+        memory_mib DOUBLE)""")
+    rows, unconfirmed = [], False
+    for node, capacity, said, counted in found:
+        cards = gpus.cards_of(capacity, said or {}, counted)
+        rows.append({"node": node, "offered": any(map(gpus.units, capacity)), **asdict(cards)})
+        unconfirmed |= bool(cards.count) and not counted and not any((said or {}).values())
+    intake.add_records("cards", rows)
+    if unconfirmed:
+        intake.warnings.append(
+            "Prometheus has no GPU labels for some nodes, so each GPU that they offer counts as a "
+            "card of unknown model, even if it is a slice of one. kube-state-metrics exports node "
+            "labels only if its --metric-labels-allowlist names them."
+        )
 
 
 def add(intake: Intake, file: str, period: Period) -> None:
-    _add_cards(intake)
+    """Add the nodes and their outages. The table `runs` must have been begun."""
+    _find_cards(intake)
+    intake.db.execute("INSERT INTO card_memory SELECT node, memory_mib FROM cards")
     step, slack = period.step_s, period.slack_s
     intake.db.execute(f"""
         CREATE TABLE lives AS
@@ -80,10 +95,14 @@ def add(intake: Intake, file: str, period: Period) -> None:
     """)
     intake.add(
         "node_rows",
-        f"""SELECT {literal(file)} AS file, node, cpus, memory_bytes, nullif(gpus, 0) AS gpus,
-                   gpu_model, kind, joined_s * 1e6 AS joined_us, left_s * 1e6 AS left_us
-            FROM lives LEFT JOIN ({sizes("capacities", "node")}) USING (node)
-            LEFT JOIN (SELECT node, nullif(max(label_nvidia_com_gpu_product), '') AS gpu_model,
+        f"""SELECT {literal(file)} AS file, node, cpus, memory_bytes, count AS gpus,
+                   slices AS gpu_slices, model AS gpu_model, kind, joined_s * 1e6 AS joined_us,
+                   left_s * 1e6 AS left_us
+            FROM lives LEFT JOIN cards USING (node)
+            LEFT JOIN (SELECT node, arg_max(value, t) FILTER (resource = 'cpu') AS cpus,
+                              arg_max(value, t) FILTER (resource = 'memory') AS memory_bytes
+                       FROM capacities GROUP BY node) USING (node)
+            LEFT JOIN (SELECT node,
                               nullif(max(label_node_kubernetes_io_instance_type), '') AS kind
                        FROM node_labels GROUP BY node) USING (node)
             WHERE node <> ''""",

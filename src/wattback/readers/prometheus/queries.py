@@ -5,6 +5,7 @@ Prometheus does the reducing, so that replies grow with what happened and not wi
 minutes into a gap.
 """
 
+from wattback.readers.kubernetes import gpus
 from wattback.readers.kubernetes.objects import LEAVING_TAINTS, POWER_TAINT
 from wattback.readers.prometheus.client import Query
 
@@ -70,6 +71,8 @@ def of_nodes(step_s: int) -> dict[str, Query]:
     there = f"max by (node) ({_latest('kube_node_info')})"
     taint = f'kube_node_spec_taint{{key=~"{"|".join((POWER_TAINT, *LEAVING_TAINTS))}"}}'
     unready = 'kube_node_status_condition{condition="Ready", status="true"}'
+    power = _latest("DCGM_FI_DEV_POWER_USAGE", "SPAN")
+    cards = f'max by (host, UUID) (label_join({power}, "host", "", "Hostname", "hostname"))'
     return {
         "beats": _each_step("max(count_over_time(kube_node_info[STEP]))", step_s),
         "scrapes": _each_step("max(timestamp(kube_node_info))", step_s),
@@ -81,8 +84,10 @@ def of_nodes(step_s: int) -> dict[str, Query]:
         "births": _each_span(_latest("kube_node_created", "SPAN"), "node"),
         "node_labels": _each_span(
             _latest("kube_node_labels", "SPAN"),
-            *("node", "label_nvidia_com_gpu_product", "label_node_kubernetes_io_instance_type"),
+            *("node", "label_node_kubernetes_io_instance_type"),
+            *(f"label_{name}" for name in gpus.LABELS),
         ),
+        "card_counts": _each_span(cards, "host", merge="count"),
         "unready": _each_step(f"{_latest(unready)} == 0", step_s, "node"),
         "cordons": _each_step(f"{_latest('kube_node_spec_unschedulable')} == 1", step_s, "node"),
         "taints": _each_step(
@@ -96,9 +101,13 @@ def of_nodes(step_s: int) -> dict[str, Query]:
 def of_pods(step_s: int) -> dict[str, Query]:
     started, ended = _containers("state_started"), _containers("status_terminated_reason")
     alive = f"{_latest(started)} > 0 unless on ({', '.join(CONTAINER)}) {_latest(ended)} == 1"
-    reasons = '{__name__=~"kube_pod_status_(disruption_)?reason", reason!~"Other|SchedulingGated"}'
+    reasons = '{__name__=~"kube_pod_status_(disruption_)?reason", reason!="SchedulingGated"}'
     backing_off = _containers("status_waiting_reason", ', reason="CrashLoopBackOff"')
-    needs = _containers("resource_requests", ', resource=~"cpu|memory|nvidia_com_.*|amd_com_gpu"')
+    needs = _containers("resource_requests", f", resource=~`cpu|memory|{gpus.RESOURCES}`")
+    resizable = _containers("resource_requests", ', resource=~"cpu|memory"')
+    sized = f"max by ({', '.join(CONTAINER)}, resource) ({_latest(resizable)})"
+    of_whole_pod = 'kube_pod_resource_request{resource=~"cpu|memory"}'
+    overdue = 'kube_job_status_failed{reason=~"Dead[Ll]ineExceeded"}'
     phases = 'kube_pod_status_phase{phase=~"Succeeded|Failed"}'
 
     def seen(name: str, *labels: str) -> Query:
@@ -117,6 +126,16 @@ def of_pods(step_s: int) -> dict[str, Query]:
         "earlier_ends": seen("status_last_terminated_timestamp"),
         "loops": _each_span(f"max_over_time({backing_off}[SPAN]) == 1", *CONTAINER),
         "requests": _each_span(_latest(needs, "SPAN"), *CONTAINER, "resource"),
+        # The size before each resize, at the step that first shows another.
+        "resizes": Query(
+            (*CONTAINER, "resource"), lambda *_: " != ".join(_in_turn(sized, step_s)), step_s
+        ),
+        "pod_requests": _each_span(
+            f"min_over_time({of_whole_pod}[SPAN])",
+            *("namespace", "pod", "exported_namespace", "exported_pod", "resource"),
+        ),
+        "claims": _each_span(_latest("kube_pod_resourceclaim_info", "SPAN"), *POD),
+        "overdue_jobs": _first_seen(f"{_latest(overdue)} > 0", step_s, "namespace", "job_name"),
         "creations": _each_span(_latest("kube_pod_created", "SPAN"), *POD),
         "completions": _each_span(_latest("kube_pod_completion_time", "SPAN"), *POD),
         "deletions": _each_step(_latest("kube_pod_deletion_timestamp"), step_s, *POD),

@@ -15,7 +15,7 @@ from wattback.history.history import History, Span
 from wattback.readers import formats
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.kubernetes import runs
-from wattback.readers.prometheus import containers, nodes, queries, use
+from wattback.readers.prometheus import containers, nodes, queries, requests, use
 from wattback.readers.prometheus.client import Prometheus, Query
 from wattback.readers.prometheus.period import Period
 from wattback.units import DAY_S, HOUR_S, SECOND_US, from_us
@@ -52,9 +52,10 @@ def _fill(server: Prometheus, asked: Span, hardware: use.Hardware, intake: Intak
     _fetch(server, queries.of_use(step_s, hardware.cpu_meters), period, intake)
     progress.tell("Piecing runs together")
     period = nodes.covered(intake, period, asked, partial_before)
-    nodes.add(intake, server.name, period)
     runs.begin(intake)
+    nodes.add(intake, server.name, period)
     containers.add(intake, server.name, period)
+    requests.add(intake, period)
     use.add(intake, server.name, period, hardware)
     intake.rows[server.name] = scalar(
         intake.db, "SELECT count(*) + (SELECT count(*) FROM node_rows) FROM runs"

@@ -63,7 +63,8 @@ def _add_gpus(intake: Intake, file: str, period: Period, hardware: Hardware) -> 
         SELECT *, dense_rank() OVER (ORDER BY node, modelName) AS card
         FROM (SELECT {user}, modelName, since, t, value FROM gpu_watts)
         JOIN (SELECT DISTINCT namespace, pod, container, node FROM runs
-              WHERE gpus > 0 AND node NOTNULL) USING (namespace, pod, container)
+              WHERE node NOTNULL AND (gpu_units IS DISTINCT FROM 0 OR gpu_cards > 0))
+            USING (namespace, pod, container)
         ORDER BY card
     """).to_arrow_table()
     loads = drawn["value"].to_numpy().copy()
