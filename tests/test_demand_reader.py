@@ -95,7 +95,7 @@ def enumerate_by(step_s, values):
         (timed((0, 1)), "one row is no series"),
         (timed(*enumerate_by(60, [1] * 9), (10**9, 1)), "the limit is 1,100,000"),
         ("time,cpu\n", "no row has both"),
-        ("cpu,memory\n1,2\n", "missing columns: time"),
+        ("cpu,memory\n1,2\n", "demand series has no column of times.*--columns step=5m"),
         ("avg_cpu,avg_assigned_mem\n0.1,0.2\nx,0.2\n", "line 3: avg_cpu is not a number"),
     ],
 )
@@ -122,3 +122,17 @@ def test_the_public_series_are_read_as_they_are(data, tmp_path, name, unit, rows
     assert (read.since_us, read.step_s, read.unit, read.warnings) == (None, 300, unit, ())
     assert np.isfinite(read.use["cpu"]).sum() == len(read.use["memory"]) == rows
     assert (read.use["cpu"][0], read.use["memory"][0]) == pytest.approx(first, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "cpu"),
+    [
+        ("cpu_util_percent,disk\n20,1\n50,1\n", "share", [0.2, 0.5]),
+        ("cpu\n2\n5\n", "nodes", [2, 5]),
+    ],
+)
+def test_a_series_with_no_times_takes_the_step_that_it_asks_for(table, text, unit, cpu):
+    with pytest.raises(InputError, match=r"demand series.*--columns step=5m"):
+        table(text)
+    read = table(text, renames={"step": "10m"})
+    assert (read.step_s, read.unit, read.use["cpu"].tolist()) == (600, unit, cpu)

@@ -6,6 +6,7 @@ from helpers import at, close, csv, us
 from wattback import InputError
 from wattback.readers.intake import ReadOptions
 from wattback.readers.meters import read_meters
+from wattback.readers.series import Choices
 
 RISING = list(range(500, 550, 2))
 
@@ -14,7 +15,7 @@ RISING = list(range(500, 550, 2))
 def meters(write, tmp_path):
     def run(header, values, unit=None):
         file = write("m.csv", csv(header, *((at(hour), v) for hour, v in enumerate(values))))
-        return read_meters(str(file), unit, ReadOptions(), tmp_path)
+        return read_meters(str(file), Choices(unit=unit), ReadOptions(), tmp_path)
 
     return run
 
@@ -71,4 +72,4 @@ def test_a_counter_with_starts_and_ends_is_refused(write, tmp_path):
     rows = ((at(hour), at(hour + 1), kwh) for hour, kwh in enumerate(RISING))
     file = write("m.csv", csv("start end kwh_counter", *rows))
     with pytest.raises(InputError, match="one time for each reading"):
-        read_meters(str(file), None, ReadOptions(), tmp_path)
+        read_meters(str(file), Choices(), ReadOptions(), tmp_path)

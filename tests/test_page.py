@@ -82,7 +82,7 @@ def test_a_wide_statement_is_whole_in_print(visit, audit):
         for n, day in enumerate(range(0, 60, 2))
     ]
     log = csv("job start end cpus nodes state account", *rows)
-    page = visit(audit(log, month="2026-04", price=12_345.0, carbon=350))
+    page = visit(audit(log, month="2026-04", price=12_345.0, price_unit="kWh", carbon=350))
     page.set_viewport_size({"width": 680, "height": 800})  # A4, less the margins
     page.emulate_media(media="print")
     assert (

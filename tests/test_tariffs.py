@@ -14,6 +14,7 @@ from random_history import random_history
 from wattback import InputError
 from wattback.ledger import engine
 from wattback.readers.intake import ReadOptions
+from wattback.readers.series import Choices
 from wattback.readers.tariffs import read_steps
 from wattback.units import to_us, zone
 
@@ -166,7 +167,7 @@ def test_a_download_that_goes_from_hours_to_quarters(audit, write):
 def test_real_downloads_have_every_hour_once(data, tmp_path, file, first, count, minutes, negative):
     path, what = data / "tariffs" / file, "carbon" if "carbon" in file else "price"
     elsewhere = ReadOptions(timezone=zone("Asia/Tokyo"))
-    steps = read_steps(str(path), what, None, None, elsewhere, tmp_path)
+    steps = read_steps(str(path), what, Choices(), elsewhere, tmp_path)
     start = datetime.fromisoformat(first).replace(tzinfo=UTC)
     edges = [to_us(start + timedelta(minutes=minutes * n)) for n in range(count + 1)]
     assert (steps.start_us.tolist(), steps.end_us.tolist()) == (edges[:-1], edges[1:])

@@ -18,9 +18,10 @@ from wattback.ledger.fleet import groups_by_node
 from wattback.ledger.month import KEYS, spans
 from wattback.ledger.settings import Settings
 from wattback.options import Columns, File, Files, Moment
-from wattback.readers import importing
+from wattback.readers import importing, renames
 from wattback.readers.intake import ReadOptions
 from wattback.readers.merging import merge
+from wattback.readers.series import Choices
 from wattback.readers.slurm.fetch import fetch
 from wattback.units import DAY_US, from_us, to_us
 
@@ -99,7 +100,9 @@ def history_of(
     if not fetch_for:
         if not names and not outage_names:
             raise InputError("Name a log, such as sacct.txt, or use --slurm --since 30d.")
-        return importing.load(names, outage_names, reading, folder)
+        history = importing.load(names, outage_names, reading, folder)
+        renames.refuse_idle(reading, history.origin.files)
+        return history
     fetched = fetch(from_us(fetch_for.since_us or 0), from_us(fetch_for.until_us or 0), folder)
     history = importing.load(
         [*names, *fetched.files], outage_names, replace(reading, fetched=True), folder
@@ -145,9 +148,11 @@ class CommonOptions(ReadingOptions, total=False):
     price: float | File | None
     price_column: str | None
     price_unit: str | None
+    price_time: str | None
     carbon: float | File | None
     carbon_column: str | None
     carbon_unit: str | None
+    carbon_time: str | None
 
 
 def prepared(given: CommonOptions, folder: Path) -> tuple[Settings, ReadOptions]:
@@ -157,8 +162,12 @@ def prepared(given: CommonOptions, folder: Path) -> tuple[Settings, ReadOptions]
     get: Callable[[str], Any] = given.get
     settings = options.settings_of(*map(get, ("cluster", "timezone", "since", "until")))
     reading = options.read_options(settings, *map(get, ("format", "columns", "dates", "decimal")))
+
+    def choices(name: str) -> Choices:
+        return Choices(get(f"{name}_column"), get(f"{name}_unit"), get(f"{name}_time"))
+
     price, carbon = (
-        options.rate(name, get(name), get(f"{name}_column"), get(f"{name}_unit"), reading, folder)
+        options.rate(name, get(name), choices(name), reading, folder)
         for name in ("price", "carbon")
     )
     return replace(settings, rates=Rates(price, carbon)), reading

@@ -8,14 +8,17 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
+
 from wattback import limits, units
 from wattback.energy.config import load_config
 from wattback.energy.tariff import Rates
 from wattback.errors import InputError
 from wattback.ledger.settings import Settings
-from wattback.readers import tariffs
+from wattback.readers import rate_units, tariffs
 from wattback.readers.intake import ReadOptions
 from wattback.readers.meters import Meters, read_meters
+from wattback.readers.series import Choices
 from wattback.readers.tables.spelling import DATE_ORDERS
 
 File = str | os.PathLike[str]
@@ -62,39 +65,47 @@ def settings_of(
 def rate(
     what: str,
     value: float | File | None,
-    column: str | None,
-    unit: str | None,
+    choices: Choices,
     reading: ReadOptions,
     folder: Path,
 ) -> float | tariffs.Steps | None:
     """The price or carbon of a kWh, from a number or a file."""
     if value is None:
-        if column or unit:
-            raise InputError(f"--{what}-column and --{what}-unit need --{what}.")
+        _refuse_without_file(what, choices)
         return None
     try:
         number = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         number = math.nan
         if os.path.exists(str(value)):  # noqa: PTH110 (Path raises for too long a name)
-            return tariffs.read_steps(str(value), what, column, unit, reading, folder)
+            return tariffs.read_steps(str(value), what, choices, reading, folder)
     if not math.isfinite(number):
         raise InputError(
             f"--{what} {value} is not a number or a file. Give the amount for one kWh, like 0.25."
         )
-    if column:
-        raise InputError(f"--{what}-column needs a file as --{what}, and {value} is a number.")
+    if choices.column or choices.time:
+        option = f"--{what}-{'column' if choices.column else 'time'}"
+        raise InputError(f"{option} needs a file as --{what}, and {value} is a number.")
     if what == "carbon" and number < 0:
         raise InputError("--carbon cannot be negative. Give grams of CO2 a kWh, such as 350.")
-    return number * tariffs.unit_factor(what, unit)
+    unit = rate_units.stated(what, choices.unit) if choices.unit else rate_units.default(what)
+    rate_units.check_size(what, np.array([number]), unit, bool(choices.unit), "", f"--{what} is")
+    return number * rate_units.UNITS[what][unit]
+
+
+def _refuse_without_file(what: str, choices: Choices) -> None:
+    for name, given in vars(choices).items():
+        if given:
+            raise InputError(f"--{what}-{name} needs --{what}.")
 
 
 def meters(
-    name: File | None, unit: str | None, reading: ReadOptions, folder: Path
+    name: File | None, choices: Choices, reading: ReadOptions, folder: Path
 ) -> Meters | None:
-    if name is None and unit:
-        raise InputError("--meter-unit needs --meter.")
-    return None if name is None else read_meters(os.fspath(name), unit, reading, folder)
+    if name is None:
+        _refuse_without_file("meter", choices)
+        return None
+    return read_meters(os.fspath(name), choices, reading, folder)
 
 
 def read_options(

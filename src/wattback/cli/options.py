@@ -58,6 +58,13 @@ CarbonColumn = Annotated[
 ]
 PriceUnit = Annotated[str | None, _option("--price-unit", "UNIT", "kWh, MWh or ct/kWh.")]
 CarbonUnit = Annotated[str | None, _option("--carbon-unit", "UNIT", "g/kWh, kg/kWh, lb/MWh, ...")]
+_TIME = "column of times; or start=, end=, date=, zone=."
+PriceTime = Annotated[str | None, _option("--price-time", "NAME", f"The price file's {_TIME}")]
+CarbonTime = Annotated[str | None, _option("--carbon-time", "NAME", f"The carbon file's {_TIME}")]
+MeterTime = Annotated[str | None, _option("--meter-time", "NAME", f"The meter file's {_TIME}")]
+MeterColumn = Annotated[
+    str | None, _option("--meter-column", "LIST", "The meter file's column, or several to add.")
+]
 Month = Annotated[
     str | None, _option("--month", "YYYY-MM", "Report this month, beside the one before.")
 ]
@@ -113,9 +120,17 @@ RATES: Group = {
     "price": (Price, None),
     "price_column": (PriceColumn, None),
     "price_unit": (PriceUnit, None),
+    "price_time": (PriceTime, None),
     "carbon": (Carbon, None),
     "carbon_column": (CarbonColumn, None),
     "carbon_unit": (CarbonUnit, None),
+    "carbon_time": (CarbonTime, None),
+}
+METER: Group = {
+    "meter": (Meter, None),
+    "meter_column": (MeterColumn, None),
+    "meter_unit": (MeterUnit, None),
+    "meter_time": (MeterTime, None),
 }
 OUTPUT: Group = {
     "html": (Html, None),

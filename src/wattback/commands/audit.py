@@ -10,6 +10,7 @@ from wattback.ledger.month import KEYS, monthly
 from wattback.ledger.result import Audit
 from wattback.ledger.settings import Settings
 from wattback.options import Columns, File, Files, Moment
+from wattback.readers.series import Choices
 
 
 def audit(
@@ -26,13 +27,17 @@ def audit(
     price: float | File | None = None,
     price_column: str | None = None,
     price_unit: str | None = None,
+    price_time: str | None = None,
     carbon: float | File | None = None,
     carbon_column: str | None = None,
     carbon_unit: str | None = None,
+    carbon_time: str | None = None,
     month: str | None = None,
     by: str | None = None,
     meter: File | None = None,
+    meter_column: str | None = None,
     meter_unit: str | None = None,
+    meter_time: str | None = None,
     slurm: bool = False,
     prometheus: str | None = None,
     engine: str = "duckdb",
@@ -53,11 +58,17 @@ def audit(
     settings = replace(settings, until_us=fetch_for.until_us) if fetch_for else settings
     with options.scratch() as folder:
         rates = Rates(
-            options.rate("price", price, price_column, price_unit, reading, folder),
-            options.rate("carbon", carbon, carbon_column, carbon_unit, reading, folder),
+            options.rate(
+                "price", price, Choices(price_column, price_unit, price_time), reading, folder
+            ),
+            options.rate(
+                "carbon", carbon, Choices(carbon_column, carbon_unit, carbon_time), reading, folder
+            ),
         )
         settings = replace(settings, rates=rates)
-        meters = options.meters(meter, meter_unit, reading, folder)
+        meters = options.meters(
+            meter, Choices(meter_column, meter_unit, meter_time), reading, folder
+        )
         history = inputs.history_of(sources, outages, reading, fetch_for, folder, prometheus)
 
         def run(settings: Settings, in_full: bool) -> Audit:

@@ -7,6 +7,7 @@ from wattback.errors import InputError
 from wattback.ledger import calibrate
 from wattback.ledger.pricing import survey
 from wattback.options import Columns, File, Files, Moment
+from wattback.readers.series import Choices
 from wattback.report.cluster_toml import cluster_toml
 
 
@@ -18,7 +19,9 @@ def init(
     dates: str | None = None,
     decimal: str | None = None,
     meter: File | None = None,
+    meter_column: str | None = None,
     meter_unit: str | None = None,
+    meter_time: str | None = None,
     slurm: bool = False,
     prometheus: str | None = None,
     since: Moment | None = None,
@@ -36,7 +39,9 @@ def init(
     if not options.paths(*sources) and not fetch_for:
         raise InputError("Name a job log or an inventory: scontrol show node | wattback init -")
     with options.scratch() as folder:
-        meters = options.meters(meter, meter_unit, reading, folder)
+        meters = options.meters(
+            meter, Choices(meter_column, meter_unit, meter_time), reading, folder
+        )
         history = inputs.history_of(sources, None, reading, fetch_for, folder, prometheus)
         engines = partial(inputs.open_engine, history)
         with engines() as engine:

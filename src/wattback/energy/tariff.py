@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wattback.errors import InputError
+from wattback.readers.series import refuse_faults
 from wattback.readers.tariffs import Steps
 from wattback.units import HOUR_US, from_us
 
@@ -65,6 +66,7 @@ def reaches(steps: Steps, since_us: int, until_us: int) -> bool:
 def filled(steps: Steps, since_us: int, until_us: int) -> Filled:
     """The steps over a period, which they must reach."""
     start, end = steps.start_us, steps.end_us
+    refuse_faults(steps.faults, since_us, until_us)
     if not reaches(steps, since_us, until_us):
         first, last, since, until = (
             f"{from_us(t):%Y-%m-%d %H:%M}" for t in (start[0], end[-1], since_us, until_us)

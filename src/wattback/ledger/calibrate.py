@@ -16,7 +16,7 @@ from wattback.energy.config import NodeGroup
 from wattback.energy.fit import PARTS, Observed, solve
 from wattback.energy.kinds import Kind
 from wattback.history.history import Origin
-from wattback.ledger import overlap, reconcile
+from wattback.ledger import meter_faults, overlap, reconcile
 from wattback.ledger.engine import Engine
 from wattback.ledger.fleet import ANY_NODE_W, Fleet, Node
 from wattback.ledger.pricing import Priced, price
@@ -75,9 +75,11 @@ def from_meters(
 ) -> Calibration:
     with engines() as engine:
         settings = reconcile.with_edges(engine, settings, meters, every=True)
+    meters = meter_faults.cleaned(meters, fleet)
     probes = {"on": ((1, 1), (0, 0)), "load": ((0, 1), (0, 0)), "gpu": ((0, 0), (0, 1))}
     kinds = fleet.kinds
     cells: dict[str, pa.Table] = {}
+    both = None
     for name, (watts, gpu_watts) in probes.items():
         if name == "gpu" and not any(kind.gpus for kind in kinds):
             continue
@@ -86,13 +88,16 @@ def from_meters(
             engine.store("unmetered", "SELECT * REPLACE (NULL::DOUBLE AS energy_j) FROM attempts")
             engine.view("attempts", "FROM unmetered")
             priced = price(engine, origin, _probe(settings, fleet, watts, gpu_watts), in_full=False)
-            both, real = overlap.overlap(priced, meters), _real_kinds(priced, fleet)
+            # The first probe draws whenever a node is on, so it alone tells a dead sensor.
+            both, real = both or overlap.overlap(priced, meters), _real_kinds(priced, fleet)
             cells[name] = overlap.ledger_j(priced, both, dict(enumerate(map(kinds.index, real))))
 
+    assert both is not None
+    meter_faults.refuse_wrong_unit(meters, fleet)
     # A meter with a node that the log never names reads more than the ledger can explain.
     pairs = zip(both.gauges, both.node_ids, strict=True)
     whole = np.array([len(gauge.nodes) <= len(nodes) for gauge, nodes in pairs])
-    warnings = meters.warnings
+    warnings = (*reconcile.about_faulty(both), *meters.warnings)
     if left_out := len(meters.gauges) - int(whole.sum()):
         warnings += (f"Meters with nodes that these files do not name ({left_out}) are left out.",)
     source = "facility" if meters.facility else "nodes"

@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from wattback.errors import InputError
+from wattback.ledger import meter_faults
 from wattback.ledger.pricing import Priced
 from wattback.readers.meters import Gauge, Meters
+from wattback.readers.series import refuse_faults
 from wattback.units import SECOND_US, from_us
 
 MOST_EDGES = 1_000
@@ -18,13 +20,15 @@ MOST_CELLS = 1_000_000  # nodes times the edges that meters add
 @dataclass(frozen=True, eq=False)
 class Overlap:
     """`share` is the part of each bucket that both the meter and the log cover, and `meter_j`
-    the meter's energy in it. `node_ids` are the ledger's nodes behind each meter."""
+    the meter's energy in it. `node_ids` are the ledger's nodes behind each meter, and
+    `faulty` counts the readings that were left out as a dead or stuck sensor's."""
 
     gauges: tuple[Gauge, ...]
     node_ids: tuple[list[int], ...]
     edges_us: np.ndarray
     share: np.ndarray
     meter_j: np.ndarray
+    faulty: int
 
     @property
     def seconds(self) -> np.ndarray:
@@ -42,12 +46,14 @@ def edges_us(meters: Meters, nodes: int, within: Sequence[int], every: bool) -> 
         places = np.linspace(0, len(times) - 1, min(count, len(times))).round().astype(int)
         return np.asarray(times[places])
 
-    breaks = sample([np.setxor1d(g.start_us, g.end_us, True) for g in meters.gauges], most)
+    stops = [np.setxor1d(g.start_us, g.end_us, True) for g in meters.gauges]
+    breaks = sample([*stops, meter_faults.suspect_edges_us(meters)], most)
     inner = sample([g.start_us for g in meters.gauges], most - len(breaks)) if every else breaks
     return tuple(np.union1d(breaks, inner).tolist())
 
 
 def overlap(priced: Priced, meters: Meters) -> Overlap:
+    """The meters on the ledger's buckets, without the readings of faulty sensors."""
     ids = {node.name: i for i, node in enumerate(priced.fleet.nodes)}
     behind = {
         gauge: [ids[name] for name in gauge.nodes or ids if name in ids] for gauge in meters.gauges
@@ -61,17 +67,47 @@ def overlap(priced: Priced, meters: Meters) -> Overlap:
     buckets = priced.buckets
     edges = np.append(buckets["start_us"], buckets["end_us"][-1:]).astype(np.int64)
     covered = buckets["covered"].to_numpy()
-    share = np.array([_rise(gauge, 1.0, edges) * covered for gauge in behind])
-    if not share.any():
+    refuse_faults(meters.faults, edges[0], edges[-1])
+    if not any((_rise(gauge, 1.0, edges) * covered).any() for gauge in behind):
         first = from_us(min(gauge.start_us[0] for gauge in behind))
         last = from_us(max(gauge.end_us[-1] for gauge in behind))
         raise InputError(
             f"{meters.file}: its readings run from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} "
             "(UTC), and none is in the period that the log covers. Check the period and --timezone."
         )
-    joules = np.array([_rise(gauge, gauge.watts, edges) * covered for gauge in behind])
+    faulty = _faulty(priced, behind, meters.by_period, edges)
+    pairs = list(zip(behind, faulty, strict=True))
+    share = np.array([_rise(gauge, 1.0 * ~bad, edges) * covered for gauge, bad in pairs])
+    joules = np.array([_rise(gauge, gauge.watts * ~bad, edges) * covered for gauge, bad in pairs])
+    if not share.any():
+        raise InputError(
+            f"{meters.file}: all its readings in the period are zero, or stand still, while jobs "
+            "ran. Check the sensor, or leave out --meter."
+        )
     share *= SECOND_US / np.diff(edges)
-    return Overlap(tuple(behind), tuple(behind.values()), edges, share, joules)
+    return Overlap(
+        tuple(behind),
+        tuple(behind.values()),
+        edges,
+        share,
+        joules,
+        sum(map(np.count_nonzero, faulty)),
+    )
+
+
+def _faulty(
+    priced: Priced, behind: Mapping[Gauge, list[int]], by_period: bool, edges: np.ndarray
+) -> list[np.ndarray]:
+    """For each meter, whether each of its readings is a faulty sensor's."""
+    _load_nodes(priced, list(behind.values()))
+    cells = priced.queries.fetch("metered_jobs")
+    places = (cells["gauge"].to_numpy(), cells["bucket"].to_numpy() - 1)
+    ledger, jobs = np.zeros((2, len(behind), len(edges) - 1))
+    ledger[places], jobs[places] = cells["j"].to_numpy(), cells["job_j"].to_numpy()
+    return [
+        meter_faults.faulty(gauge, by_period, edges, ledger[number], jobs[number])
+        for number, gauge in enumerate(behind)
+    ]
 
 
 def _rise(gauge: Gauge, rates: np.ndarray | float, edges: np.ndarray) -> np.ndarray:
@@ -84,9 +120,11 @@ def _rise(gauge: Gauge, rates: np.ndarray | float, edges: np.ndarray) -> np.ndar
     return np.asarray(np.diff(before[row] + rates[row] * inside) / SECOND_US)
 
 
-def ledger_j(priced: Priced, both: Overlap, curves: Mapping[int, int] | None = None) -> pa.Table:
-    """The ledger's `j` by gauge, curve and bucket (from 0), in the time that both cover."""
-    pairs = [(gauge, node) for gauge, nodes in enumerate(both.node_ids) for node in nodes]
+def _load_nodes(
+    priced: Priced, node_ids: Sequence[list[int]], curves: Mapping[int, int] | None = None
+) -> None:
+    """Tell the engine which meter each node is behind, and which curve it is fitted with."""
+    pairs = [(gauge, node) for gauge, nodes in enumerate(node_ids) for node in nodes]
     gauges, nodes = zip(*pairs, strict=True)
     columns = {
         "gauge": gauges,
@@ -95,6 +133,11 @@ def ledger_j(priced: Priced, both: Overlap, curves: Mapping[int, int] | None = N
     }
     table = pa.table({name: pa.array(values, pa.int32()) for name, values in columns.items()})
     priced.queries.engine.load("metered_nodes", table)
+
+
+def ledger_j(priced: Priced, both: Overlap, curves: Mapping[int, int] | None = None) -> pa.Table:
+    """The ledger's `j` by gauge, curve and bucket (from 0), in the time that both cover."""
+    _load_nodes(priced, both.node_ids, curves)
     cells = priced.queries.fetch("metered_cells")
     gauge, bucket = cells["gauge"].to_numpy(), cells["bucket"].to_numpy() - 1
     joules = cells["j"].to_numpy() * both.share[gauge, bucket]

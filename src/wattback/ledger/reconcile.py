@@ -7,7 +7,7 @@ from types import MappingProxyType
 import numpy as np
 import pyarrow as pa
 
-from wattback.ledger import overlap
+from wattback.ledger import meter_faults, overlap
 from wattback.ledger.engine import Engine
 from wattback.ledger.notes import counted
 from wattback.ledger.overlap import Overlap
@@ -24,6 +24,7 @@ _FINE_US = 2 * HOUR_US  # readings up to this long are compared by the day, and 
 def with_edges(engine: Engine, settings: Settings, meters: Meters, every: bool = False) -> Settings:
     """Settings whose time buckets follow the readings."""
     queries, fleet = survey(engine, settings)
+    meters = meter_faults.cleaned(meters, fleet)
     extent = queries.context["extent"]
     within = (
         settings.since_us or extent["first_start_us"] or 0,
@@ -38,7 +39,9 @@ def _coarse(meters: Meters) -> bool:
 
 
 def reconciled(audit: Audit, priced: Priced, meters: Meters) -> Audit:
+    meters = meter_faults.cleaned(meters, priced.fleet)
     both, tz = overlap.overlap(priced, meters), priced.settings.tz
+    meter_faults.refuse_wrong_unit(meters, priced.fleet)
     cells = overlap.ledger_j(priced, both)
     ledger = np.zeros_like(both.meter_j)
     factor = priced.settings.pue if meters.facility else 1.0
@@ -103,7 +106,16 @@ def _compared(meter_kwh: np.ndarray, ledger_kwh: np.ndarray) -> dict[str, pa.Arr
     }
 
 
+def about_faulty(both: Overlap) -> Iterator[str]:
+    if both.faulty:
+        yield (
+            f"Meter readings that are zero or stand still while jobs ran ({both.faulty:,}) are "
+            "taken for a dead or stuck sensor's, and left out."
+        )
+
+
 def _warnings(priced: Priced, meters: Meters, both: Overlap) -> Iterator[str]:
+    yield from about_faulty(both)
     if strangers := len(meters.gauges) - len(both.gauges):
         yield f"The ledger has none of the nodes of {counted(strangers, 'meter')}: left out."
     if not meters.facility:

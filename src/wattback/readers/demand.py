@@ -1,22 +1,26 @@
 """Demand over time: a plain table in nodes' worth, and the Google 2019 and Azure 2019 series."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wattback.database import connect
 from wattback.errors import InputError
-from wattback.readers import series
+from wattback.readers import plain, series
 from wattback.readers.intake import Intake, ReadOptions
+from wattback.readers.series import Spans
+from wattback.readers.series_table import read_table
+from wattback.readers.series_times import Times
 from wattback.readers.source import Source, find_sources
-from wattback.readers.tables import typed
-from wattback.readers.tables.columns import Column, key
-from wattback.readers.tables.layout import Layout, find_layout
-from wattback.units import DAY_US, SECOND_US, spelt
+from wattback.readers.tables import typed, unused
+from wattback.readers.tables.columns import Column, key, vocabulary
+from wattback.readers.tables.layout import Layout, find_layout, lone_header
+from wattback.units import DAY_S, DAY_US, SECOND_US, duration_s, spelt
 
 FORMAT = "demand"
 MOST_STEPS = 1_100_000  # two years of minutes
@@ -26,16 +30,22 @@ _UNDATED_US = 3_653 * DAY_US  # a time before 1980 is seconds from the series' o
 _TIMES = [
     f"{name}{zone}" for name in "time timestamp datetime date".split() for zone in ("", "utc")
 ]
+_STEP = "step"  # in --columns, the time from one row to the next
+# What may follow a resource's name in its header, as in `cpu_util_percent`.
+_USES = [
+    f"{use}{unit}"
+    for use in ("", "util", "utilization", "utilisation", "usage", "used", "load")
+    for unit in ("", "percent", "pct")
+]
+_MEMORY = [f"{name}{use}" for name in ("memory", "mem") for use in _USES]
 _COLUMNS = (
     Column("time", "time", tuple(_TIMES), vital=True),
-    Column("cpu", "number", ("avg_cpu", "cpu_usage"), vital=True),
+    Column("cpu", "number", ("avg_cpu", *(f"cpu{use}" for use in _USES)), vital=True),
     # Memory that is assigned is closed to other work, whether or not it is used.
-    Column("memory", "number", ("mem", "avg_assigned_mem", "assigned_mem", "avg_mem")),
-    Column("gpu", "number"),
+    Column("memory", "number", ("mem", "avg_assigned_mem", "assigned_mem", "avg_mem", *_MEMORY)),
+    Column("gpu", "number", tuple(f"gpu{use}" for use in _USES)),
 )
 _OF_JOBS = {"start", "starttime", "end", "endtime", "submit", "state", "job", "jobid", "runs"}
-
-_Spans = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,83 +92,132 @@ def _is_file(name: str) -> bool:
         return False
 
 
+def _layout(source: Source, reading: ReadOptions) -> Layout | None:
+    """The table's columns. Demand may have only one that we know, where a log has several."""
+    return find_layout(source, _COLUMNS, reading) or lone_header(source, _COLUMNS, reading)
+
+
 def _is_demand(source: Source, reading: ReadOptions) -> bool:
-    layout = find_layout(source, _COLUMNS, reading)
+    layout = _layout(source, reading)
     if not layout or "cpu" not in layout.kept:
         return False
     others = {key(name) for i, name in enumerate(layout.headers) if i not in layout.kept.values()}
-    return _OF_JOBS.isdisjoint({*others, *map(key, reading.renames)})
+    of_jobs = {*vocabulary(plain.JOB_COLUMNS)} if len(layout.kept) == 1 else _OF_JOBS
+    return of_jobs.isdisjoint({*others, *map(key, reading.renames)} - {"name", "node", "nodes"})
 
 
 def _read(source: Source, reading: ReadOptions, folder: Path) -> Demand:
-    layout = typed.layout_of(source, _COLUMNS, reading)
-    headers = {name: layout.headers[place].strip() for name, place in layout.kept.items()}
+    step_s = _given_step(reading)
+    reading = replace(reading, renames={k: v for k, v in reading.renames.items() if k != _STEP})
+    layout = _layout(source, reading) or typed.layout_of(source, _COLUMNS, reading)
     keys = set(map(key, layout.headers))
+    for ours, theirs in reading.renames.items():
+        if key(ours) not in vocabulary(_COLUMNS) or key(theirs) not in keys:
+            raise InputError(
+                f"{source.name}: --columns {ours}={theirs} does not fit this demand series. Name "
+                f"time, cpu, memory or gpu after one of {', '.join(layout.headers[:40])}."
+            )
+    headers = {name: layout.headers[place].strip() for name, place in layout.kept.items()}
     google = {"avgcpu", "avgassignedmem"} <= keys
     azure = {"cpuusage", "assignedmem"} <= keys
-    needs = [("cpu",)] if google else [("time",), ("cpu",)]
     mend = "If they have other names, give --columns time=when,cpu=load,…"
-    typed.require(source, set(headers), *needs, mend=mend)
+    typed.require(source, set(headers), ("cpu",), mend=mend)
 
     timed = headers.pop("time", None) is not None
-    tables, warnings = (_timed if timed else _untimed)(source, layout, reading, folder)
+    if timed and step_s:
+        raise InputError(f"{source.name}: it has times. Leave step= out of --columns.")
+    if timed:
+        tables, warnings = _timed(source, layout, reading, folder)
+    elif step_s or google:
+        tables, warnings = _untimed(source, layout, reading, folder, step_s or GOOGLE_STEP_S), ()
+    else:
+        raise InputError(
+            f"{source.name}: this demand series has no column of times. Give the step from one row "
+            "to the next, as in --columns step=5m, or name its times with --columns time=when."
+        )
+    spans = {}
     for name, rows in tables.items():
         series.refuse(source, rows, rows["value"].to_numpy() < 0, f"{name} cannot be negative")
-    spans = {
-        name: series.spans(source, rows, "Give the demand over some days.")
-        for name, rows in tables.items()
-    }
+        spans[name], faults = series.spans(source, rows, False, "Give the demand over some days.")
+        if faults:
+            raise InputError(faults[0].message)
     since_us, step_us, use = _on_grid(source, spans)
-    step = spelt(step_us / SECOND_US)
     columns = ", ".join(f"{name} from {header!r}" for name, header in headers.items())
-    said = [f"Demand is read at steps of {step}: {columns}."]
+    said = [f"Demand is read at steps of {spelt(step_us / SECOND_US)}: {columns}."]
     if not timed:
-        said.append(f"The file has no times. As in Google's 2019 series, a row is {step}.")
+        origin = "As given" if step_s else "As in Google's 2019 series"
+        said.append(f"The file has no times. {origin}, a row is {spelt(step_s or GOOGLE_STEP_S)}.")
     elif ((spans["cpu"][0] - since_us) % step_us).any():
         said.append("Rows count from the nearest step, and a step takes the peak of its rows.")
     unit = "share" if google else "sum" if azure else "nodes"
+    if _in_percent(source, headers, tables):
+        unit, use = "share", {name: values / 100 for name, values in use.items()}
+        said.append("The values are percentages of the fleet.")
+    if (others := unused.headers_of(layout)) and not google and not azure:
+        warnings += (unused.warning("the demand series", others),)
     dated = since_us if since_us >= _UNDATED_US else None
     return Demand(source.name, dated, step_us / SECOND_US, use, unit, tuple(said), warnings)
+
+
+def _given_step(reading: ReadOptions) -> float | None:
+    if _STEP not in reading.renames:
+        return None
+    step_s = duration_s(reading.renames[_STEP])
+    if not step_s or not 1 <= step_s <= DAY_S:
+        raise InputError("--columns step= takes a duration from 1s to 1d, such as step=5m.")
+    return step_s
+
+
+def _in_percent(source: Source, headers: Mapping[str, str], tables: Mapping[str, pa.Table]) -> bool:
+    """Whether the values are percentages, as their headers or cells say."""
+    found = {
+        bool(re.search("(?i)%|percent|pct", header))
+        or "%" in pc.unique(tables[name]["unit"]).to_pylist()
+        for name, header in headers.items()
+    }
+    if len(found) > 1:
+        raise InputError(
+            f"{source.name}: some of {', '.join(headers.values())} are percentages, and some are "
+            "not. Give them all in nodes' worth, or all in percent."
+        )
+    return found.pop()
 
 
 def _timed(
     source: Source, layout: Layout, reading: ReadOptions, folder: Path
 ) -> tuple[dict[str, pa.Table], tuple[str, ...]]:
-    places, headers = layout.kept, list(layout.headers)
-    when = places.pop("time")
-    # The reader of series finds the times by their header.
-    while (found := series.time_column(replace(layout, headers=tuple(headers)))) != when:
-        headers[when if found is None else found] = "time" if found is None else ""
-    layout = replace(layout, headers=tuple(headers))
-    if zone := series.own_zone(source, layout):
-        reading = replace(reading, timezone=ZoneInfo(zone))
-    read = {
-        name: series.read_series(source, layout, {"value": place}, reading, folder, FORMAT)
-        for name, place in places.items()
-    }
-    warnings = dict.fromkeys(warning for one in read.values() for warning in one.warnings)
-    return {name: one.rows for name, one in read.items()}, tuple(warnings)
+    places, table = layout.kept, read_table(source, layout, folder)
+    times = Times(start=places.pop("time"))
+    tables, warnings = {}, []
+    for name, place in places.items():
+        values = series.Values(table.headers[place], table.cells[place])
+        read = series.read_series(table, times, [values], reading, folder, FORMAT)
+        tables[name], left_out = series.scaled(read.rows, {"": 1.0, "%": 1.0}, FORMAT)
+        warnings += [*read.warnings, *left_out]
+    return tables, tuple(dict.fromkeys(warnings))
 
 
 def _untimed(
-    source: Source, layout: Layout, reading: ReadOptions, folder: Path
-) -> tuple[dict[str, pa.Table], tuple[str, ...]]:
+    source: Source, layout: Layout, reading: ReadOptions, folder: Path, step_s: float
+) -> dict[str, pa.Table]:
     """A row's place is its time, so one that cannot be read is refused: all after it would move."""
     with connect(folder) as db:
         typed.load(source, layout, _COLUMNS, Intake(db, folder, reading))
         if odd := db.execute("SELECT line, reason FROM problem_rows ORDER BY line").fetchone():
             cause = odd[1].removesuffix(", so left out")
             raise InputError(f"{source.name}, line {odd[0]}: {cause}. Mend it.")
-        query = f"""SELECT (row_number() OVER (ORDER BY line) - 1) * {GOOGLE_STEP_S * SECOND_US}
-                               AS time_us, CAST(NULL AS BIGINT) AS end_us, {{}} AS value, line
+        step_us = round(step_s * SECOND_US)
+        query = f"""SELECT (row_number() OVER (ORDER BY line) - 1) * {step_us} AS time_us,
+                           CAST(NULL AS BIGINT) AS end_us, {{}} AS value, '' AS unit, line,
+                           false AS clashes
                     FROM typed ORDER BY line"""
         tables = {name: db.sql(query.format(name)).to_arrow_table() for name in layout.kept}
     if not len(tables["cpu"]):
         raise InputError(f"{source.name}: no rows under the header. Did the export fail?")
-    return tables, ()
+    return tables
 
 
-def _on_grid(source: Source, spans: Mapping[str, _Spans]) -> tuple[int, int, dict[str, np.ndarray]]:
+def _on_grid(source: Source, spans: Mapping[str, Spans]) -> tuple[int, int, dict[str, np.ndarray]]:
     """The first time, the usual step, and each resource's peak in each step."""
     start, end, _ = spans["cpu"]
     usual_us = int(np.quantile(end - start, 0.5, method="lower"))

@@ -1,11 +1,11 @@
 """Readings of the facility's, a rack's or a node's meter: power, energy a period, or a counter."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -14,20 +14,17 @@ import pyarrow.compute as pc
 from wattback.database import connect, run_on
 from wattback.errors import InputError
 from wattback.history import hostlist
-from wattback.readers import series
+from wattback.readers import meter_columns, meter_counters, meter_devices, series, series_labels
 from wattback.readers.intake import ReadOptions
+from wattback.readers.meter_columns import JOULES, SIZES, UNITS, WATTS
+from wattback.readers.series import Choices, Fault, Spans
+from wattback.readers.series_table import HOST_HEADERS, Table, open_table
+from wattback.readers.series_times import Times
 from wattback.readers.source import Source
-from wattback.readers.tables.layout import Layout
-from wattback.units import KWH_J, SECOND_US
+from wattback.readers.tables import unused
+from wattback.units import SECOND_US
 
-_WATTS = {"w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3, "mw": 1e6}
-_JOULES = {"wh": KWH_J / 1e3, "kwh": KWH_J, "mwh": KWH_J * 1e3, "j": 1.0}
-_Spans = tuple[np.ndarray, np.ndarray, np.ndarray]  # starts, ends and values
-_UNITS = "W, kW, MW, Wh, kWh, MWh or J"
-_COUNTER_RISES = 10  # energy that rises this many times for each fall is a counter's
-_COUNTER = r"counter|cumul|lifetime|z(ä|ae)hlerstand"
-_LEAP = 100  # times the usual rate, for a rise to be a faulty reading
-_PERIOD = r"period|interval|delta"
+_APART = "\x1f"  # between the hosts and the device in a row's label
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,96 +40,193 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Meters:
+    """A file's readings. `devices` are those that were added up to give the facility's meter."""
+
     file: str
     gauges: tuple[Gauge, ...]
-    by_period: bool  # whether the readings are energy, and not power
+    unit: str
     basis: str
     warnings: tuple[str, ...]
+    devices: tuple[Gauge, ...] = ()
+    faults: tuple[Fault, ...] = ()
 
     @property
     def facility(self) -> bool:
         return not self.gauges[0].nodes
 
+    @property
+    def by_period(self) -> bool:
+        """Whether the readings are energy, and not power."""
+        return self.unit in JOULES
 
-def read_meters(name: str, stated: str | None, options: ReadOptions, folder: Path) -> Meters:
-    source, layout = series.open_table(name, folder)
-    places = {
-        "label": series.column(layout, "node nodes host hosts hostname nodelist nodename"),
-        "end": series.end_column(layout),
-    }
-    place, unit = _value_column(source, layout, {*places.values()}, stated)
-    if zone := series.own_zone(source, layout):
-        options = replace(options, timezone=ZoneInfo(zone))
-    read = series.read_series(source, layout, {**places, "value": place}, options, folder, "meter")
-    rows = read.rows
-    labels = pc.dictionary_encode(rows["label"].combine_chunks())
-    names = labels.dictionary.to_pylist()
-    firsts = np.flatnonzero(np.diff(labels.indices.to_numpy(), prepend=-1))
-    lines = rows["line"].to_numpy()[firsts]
-    hosts = _hosts(source, names, lines, folder)
-    parts = [rows[first:last] for first, last in pairwise([*firsts, len(rows)])]
+
+def read_meters(name: str, choices: Choices, options: ReadOptions, folder: Path) -> Meters:
+    table = open_table(name, folder)
+    source, times = table.source, series.times_of(table, choices.time, "meter")
+    values, unit, factors, others = _readings(table, times, choices)
+    read = series.read_series(table, times, values, options, folder, "meter")
+    rows, warnings = _in_one_unit(read.rows, values, unit, factors, choices)
     series.refuse(source, rows, rows["value"].to_numpy() < 0, "a reading cannot be negative")
-
-    header, has_ends = layout.headers[place], places["end"] is not None
-    warnings, counter = list(read.warnings), False
-    if unit in _JOULES:
-        counter = _is_counter(source, parts, stated or "", header, has_ends, warnings)
-    spans = _counted(source, parts, warnings) if counter else _given(source, parts, warnings)
-    gauges = tuple(
-        Gauge(label, hosts.get(label, ()), start, end, _watts(values, end - start, unit))
-        for label, (start, end, values) in zip(names, spans, strict=True)
-        if len(values)
-    )
-    what = "the energy of each period" if unit in _JOULES else "the mean power"
-    what += " from its start to its end" if has_ends else " from its time to the next row's"
-    what = "a counter, whose rise from one reading to the next was used" if counter else what
-    basis = f"The meter's {header!r} is {what}."
-    return Meters(source.name, gauges, unit in _JOULES, basis, tuple(warnings))
-
-
-def _told(header: str) -> str | None:
-    words = re.findall(r"[a-z]+", header.lower())
-    rate = re.search(r"/ ?[km]?wh|per.[km]?wh|co2|price|cost", header.lower())
-    return None if rate else next((w for w in words[::-1] if w in _WATTS | _JOULES), None)
-
-
-def _value_column(
-    source: Source, layout: Layout, taken: set[int | None], stated: str | None
-) -> tuple[int, str]:
-    unit = stated and _told(stated)
-    if stated and not unit:
-        raise InputError(f"--meter-unit {stated} is not known. Choose from {_UNITS}.")
-    taken = taken | {series.time_column(layout)}
-    rest = {
-        i: _told(header) for i, header in enumerate(layout.headers) if header and i not in taken
+    parts = _by_label(rows)
+    firsts = {label.partition(_APART)[0]: part["line"][0].as_py() for label, part in parts.items()}
+    hosts = _hosts(source, dict(sorted(firsts.items())), folder)
+    parts = {
+        f"{label}{number or ''}": device
+        for label, part in parts.items()
+        for number, device in enumerate(meter_devices.polled_together(part))
     }
-    told = [i for i in rest if rest[i]]
-    sizes = _WATTS | _JOULES
 
-    def same(other: str | None) -> bool:
-        return not unit or (sizes[other or ""], other in _WATTS) == (sizes[unit], unit in _WATTS)
-
-    choices = [i for i in told if same(rest[i])] if told else list(rest)
-    where = f"{source.name}, line {layout.skip or 1}"
-    if len(choices) != 1:
-        raise InputError(
-            f"{where}: {len(choices)} of the columns {', '.join(layout.headers[:20])} could hold "
-            f"readings{f' in {stated}' if stated else ''}. Keep one, named watts or kwh, and name "
-            "each row's hosts in a column `node`."
-        )
-    if found := rest[choices[0]] or unit:
-        return choices[0], found
-    raise InputError(
-        f"{where}: {layout.headers[choices[0]]!r} names no unit. Call the column watts or kwh, "
-        f"or give --meter-unit with one of {_UNITS}."
+    header, has_ends = values[0].header, rows["end_us"].null_count < len(rows)
+    counter = unit in JOULES and meter_counters.is_counter(
+        source, list(parts.values()), choices.unit or "", header, has_ends, warnings
     )
+    mend = "Give each meter two rows, or a column `end`."
+    given = [series.spans(source, part, read.ending, mend) for part in parts.values()]
+    if counter:
+        spans = meter_counters.rises_of(source, list(parts.values()), warnings)
+    else:
+        spans = [_known(*one) for one, _ in given]
+        if blank := sum(part["value"].null_count for part in parts.values()):
+            warnings.append(
+                f"Blank meter readings ({blank:,}) are left out, and not taken for zero."
+            )
+    devices: dict[str, dict[str, Spans]] = defaultdict(dict)
+    for label, (start, end, amounts) in zip(parts, spans, strict=True):
+        if len(amounts):
+            behind, _, device = label.partition(_APART)
+            devices[behind][device] = (start, end, _watts(amounts, end - start, unit))
+    gauges = _added(source, devices, hosts, warnings)
+
+    if others:
+        warnings.append(unused.warning("the meter's file", others, "--meter-column reads others."))
+    basis = f"The meter's {header!r} is {_meaning(unit, counter, has_ends, read.ending)}."
+    if (most := max(map(len, devices.values()))) > 1:
+        basis += f" Up to {most} devices are added, for the time that they all cover."
+    return Meters(
+        source.name,
+        gauges,
+        unit,
+        basis,
+        (*read.warnings, *warnings),
+        tuple(Gauge(name, (), *one) for name, one in devices.get("", {}).items()),
+        tuple(fault for _, faults in given for fault in faults),
+    )
+
+
+def _meaning(unit: str, counter: bool, has_ends: bool, ending: bool) -> str:
+    if counter:
+        return "a counter, whose rise from one reading to the next was used"
+    what = "the energy of each period" if unit in JOULES else "the mean power"
+    if has_ends:
+        return f"{what} from its start to its end"
+    return f"{what} {'since the row before' if ending else 'from its time to the next row'}"
+
+
+def _readings(
+    table: Table, times: Times, choices: Choices
+) -> tuple[list[series.Values], str, list[float], list[str]]:
+    """The cells to read, the meter's unit, each column's size in that unit, and unused headers."""
+    headers = table.headers
+    host, unit_place = table.column(HOST_HEADERS), table.column("unit units")
+    taken = {*times.places, host, unit_place}
+    free = [i for i, header in enumerate(headers) if header and i not in taken]
+    device_places = meter_devices.named_columns(table, free)
+    has_ends = times.start is not None and times.end is not None
+    candidates = [i for i in free if i not in device_places] or free
+    columns = meter_columns.reading_columns(table, candidates, choices, has_ends)
+    stated = meter_columns.stated_unit(choices)
+    first = next(iter(columns))
+    if not (unit := stated or columns[first]):
+        raise table.error(
+            f"{headers[first]!r} names no unit. Call the column watts or kwh, or give "
+            f"--meter-unit with one of {UNITS}."
+        )
+    if any((own in JOULES) != (unit in JOULES) for own in columns.values() if own):
+        raise table.error(
+            f"{headers[first]!r} is not in {unit}: power and energy differ. Check --meter-unit and "
+            "--meter-column."
+        )
+    free = [i for i in free if i not in columns]
+    named = [i for i in device_places if i in free]
+    places = series_labels.label_columns(table, times, named, free, host)
+    behind = series_labels.joined(table, [] if host is None else [host])
+    device = series_labels.joined(table, places)
+    units = None if unit_place is None else table.cells[unit_place]
+    values = []
+    for i in columns:
+        column = meter_columns.device_name(headers[i]) if len(columns) > 1 else ""
+        label = pc.binary_join_element_wise(behind, _APART, device, column, "")
+        values.append(series.Values(headers[i], table.cells[i], label, units))
+    sizes = [SIZES[stated or own or unit] / SIZES[unit] for own in columns.values()]
+    return values, unit, sizes, [headers[i] for i in free if i not in places]
+
+
+def _in_one_unit(
+    rows: pa.Table,
+    columns: Sequence[series.Values],
+    unit: str,
+    sizes: Sequence[float],
+    choices: Choices,
+) -> tuple[pa.Table, list[str]]:
+    """The rows with their values in `unit`. A cell's own unit beats that of its column."""
+    texts = [text for text in pc.unique(rows["unit"]).to_pylist() if text]
+    own = {text: meter_columns.unit_in(text) for text in texts}
+    alike = {t: u for t, u in own.items() if u and (u in JOULES) == (unit in JOULES)}
+    factors = {text: SIZES[found] / SIZES[unit] for text, found in alike.items()}
+    if choices.unit and len(set(alike.values())) == 1:
+        factors = dict.fromkeys(factors, 1.0)
+    rows, warnings = series.scaled(rows, {"": 1.0, **factors}, "meter")
+    values = rows["value"]
+    for column, size in zip(columns, sizes, strict=True):
+        if size != 1:
+            its = pc.and_(
+                pc.is_in(rows["label"], pc.unique(column.labels)), pc.equal(rows["unit"], "")
+            )
+            values = pc.if_else(its, pc.multiply(values, size), values)
+    return rows.set_column(rows.column_names.index("value"), "value", values), warnings
+
+
+def _by_label(rows: pa.Table) -> dict[str, pa.Table]:
+    """The rows of each device that has a reading. Others are sensors of something else."""
+    labels = pc.dictionary_encode(rows["label"].combine_chunks())
+    firsts = np.flatnonzero(np.diff(labels.indices.to_numpy(), prepend=-1))
+    parts = (rows[first:last] for first, last in pairwise([*firsts, len(rows)]))
+    named = zip(labels.dictionary.to_pylist(), parts, strict=True)
+    return {label: part for label, part in named if part["value"].null_count < len(part)}
+
+
+def _added(
+    source: Source,
+    devices: Mapping[str, Mapping[str, Spans]],
+    hosts: Mapping[str, tuple[str, ...]],
+    warnings: list[str],
+) -> tuple[Gauge, ...]:
+    """One meter for each list of hosts: the sum of its devices, unless one of them is the total."""
+    gauges, silent = [], False
+    for behind, own in devices.items():
+        totals = [spans for name, spans in own.items() if re.search(r"(?i)\b(total|sum)\b", name)]
+        (start, end, watts), lacking = meter_devices.added(totals or list(own.values()))
+        silent |= lacking
+        if len(watts):
+            gauges.append(Gauge(behind, hosts.get(behind, ()), start, end, watts))
+    if not gauges:
+        raise InputError(
+            f"{source.name}: there is no time for which all its devices have a reading. Remove the "
+            "rows of those that do not count."
+        )
+    if silent:
+        warnings.append(
+            "Where one of a meter's devices is silent, or drops to zero, their sum is left out."
+        )
+    return tuple(gauges)
 
 
 def _hosts(
-    source: Source, labels: list[str], lines: np.ndarray, folder: Path
+    source: Source, first_lines: Mapping[str, int], folder: Path
 ) -> dict[str, tuple[str, ...]]:
     """Each meter's nodes. No node may be behind two, or it would count twice."""
-    if labels == [""]:
+    labels, lines = list(first_lines), list(first_lines.values())
+    if labels in ([], [""]):
         return {}
     with connect(folder) as db:
         lists = pa.table({"hostlist": labels, "line": lines, "file": [source.name] * len(labels)})
@@ -156,99 +250,10 @@ def _hosts(
 
 
 def _watts(values: np.ndarray, span_us: np.ndarray, unit: str) -> np.ndarray:
-    factor = _WATTS[unit] if unit in _WATTS else _JOULES[unit] * SECOND_US / span_us
+    factor = WATTS[unit] if unit in WATTS else JOULES[unit] * SECOND_US / span_us
     return np.asarray(values * factor)
 
 
-def _given(source: Source, parts: Sequence[pa.Table], warnings: list[str]) -> list[_Spans]:
-    spans = []
-    for rows in parts:
-        start, end, values = series.spans(
-            source, rows, "Give each meter two rows, or a column `end`."
-        )
-        known = ~np.isnan(values)
-        spans.append((start[known], end[known], values[known]))
-    if blank := sum(rows["value"].null_count for rows in parts):
-        warnings.append(f"Blank meter readings ({blank:,}) are left out, and not taken for zero.")
-    return spans
-
-
-def _says_counter(name: str) -> bool | None:
-    told = re.search(f"{_COUNTER}|{_PERIOD}", name, re.IGNORECASE)
-    return bool(re.search(_COUNTER, name, re.IGNORECASE)) if told else None
-
-
-def _is_counter(
-    source: Source,
-    parts: Sequence[pa.Table],
-    stated: str,
-    header: str,
-    has_ends: bool,
-    warnings: list[str],
-) -> bool:
-    """Whether the energy is a running total: as the unit says, or its header and shape."""
-    steps = np.concatenate([np.diff(_polled(rows)[1]) for rows in parts])
-    rises, falls = int(np.sum(steps > 0)), int(np.sum(steps < 0))
-    climbs = rises >= _COUNTER_RISES * (1 + falls)
-    told, named = _says_counter(stated), _says_counter(header)
-    if told is None and named and falls > max(2, rises / 3):
-        warnings.append(
-            f"The meter's {header!r} falls too often for a counter, so it is read as each period's."
-        )
-        return False
-    if told is None and named is False and climbs and not has_ends:
-        raise InputError(
-            f"{source.name}: {header!r} names a period, but keeps rising as a counter does. Give "
-            "--meter-unit 'kWh counter' or 'kWh a period', with your unit."
-        )
-    said = named if told is None else told
-    if said and has_ends and (told or climbs):
-        raise InputError(
-            f"{source.name}: a counter has one time for each reading. Remove the column of "
-            "starts or of ends."
-        )
-    if said is not None:
-        return said and not has_ends
-    if climbs and not has_ends:
-        warnings.append(
-            "The meter's energy keeps rising, so it is read as a counter. If it is each period's, "
-            "add `a period` to its unit, as in --meter-unit 'kWh a period'."
-        )
-        return True
-    if rises > _COUNTER_RISES * max(falls, has_ends):
-        warnings.append(
-            "The meter's energy is read as each period's, though it rises as a counter would. If "
-            "it is one, add `counter` to its unit, as in --meter-unit 'kWh counter'."
-        )
-    return False
-
-
-def _polled(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """Times and readings. A later 0 is a failed poll, or a restart that shows without it."""
-    values = rows["value"].to_numpy()
-    good = (values > 0) | ((values == 0) & (np.fmax.accumulate(values) == 0))
-    return rows["time_us"].to_numpy()[good], values[good]
-
-
-def _counted(source: Source, parts: Sequence[pa.Table], warnings: list[str]) -> list[_Spans]:
-    """The rises, but not those into or out of a reading that may be faulty."""
-    spans, left_out = [], 0
-    for rows in parts:
-        times_us, values = _polled(rows)
-        rises = np.diff(values)
-        fell = rises < 0
-        peaked = fell & np.append(False, values[2:] >= values[:-2])[: len(fell)]
-        rates = rises / np.diff(times_us).clip(1)
-        leapt = rates > _LEAP * np.median(rates[rises > 0]) if (rises > 0).any() else fell
-        good = ~fell & ~leapt & ~np.append(peaked, False)[1:]
-        good &= ~np.append(False, fell & ~peaked)[:-1]
-        spans.append((times_us[:-1][good], times_us[1:][good], rises[good]))
-        left_out += int(np.sum(~good))
-    if not any(len(rises) for _, _, rises in spans):
-        raise InputError(f"{source.name}: a counter needs two readings, the second no lower.")
-    if left_out:
-        warnings.append(
-            f"Where a counter falls or leaps, the periods beside that reading ({left_out:,}) are "
-            "left out."
-        )
-    return spans
+def _known(start: np.ndarray, end: np.ndarray, values: np.ndarray) -> Spans:
+    known = ~np.isnan(values)
+    return start[known], end[known], values[known]

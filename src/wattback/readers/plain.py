@@ -6,12 +6,12 @@ from functools import partial
 from wattback.database import scalar
 from wattback.errors import InputError
 from wattback.history.schema import OUTCOMES
-from wattback.readers.intake import Format, Intake
+from wattback.readers.intake import Format, Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.states import state_word, words_for
-from wattback.readers.tables import typed
-from wattback.readers.tables.columns import Column, key
-from wattback.readers.tables.layout import Layout
+from wattback.readers.tables import typed, unused
+from wattback.readers.tables.columns import Column, key, vocabulary
+from wattback.readers.tables.layout import Layout, find_layout
 from wattback.units import GIB
 
 _START = Column("start", "time", ("start_time",), vital=True)
@@ -49,6 +49,34 @@ OUTAGE_COLUMNS = (
     Column("kind"),
     Column("reason", free=True),
 )
+# For a column that a table lacks: the headers that may hold it, and what it means.
+_JOB_HINTS = {
+    "watts_per_node": (
+        "(power|watts?).*node|node.*(power|watts?)|^(avg|mean)?(power|watts)w?$",
+        "a job's mean watts on each node",
+    ),
+    "energy_j": (
+        "^(consumed|total|job)?(energy(j|joules|raw)?|joules)$",
+        "a job's energy in joules",
+    ),
+    "state": ("state|status|outcome|result", "how a job ended"),
+    "cpus": (
+        "^(num|n|alloc|allocated|used)?(cpu|core|proc|processor|slot)s?(count|used)?$",
+        "a job's CPUs",
+    ),
+    "gpus": ("^(num|n|alloc|allocated|used)?gpus?(count|used)?$", "a job's GPUs"),
+    "node_count": ("^(num|n|alloc|allocated)(node|host)s?$|^nodesused$", "a job's number of nodes"),
+    "nodes": ("^(exec)?host(s|name|names|list)?$|^nodenames?$|^machines?$", "a job's hosts"),
+    "submit": ("submi|queued", "when a job was submitted"),
+    "limit_s": (
+        "limit(s|sec|secs|seconds)?$|^requested(wall)?time",
+        "a job's time limit in seconds",
+    ),
+    "user": ("^(user(name|id)|owner|uid)$", "a job's user"),
+    "account": ("^(group|project(name|id)|accountname)$", "a job's account"),
+    "queue": ("^(queue|partition)name$", "a job's queue"),
+    "job": ("^(id|jobnumber)$", "a job's id"),
+}
 # A table must meet one choice of each need. `a+b` is a choice of two columns.
 JOB_NEEDS = (
     ("start+end", "start+run_s", "end+run_s", "submit+wait_s+run_s"),
@@ -74,6 +102,7 @@ def read_jobs(sources: Sequence[Source], intake: Intake) -> None:
         typed.load(source, layout, JOB_COLUMNS, intake)
         _refuse_counts_as_names(source, layout, intake)
         _add_jobs(intake)
+        unused.note("the job table", layout, intake, _JOB_HINTS)
 
 
 def _refuse_counts_as_names(source: Source, layout: Layout, intake: Intake) -> None:
@@ -130,6 +159,7 @@ def read_outages(sources: Sequence[Source], intake: Intake) -> None:
         mend = "A table of outages needs all three."
         typed.require(source, set(layout.kept), *OUTAGE_NEEDS, mend=mend)
         typed.load(source, layout, OUTAGE_COLUMNS, intake)
+        unused.note("the table of outages", layout, intake)
         intake.add(
             "outage_rows",
             """SELECT file, line, node AS hostlist, start AS start_us, "end" AS end_us,
@@ -137,5 +167,15 @@ def read_outages(sources: Sequence[Source], intake: Intake) -> None:
         )
 
 
+def _outage_score(source: Source, options: ReadOptions) -> int:
+    """A table whose `nodes` the user has called a column of jobs holds no outages."""
+    layout = find_layout(source, OUTAGE_COLUMNS, options)
+    if not layout or "node" not in layout.kept or {"kind", "reason"} & layout.kept.keys():
+        return layout.score if layout else 0
+    of_jobs = vocabulary(JOB_COLUMNS).keys() - vocabulary(OUTAGE_COLUMNS).keys()
+    claimed = {key(theirs) for ours, theirs in options.renames.items() if key(ours) in of_jobs}
+    return 0 if key(layout.headers[layout.kept["node"]]) in claimed else layout.score
+
+
 JOBS = Format("jobs", partial(typed.header_score, JOB_COLUMNS), read_jobs)
-OUTAGES = Format("outages", partial(typed.header_score, OUTAGE_COLUMNS), read_outages)
+OUTAGES = Format("outages", _outage_score, read_outages)

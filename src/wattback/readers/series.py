@@ -1,153 +1,135 @@
 """Values over time, such as prices or meter readings: one row for each time and label."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback import limits
-from wattback.database import connect, literal
+from wattback.database import connect, literal, run_on
 from wattback.errors import InputError
+from wattback.readers import downloads, series_times
+from wattback.readers.downloads import Download
 from wattback.readers.intake import Intake, ReadOptions
-from wattback.readers.source import Source, find_sources
+from wattback.readers.series_table import AMOUNT, Table, odd_rows
+from wattback.readers.series_times import Times
+from wattback.readers.source import Source
 from wattback.readers.tables import typed
-from wattback.readers.tables.columns import Column, key
-from wattback.readers.tables.layout import BLANKS, Layout, find_layout, split
-from wattback.readers.tables.rows import read_rows
-from wattback.units import DAY_US, HOUR_US
+from wattback.readers.tables.columns import Column
+from wattback.units import DAY_US, HOUR_US, SECOND_US
 
 _COLUMNS = (
     Column("time", "time", vital=True),
     Column("value", "number"),
     Column("end", "time", vital=True),
-    Column("label", free=True, shape=r"[^\[\]]*(\[[^\[\]]*\][^\[\]]*)*"),
-    Column("variant"),
+    Column("label"),
+    Column("unit"),
 )
-_TIMES = "time timestamp datetime mtu datumvon start starttime startdate from since date day"
-_ENDS = "end endtime enddate datumbis to until"
-_TITLE_LINES = 50
-_ZONES = {
-    "UTC": "UTC",
-    "CET/CEST": "Europe/Brussels",
-    "EET/EEST": "Europe/Helsinki",
-    "WET/WEST": "Europe/Lisbon",
-}
+Spans = tuple[np.ndarray, np.ndarray, np.ndarray]  # starts, ends and values
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user says of a file: its column of values, their unit, and its column of times."""
+
+    column: str | None = None
+    unit: str | None = None
+    time: str | None = None
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A time for which a file contradicts itself. It does harm only to a period that has it."""
+
+    start_us: int
+    end_us: int
+    message: str
 
 
 @dataclass(frozen=True)
 class Series:
-    """`rows` has label, time_us, end_us, value and line, sorted. A blank value is null."""
+    """`rows` has label, time_us, end_us, value, unit, line, last_line and clashes, sorted.
+
+    A blank value is null. `clashes` marks a time with two values, on `line` and `last_line`.
+    If `ending`, each time ends its period. `zone` is the one that the file's times were read in.
+    """
 
     rows: pa.Table
+    ending: bool
+    zone: str
     warnings: tuple[str, ...]
 
 
-def open_table(name: str, folder: Path) -> tuple[Source, Layout]:
-    """The file, and its first header that has a column of times."""
-    source, *others = find_sources([name], folder)
-    if others:
-        raise InputError(f"{name}: a folder of several files. Join them into one table.")
-    if not source.head.strip():
-        raise InputError(f"{source.name}: the file is empty. Did the export fail?")
-    for layout in _layouts(source):
-        if 1 < len(layout.headers) <= limits.COLUMNS and time_column(layout) is not None:
-            return source, layout
-    if not source.is_parquet and (
-        bare := find_layout(source, _COLUMNS[:2], ReadOptions(), [("time", "value")])
-    ):
-        return source, bare
-    raise InputError(
-        f"{source.name}, line 1: no header with a column `time`. Save the table as CSV (UTF-8), "
-        "with `time` and a column of values."
-    )
+@dataclass(frozen=True, eq=False)
+class Values:
+    """Cells to read, one for each row of a table, with each one's label and unit if it has any."""
+
+    header: str
+    cells: pa.ChunkedArray
+    labels: pa.ChunkedArray | str = ""
+    units: pa.ChunkedArray | None = None
 
 
-def _layouts(source: Source) -> Iterator[Layout]:
-    if source.is_parquet:
-        yield find_layout(source, (), ReadOptions()) or Layout(())
-        return
-    lines = source.head.split("\n")
-    for number, line in enumerate(lines[:_TITLE_LINES], 1):
-        for separator in [s for s in ";\t,|" if s in line] or [BLANKS]:
-            headers = tuple(cell.strip() for cell in split(line, separator, True))
-            below = [split(row, separator, True) for row in lines[number : number + 20]]
-            widths = [len(row) for row in below if row and re.search(r"\d", row[0] + row[-1])]
-            if separator == BLANKS and len(headers) not in widths[:1]:
-                continue
-            # ENTSO-E's old export names its zone in a last header, with no values under it.
-            if headers[-1:] and "|" in headers[-1] and set(widths) == {len(headers) - 1}:
-                headers = headers[:-1]
-            if sum(map(bool, headers)) > 1:
-                yield Layout(headers, separator, number, separator != BLANKS)
-
-
-def column(layout: Layout, names: str) -> int | None:
-    """The place of the first of these names, whatever zone follows it."""
-    keys = [key(re.sub(r"\(.*\)|\[.*\]|(?i:[ _]utc$)", "", header)) for header in layout.headers]
-    return next((keys.index(name) for name in names.split() if name in keys), None)
-
-
-def time_column(layout: Layout) -> int | None:
-    return column(layout, _TIMES)
-
-
-def end_column(layout: Layout) -> int | None:
-    return column(layout, _ENDS)
-
-
-def own_zone(source: Source, layout: Layout) -> str | None:
-    """The time zone that the header of the times names."""
-    header = layout.headers[time_column(layout) or 0]
-    found = re.search(r"(?i)[(\[](.*(?:UTC|GMT|[CEW]ES?T).*)[)\]]|[ _](UTC)$", header)
-    if not found:
-        return None
-    if (name := (found[1] or found[2]).upper()) not in _ZONES:
-        raise InputError(
-            f"{source.name}, line {layout.skip}: the zone in {header!r} is none of "
-            f"{', '.join(_ZONES)}. Export it in UTC, or name the column `time` and give --timezone."
-        )
-    return _ZONES[name]
+def times_of(table: Table, asked: str | None, what: str) -> Times:
+    """The table's columns of times. `asked` is the text of the option --WHAT-time."""
+    try:
+        return series_times.find_times(table.headers, table.sample, asked, f"--{what}-time")
+    except InputError as error:
+        raise table.error(str(error)) from None
 
 
 def read_series(
-    source: Source,
-    layout: Layout,
-    places: Mapping[str, int | None],
+    table: Table,
+    times: Times,
+    values: Sequence[Values],
     options: ReadOptions,
     folder: Path,
     what: str,
-    clean: Callable[[pa.Table], pa.Table] = lambda block: block,
+    download: Download = downloads.NONE,
 ) -> Series:
-    """Read the columns at `places`. `what` names the file in warnings, which show no path."""
-    known = {places.get(c.name): c for c in _COLUMNS} | {time_column(layout): _COLUMNS[0]}
-    unused = Column("", kept=False)
-    layout = replace(
-        layout, columns=tuple(known.get(i, unused) for i in range(len(layout.headers)))
+    """The values at their times. `what` names the file in warnings, which show no path."""
+    source, option = table.source, f"--{what}-time"
+    when = " ".join(table.headers[i] for i in times.places if i != times.end or times.start is None)
+    try:
+        texts = series_times.joined(dict(enumerate(table.cells)), table.headers, times, option)
+        zone = times.zone or series_times.zone_in(when, options.zone_given, option) or download.zone
+    except InputError as error:
+        raise table.error(str(error)) from None
+    dates = series_times.date_order(texts["time"]) if options.dates != "serial" else None
+    # A download keeps its own spelling, whatever was said for the logs.
+    options = replace(
+        options,
+        timezone=ZoneInfo(zone) if zone else options.timezone,
+        dates=(dates or download.dates) if download.dates else (options.dates or dates),
+        decimal=None if download.name else options.decimal,
+        zone_given=options.zone_given or bool(zone),
     )
-    headers = {name: layout.headers[i] for name, i in layout.kept.items()}
+    whole: dict[str, pa.ChunkedArray] = {
+        name: texts.pop(name) for name in ("time", "end") if name in texts
+    }
+    headers = {"time": when, "value": values[0].header, "label": "label", "unit": "unit"}
+    if "end" in whole:
+        headers["end"] = when if times.end is None else table.headers[times.end]
+    block = pa.concat_tables(
+        pa.table({**whole, **_amounts(one), "line": table.lines}) for one in values
+    )
+    absent = {name: pa.nulls(len(table.lines), pa.int64()) for name in ("end_shift", "length_s")}
     with connect(folder) as db:
         intake = Intake(db, folder, options)
-        blocks = (_with_plain_minus(clean(block)) for block in read_rows(source, layout, intake))
-        typed.load_blocks(source, blocks, headers, _COLUMNS, intake, layout.separator)
+        typed.load_blocks(source, iter([block]), headers, _COLUMNS, intake, table.layout.separator)
         intake.flag("typed", "rejected", "no time", "time IS NULL")
-        rows = db.sql(_once_each(options.timezone.key)).to_arrow_table()
-        odd = db.execute("""SELECT reason, count(*), min(line) FROM problem_rows
-                            GROUP BY reason ORDER BY 3""").fetchall()
+        shifts = pa.table({**absent, **texts, "line": table.lines})
+        run_on(db, shifts, "CREATE TABLE shifts AS FROM block")
+        rows = db.sql(_once_each(options.timezone.key, times.date is not None)).to_arrow_table()
+        odd = sorted([*table.odd, *odd_rows(intake)], key=lambda found: found[2])
     if rows["value"].null_count == len(rows):
         cause = f", line {odd[0][2]}: {odd[0][0]}, and" if odd else ":"
         raise InputError(
             f"{source.name}{cause} no row has both a time and a value under "
             f"{headers['value']!r}. Check the columns against the header."
-        )
-    if clash := rows.filter(rows["clashes"])[:1].to_pylist():
-        raise InputError(
-            f"{source.name}, lines {clash[0]['line']} and {clash[0]['last_line']}: two values "
-            "for one time. Keep one series, with the date and the time in one column; if the "
-            "clocks changed then, give --timezone."
         )
     if repeats := rows.filter(rows["repeats"])["last_line"].to_pylist():
         odd.append(("a repeat of another row, so counted once", len(repeats), min(repeats)))
@@ -155,18 +137,32 @@ def read_series(
         f"{count:,} odd row{'s' * (count > 1)} in the {what} file, from line {line}: {reason}."
         for reason, count, line in odd
     )
-    return Series(rows.select(["label", "time_us", "end_us", "value", "line"]), tuple(warnings))
+    ending = times.start is None and "end" not in whole and "length_s" not in texts
+    return Series(rows.drop_columns("repeats"), ending, options.timezone.key, tuple(warnings))
 
 
-def _with_plain_minus(block: pa.Table) -> pa.Table:
-    """A negative price may be saved with a true minus sign, a trailing one, or brackets."""
-    values = pc.replace_substring_regex(
-        block["value"], r"^\s*(?:\x{2212}(.+)|\((.+)\)|(.*\d)-)\s*$", r"-\1\2\3"
+def _amounts(values: Values) -> dict[str, pa.ChunkedArray]:
+    """The `value` of each cell apart from its `unit`, and its `label`."""
+    # nvidia-smi writes [N/A] or [Not Supported], and ipmitool `no reading`.
+    cells = pc.replace_substring_regex(values.cells, r"(?i)^(\[[^\d]*\]|no reading|no data)$", "")
+    parts = pc.extract_regex(cells, AMOUNT)
+    sign, number, unit = (pc.struct_field(parts, name) for name in ("sign", "number", "unit"))
+    numbers = pc.coalesce(pc.binary_join_element_wise(sign, number, ""), cells)
+    # A negative price may be saved with a true minus sign, a trailing one, or brackets.
+    numbers = pc.replace_substring_regex(
+        numbers, r"^(?:\x{2212}(.+)|\((.+)\)|(.*\d)-)$", r"-\1\2\3"
     )
-    return block.set_column(block.column_names.index("value"), "value", values)
+    labels = values.labels
+    return {
+        "value": numbers,
+        "label": pa.chunked_array([pa.repeat(labels, len(cells))])
+        if isinstance(labels, str)
+        else labels,
+        "unit": unit.fill_null("") if values.units is None else values.units,
+    }
 
 
-def _once_each(zone: str) -> str:
+def _once_each(zone: str, dated_apart: bool) -> str:
     """Both rows of an hour that the clock repeats were read as the second: move one back."""
 
     def repeated(time: str) -> str:
@@ -175,11 +171,18 @@ def _once_each(zone: str) -> str:
         )
         return "false" if zone == "UTC" else f"{now} = {before}"
 
+    # Beside a column of dates, 22:00 to 06:00 ends on the next day.
+    next_day = f'CASE WHEN "end" < time - {HOUR_US} THEN {DAY_US} ELSE 0 END' if dated_apart else 0
     return f"""
-        WITH rows AS (
-            SELECT concat_ws(' ', label, variant) AS label, time, "end", value,
-                   line, line * sign(coalesce(nullif(covar_pop(line, time) OVER (), 0), 1)) AS place
-            FROM typed WHERE time IS NOT NULL
+        WITH shifted AS (
+            SELECT coalesce(label, '') AS label, value, coalesce(unit, '') AS unit, line, length_s,
+                   time + time_shift * {SECOND_US} AS time,
+                   "end" + end_shift * {SECOND_US} AS "end"
+            FROM typed JOIN shifts USING (line) WHERE time IS NOT NULL
+        ), rows AS (
+            SELECT * REPLACE ("end" + {next_day} AS "end"),
+                   line * sign(coalesce(nullif(covar_pop(line, time) OVER (), 0), 1)) AS place
+            FROM shifted
         ), moved AS (
             SELECT *, time - CASE WHEN place < max(place) OVER (PARTITION BY label, time)
                                   THEN CASE WHEN {repeated("time")} THEN {HOUR_US} ELSE 0 END
@@ -187,29 +190,83 @@ def _once_each(zone: str) -> str:
             FROM rows
         ), ended AS (
             -- An end in the repeated hour is the first such time after its start.
-            SELECT *, "end" - CASE WHEN "end" - {HOUR_US} > time_us AND {repeated('"end"')}
-                                   THEN {HOUR_US} ELSE 0 END AS end_us
+            SELECT *, coalesce(
+                time_us + length_s * {SECOND_US},
+                "end" - CASE WHEN "end" - {HOUR_US} > time_us AND {repeated('"end"')}
+                             THEN {HOUR_US} ELSE 0 END) AS end_us
             FROM moved
         )
-        SELECT label, time_us, max(end_us) AS end_us, max(value) AS value, min(line) AS line,
-               max(line) AS last_line, min(value) < max(value) AS clashes,
-               count(value) > 1 AS repeats
+        SELECT label, time_us, max(end_us) AS end_us, max(value) AS value, max(unit) AS unit,
+               min(line) AS line, max(line) AS last_line,
+               coalesce(min(value) < max(value), false) AS clashes,
+               count(value) > 1 AND min(value) = max(value) AS repeats
         FROM ended GROUP BY label, time_us ORDER BY label, time_us"""
 
 
-def spans(source: Source, rows: pa.Table, mend: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The starts, ends and values (NaN if blank) of one label's rows. `mend` is for a lone row."""
+def scaled(rows: pa.Table, factors: Mapping[str, float], what: str) -> tuple[pa.Table, list[str]]:
+    """The rows with each value times the factor of its `unit`, and a warning of those with none."""
+    places = pc.index_in(rows["unit"], pa.array(list(factors), pa.string()))
+    values = pc.multiply(rows["value"], pa.array(list(factors.values()), pa.float64()).take(places))
+    lost = rows["line"].filter(pc.and_(pc.is_null(values), pc.is_valid(rows["value"])))
+    warnings = []
+    if len(lost):
+        warnings.append(
+            f"Values in other units ({len(lost):,}) are left out of the {what} file, from line "
+            f"{pc.min(lost).as_py()}."
+        )
+    return rows.set_column(rows.column_names.index("value"), "value", values), warnings
+
+
+def spans(source: Source, rows: pa.Table, ending: bool, mend: str) -> tuple[Spans, list[Fault]]:
+    """One label's starts, ends and values (NaN if blank), and the times at which rows conflict.
+
+    `mend` is the advice for a lone row.
+    """
     start = rows["time_us"].to_numpy()
     given = rows["end_us"].fill_null(-1).to_numpy()
+    clashes = rows["clashes"].to_numpy()
+    if len(rows) == 1 and clashes[0]:
+        raise InputError(_clash(source, rows, 0))
     refuse(source, rows, (given < 0) & (len(rows) == 1), "one row is no series", mend)
-    end = np.where(given < 0, _ends_us(start), given) if len(rows) > 1 else given
-    refuse(source, rows, end <= start, "it does not end after its start")
-    refuse(source, rows, end[:-1] > start[1:], "it ends after the next row starts")
+    if ending:
+        start, end = -_ends_us(-start[::-1])[::-1], start
+    else:
+        end = np.where(given < 0, _ends_us(start), given) if len(rows) > 1 else given
     # A bill for "the 1st to the 30th" means the 30th too.
     short = _opens_month(start) & _opens_month(given + DAY_US) & (given > start + DAY_US)
     cause = "it ends as the month's last day begins, which would leave that day out"
     refuse(source, rows, short, cause, "Give the first of the next month as its end.")
-    return start, end, rows["value"].to_numpy()
+
+    following = np.append(start[1:], max(end[-1], start[-1] + 1))
+    wrong = clashes | (end <= start) | (end > following)
+    faults = []
+    for row in np.flatnonzero(wrong).tolist():
+        cause = (
+            "does not end after its start"
+            if end[row] <= start[row]
+            else "ends after the next row starts"
+        )
+        message = f"{source.name}, line {rows['line'][row]}: it {cause}. Mend or delete it."
+        until_us = int(end[row] if end[row] > start[row] else following[row])
+        message = _clash(source, rows, row) if clashes[row] else message
+        faults.append(Fault(int(start[row]), until_us, message))
+    if wrong.all():
+        raise InputError(faults[0].message)
+    return (start, end, np.where(wrong, np.nan, rows["value"].to_numpy())), faults
+
+
+def _clash(source: Source, rows: pa.Table, row: int) -> str:
+    return (
+        f"{source.name}, lines {rows['line'][row]} and {rows['last_line'][row]}: two values for "
+        "one time. Delete one, or name each row's zone or device in a column; if the clocks "
+        "changed then, give --timezone."
+    )
+
+
+def refuse_faults(faults: Iterable[Fault], since_us: int, until_us: int) -> None:
+    for fault in faults:
+        if fault.start_us < until_us and fault.end_us > since_us:
+            raise InputError(fault.message)
 
 
 def _opens_month(times_us: np.ndarray) -> np.ndarray:

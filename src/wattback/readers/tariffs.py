@@ -1,33 +1,36 @@
-"""Prices and carbon over time: plain tables, and SMARD, ENTSO-E and Electricity Maps downloads."""
+"""Prices and carbon over time: plain tables, and the downloads of exchanges and grid operators."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.errors import InputError
-from wattback.readers import series
+from wattback.readers import downloads, rate_units, series, series_labels
+from wattback.readers.downloads import Download
 from wattback.readers.intake import ReadOptions
-from wattback.readers.source import Source
+from wattback.readers.rate_units import UNITS
+from wattback.readers.series import Choices, Fault
+from wattback.readers.series_table import Table, open_table
+from wattback.readers.series_times import Times, words
+from wattback.readers.tables import unused
 from wattback.readers.tables.columns import key
-from wattback.readers.tables.layout import Layout
 
-# What each unit is in money, or in grams, a kWh. The first is the default.
-UNITS = {
-    "price": {"kWh": 1.0, "MWh": 1e-3, "ct/kWh": 1e-2},
-    "carbon": {"g/kWh": 1.0, "kg/kWh": 1e3, "kg/MWh": 1.0, "t/MWh": 1e3, "lb/MWh": 0.45359237},
+_ZONE_HEADERS = (
+    "area zoneid pricearea biddingzone region regionid settlementpoint settlementpointname "
+    "pnodename node location zone name pnodeid sequence marketrunid"
+)
+# Headers that name no unit, and whose values are in the default one.
+_PLAIN = {
+    "price": "value",
+    "carbon": "value|(actual|forecast|carbon|co2|intensity|avg|average|mean)+",
 }
-_PRICE = r"(eur|euro|usd|gbp|chf|sek|nok|dkk|pln|czk|cad|aud|jpy|€|\$|£|price|value|cost)"
-_CARBON = r"(lbs?|kg|g|t) ?(?:of )?(?:co[2₂] ?(?:eq|e)?)?"
-# The column that a download is read by, unless another is asked for.
-_DEFAULTS = (r"^(Deutschland/Luxemburg|Germany/Luxembourg)", r"^Day-ahead", r"\((LCA|Life cycle)\)")
-# A plain value beyond these is more likely in another unit.
-_USUAL = {"price": (0.0, 5.0), "carbon": (2.0, 2_000.0)}
+_SUBJECT = {"price": "price|preis|prix|lmp|rate|cost", "carbon": "carbon|co2|intensity|moer|actual"}
+_SECOND_CHOICES = {"export", "forecast", "feed", "sell"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,69 +43,72 @@ class Steps:
     values: np.ndarray
     basis: str
     warnings: tuple[str, ...]
+    faults: tuple[Fault, ...] = ()
 
 
-def unit_factor(what: str, unit: str | None) -> float:
-    stated = _stated(what, unit) if unit else next(iter(UNITS[what]))
-    return UNITS[what][stated]
+def read_steps(name: str, what: str, choices: Choices, options: ReadOptions, folder: Path) -> Steps:
+    """The `what` (price or carbon) in a file. `choices.column` may name a zone of its rows too."""
+    table = open_table(name, folder)
+    download = downloads.recognise(table.headers)
+    times = _times(table, download, choices.time, what)
+    table = _wanted_rows(table, download)
+    free = [i for i, header in enumerate(table.headers) if header and i not in times.places]
+    place, zone_names = _value_column(table, download, what, free, choices.column)
+    header, unit_place = table.headers[place], table.column("unit units")
+    free = [i for i in free if i not in {place, unit_place}]
+    table, labels, zone = _one_zone(table, times, what, place, free, zone_names)
 
-
-def read_steps(
-    name: str, what: str, wanted: str | None, unit: str | None, options: ReadOptions, folder: Path
-) -> Steps:
-    """`what` is price or carbon. `wanted` names a column, or a zone that rows are labelled with."""
-    source, layout = series.open_table(name, folder)
-    label = series.column(layout, "area zoneid zone")
-    named = _matching(layout.headers, wanted) if wanted else []
-    if wanted and not named and label is None:
-        raise _choice(source, layout, what, f"no column {wanted!r}", layout.headers)
-    place = _value_column(source, layout, what, named)
-    header = layout.headers[place]
-    read_as = _unit(source, layout, what, header, unit)
-
-    times = key(layout.headers[series.time_column(layout) or 0])
-    entsoe = times.startswith("mtu")
-    smard = times == "datumvon" or (times == "startdate" and "[€/MWh]" in header)
-    zone = series.own_zone(source, layout) or ("Europe/Berlin" if smard else None)
-    if zone:
-        options = ReadOptions(timezone=ZoneInfo(zone), dates=options.dates, decimal=None)
-    places = {
-        "value": place,
-        "label": label,
-        "variant": series.column(layout, "sequence"),
-        # The downloads' ends are wrong around a change of the clocks.
-        "end": None if smard else series.end_column(layout),
-    }
-    if entsoe:
-        options = replace(options, dates="dmy")
-    clean = _starts_only if entsoe else lambda block: block
-    read = series.read_series(source, layout, places, options, folder, what, clean)
-    rows, chosen = _one_zone(source, layout, what, read.rows, None if named else wanted)
-    start, end, values = series.spans(source, rows, f"Give its value as --{what}.")
-    series.refuse(source, rows, (values < 0) & (what == "carbon"), "carbon cannot be negative")
+    units = None if unit_place is None else table.cells[unit_place]
+    cells = series.Values(header, table.cells[place], units=units)
+    read = series.read_series(table, times, [cells], options, folder, what, download)
+    rows, read_as, warnings = _per_kwh(table, read.rows, what, header, download, choices.unit)
+    (start, end, values), faults = series.spans(
+        table.source, rows, read.ending, f"Give its value as --{what}."
+    )
+    series.refuse(
+        table.source, rows, (values < 0) & (what == "carbon"), "carbon cannot be negative"
+    )
     known = ~np.isnan(values)
-    start, end, values = start[known], end[known], values[known] * UNITS[what][read_as]
+    if not known.any():
+        raise InputError(faults[0].message)
 
-    warnings = read.warnings
-    low, high = _USUAL[what]
-    typical = float(np.median(np.abs(values)))
-    if not unit and key(header) == "value" and not low <= typical <= high:
-        warnings += (
-            f"The {what} file's values, about {typical:.3g}, are read as {_spelt(read_as)}. "
-            f"If they are not, give --{what}-unit.",
+    others = [table.headers[i] for i in free if i not in labels]
+    if others and not download.name:
+        warnings.append(
+            unused.warning(f"the {what} file", others, f"--{what}-column reads another.")
         )
-    basis = f"{header!r}{f' of {chosen}' if chosen else ''}, read as {_spelt(read_as)}"
-    basis += f", with times in {options.timezone.key}{'' if zone else ' unless they have a zone'}"
-    return Steps(source.name, start, end, values, basis, warnings)
+    basis = f"{header!r}{f' of {zone}' if zone else ''}, read as {rate_units.spelt(read_as)}"
+    basis += f", with times in {read.zone} unless they have a zone"
+    if read.ending:
+        basis += ", each the end of its period"
+    return Steps(
+        table.source.name,
+        start[known],
+        end[known],
+        values[known],
+        basis,
+        (*read.warnings, *warnings),
+        tuple(faults),
+    )
 
 
-def _spelt(unit: str) -> str:
-    return unit if "/" in unit else f"per {unit}"
+def _times(table: Table, download: Download, asked: str | None, what: str) -> Times:
+    times = series.times_of(table, asked, what)
+    if times.start in downloads.matching(table.headers, download.end) and not times.named:
+        return replace(times, start=None, end=times.start)
+    return replace(times, end=None) if download.wrong_ends and times.start is not None else times
 
 
-def _starts_only(block: pa.Table) -> pa.Table:
-    starts = pc.replace_substring_regex(block["time"], r"( \(\w+\))? - .*", "")
-    return block.set_column(block.column_names.index("time"), "time", starts)
+def _wanted_rows(table: Table, download: Download) -> Table:
+    """Some downloads have rows for the parts of a price, or for prices that were corrected."""
+    if not download.only or (place := table.column(download.only[0])) is None:
+        return table
+    wanted = pc.equal(pc.utf8_upper(table.cells[place]), download.only[1])
+    if not pc.any(wanted).as_py():
+        raise table.error(
+            f"no row has {download.only[1]} under {table.headers[place]!r}. Download the price."
+        )
+    return table.where(wanted)
 
 
 def _matching(names: Sequence[str], wanted: str) -> list[int]:
@@ -113,71 +119,95 @@ def _matching(names: Sequence[str], wanted: str) -> list[int]:
     return []
 
 
-def _value_column(source: Source, layout: Layout, what: str, named: list[int]) -> int:
-    headers = layout.headers
-    taken = {series.time_column(layout), series.end_column(layout)}
-    rest = [i for i, header in enumerate(headers) if header and i not in taken]
-    told = [i for i in rest if key(headers[i]) == "value" or _told(what, headers[i])]
-    usual = [i for i in told if any(re.search(p, headers[i], re.I) for p in _DEFAULTS)]
-    choices = [i for i in named if i in rest] or usual or told or rest
+def _value_column(
+    table: Table, download: Download, what: str, free: Sequence[int], wanted: str | None
+) -> tuple[int, list[str]]:
+    """The place of the values, and the parts of `wanted` that name no column, and so a zone."""
+    headers = table.headers
+    amounts = [i for i in free if table.holds_amounts(i)] or list(free)
+    named, zone_names = [], []
+    if wanted:
+        whole = _matching([headers[i] for i in amounts], wanted)
+        for part in [wanted] if whole else wanted.split(","):
+            if found := _matching([headers[i] for i in amounts], part):
+                named = [amounts[i] for i in found]
+            else:
+                zone_names.append(part.strip())
+    usual = downloads.matching(headers, download.value)
+    told = [
+        i for i in amounts if key(headers[i]) == "value" or rate_units.named_in(what, headers[i])
+    ]
+    likely = [i for i in amounts if re.search(_SUBJECT[what], key(headers[i]))]
+    choices = named or usual or told or likely or amounts
+    choices = [i for i in choices if _SECOND_CHOICES.isdisjoint(words(headers[i]))] or choices
     if len(choices) != 1:
         cause = f"{len(choices)} columns could hold the {what}"
-        raise _choice(source, layout, what, cause, [headers[i] for i in choices])
-    return choices[0]
+        raise _choice(table, what, cause, [headers[i] for i in choices])
+    return choices[0], zone_names
 
 
-def _choice(
-    source: Source, layout: Layout, what: str, cause: str, names: Sequence[str]
-) -> InputError:
+def _choice(table: Table, what: str, cause: str, names: Sequence[str]) -> InputError:
     listed = "; ".join(name.partition(" [")[0][:50] for name in names[:20])
-    return InputError(
-        f"{source.name}, line {layout.skip or 1}: {cause}. "
-        f"Give --{what}-column with one of: {listed}."
-    )
-
-
-def _told(what: str, header: str) -> str | None:
-    """The unit that a header names."""
-    text = " ".join(re.sub(r"[_/()\[\]]|per ", " ", header.lower().replace("_", " ")).split())
-    if what == "carbon":
-        found = re.search(rf"\b{_CARBON} ?([km])wh\b", text)
-        unit = found and f"{found[1].rstrip('s')}/{found[2].replace('m', 'M')}Wh"
-        return unit if unit in UNITS[what] else None
-    if re.search("co[2₂]|carbon", text):
-        return None
-    if re.search(r"(\b(ct|c|cents?|p|pence|öre|øre)|¢) ?kwh\b", text):
-        return "ct/kWh"
-    found = re.search(rf"(?:^|{_PRICE} ?)([km])wh\b", text)
-    return found and f"{found[2].replace('m', 'M')}Wh"
-
-
-def _stated(what: str, unit: str) -> str:
-    if told := _told(what, unit):
-        return told
-    raise InputError(f"--{what}-unit {unit} is not known. Choose from {', '.join(UNITS[what])}.")
-
-
-def _unit(source: Source, layout: Layout, what: str, header: str, unit: str | None) -> str:
-    told, stated = _told(what, header), unit and _stated(what, unit)
-    where = f"{source.name}, line {layout.skip or 1}"
-    if told and stated and UNITS[what][told] != UNITS[what][stated]:
-        raise InputError(f"{where}: {header!r} is not in {stated}. Leave out --{what}-unit.")
-    plain = next(iter(UNITS[what])) if key(header) == "value" else None
-    if found := told or stated or plain:
-        return found
-    raise InputError(
-        f"{where}: {header!r} names no unit of {what}. Give --{what}-unit with one of "
-        f"{', '.join(UNITS[what])}."
-    )
+    return table.error(f"{cause}. Give --{what}-column with one of: {listed}.")
 
 
 def _one_zone(
-    source: Source, layout: Layout, what: str, rows: pa.Table, wanted: str | None
-) -> tuple[pa.Table, str]:
-    labels = pc.unique(rows.filter(pc.is_valid(rows["value"]))["label"]).to_pylist()
-    chosen = [labels[i] for i in _matching(labels, wanted)] if wanted else labels
-    if len(chosen) != 1:
-        cause = "it holds several zones or auctions" if chosen else f"no column or zone {wanted!r}"
-        raise _choice(source, layout, what, cause, labels)
-    name = chosen[0].removesuffix(" Without Sequence")
-    return rows.filter(pc.equal(rows["label"], chosen[0])), name
+    table: Table, times: Times, what: str, place: int, free: Sequence[int], wanted: Sequence[str]
+) -> tuple[Table, list[int], str]:
+    """The rows of one zone or auction, the columns that name it, and its name."""
+    named = [
+        i for name in _ZONE_HEADERS.split() if (i := table.column(name)) in free and i is not None
+    ]
+    places = series_labels.label_columns(table, times, named, free)
+    places = sorted({*named[:1], *places})
+    labels = series_labels.joined(table, places)
+    with_values = labels.filter(pc.match_substring_regex(table.cells[place], r"\d"))
+    names = chosen = sorted(pc.unique(with_values if len(with_values) else labels).to_pylist())
+    for part in wanted:
+        exact = [name for name in chosen if key(part) in map(key, name.split())]
+        chosen = exact or [chosen[i] for i in _matching(chosen, part)]
+    if not chosen:
+        cause = f"no column or zone {','.join(wanted)!r}"
+        raise _choice(table, what, cause, names if places else table.headers)
+    if len(chosen) > 1:
+        raise _choice(table, what, "it holds several zones or auctions", chosen)
+    rows = table.where(pc.equal(labels, chosen[0]))
+    return rows, places, chosen[0].removesuffix(" Without Sequence")
+
+
+def _per_kwh(
+    table: Table, rows: pa.Table, what: str, header: str, download: Download, asked: str | None
+) -> tuple[pa.Table, str, list[str]]:
+    """The rows in money or grams a kWh, the unit that they were read in, and any warnings."""
+    texts = pc.unique(rows["unit"]).to_pylist()
+    in_cells = {text: unit for text in texts if (unit := rate_units.named_in(what, text))}
+    told = rate_units.named_in(what, header) or next(iter(in_cells.values()), None)
+    told = told or (download.unit if what == "price" else None)
+    stated = rate_units.stated(what, asked) if asked else None
+    plain = rate_units.default(what) if re.fullmatch(_PLAIN[what], key(header)) else None
+    if not (unit := stated or told or plain):
+        raise table.error(
+            f"{header!r} names no unit of {what}. Give --{what}-unit with one of "
+            f"{', '.join(UNITS[what])}."
+        )
+    sizes = UNITS[what]
+    # A bare currency after a number says nothing of the energy that it buys.
+    bare = [text for text in texts if re.fullmatch(r"|[€$£]|[A-Z]{3}", text)]
+    factors = dict.fromkeys(bare, 1.0) | {
+        t: sizes[u] / sizes[told or u] for t, u in in_cells.items()
+    }
+    rows, warnings = series.scaled(rows, factors, what)
+    values = rows["value"].drop_null().to_numpy()
+    if not len(values):
+        raise table.error(f"{texts[0]!r} is no unit of {what}. Remove it, and give --{what}-unit.")
+    # The option overrules only a header that cannot be right.
+    if (
+        told
+        and sizes[told] != sizes[unit]
+        and not rate_units.misfit(what, values * sizes[told], header)
+    ):
+        raise table.error(f"{header!r} is not in {unit}. Leave out --{what}-unit.")
+    subject = f"{table.source.name}: {header!r} is"
+    rate_units.check_size(what, values, unit, bool(stated), f"{header} {told or ''}", subject)
+    place = rows.column_names.index("value")
+    return rows.set_column(place, "value", pc.multiply(rows["value"], sizes[unit])), unit, warnings

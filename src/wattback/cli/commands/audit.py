@@ -12,8 +12,7 @@ EXAMPLE = "wattback audit --slurm --since 30d --price 0.25 --html report.html"
 _OWN: o.Group = {
     "month": (o.Month, None),
     "by": (o.By, None),
-    "meter": (o.Meter, None),
-    "meter_unit": (o.MeterUnit, None),
+    **o.METER,
     "engine": (o.Engine, "duckdb"),
     "master": (o.Master, None),
     "per_attempt": (o.PerAttempt, False),

@@ -11,7 +11,7 @@ from wattback.cli import options as o
 EXAMPLE = "scontrol show node | wattback init -"
 
 
-@o.sharing(o.READING)
+@o.sharing(o.METER, o.READING)
 def command(
     sources: o.Sources = None,
     out: Annotated[
@@ -22,8 +22,6 @@ def command(
     prometheus: o.Prometheus = None,
     since: o.Since = None,
     until: o.Until = None,
-    meter: o.Meter = None,
-    meter_unit: o.MeterUnit = None,
     json: o.Json = False,
     **shared: Any,
 ) -> None:
@@ -31,14 +29,12 @@ def command(
     from wattback.cli import output
     from wattback.report.files import refuse_inputs
 
-    refuse_inputs([out], [*(sources or []), meter])
+    refuse_inputs([out], [*(sources or []), shared["meter"]])
     if out.exists() and not force:
         raise wattback.InputError(f"{out} exists. Give --force to replace it, or -o another name.")
     with output.showing_progress():
         text = wattback.init(
             sources or [],
-            meter=meter,
-            meter_unit=meter_unit,
             slurm=slurm,
             prometheus=prometheus,
             since=since,

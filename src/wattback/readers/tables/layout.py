@@ -69,6 +69,15 @@ def find_layout(
     return layout
 
 
+def lone_header(source: Source, columns: tuple[Column, ...], options: ReadOptions) -> Layout | None:
+    """The first line as a header, for a table that may have only one of `columns`."""
+    if source.is_parquet:
+        return None
+    lines = source.head.split("\n", 2)[:2]
+    layouts = (_named(layout, columns, options.renames) for layout in _headers(lines[:1]))
+    return next((layout for layout in layouts if layout.kept), None)
+
+
 def _best_layout(
     source: Source,
     columns: tuple[Column, ...],
@@ -90,9 +99,28 @@ def _best_layout(
     for names in [options.columns] if options.columns else headerless:
         for layout in _bare(lines, tuple(names)):
             named = _named(layout, columns, {})
-            if options.columns or _values_fit(named, lines):
+            header = _own_header(named, lines)
+            if options.columns:
+                return replace(named, skip=header)
+            # A header that we do not know may mean other columns or units than we would guess.
+            if not header and _values_fit(named, lines):
                 return named
     return None
+
+
+def _own_header(layout: Layout, lines: Sequence[str]) -> int:
+    """The line of a header above the first row, or 0: it has words for all numbers and times."""
+    places = [i for i, column in enumerate(layout.columns) if column.kind != "text"]
+    header = 0
+    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+        cells = [cell.strip() for cell in split(line, layout.separator, layout.quoted)]
+        if len(cells) != len(layout.columns) or not places:
+            continue
+        if all(cells[i][:1].isalpha() and not layout.columns[i].fits(cells[i]) for i in places):
+            header = number
+        elif any(re.search(r"\d", cells[i]) for i in places):
+            break
+    return header
 
 
 def split(line: str, separator: str, quoted: bool) -> list[str]:

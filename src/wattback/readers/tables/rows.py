@@ -15,7 +15,7 @@ from wattback import limits, progress
 from wattback.errors import InputError
 from wattback.readers.intake import Intake
 from wattback.readers.source import Source
-from wattback.readers.tables.columns import FLOAT
+from wattback.readers.tables.columns import FLOAT, key
 from wattback.readers.tables.layout import BLANKS, Layout, split
 from wattback.readers.tables.mend import Mended, can_start_row, is_filler, mend_run
 
@@ -84,6 +84,7 @@ def _parts(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]
         if layout.quoted and b'"' in data:
             data = data.replace(f'{layout.separator} "'.encode(), f'{layout.separator}"'.encode())
         table, odd = _split_block(data, np.arange(lines.start, last + 1), plain, source)
+        _refuse_other_header(table, layout, source)
         yield table
         odd = held + odd
         # Odd lines at the block's end may go on in the next block.
@@ -106,6 +107,24 @@ def _parts(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]
                 "Check the header, or --columns."
             )
     yield _record(_mend(_runs(held), plain), source, plain, intake)
+
+
+def _refuse_other_header(table: pa.Table, layout: Layout, source: Source) -> None:
+    """Joined exports may repeat their header. Under another one, the rows would be misread."""
+    headers = {name: layout.headers[i].strip() for name, i in layout.kept.items()}
+    probes = [c.name for c in layout.columns if c.kept and c.kind in {"time", "number"}]
+    if not probes:
+        return
+    names = pa.array([header for header in layout.headers if header.strip()])
+    found = table.filter(pc.is_in(table[probes[0]], names))
+    for row in found.to_pylist():
+        cells = {name: row[name] for name in headers if isinstance(row[name], str)}
+        in_header = sum(key(cell) in map(key, layout.headers) for cell in cells.values() if cell)
+        if in_header > 1 and any(key(cell) != key(headers[name]) for name, cell in cells.items()):
+            raise InputError(
+                f"{source.name}, line {row['line']}: another header, whose columns differ from the "
+                "first. Give the two tables as separate files."
+            )
 
 
 def _with_unit_separators(data: bytes, layout: Layout) -> bytes:
