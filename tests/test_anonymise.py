@@ -65,6 +65,14 @@ SLURM_JSON = {
     "time": {"start": T, "end": T + 3600, "elapsed": 3600},
     "tres": {"allocated": [{"type": "cpu", "count": 2}]},
 }
+SONAR_JOB = {
+    **dict.fromkeys(("job_state", "job_name", "user_name", "account", "partition"), "zqx"),
+    "job_id": 7,
+    "start_time": f"{at(0)}+00:00",
+    "end_time": f"{at(1)}+00:00",
+    "nodes": ["zqxn1"],
+    "sacct": {"AllocTRES": "cpu=2"},
+}
 GOOGLE_2019 = {"collection_id": "7", "instance_index": "0", "machine_id": "9", "user": "zqx"}
 JOB_LOGS = {
     "plain": csv(
@@ -79,6 +87,15 @@ JOB_LOGS = {
     "slurm-json": json.dumps({"jobs": [SLURM_JSON]}),
     "sonar": f"v=0.1.0,JobID=1,User=zqx,Account=zqx,Partition=zqx,JobName=zqx,State=ZQX,"
     f'Start={at(0)}+00:00,End={at(1)}+00:00,ElapsedRaw=3600,NodeList=zqxn1,"AllocTRES=cpu=2"\n',
+    "sonar-json": json.dumps(
+        {"data": {"type": "job", "attributes": {"cluster": "zqx", "slurm_jobs": [SONAR_JOB]}}}
+    ),
+    "jobcomp": "JobId=4 UserId=zqx(7) GroupId=zqx(7) Name=zqx JobState=ZQX Partition=zqx "
+    f"StartTime={at(0)} EndTime={at(1)} NodeList=zqxn1 NodeCnt=1 ProcCnt=4 Account=zqx\n",
+    "job-table": table(
+        "id_job id_user job_name account partition state time_start time_end nodelist tres_alloc",
+        (4, 7, "zqx", "zqx", "zqx", 5, T, T + 3600, "zqxn1", "1=4"),
+    ),
     "kubernetes": k8s.listing(
         k8s.node("zqxn1"),
         k8s.pod("zqxpod", "zqxn1", k8s.container(k8s.ended(0, 1, "Zqx"))),
@@ -105,6 +122,7 @@ NODE_RECORDS = {
     "reservations": f"ReservationName=zqx StartTime={at(0)} EndTime={at(1)}\n"
     "   Nodes=zqxn[1-2] Flags=MAINT Users=zqx\n",
     "scontrol": "NodeName=zqxn[1-3] CPUTot=4 Partitions=zqx\n   RealMemory=9 Gres=gpu:zqx:2\n",
+    "slurm-conf": "ClusterName=zqx\nInclude zqx.conf\nNodeName=zqxn[1-4] CPUs=4\n",
     "sinfo": table("NODELIST CPUS MEMORY GRES", ("zqxn4", 4, 1024, "gpu:zqx:1")),
     "fta": "# event_id component_id node_id platform_id node_name event_type start stop reason\n"
     f"0 0 6 3 zqxn1 1 {T} {T + 900} NULL\n1 0 6 3 zqxn1 0 {T + 900} {T + 3600} zqx\n",
