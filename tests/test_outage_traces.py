@@ -70,7 +70,7 @@ def test_a_trace_given_as_outages_strikes_jobs(audit):
     log = table("start end cpus nodes state", (at(0), at(1), 4, "n1", "FAILED"))
     start_s = int(utc_us(2026, 3, 2) / 1e6)
     outages = f"{FTA}0 0 1 1 n1 0 {start_s + 3000} {start_s + 4000} NULL\n"
-    assert audit(log, outages=outages).lines["node_failure"].attempts == 1
+    assert audit(log, outages=outages, timezone="UTC").lines["node_failure"].attempts == 1
 
 
 def test_lanl(data, tmp_path):

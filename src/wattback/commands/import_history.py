@@ -21,8 +21,25 @@ def import_history(
     decimal: str | None = None,
     slurm: bool = False,
     prometheus: str | None = None,
+    list_imports: bool = False,
+    undo: bool = False,
+    number: int | None = None,
 ) -> importing.Stored:
-    """Store logs as a History in the folder `output`, or add them to the one that is there."""
+    """Store logs as a History in the folder `output`, or add them to the one that is there.
+
+    With no sources, `list_imports` gives the imports that it holds, and `undo` takes back the
+    latest, or the one of that `number`.
+    """
+    if number is not None and not undo:
+        raise InputError("--number says which import to take back, so it needs --undo.")
+    if undo or list_imports:
+        has_sources = options.paths(*sources) or options.paths(outages) or slurm or prometheus
+        if has_sources or (undo and list_imports):
+            raise InputError("--undo and --list each go alone with -o DIR, without logs.")
+        if list_imports:
+            return importing.list_imports(Path(output))
+        with options.scratch() as folder:
+            return importing.undo(Path(output), number, folder)
     if not slurm and prometheus is None and (since, until) != (None, None):
         raise InputError(
             "--since and --until say what to ask of --slurm or --prometheus. "

@@ -42,10 +42,11 @@ def record(
                 recorder.start()
             except ApiError as error:
                 raise InputError(f"{error} It needs to list and watch pods and nodes.") from None
-            last = False
+            last, number = False, None
             while True:
                 with options.scratch() as folder:
-                    stored = importing.extend(Path(output), recorder.take(folder), folder)
+                    stored = importing.extend(Path(output), recorder.take(folder), folder, number)
+                number = stored.number  # the whole recording is one import
                 if last:
                     return stored
                 state = f"Trying again: {recorder.fault}" if recorder.fault else "Recording"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ from wattback.database import Connection, literal
 from wattback.history import schema
 
 Span = tuple[int, int]
+Times = Literal["fixed", "local", "none", "unknown"]
 ROW_GROUP = 122_880
 
 
@@ -42,6 +44,10 @@ class Origin:
     `blind` are spans in which the log does not show all that ran, so that an empty node
     cannot be called idle. `partial` marks a log known to leave out jobs throughout.
     `exports` are the periods that were seen; if there are none, the History is one export.
+    `inventories` are the periods of the jobs that each inventory of nodes came with.
+
+    `times` are "fixed" if they are true UTC, and "local" if they are a clock's readings whose zone
+    is yet to be named. Format 1 left that "unknown". `timezone` is the zone named on reading.
     """
 
     files: tuple[FileRead, ...] = ()
@@ -51,12 +57,20 @@ class Origin:
     partial: bool = False
     generated: bool = False
     exports: tuple[Export, ...] = ()
+    inventories: tuple[Span, ...] = ()
+    times: Times = "fixed"
+    timezone: str | None = None
 
 
 @dataclass(frozen=True)
 class History:
     files: Mapping[str, tuple[Path, ...]]
     origin: Origin = field(default_factory=Origin)
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files of all tables."""
+        return [path for paths in self.files.values() for path in paths]
 
     def attach(self, db: Connection) -> None:
         """Make each table a view of the same name."""

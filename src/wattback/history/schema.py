@@ -43,6 +43,11 @@ ATTEMPTS = {
     "start_us": Field("BIGINT", "null if it never started, or the log has no times"),
     "end_us": Field("BIGINT", "when it ended; while it runs or waits, when it was last seen"),
     "run_s": Field("DOUBLE", "time run, without suspensions"),
+    "timed_by": Field(
+        "VARCHAR",
+        "while times await their zone: `elapsed` if the run time was logged, `clock change` if "
+        "it also corrected the end",
+    ),
     "limit_s": Field("DOUBLE", "time limit"),
     "ran": Field("BOOLEAN", "whether it started"),
     "began_earlier": Field("BOOLEAN", "it was already running when the log began"),
@@ -77,6 +82,8 @@ NODES = {
     "kind": Field("VARCHAR", "class of node"),
     "joined_us": Field("BIGINT", "null if it was always there"),
     "left_us": Field("BIGINT", "null if it is still there"),
+    "first_listed_us": Field("BIGINT", "the date of the first inventory that lists it"),
+    "last_listed_us": Field("BIGINT", "the date of the last inventory that lists it"),
 }
 OUTAGES = {
     "node": Field("VARCHAR", "name"),

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from wattback.database import Connection, literal, run_on, scalar
 from wattback.history import schema
-from wattback.history.history import Export, FileRead, Origin, Span, write_arrow
+from wattback.history.history import Export, FileRead, Origin, Span, Times, write_arrow
 from wattback.history.schema import Field
+from wattback.readers import zones
 from wattback.readers.source import Source
 
 EVER_US = 2**62
@@ -70,6 +71,11 @@ class Intake:
         self.warnings: list[str] = []
         self.blind: list[Span] = []
         self.exports: list[Export] = []
+        self.inventories: list[Span] = []
+        self.times: Times = "fixed"
+        # The files in which tables found times without a zone, and epochs or times with one.
+        self.local_files: dict[str, None] = {}
+        self.fixed_files: dict[str, None] = {}
         self.partial = False
         self.may_lack_reruns = False
         self.attempt_files: list[Path] = []
@@ -111,6 +117,26 @@ class Intake:
         if self.flag(table, "repaired", reason, where, value):
             self.db.execute(f"UPDATE {table} SET {mend} WHERE {where}")
 
+    def settle_clock(self) -> None:
+        """Set `times` from the staged rows. Refuse zoneless times beside others, given no zone."""
+        timed = self.db.execute("""
+            SELECT file FROM job_rows WHERE coalesce(submit_us, start_us, end_us) NOTNULL
+            UNION SELECT coalesce(file, 'the trace') FROM outage_rows WHERE start_us NOTNULL
+            UNION SELECT file FROM node_rows
+                  WHERE file NOTNULL AND coalesce(joined_us, left_us) NOTNULL
+            ORDER BY 1
+        """).fetchall()
+        local = [file for (file,) in timed if file in self.local_files]
+        fixed = [file for (file,) in timed if file in self.fixed_files or file not in local]
+        if self.attempt_count:  # a reader wrote finished attempts itself
+            fixed.append("the job log")
+        if local and not self.options.zone_given:
+            if fixed:
+                raise zones.mixed_times(local[0], "it also" if local[0] in fixed else fixed[0])
+            self.times = "local"
+        elif not local and not fixed:
+            self.times = "none"
+
     def origin(self, formats: Mapping[str, str]) -> Origin:
         """Return what is known of the files that were read, given each one's format by its name."""
         return Origin(
@@ -120,6 +146,9 @@ class Intake:
             blind=tuple(self.blind),
             partial=self.partial,
             exports=tuple(self.exports),
+            inventories=tuple(self.inventories),
+            times=self.times,
+            timezone=self.options.timezone.key if self.options.zone_given else None,
         )
 
     def write_attempts(self, parts: Iterable[pa.Table]) -> None:

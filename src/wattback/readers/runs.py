@@ -1,11 +1,13 @@
 """Makes the job rows of one read count each run once."""
 
-from wattback.database import scalar
-from wattback.readers import repeats
-from wattback.readers.intake import Intake
+from wattback.database import literal, scalar
+from wattback.history import hostlist
+from wattback.readers import repeats, same_run, zones
+from wattback.readers.intake import STAGES, Intake
 
 _TASK = 'cluster, job, task, "user"'
 _PLACE = "coalesce(hostlist, array_to_string(nodes, ','))"
+_REPEATED = "the same run is on another line"
 _NUMBERED = "(SELECT rowid AS id, * FROM job_rows)"
 # A query of the `id` (its rowid) and `chain` of each job row that shares its job id with another.
 CHAINS = repeats.chains(f"FROM shared_ids JOIN {_NUMBERED} USING (id)")
@@ -13,10 +15,25 @@ CHAINS = repeats.chains(f"FROM shared_ids JOIN {_NUMBERED} USING (id)")
 
 def count_once(intake: Intake) -> None:
     """Drop the job rows that repeat a run, and make the pieces of a resized run follow on."""
+    intake.settle_clock()
+    if intake.times == "local":
+        _note_timing(intake)
     _find_shared_ids(intake)
+    if _fold_records(intake):
+        _find_shared_ids(intake)
     _drop_duplicates(intake)
     _note_missing_reruns(intake)
     _join_resized(intake)
+
+
+def _note_timing(intake: Intake) -> None:
+    """Keep what `zones` needs to place a run that spans a clock change."""
+    intake.db.execute(f"""
+        UPDATE job_rows SET timed_by = 'elapsed' WHERE run_s IS NOT NULL;
+        UPDATE job_rows SET timed_by = 'clock change' FROM problem_rows odd
+        WHERE odd.file = job_rows.file AND odd.line = job_rows.line
+          AND starts_with(odd.reason, {literal(zones.CLOCK_CHANGE)})
+    """)
 
 
 def _find_shared_ids(intake: Intake) -> None:
@@ -29,6 +46,38 @@ def _find_shared_ids(intake: Intake) -> None:
         WHERE job IS NOT NULL AND key IN (
             SELECT hash(job, task) AS h FROM job_rows GROUP BY h HAVING count(*) > 1)
     """)
+
+
+def _fold_records(intake: Intake) -> bool:
+    """Make one row of the differing records of each run, and return whether there were any."""
+    db = intake.db
+    # Only an export of Slurm's that we did not run ourselves can have been truncated.
+    slurm = intake.may_lack_reruns
+    if not scalar(db, "SELECT count(*) FROM shared_ids") or not (slurm or len(intake.rows) > 1):
+        return False
+    db.execute("""
+        CREATE OR REPLACE TABLE differing AS
+        SELECT * EXCLUDE (key, content)
+        FROM (SELECT rowid AS id, *, hash(job, task) AS key,
+                     hash(*COLUMNS(* EXCLUDE (file, line))) AS content
+              FROM job_rows WHERE rowid IN (SELECT id FROM shared_ids))
+        QUALIFY min(content) OVER (PARTITION BY key) <> max(content) OVER (PARTITION BY key)
+    """)
+    hostlist.expand(
+        db,
+        """SELECT hostlist, {'file': arg_min(file, line), 'line': min(line)} AS place
+           FROM differing WHERE hostlist NOT LIKE '%+' GROUP BY hostlist""",
+    )
+    rows = """SELECT differing.*, file AS origin,
+                     coalesce(differing.nodes, hostlists.nodes) AS node_names
+              FROM differing LEFT JOIN hostlists USING (hostlist)"""
+    found = same_run.fold(db, rows, STAGES["job_rows"], slurm, intake.options.timezone.key)
+    if found:
+        intake.flag("run_records", "duplicate", _REPEATED, "id NOT IN (SELECT id FROM folded)")
+        db.execute("DELETE FROM job_rows WHERE rowid IN (SELECT id FROM run_records)")
+        intake.add("job_rows", "SELECT * EXCLUDE (id) FROM folded ORDER BY id")
+    db.execute("DROP TABLE differing; DROP TABLE run_records; DROP TABLE IF EXISTS folded")
+    return found
 
 
 def _drop_duplicates(intake: Intake) -> None:
@@ -47,7 +96,7 @@ def _drop_duplicates(intake: Intake) -> None:
             INSERT INTO duplicates {repeats.unnamed_duplicates(unnamed)};
             INSERT INTO duplicates {repeats.unnamed_outdated(unnamed, "duplicates")}""")
     again = "rowid IN (FROM duplicates)"
-    intake.drop("job_rows", "duplicate", "the same run is on another line", again)
+    intake.drop("job_rows", "duplicate", _REPEATED, again)
 
 
 def _note_missing_reruns(intake: Intake) -> None:

@@ -22,11 +22,19 @@ def command(
     outages: o.Outages = None,
     since: o.Since = None,
     until: o.Until = None,
+    list_imports: Annotated[
+        bool, typer.Option("--list", help="List the imports that the History holds.")
+    ] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the latest import.")] = False,
+    number: Annotated[
+        int | None, typer.Option("--number", metavar="N", help="With --undo: take back this one.")
+    ] = None,
     json: o.Json = False,
     **shared: Any,
 ) -> None:
     """Store logs as a History, or extend one. Overlapping exports count once."""
     from wattback.cli import output
+    from wattback.cli.stored import show_stored
 
     with output.showing_progress():
         stored = wattback.import_history(
@@ -37,6 +45,9 @@ def command(
             until=until,
             slurm=slurm,
             prometheus=prometheus,
+            list_imports=list_imports,
+            undo=undo,
+            number=number,
             **shared,
         )
-    output.show_stored(stored, out, json)
+    show_stored(stored, out, json)

@@ -21,9 +21,10 @@ def command(
 ) -> None:
     """Watch a Kubernetes cluster's pods and nodes into a History, until stopped."""
     from wattback.cli import output, signals
+    from wattback.cli.stored import show_stored
     from wattback.commands.record import record
 
     stop = signals.stop_event()
     with output.showing_progress():
         stored = record(out, kubeconfig=kubeconfig, every=every, duration=duration, stop=stop)
-    output.show_stored(stored, out, json)
+    show_stored(stored, out, json)

@@ -19,6 +19,9 @@ from wattback.readers.tables.columns import Column
 
 DATE_ORDERS = ("dmy", "mdy", "serial", "epoch")
 _LAST_US = 7_258_118_400_000_000  # the year 2200
+# An outage may end in the year 9999, for "never". Its reader then leaves it open.
+_OUTAGE_ENDS = ("end", "TimeEnd")
+_NEVER_US = 253_402_400_000_000_000
 _CLOCKS = (" %H:%M", " %H:%M:%S", "", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y")
 _DAY = r"(1[3-9]|2\d|3[01])"
@@ -33,6 +36,9 @@ _TIME_SIGNS = {
     "count": r"^(\d{1,7}|\d{9,}|(1[0-8]|2[1-9]|[3-9]\d)\d{6})([.,]\d+)?$",
     "epoch": r"^(\d{1,4}|[12]\d{4}|[6-9]\d{4}|\d{6,})([.,]\d+)?$",
 }
+_ZONED = r"^\d{4}[-/].*:\d\d[.\d]* ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
+_EPOCH = r"^[12]\d{9}(\d{3}|\d{6}|\d{9}|[.,]\d+)?$"
+_DATE = r"^\d{1,4}[-/.]\d\d?[-/.]\d|^(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} +\d\d?),?[ -]+\d\d"
 _NUMBER_SIGNS = {
     "comma_group": r"^-?[1-9]\d{0,2},\d{3}$",
     "point_group": r"^-?[1-9]\d{0,2}\.\d{3}$",
@@ -79,13 +85,27 @@ class Spelling:
                 THEN TRY_CAST({text} AS BIGINT) * 1000000
             WHEN length({text}) IN (13, 16, 19) AND regexp_matches({text}, '^[12]\d+$')
                 THEN CAST(left({text} || '000', 16) AS BIGINT)
-            WHEN regexp_matches({text}, '^\d{{4}}[-/].*:\d\d[.\d]* ?(Z|UTC|[-+]\d\d(:?\d\d)?)$')
+            WHEN regexp_matches({text}, '{_ZONED}')
                 THEN epoch_us(TRY_CAST(regexp_replace(regexp_replace({text}, ' ([-+Z])', '\1'),
                     '([T ]\d\d?:\d\d)([-+Z])', '\1:00\2') AS TIMESTAMPTZ))
             WHEN regexp_matches({text}, '^\d{{4}}[-/][\d/T :.-]*$') THEN {iso}
             WHEN regexp_matches({text}, '[:/]|[A-Za-z]{{3}}|\d-\d|\.\d\d?\.')
                 THEN {self.local_us(self._written(text))}
             ELSE {counted} END"""
+
+    def has_local_times(self, times: pa.ChunkedArray) -> bool:
+        """Return whether a time column, as text or converted, has a time without a zone."""
+        if not pa.types.is_string(times.type):
+            return bool(pa.types.is_timestamp(times.type) and times.null_count < len(times))
+        if self.dates in {"serial", "compact"} and _any_match(times, r"^(\d{5}([.,]\d+)?|\d{8})$"):
+            return True
+        return _any_match(times.filter(pc.invert(pc.match_substring_regex(times, _ZONED))), _DATE)
+
+    def has_fixed_times(self, times: pa.ChunkedArray) -> bool:
+        """Return whether such a column has an epoch, or a time with a zone."""
+        if not pa.types.is_string(times.type):
+            return bool(pa.types.is_integer(times.type) and times.null_count < len(times))
+        return _any_match(times, f"{_ZONED}|{_EPOCH}")
 
     def _written(self, text: str) -> str:
         """A date that does not start with its year. Its shape picks the few formats to try."""
@@ -112,8 +132,14 @@ class Spelling:
         return f"epoch_us(timezone({literal(self.timezone)}, {timestamp}))"
 
 
+def _any_match(texts: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
+
+
 def plausible(column: Column, value: str) -> str:
     """SQL for whether a parsed value is in range."""
+    if column.kind == "time" and column.name in _OUTAGE_ENDS:
+        return f"{value} BETWEEN 0 AND {_NEVER_US}"
     return f"{value} BETWEEN 0 AND {_LAST_US}" if column.kind == "time" else f"{value} IS NOT NULL"
 
 

@@ -133,10 +133,23 @@ def _append(
         texts = {column.name: quick.trimmed(block[column.name]) for column in present}
         done = {c.name: v for c in present if (v := quick.converted(texts[c.name], c)) is not None}
         block = pa.table({"line": block["line"], **texts, **done})
+        if not intake.options.zone_given:
+            _note_clocks(source, block, present, spelling, intake)
         query = _parse(present, headers, spelling, block.schema)
         run_on(db, block, f"INSERT INTO parsed SELECT *, {part} FROM ({query})")
     # Rows of bare separators and repeated headers were counted before they were seen to be such.
     intake.rows[source.name] -= expected - scalar(db, "SELECT count(*) FROM parsed")
+
+
+def _note_clocks(
+    source: Source, block: pa.Table, columns: Sequence[Column], spelling: Spelling, intake: Intake
+) -> None:
+    """Note whether the file has times without a zone, and whether it has others."""
+    for times in (block[column.name] for column in columns if column.kind == "time"):
+        if spelling.has_local_times(times):
+            intake.local_files[source.name] = None
+        if spelling.has_fixed_times(times):
+            intake.fixed_files[source.name] = None
 
 
 def _note_odd(intake: Intake) -> None:
