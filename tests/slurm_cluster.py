@@ -195,7 +195,8 @@ class Cluster:
             for node, state in states.items():
                 if {"DOWN", "DRAIN"} & set(state.split("+")) and "UNKNOWN" not in state:
                     self.update(node, "state=resume")
-                elif "POWERED_DOWN" in state:
+                # A second request may land after the boot, and Slurm would then never clear it.
+                elif "POWERED_DOWN" in state and "POWER_UP" not in state:
                     self.update(node, "state=power_up")
             return set(states.values()) == {"IDLE"}
 

@@ -223,6 +223,8 @@ def test_slurm_export_recipe_gives_every_time_as_an_epoch(slurm, tmp_path):
     slurm.update("cn2", "state=down", "reason=recipe")
     job = slurm.submit("sleep 1", "-w", "cn1")
     wait_for(lambda: slurm.attempts(job) == ["COMPLETED"])
+    # A period's jobs are found by their Eligible time, which reaches the database a little later.
+    wait_for(lambda: "Unknown" not in slurm.run("sacct", "-Xno", "Eligible", "-j", job))
     slurm.run("env", "TZ=Asia/Tokyo", "sh", "-ec", f"cd {tmp_path}\n{recipe}")
     files = [tmp_path / f"{name}.txt" for name in ("sacct", "events", "reserved", "nodes")]
     history = read_history(files, tmp_path)

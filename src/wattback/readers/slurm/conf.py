@@ -94,7 +94,8 @@ def _find(name: str, folders: Sequence[Path], given: Sequence[Source]) -> list[P
 
 def _joined_lines(source: Source) -> Iterator[tuple[int, str]]:
     """Yield lines with their numbers. One that ends in a backslash goes on in the next."""
-    start, pieces = 0, []
+    start = 0
+    pieces: list[str] = []
     for first, data in source.blocks():
         for number, line in enumerate(data.decode().removesuffix("\n").split("\n"), first):
             # In scontrol's output, a backslash can only be the end of some text.

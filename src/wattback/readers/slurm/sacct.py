@@ -101,7 +101,7 @@ CREATE OR REPLACE VIEW records AS
 SELECT *, coalesce(JobID, JobIDRaw) AS step, {is_step} AS is_step,
        CASE WHEN contains(step, '.') THEN split_part(step, '.', 1) ELSE step END AS id,
        {owner} AS owner, {listed} AS listed,
-       coalesce(sized(NNodes, 1024, 1), sized(tres_value(AllocTRES, 'node'), 1024, 1))
+       coalesce(TRY_CAST(NNodes AS DOUBLE), TRY_CAST(tres_value(AllocTRES, 'node') AS DOUBLE))
            AS node_total,
        coalesce(ElapsedRaw, Elapsed) AS elapsed_s,
        nullif(coalesce(TotalCPU, UserCPU + coalesce(SystemCPU, 0)), 0) AS used_s

@@ -15,7 +15,8 @@ _EXTERN_AT_WORK = 0.01
 _STEPS = f"""
 CREATE OR REPLACE TABLE steps AS
 WITH listed AS (
-    SELECT *, coalesce(TRESUsageInTot, TRESUsageInAve) AS usage,
+    SELECT *, coalesce(TRESUsageInTot, TRESUsageInAve) AS any_usage,
+           CASE WHEN contains(any_usage, 'gres/gpu') THEN any_usage END AS usage,
            CASE WHEN used_s IS NULL THEN tres_value(TRESUsageInTot, 'cpu') END AS cpu_clock,
            coalesce(elapsed_s, ("End" - Start) / 1e6) AS seconds
     FROM records WHERE is_step OFFSET 0
@@ -92,6 +93,10 @@ def measure(intake: Intake) -> None:
     steps saw only a part of the job.
     """
     db = intake.db
+    if not scalar(db, "SELECT 1 FROM records WHERE is_step LIMIT 1"):
+        db.execute("""CREATE OR REPLACE TABLE step_use (
+            record BIGINT, steps_used_s DOUBLE, steps_gpu_s DOUBLE, unmeasured BOOLEAN)""")
+        return
     db.execute(_STEPS)
     db.execute(_RUNS)
     has_silent = scalar(db, "SELECT bool_or(gpus_silent) FROM step_use")
