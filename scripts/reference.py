@@ -32,6 +32,7 @@ A length of time reads `90s`, `10m`, `12h` or `7d`. Progress and notes go to sta
 | Variable | Sets |
 |---|---|
 | `WATTBACK_MEMORY` | the memory for queries, such as `4GB` |
+| `WATTBACK_THREADS` | the threads for queries; by default the cores, up to 4 |
 | `WATTBACK_DEBUG` | a traceback for an unexpected error |
 | `TMPDIR` | where scratch files go |
 | `NUMBA_CACHE_DIR` | where compiled code is kept |

@@ -22,15 +22,20 @@ def line_of(job, outages):
     return "node_failure" if struck and movable else job["state"]
 
 
-def watts(node, jobs, outages, minute, cpu_load, gpu_load):
+def part(job, node, nodes, amount):
+    """The job's amount on this node, in proportion to its nodes' sizes."""
+    total = sum(other[amount] for other in nodes if other["name"] in job["nodes"])
+    return job[amount] * node[amount] / total if total else 0
+
+
+def watts(node, nodes, jobs, outages, minute, cpu_load, gpu_load):
     """Yield (line, user, watts) for one node in one minute."""
     idle, gpu_idle = node["watts"][0], node["gpu_watts"][0]
     here = []
     for job in jobs:
         if node["name"] in job["nodes"] and job["start"] <= minute < job["end"]:
             awake = job["run"] / (job["end"] - job["start"])
-            cpus, memory, gpus = (job[k] / len(job["nodes"]) for k in ("cpus", "memory", "gpus"))
-            gpus = gpus if node["gpus"] else 0
+            cpus, memory, gpus = (part(job, node, nodes, k) for k in ("cpus", "memory", "gpus"))
             share = max(cpus / node["cpus"], memory / node["memory"], gpus / (node["gpus"] or 1))
             efficiency = (
                 cpu_load
@@ -73,6 +78,6 @@ def ledger(nodes, jobs, outages, minutes, cpu_load, gpu_load):
     kwh = Counter()
     for minute in minutes:
         for node in nodes:
-            for line, user, power in watts(node, jobs, outages, minute, cpu_load, gpu_load):
+            for line, user, power in watts(node, nodes, jobs, outages, minute, cpu_load, gpu_load):
                 kwh[minute, node["name"], line, user] += power / 60_000
     return kwh

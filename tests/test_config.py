@@ -42,7 +42,8 @@ def test_watts_that_look_like_kilowatts_are_queried(audit):
 
 def test_a_catalogue_model_is_no_guess(audit):
     result = audit(LOG, "[[nodes]]\nnames = 'n1'\ncpus = 8\nmodel = '1022G-NTF'")
-    assert (sum(wh(result).values()), result.uncertainty) == (close(156), None)
+    assert sum(wh(result).values()) == close(156)
+    assert result.uncertainty.total_kwh.high == close(0.156)
 
 
 def test_what_init_writes_changes_nothing_until_watts_are_given(write):
@@ -56,9 +57,15 @@ def test_what_init_writes_changes_nothing_until_watts_are_given(write):
     stated = wattback.audit(
         log, cluster=write("b.toml", text.replace("# watts = [41.6, 113]", "watts = [100, 100]"))
     )
-    assert (stated.total_kwh, stated.uncertainty) == (close(1.2), None)
+    assert (stated.total_kwh, stated.uncertainty.total_kwh.high) == close((1.2, 1.2))
 
 
 def test_init_sizes_a_nameless_cluster_by_its_peak(write):
     log = write("log.csv", csv("start end node_count", (0, 100, 5), (50, 200, 3), (100, 300, 4)))
     assert tomllib.loads(wattback.init(log))["nodes"][0]["names"] == "node[1-8]"
+
+
+@pytest.mark.parametrize("watts", ["[1,100, 2,300]", "[1,100, 1,300]", "[1,200, 500, 900]"])
+def test_thousands_marks_in_a_curve_are_refused(audit, watts):
+    with pytest.raises(wattback.InputError, match="no comma inside"):
+        audit(LOG, f"[[nodes]]\nnames = 'n1'\nwatts = {watts}")

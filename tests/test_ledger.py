@@ -1,5 +1,7 @@
 """The ledger's rule on cases that can be priced on paper."""
 
+from dataclasses import astuple
+
 import pytest
 from helpers import CLUSTER, EXAMPLE, at, close, csv, pluck, table, us, wh
 
@@ -33,7 +35,9 @@ def test_the_example_gives_its_table():
     useful, lost = 2.9 / 3, 0.85 / 3
     assert result.usage_efficiency.high == close(useful / (useful + lost))
     assert result.usage_efficiency.low == close(useful / (useful + lost + 0.3))
-    assert result.uncertainty is None and result.coverage.unused_verified
+    assert result.coverage.unused_verified
+    # Only the load is assumed. The jobs' 1,550 Wh less 475 Wh of idle power rest on it.
+    assert astuple(result.uncertainty.total_kwh) == close((2.095 - 1.075 / 2, 2.095))
 
 
 def test_price_carbon_and_metrics_are_the_facilitys(audit):
@@ -125,28 +129,11 @@ def test_days_are_local_and_follow_the_clock_change(audit):
 
 
 class TestCoverage:
-    def test_edges_longer_than_a_day_are_not_idle(self, audit):
-        rows = [(at(0), at(50), "n1", 4, "completed"), (at(60), at(100), "n1", 4, "completed")]
-        result = audit(csv(JOBS, *rows))
-        assert wh(result) == close({"completed": 27_000, "uncovered": 90 * 200, "idle": 10 * 300})
-        assert not result.coverage.unused_verified
-        assert result.covered_kwh == close(30)
-
-    def test_an_edge_that_the_user_chose_is_covered(self, audit):
-        rows = [(at(0), at(50), "n1", 4, "completed"), (at(60), at(100), "n1", 4, "completed")]
-        result = audit(csv(JOBS, *rows), since=at(0))
-        assert wh(result) == close({"completed": 27_000, "uncovered": 40 * 200, "idle": 13_000})
-
     def test_a_missing_month_is_not_idle(self, audit):
         rows = [(at(0), at(1), "n1", 4, "completed"), (at(721), at(722), "n1", 4, "completed")]
         assert wh(audit(csv(JOBS, *rows), ONE_NODE)) == close(
             {"completed": 600, "uncovered": 72_000}
         )
-
-    def test_a_window_far_beyond_the_log_is_unverified(self, audit):
-        result = audit(csv(JOBS, (at(0), at(1), "n1", 4, "completed")), ONE_NODE, until=at(49))
-        assert wh(result) == close({"completed": 300, "idle": 4800})
-        assert not result.lines["idle"].verified
 
     @pytest.mark.parametrize(
         ("window", "message"),
@@ -203,10 +190,6 @@ class TestMissingColumns:
         log = csv(JOBS, (at(0), at(1), "n1", 4, "completed"), (at(0), at(1), "", 2, "failed"))
         assert wh(audit(log)) == close({"completed": 300, "failed": 150, "idle": 150})
         assert wh(audit(log, ONE_NODE)) == close({"completed": 300, "failed": 150})
-
-    def test_gpus_that_the_log_does_not_count_are_warned_of(self, audit):
-        result = audit(csv(JOBS, (at(0), at(1), "n1", 4, "completed")), GPU_NODE)
-        assert any("no GPU counts" in warning for warning in result.warnings)
 
     def test_idle_after_a_log_that_ends_with_open_jobs_is_unverified(self, audit):
         result = audit(csv(JOBS, (at(0), at(1), "n1", 4, "running")), ONE_NODE, until=at(5))

@@ -32,6 +32,9 @@ def test_every_figure_meets_the_brute_force(audit, seed, monkeypatch):
         first, last = first + 37, last + seed * 9 - 70
         window = {"since": at(first / 60), "until": at(last / 60)}
     expected = brute_force.ledger(h.nodes, h.jobs, h.outages, range(first, last), **h.loads)
+    for key in [key for key in expected if key[0] >= max(j["end"] for j in h.jobs)]:
+        if key[2] != "transition":  # the log says nothing of the time after its last job
+            expected[key[0], key[1], "uncovered", None] += expected.pop(key)
 
     result = audit(h.log, h.cluster, h.outage_log, **window)
 

@@ -74,7 +74,7 @@ def test_slurm_is_asked_for_both_months_and_their_edges(write, monkeypatch):
     def fetch(since, until, folder):
         asked.extend([since, until])
         file = write("log.csv", LOG.replace("2026", "2022"))
-        return SimpleNamespace(files=[file], warnings=(), partial=False)
+        return SimpleNamespace(files=[file], warnings=(), partial=False, complete_since=since)
 
     monkeypatch.setattr(inputs, "fetch", fetch)
     result = wattback.audit(slurm=True, month="2022-10", cluster=write("c.toml", CLUSTER))

@@ -38,7 +38,7 @@ def test_a_share_is_never_rounded_to_all_or_nothing():
 def test_each_line_has_its_cost_and_none_ends_in_spaces():
     given = ("--cluster", EXAMPLE / "cluster.toml", "--outages", EXAMPLE / "outages.csv")
     lines = cli("audit", EXAMPLE / "sacct.txt", *given, "--price", "10").stdout.splitlines()
-    assert ["Node", "failure", "0.2", "9.5%", "2", "1"] in [line.split()[:6] for line in lines]
+    assert ["Node", "failure", "0.2", "9.5%", "2.00", "1"] in [line.split()[:6] for line in lines]
     assert not any(line.endswith(" ") for line in lines)
 
 

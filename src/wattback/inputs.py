@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from wattback import options
+from wattback.energy.groups import groups_by_node, lives
 from wattback.energy.kinds import Facts, describe
 from wattback.energy.tariff import Rates
 from wattback.errors import InputError
+from wattback.history import node_names
 from wattback.history.history import Export, History
 from wattback.ledger.engine import DuckDB, Engine
-from wattback.ledger.fleet import groups_by_node
 from wattback.ledger.month import KEYS, spans
 from wattback.ledger.settings import Settings
 from wattback.options import Columns, File, Files, Moment
@@ -83,6 +84,20 @@ def slurm_period(settings: Settings, month: str | None = None, option: str = "--
 
 
 def history_of(
+    sources: tuple[Files, ...],
+    outages: Files | None,
+    reading: ReadOptions,
+    fetch_for: Settings | None,
+    folder: Path,
+    prometheus: str | None,
+    settings: Settings,
+) -> History:
+    """Return the History to study, in which each node has one name."""
+    history = as_read(sources, outages, reading, fetch_for, folder, prometheus)
+    return node_names.reconciled(history, lives(settings.config, settings.tz), folder / "renamed")
+
+
+def as_read(
     sources: tuple[Files, ...],
     outages: Files | None,
     reading: ReadOptions,
@@ -190,5 +205,7 @@ def loaded(
     """As `opened`, for a caller who has `prepared` already."""
     prometheus = given.get("prometheus")
     fetch_for = fetch_period(settings, given.get("slurm", False), prometheus)
-    history = history_of(sources, given.get("outages"), reading, fetch_for, folder, prometheus)
+    history = history_of(
+        sources, given.get("outages"), reading, fetch_for, folder, prometheus, settings
+    )
     return history, fetch_for or settings

@@ -69,7 +69,9 @@ def audit(
         meters = options.meters(
             meter, Choices(meter_column, meter_unit, meter_time), reading, folder
         )
-        history = inputs.history_of(sources, outages, reading, fetch_for, folder, prometheus)
+        history = inputs.history_of(
+            sources, outages, reading, fetch_for, folder, prometheus, settings
+        )
 
         def run(settings: Settings, in_full: bool) -> Audit:
             extras = (per_attempt, meters) if in_full else (False, None)

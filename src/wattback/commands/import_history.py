@@ -49,5 +49,5 @@ def import_history(
     reading = options.read_options(settings, format, columns, dates, decimal)
     fetch_for = inputs.fetch_period(settings, slurm, prometheus)
     with options.scratch() as folder:
-        history = inputs.history_of(sources, outages, reading, fetch_for, folder, prometheus)
+        history = inputs.as_read(sources, outages, reading, fetch_for, folder, prometheus)
         return importing.extend(Path(output), history, folder)

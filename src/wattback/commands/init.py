@@ -42,7 +42,7 @@ def init(
         meters = options.meters(
             meter, Choices(meter_column, meter_unit, meter_time), reading, folder
         )
-        history = inputs.history_of(sources, None, reading, fetch_for, folder, prometheus)
+        history = inputs.history_of(sources, None, reading, fetch_for, folder, prometheus, settings)
         engines = partial(inputs.open_engine, history)
         with engines() as engine:
             queries, fleet = survey(engine, settings)

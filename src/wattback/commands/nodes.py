@@ -38,7 +38,9 @@ def nodes(
     reading = options.read_options(settings, format, columns, dates, decimal)
     fetch_for = inputs.fetch_period(settings, slurm, prometheus)
     with options.scratch() as folder:
-        history = inputs.history_of(sources, outages, reading, fetch_for, folder, prometheus)
+        history = inputs.history_of(
+            sources, outages, reading, fetch_for, folder, prometheus, settings
+        )
         with inputs.open_engine(history) as engine:
             settings = fetch_for or settings
             result = study(engine, history.origin, settings, horizon_s, backtest, node, seed)

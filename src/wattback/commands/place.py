@@ -68,7 +68,7 @@ def place(
         alone = not fetch_for and not any(is_store(Path(name)) for name in names)
         read = (alone and read_own(files, reading, folder)) or Read(
             inputs.history_of(
-                (names,), given.get("outages"), reading, fetch_for, folder, prometheus
+                (names,), given.get("outages"), reading, fetch_for, folder, prometheus, settings
             )
         )
         origin = read.history.origin

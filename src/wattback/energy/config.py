@@ -1,9 +1,12 @@
 """`cluster.toml`: what the operator knows that the logs do not say."""
 
 import difflib
+import itertools
 import tomllib
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +22,10 @@ from wattback import limits
 from wattback.energy.catalogue import GPUS, SERVERS
 from wattback.errors import InputError
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
+from wattback.units import moment, to_us
+
+_LOWEST_DIP = 0.9  # a measured curve may fall a little below an earlier point, but no further
+_LOWEST_IDLE_SHARE = 0.03  # of the next point; below it, the "idle" watts are a thousands digit
 
 
 def _one_of(choices: Any) -> AfterValidator:
@@ -31,8 +38,14 @@ def _one_of(choices: Any) -> AfterValidator:
 
 
 def _rising(watts: tuple[float, ...]) -> tuple[float, ...]:
-    if watts[-1] < watts[0] or min(watts) < watts[0]:
-        raise ValueError("list the watts from idle to full load; none can be below idle")
+    peaks = itertools.accumulate(watts, max)
+    if min(watts) < watts[0] or any(w < _LOWEST_DIP * p for w, p in zip(watts, peaks, strict=True)):
+        raise ValueError(
+            "list the watts from idle to full load, rising, and with no comma inside a number: "
+            "[1100, 2300], not [1,100, 2,300]"
+        )
+    if watts[0] < _LOWEST_IDLE_SHARE * watts[1] and len(watts) > 2 and watts[0]:
+        raise ValueError(f"write {watts[0]:g},{watts[1]:03g} with no comma inside the number")
     return watts
 
 
@@ -71,6 +84,7 @@ class NodeGroup(_Section):
     model: Annotated[str, _one_of(SERVERS)] | None = None
     watts_guessed: bool = False
     gpus: Amount | None = None
+    gpu_slices: Size | None = None
     gpu_watts: Curve | None = None
     gpu_model: Annotated[str, _one_of(GPUS)] | None = None
     off_watts: Amount = 10
@@ -79,12 +93,25 @@ class NodeGroup(_Section):
     boot_watts: Amount | None = None
     speed: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     meter_covers: Literal["node", "cpu"] = "node"
+    since: datetime | date | None = None
+    until: datetime | date | None = None
 
     @model_validator(mode="after")
-    def _one_curve(self) -> Self:
+    def _consistent(self) -> Self:
         if (self.watts and self.model) or (self.gpu_watts and self.gpu_model):
             raise ValueError("give watts or a model, not both")
+        since_us, until_us = self.life_us(ZoneInfo("UTC"))
+        if since_us is not None and until_us is not None and since_us >= until_us:
+            raise ValueError("`since` must come before `until`")
         return self
+
+    def life_us(self, tz: ZoneInfo) -> tuple[int | None, int | None]:
+        """Return when the nodes joined and left. A date means its midnight in `tz`."""
+        since_us, until_us = (
+            None if edge is None else to_us(moment(edge.isoformat(), tz, datetime.now(tz)))
+            for edge in (self.since, self.until)
+        )
+        return since_us, until_us
 
 
 class Remap(_Section):
@@ -105,6 +132,8 @@ class OutageRule(_Section):
 
 
 class Config(_Section):
+    name: Annotated[str, Field(max_length=200)] | None = None
+    currency: Annotated[str, Field(max_length=20)] | None = None
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
     spue: Annotated[float, Field(ge=1, le=10)] | None = None
     timezone: str = "UTC"
@@ -138,6 +167,8 @@ def _explain(error: ValidationError) -> str:
     place = ", ".join(parts)
     if first["type"] == "tuple_type":
         return f"{place}: write [[{place}]], in double brackets, above each entry."
+    if first["type"].startswith("date"):
+        return f"{', '.join(place.split(', ')[:-1])}: write a date like 2024-02-01."
     if first["type"] == "float_parsing":
         return f"{place}: {first['input']!r} is no number. Write it with no unit or quotes."
     if first["type"] != "extra_forbidden":

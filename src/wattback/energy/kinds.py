@@ -23,6 +23,7 @@ class Facts:
     gpu_model: str | None = None
     model: str | None = None
     kind: str | None = None
+    gpu_slices: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Kind:
     boot_s: float
     stop_s: float
     meter_covers_gpus: bool
+    gpu_slices: float | None = None
     speed: float = 1.0
     pool: bool = False
     count: float = 1
@@ -114,6 +116,7 @@ def describe(group: NodeGroup | None, facts: Facts) -> Kind:
         boot_s=group.boot_s,
         stop_s=group.stop_s,
         meter_covers_gpus=group.meter_covers == "node",
+        gpu_slices=group.gpu_slices or facts.gpu_slices,
         speed=group.speed,
     )
 

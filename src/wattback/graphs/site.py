@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
 from wattback.availability import loading, risk
 from wattback.availability.record import Flags, Record
 from wattback.availability.result import Cleaning
-from wattback.database import literal
+from wattback.database import connect, literal
 from wattback.energy import tariff
 from wattback.energy.kinds import Facts, Kind, describe, pool_of
 from wattback.errors import InputError
@@ -102,7 +101,7 @@ def of_trace(engine: Engine, origin: Origin, settings: Settings, pool: str | Non
 
 
 def _matching(pool: str, names: Sequence[str]) -> Flags:
-    with duckdb.connect() as db:
+    with connect() as db:
         hostlist.expand(db, f"SELECT {literal(pool.strip())} AS hostlist, '--pool' AS place")
         terms = {term for (term,) in db.execute("SELECT unnest(nodes) FROM hostlists").fetchall()}
     found = terms.union(*(fnmatch.filter(names, term) for term in terms if "*" in term))

@@ -29,12 +29,17 @@ class Export:
     """The period in which one export, or one query to a server, saw every job.
 
     `quiet_us` is how long the cluster can go without starting a job, to judge by this export.
-    It is None where the period is the one that we asked a server for, and so is exact.
+    It is None where the period is the one that we asked a server for, and so is exact. The
+    export's jobs reach `lead_in_us` before the period and `tail_us` after it. `gaps` are the
+    spans in which its unreadable rows may have run.
     """
 
     since_us: int
     until_us: int
     quiet_us: int | None = None
+    lead_in_us: int = 0
+    tail_us: int = 0
+    gaps: tuple[Span, ...] = ()
 
 
 @dataclass(frozen=True)

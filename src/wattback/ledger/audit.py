@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 from wattback import __version__, progress
+from wattback.history import spans
 from wattback.history.history import Origin
-from wattback.ledger import failures, money, notes, reconcile, tables, uncertainty
+from wattback.ledger import doubts, failures, money, notes, reconcile, tables, uncertainty
 from wattback.ledger.engine import Engine
 from wattback.ledger.lines import CODE, GROUP_OF, GROUPS, LINES, NODE_LINES
 from wattback.ledger.pricing import Priced, price
@@ -15,14 +17,15 @@ from wattback.ledger.queries import Queries
 from wattback.ledger.result import (
     Audit,
     Coverage,
+    Doubt,
     Idle,
     Input,
     Line,
     Metrics,
-    Period,
     Range,
     Readings,
     Totals,
+    Uncovered,
     Unused,
 )
 from wattback.ledger.settings import Settings
@@ -30,6 +33,7 @@ from wattback.readers.meters import Meters
 from wattback.units import KWH_J, from_us
 
 Row = Mapping[str, Any]
+_METERED_SHARE = 0.9  # of the ledger, which meters must see to confirm its idle energy
 # The failure paper's four causes of terminated tasks.
 _TERMINATIONS = {
     "task_failure": ("failed", "out_of_memory"),
@@ -50,7 +54,25 @@ def audit_history(
         settings = reconcile.with_edges(engine, settings, meters)
     priced = price(engine, origin, settings)
     audit = gathered(priced, per_attempt)
-    return reconcile.reconciled(audit, priced, meters) if meters else audit
+    if not meters:
+        return audit
+    compared = reconcile.reconciled(audit, priced, meters)
+    if not _meter_shows_nodes_up(compared):
+        return compared
+    confirmed = gathered(replace(priced, suspects=(), meter_confirms=True), per_attempt)
+    return reconcile.reconciled(confirmed, priced, meters)
+
+
+def _meter_shows_nodes_up(audit: Audit) -> bool:
+    """Return whether meters saw nearly all of the ledger, and the idle energy in doubt with it."""
+    if not audit.meter or audit.coverage.unused_verified:
+        return False
+    at_nodes = 1 / (audit.metrics.pue or 1) if audit.meter.level == "facility" else 1
+    in_doubt_kwh = (audit.idle and audit.idle.doubtful_kwh) or audit.lines["idle"].kwh
+    return (
+        audit.meter.ledger_kwh * at_nodes >= _METERED_SHARE * audit.covered_kwh
+        and abs(audit.meter.unexplained_kwh) * at_nodes <= in_doubt_kwh / 2
+    )
 
 
 def totals(priced: Priced) -> Totals:
@@ -73,22 +95,27 @@ def gathered(priced: Priced, per_attempt: bool = False) -> Audit:
     spent_kwh = group["useful"] + lines["checkpoint"].kwh
     outages, failure_tables = failures.analyse(priced)
     readings = _readings(priced, job_rows)
+    idle = _idle(priced, lines["idle"].kwh)
+    covered = [line for name, line in lines.items() if name != "uncovered"]
+    whole, within = _totals(list(lines.values())), _totals(covered)
     return Audit(
         total_kwh=total_kwh,
         covered_kwh=covered_kwh,
         measured_kwh=sum(line.measured_kwh for line in lines.values()),
         facility_kwh=total_kwh * settings.pue,
-        cost=_total([line.cost for line in lines.values()]),
-        co2_kg=_total([line.co2_kg for line in lines.values()]),
+        cost=whole.cost,
+        co2_kg=whole.co2_kg,
+        covered_cost=within.cost,
+        covered_co2_kg=within.co2_kg,
         lines=MappingProxyType(lines),
         waste_kwh=waste,
         waste_share=Range(waste.low / covered_kwh, waste.high / covered_kwh)
         if covered_kwh
         else None,
         usage_efficiency=_usage_efficiency(group["useful"], spent_kwh, waste),
-        uncertainty=uncertainty.estimate(priced, node_rows, total_kwh, covered_kwh),
+        uncertainty=uncertainty.estimate(priced, node_rows, whole, within),
         coverage=_coverage(priced, lines),
-        idle=_idle(priced, lines["idle"].kwh),
+        idle=idle,
         unused_cpus=_unused(job_rows, "cpu"),
         unused_gpus=_unused(job_rows, "gpu"),
         terminated_shares=MappingProxyType(_terminated_shares(job_rows)),
@@ -99,11 +126,21 @@ def gathered(priced: Priced, per_attempt: bool = False) -> Audit:
         assumptions=notes.assumptions(priced, readings),
         warnings=(
             *money.warnings(settings, priced.window, _on_clocks(priced, job_rows, node_rows)),
-            *notes.warnings(priced, lines, readings, _sum(node_rows, "overfull_s")),
+            *notes.warnings(priced, lines, idle, readings, _sum(node_rows, "overfull_s")),
         ),
         generated=origin.generated,
         version=__version__,
         tables=MappingProxyType(tables.breakdowns(priced, per_attempt) | failure_tables),
+        name=settings.config.name,
+        currency=settings.config.currency,
+    )
+
+
+def _totals(lines: Sequence[Line]) -> Totals:
+    return Totals(
+        total_kwh=sum(line.kwh for line in lines),
+        cost=_total([line.cost for line in lines]),
+        co2_kg=_total([line.co2_kg for line in lines]),
     )
 
 
@@ -135,6 +172,8 @@ def _lines(priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]) ->
         unknown = any(row.get("attempts") for row in own) and all(r[name] is None for r in own)
         return None if unknown else _sum(own, name) / 3_600
 
+    # Rounding can leave a trace of energy, of either sign, on a line that has none.
+    rounding_j = 1e-11 * _sum(node_rows, "j")
     lines = {}
     for name in LINES:
         own = rows[CODE[name]]
@@ -142,6 +181,8 @@ def _lines(priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]) ->
         measured = _sum(own, "measured_j")
         if name == "stranded":
             measured = _sum(rows[CODE["stranded_measured"]], "j")
+        if name in NODE_LINES and amounts["j"] < rounding_j:
+            amounts = dict.fromkeys(amounts, 0.0)
         kwh = max(0.0, amounts["j"] / KWH_J)
         lines[name] = Line(
             group=GROUP_OF[name],
@@ -169,7 +210,13 @@ def _coverage(priced: Priced, lines: Mapping[str, Line]) -> Coverage:
         since=from_us(window.since_us, tz) if window.timed else None,
         until=from_us(window.until_us, tz) if window.timed else None,
         timezone=tz.key,
-        uncovered=tuple(Period(from_us(a, tz), from_us(b, tz)) for a, b in window.uncovered),
+        covered_share=spans.length_us(window.covered) / (window.until_us - window.since_us)
+        if window.timed
+        else None,
+        uncovered=tuple(
+            Uncovered(from_us(since, tz), from_us(until, tz), cause)
+            for since, until, cause in window.gaps
+        ),
         attempts=sum(line.attempts for line in lines.values()),
         never_started=priced.queries.row("never_started")["tasks"],
         nodes_seen=fleet.seen,
@@ -182,11 +229,29 @@ def _coverage(priced: Priced, lines: Mapping[str, Line]) -> Coverage:
 
 
 def _idle(priced: Priced, idle_kwh: float) -> Idle | None:
-    if not priced.extent["with_waits"] or not idle_kwh:
+    if not priced.window.timed:
         return None
-    row = priced.queries.row("idle_by_demand")
-    share = min(1.0, max(0.0, row["waiting_j"] / row["j"])) if row["j"] else 0.0
-    return Idle(idle_kwh * share, idle_kwh * (1 - share))
+    found = doubts.kwh_by_cause(priced.suspects, priced.window)
+    if early := doubts.before_events(priced.queries, priced.window):
+        found["before_node_events"] = _idle_kwh_before(priced, early[1])
+    # Jobs that name no node ran on some, so the parts can come to more than the whole.
+    scale = min(1.0, idle_kwh / sum(found.values())) if any(found.values()) else 0.0
+    parts = tuple(Doubt(cause, kwh * scale) for cause, kwh in found.items() if kwh * scale > 1e-9)
+    waiting_kwh = quiet_kwh = None
+    if priced.extent["with_waits"]:
+        row = priced.queries.row("idle_by_demand")
+        share = min(1.0, max(0.0, row["waiting_j"] / row["j"])) if row["j"] else 0.0
+        waiting_kwh, quiet_kwh = idle_kwh * share, idle_kwh * (1 - share)
+    return Idle(waiting_kwh, quiet_kwh, sum(part.kwh for part in parts), parts)
+
+
+def _idle_kwh_before(priced: Priced, time_us: int) -> float:
+    """Return the idle energy of the time buckets that end by then."""
+    count = int((priced.buckets["end_us"].to_numpy() <= time_us).sum())
+    rows = priced.queries.rows("bucket_lines")
+    return (
+        _sum([r for r in rows if r["line"] == CODE["idle"] and r["bucket"] <= count], "j") / KWH_J
+    )
 
 
 def _unused(rows: Sequence[Row], resource: str) -> Unused | None:

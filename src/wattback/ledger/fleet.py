@@ -8,22 +8,23 @@ from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 
 from wattback import limits
 from wattback.database import literal
-from wattback.energy.config import Config, NodeGroup
+from wattback.energy.config import NodeGroup
+from wattback.energy.groups import groups_by_node as groups_by_node
 from wattback.energy.kinds import Facts, Kind, describe, pool_of
 from wattback.errors import InputError
-from wattback.history import hostlist
+from wattback.history.history import Span
 from wattback.ledger.queries import Queries, pick
+from wattback.ledger.settings import Settings
 
 POOLS = {False: "(unnamed nodes)", True: "(unnamed GPU nodes)"}
 FROM_CONFIG, FROM_INVENTORY, FROM_JOBS = "cluster.toml", "inventory", "jobs"
 _GPUS_IN_A_NODE = 4  # where a log has neither node names nor node counts
 # A reading outside these multiples of a node's idle and full watts is one it could not draw.
-_LEAST_OF_IDLE = {True: 0.5, False: 0.1}  # by whether the meter covers the whole node
+_LEAST_OF_IDLE = {True: 0.85, False: 0.1}  # by whether the meter covers the whole node
 _MOST_OF_FULL = 1.5
 ANY_NODE_W = (5.0, 20_000.0)  # the least and most that a node of unknown hardware may draw
 
@@ -35,6 +36,7 @@ class Node:
     described_by: str
     joined_us: int | None = None
     left_us: int | None = None
+    used: Span | None = None  # from its first job's start to its last one's end
 
 
 @dataclass(frozen=True)
@@ -65,23 +67,26 @@ class Fleet:
             replace(pool, kind=replace(pool.kind, count=0, room=pool.kind.count))
             for pool in self.nodes
         )
-        # A pool counts its nodes throughout, so their joining and leaving must save nothing.
-        always = (replace(node, joined_us=None, left_us=None) for node in members)
-        return replace(self, nodes=(*always, *pools))
+        return replace(self, nodes=(*members, *pools))
+
+    @property
+    def dated(self) -> bool:
+        """Whether any listed node joined or left."""
+        return any((node.joined_us, node.left_us) != (None, None) for node in self.listed)
 
     @property
     def pooled(self) -> bool:
         return all(node.kind.pool for node in self.nodes)
 
 
-def find_fleet(queries: Queries, config: Config, extent: Mapping[str, Any]) -> Fleet:
-    groups = groups_by_node(config)
+def find_fleet(queries: Queries, settings: Settings, extent: Mapping[str, Any]) -> Fleet:
     known = {row["node"]: row for row in queries.rows("known_nodes")}
     seen = {row["node"]: row for row in queries.rows("seen_nodes")}
+    in_outages = {row["node"] for row in queries.rows("outage_nodes")}
+    groups = groups_by_node(settings.config, [*known, *seen, *in_outages])
     if groups and extent["ran"] and not extent["named"] and groups.keys().isdisjoint(known):
         known = {}  # both describe the same nodes, under names that no job ties together
     listed = dict.fromkeys([*groups, *known])
-    in_outages = {row["node"] for row in queries.rows("outage_nodes")}
     strangers = in_outages - set(listed) - set(seen)
     joins = not listed and (extent["named"] or not extent["ran"])
     names = sorted({*listed, *seen, *(strangers if joins else ())})
@@ -96,14 +101,19 @@ def find_fleet(queries: Queries, config: Config, extent: Mapping[str, Any]) -> F
         fact = facts.get(name, Facts())
         facts[name] = replace(fact, cpus=fact.cpus or cpus, gpus=fact.gpus or gpus)
     kind_of = cache(describe)
+    life_of = cache(lambda group: group.life_us(settings.tz))
     nodes = []
     for name in names:
         fact = facts.get(name, Facts())
         if not fact.gpu_model and (gpu_model := seen.get(name, {}).get("gpu_model")):
             fact = replace(fact, gpu_model=gpu_model)
         source = FROM_CONFIG if name in groups else FROM_INVENTORY if name in known else FROM_JOBS
-        life = (known.get(name, {}).get(edge) for edge in ("joined_us", "left_us"))
-        nodes.append(Node(name, kind_of(groups.get(name), fact), source, *life))
+        life = (known.get(name, {}).get("joined_us"), known.get(name, {}).get("left_us"))
+        if name in groups and (stated := life_of(groups[name])) != (None, None):
+            life = stated
+        use = seen.get(name, {})
+        used = (use["first_us"], use["last_us"]) if use.get("first_us") is not None else None
+        nodes.append(Node(name, kind_of(groups.get(name), fact), source, *life, used))
 
     pooled = extent["ran"] and not extent["named"]
     pools = _pools(queries, nodes, extent) if extent["named"] < extent["ran"] else []
@@ -117,25 +127,6 @@ def find_fleet(queries: Queries, config: Config, extent: Mapping[str, Any]) -> F
             bool(seen.get(n.name, {}).get("has_gpus")) and not n.kind.gpus for n in nodes
         ),
     )
-
-
-def groups_by_node(config: Config) -> dict[str, NodeGroup]:
-    if not config.nodes:
-        return {}
-    lists = ", ".join(f"({literal(group.names.strip())}, 'cluster.toml')" for group in config.nodes)
-    with duckdb.connect() as db:
-        hostlist.expand(db, f"FROM (VALUES {lists}) AS lists(hostlist, place)")
-        hosts = dict(db.execute("SELECT hostlist, nodes FROM hostlists").fetchall())
-    groups: dict[str, NodeGroup] = {}
-    for group in config.nodes:
-        if group.names.strip() not in hosts:
-            raise InputError(
-                f"cluster.toml: {group.names!r} is no host list. Write cn[01-64],gpu1."
-            )
-        for name in hosts[group.names.strip()]:
-            if groups.setdefault(name, group) is not group:
-                raise InputError(f"cluster.toml: {name} is in two [[nodes]] entries. Keep one.")
-    return groups
 
 
 def _lacks_size(
@@ -226,28 +217,31 @@ def with_fleet(queries: Queries, fleet: Fleet) -> Queries:
         gpu_curves=[kind.gpu_watts for kind in kinds],
         has_gpus=any(kind.gpus for kind in kinds),
         pool_name=pool_name,
+        unequal=len({(k.cpus, k.gpus, k.memory_bytes) for k in kinds if not k.pool}) > 1,
         borrowing=len({kind.pool for kind in kinds}) > 1,
     )
 
 
 def _constants(kind: Kind) -> dict[str, float | None]:
     whole = kind.meter_covers_gpus
-    least_w = _LEAST_OF_IDLE[whole] * (kind.idle_w if whole else kind.watts[0])
-    most_w = _MOST_OF_FULL * (kind.full_w if whole else max(kind.watts))
-    if whole:
-        least_w -= _LEAST_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * (1 - kind.gpu_doubt[0])
-        most_w += _MOST_OF_FULL * kind.gpus * max(kind.gpu_watts) * (kind.gpu_doubt[1] - 1)
+    least_w, most_w = _LEAST_OF_IDLE[whole] * kind.watts[0], _MOST_OF_FULL * max(kind.watts)
     if kind.guessed:
         least_w, most_w = ANY_NODE_W
+    if whole:
+        least_w += _LEAST_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * kind.gpu_doubt[0]
+    if whole and not kind.guessed:
+        most_w += _MOST_OF_FULL * kind.gpus * max(kind.gpu_watts) * kind.gpu_doubt[1]
     return {
         "cpus": kind.cpus,
         "known_cpus": kind.cpus if kind.cpus_known else None,
         "threads_per_core": kind.threads_per_core,
         "memory_bytes": kind.memory_bytes,
         "gpus": kind.gpus,
+        "gpu_slices": kind.gpu_slices,
         "idle_w": kind.watts[0],
         "range_w": max(kind.watts) - kind.watts[0],
         "gpu_idle_w": kind.gpu_watts[0],
+        "gpu_range_w": max(kind.gpu_watts) - kind.gpu_watts[0],
         "off_w": kind.off_w,
         "boot_w": kind.boot_w,
         "pool": kind.pool,

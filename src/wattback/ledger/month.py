@@ -48,7 +48,6 @@ def monthly(
     """`run` audits the log, in full or only for its sums. `settings.until_us` may cut it short."""
     (earlier, before), (name, span) = spans(month, settings.tz).items()
     until_us = min(span[1], settings.until_us or span[1])
-    settings = replace(settings, vouched=False)
     try:
         audit = run(replace(settings, since_us=span[0], until_us=until_us), True)
     except OutsideLogError as error:

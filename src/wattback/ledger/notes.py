@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from wattback.energy import catalogue
 from wattback.energy.kinds import SURE
+from wattback.ledger import coverage, doubts
 from wattback.ledger.fleet import ANY_NODE_W, FROM_JOBS
 from wattback.ledger.pricing import Priced
 from wattback.ledger.queries import Queries
-from wattback.ledger.result import Line, Readings
-from wattback.units import HOUR_US, SECOND_US
+from wattback.ledger.result import Idle, Line, Readings
+from wattback.units import HOUR_US
 
-_EXPORT_US = 600 * SECOND_US  # how long an export may take
 _TWICE = " Without node names, jobs that shared a node may count its energy twice."
 _PAST = {
     "rejected": "set aside",
@@ -33,14 +33,12 @@ def unverified_because(priced: Priced) -> str | None:
         return "there is no inventory, so nodes that ran no job are not known"
     if priced.origin.partial:
         return "jobs or nodes are missing from the log"
-    if window.uncovered:
-        return "the log does not cover all of the period"
-    if priced.extent["open"] and window.until_us > priced.extent["last_end_us"] + _EXPORT_US:
-        return "jobs were still running when the log ends, before the period does"
-    if window.beyond_log:
-        return "the period asked for has a day or more beyond the log's jobs"
     if priced.extent["named"] and 2 * (fleet.seen - fleet.unlisted) < len(fleet.listed):
         return "under half of the listed nodes ran a job, so the log may be partial"
+    if not priced.shows_nodes_up:
+        return "there are no node events, so an idle node may have been off or down"
+    if window.uncovered:
+        return "the log does not cover all of the period"
     return None
 
 
@@ -57,10 +55,15 @@ def assumptions(priced: Priced, readings: Readings) -> tuple[str, ...]:
 
 
 def warnings(
-    priced: Priced, lines: Mapping[str, Line], readings: Readings, overfull_s: float
+    priced: Priced,
+    lines: Mapping[str, Line],
+    idle: Idle | None,
+    readings: Readings,
+    overfull_s: float,
 ) -> tuple[str, ...]:
     found = (
         *_about_coverage(priced, lines),
+        *_about_doubts(idle),
         *_about_faulty_readings(readings, priced.extent["named"] == priced.extent["ran"]),
         *_about_fleet(priced, overfull_s),
         *priced.origin.warnings,
@@ -110,15 +113,16 @@ def _about_placement(priced: Priced) -> Iterator[str]:
         sizes = " or ".join(f"{pool.kind.cpus:g}" for pool in pools)
         yield (
             f"With no node names, {counted(nameless, 'attempt')} are each priced on a typical node "
-            f"of {sizes} CPUs, filled with jobs like it. Stranded energy then counts as idle."
+            f"of {sizes} CPUs, filled with jobs like it. Stranded energy then counts as idle, "
+            "but for the nodes that the widest running job keeps on."
         )
     if count := sum(p.kind.count + p.kind.room for p in pools if p.described_by == FROM_JOBS):
         yield f"The cluster is taken to be as large as its peak use: {counted(count, 'node')}."
     if extent["ran"] and not extent["with_cpus"] and not extent["with_gpus"]:
         yield "The log has no CPU or GPU counts, so each job holds the whole of its nodes."
     if extent["wide"] > extent["uneven"]:
-        yield "A job's CPUs, memory and GPUs are split evenly over its nodes."
-    if priced.window.timed and not priced.outage_extent["row_count"]:
+        yield "A job's CPUs, memory and GPUs are split over its nodes in proportion to their sizes."
+    if priced.window.timed and not priced.shows_nodes_up:
         yield "No node events were given, so this assumes that nodes were on, and in service."
     asked = priced.settings.since_us is not None or priced.settings.until_us is not None
     if asked and extent["timed"] < extent["ran"]:
@@ -187,13 +191,27 @@ def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
     elif window.uncovered:
         whole = (window.until_us - window.since_us) / HOUR_US
         blind = sum(end - start for start, end in window.uncovered) / HOUR_US
+        length_us: Counter[str] = Counter()
+        for since, until, cause in window.gaps:
+            length_us[cause] += until - since
+        causes = "; ".join(coverage.CAUSES[cause] for cause, _ in length_us.most_common())
         yield (
-            f"The log does not show all that ran for {blind:,.1f} of {whole:,.1f} hours. Unused "
-            "energy there is `uncovered`, not idle, and is left out of the shares."
+            f"The log does not show all that ran for {blind:,.1f} of {whole:,.1f} hours: {causes}. "
+            "Unused energy there is `uncovered`, not idle, and is left out of the total."
         )
     unused = any(line.kwh for line in lines.values() if line.group == "unused")
     if unused and (reason := unverified_because(priced)):
         yield f"The unused lines are unverified: {reason}."
+
+
+def _about_doubts(idle: Idle | None) -> Iterator[str]:
+    if idle and idle.doubts:
+        parts = "; ".join(f"{doubts.CAUSES[d.cause]} ({d.kwh:,.1f} kWh)" for d in idle.doubts)
+        yield (
+            f"{idle.doubtful_kwh:,.1f} kWh of the idle energy is doubtful, since the nodes may "
+            f"have been off, down or not there: {parts}. Node events, a meter, or the nodes' "
+            "dates in cluster.toml would settle it."
+        )
 
 
 def _about_faulty_readings(readings: Readings, named: bool) -> Iterator[str]:
@@ -205,7 +223,8 @@ def _about_faulty_readings(readings: Readings, named: bool) -> Iterator[str]:
     if readings.impossible:
         yield (
             f"{counted(readings.impossible, 'meter reading')} could not have been drawn by the "
-            "hardware, so the model replaces them. Check `watts` and `meter_covers`."
+            "hardware, so the model replaces them. Check `watts` in cluster.toml; if the readings "
+            'cover only the CPUs and memory, set `meter_covers = "cpu"`.'
         )
     if readings.unchecked:
         yield (
@@ -243,10 +262,11 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
             "Jobs held GPUs, but no node has any, so GPUs add no energy. Add `gpus` to "
             "cluster.toml."
         )
-    if extent["with_cpus"] and not extent["with_gpus"] and any(n.kind.gpus for n in fleet.nodes):
+    if priced.queries.context["has_gpus"] and (hours := _unseen_gpu_hours(priced)):
         yield (
-            "The log has no GPU counts, so every GPU is priced as free, and GPU jobs far too low. "
-            "Add AllocTRES, or a `gpus` column."
+            f"The log does not say which GPUs some jobs held, so {hours:,.0f} GPU-hours on their "
+            "nodes are priced at idle power, and the range reaches full power. Export AllocTRES, "
+            "with gres/gpu in Slurm's AccountingStorageTRES, or give a `gpus` column."
         )
     if overfull_s > 0:
         places = sum(node.kind.pool or bool(extent["named"]) for node in fleet.nodes)
@@ -258,9 +278,14 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
         )
     if extent["clusters"] > 1:
         yield (
-            f"The log mixes {extent['clusters']} clusters: nodes of the same name are taken for "
-            "one."
+            f"The log mixes {extent['clusters']} clusters, which are priced together. A node name "
+            "that two of them used at the same time is shown with each one's name after it."
         )
+
+
+def _unseen_gpu_hours(priced: Priced) -> float:
+    rows = priced.queries.given(keys="kind").rows("team_sums")
+    return float(sum(row["unseen_gpu_s"] or 0 for row in rows)) / 3_600
 
 
 def _about_rows(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:

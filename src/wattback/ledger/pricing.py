@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import pyarrow as pa
 from wattback import progress
 from wattback.errors import InputError
 from wattback.history.history import Origin
-from wattback.ledger import money
+from wattback.history.spans import ALWAYS
+from wattback.ledger import coverage, doubts, money
 from wattback.ledger import window as windows
 from wattback.ledger.engine import Engine
 from wattback.ledger.fleet import FROM_JOBS, Fleet, find_fleet, with_fleet
@@ -26,6 +27,7 @@ _CELLS = 200_000  # nodes times time buckets
 _AMOUNTS = [
     *("attempts", "measured_j", "calibrated_j", "cpu_s", "gpu_s"),
     *("server_model_j", "assumed_load_j", "gpu_model_j", "assumed_gpu_j"),
+    *("unseen_gpu_s", "unseen_gpu_j"),
     *("watched_cpu_s", "unused_cpu_s", "unused_cpu_j"),
     *("watched_gpu_s", "unused_gpu_s", "unused_gpu_j"),
 ]
@@ -43,6 +45,13 @@ class Priced:
     window: Window
     fleet: Fleet
     buckets: pa.Table
+    suspects: tuple[doubts.Suspect, ...]
+    meter_confirms: bool = False  # that the idle nodes were up
+
+    @property
+    def shows_nodes_up(self) -> bool:
+        """Whether node events or a meter tell an idle node from one that was off or down."""
+        return bool(self.outage_extent["row_count"]) or self.meter_confirms
 
 
 def survey(engine: Engine, settings: Settings, fleet: Fleet | None = None) -> tuple[Queries, Fleet]:
@@ -50,26 +59,28 @@ def survey(engine: Engine, settings: Settings, fleet: Fleet | None = None) -> tu
     progress.tell("Finding the nodes")
     config = settings.config
     states = {re.sub("[ -]+", "_", word.strip().upper()): to for word, to in config.states.items()}
-    queries = Queries(engine, config=config, states=states, never_us=windows.NEVER_US)
+    queries = Queries(
+        engine, config=config, states=states, never_us=windows.NEVER_US, gpus_untracked=False
+    )
     queries.view("site_outages")
     queries.view("stated")
     extent = queries.row("extent")
     queries = queries.given(extent=extent, outage_extent=queries.row("outage_extent"))
-    return queries, fleet or _size_pools(queries, find_fleet(queries, config, extent))
+    return queries, fleet or _size_pools(queries, find_fleet(queries, settings, extent))
 
 
 def price(engine: Engine, origin: Origin, settings: Settings, in_full: bool = True) -> Priced:
     queries, fleet = survey(engine, settings)
-    if fleet.pooled and fleet.listed and queries.context["outage_extent"]["offs"]:
+    switched = queries.context["outage_extent"]["offs"]
+    if fleet.pooled and fleet.listed and (switched or fleet.dated):
         fleet = fleet.unpooled(fleet.listed)
     return price_surveyed(queries, fleet, origin, settings, in_full=in_full)
 
 
 def window_of(queries: Queries, origin: Origin, settings: Settings) -> Window:
     extent, outages = queries.context["extent"], queries.context["outage_extent"]
-    busy = [(row["start_us"], row["end_us"]) for row in queries.rows("busy_days")]
     asked = (settings.since_us, settings.until_us)
-    return windows.find_window(extent, outages, busy, origin.blind, asked, settings.vouched)
+    return windows.find_window(extent, outages, coverage.find_gaps(queries, origin), asked)
 
 
 def price_surveyed(
@@ -88,8 +99,10 @@ def price_surveyed(
     if not extent["row_count"] and not outages["row_count"]:
         raise InputError(_why_empty(origin))
     window = window or window_of(queries, origin, settings)
+    suspects = doubtful(queries, fleet) if in_full else ()
     failures = bool(outages["failures"] and extent["named"])
-    queries = _with_terms(with_shares(queries, fleet, window, failures))
+    queries = queries.given(gpus_untracked=_gpus_untracked(origin, extent))
+    queries = _with_terms(with_shares(queries, fleet, window, failures), fleet)
     queries = money.with_clocks(queries, settings, window)
 
     by_cell = settings.by_cell or queries.context["borrowing"]
@@ -103,7 +116,28 @@ def price_surveyed(
     queries = _sweep(queries.given(parts=parts, by_cell=by_cell), buckets, in_full)
     if in_full:
         _sum_up(queries)
-    return Priced(queries, settings, origin, extent, outages, window, fleet, buckets)
+    return Priced(queries, settings, origin, extent, outages, window, fleet, buckets, suspects)
+
+
+def doubtful(queries: Queries, fleet: Fleet) -> tuple[doubts.Suspect, ...]:
+    """Return the idle time that is doubtful, to judge by the whole log."""
+    if fleet.pooled:
+        queries = with_shares(queries, fleet, Window(*ALWAYS), failures=False)
+    elif pools := [node for node in fleet.nodes if node.kind.room]:
+        # The listed nodes stand in for these pools, and so the jobs name none of them.
+        counted = (replace(p, kind=replace(p.kind, count=p.kind.room, room=0)) for p in pools)
+        return () if fleet.dated else doubtful(queries, replace(fleet, nodes=tuple(counted)))
+    return doubts.find(queries, fleet)
+
+
+def _gpus_untracked(origin: Origin, extent: dict[str, Any]) -> bool:
+    """Return whether the log's zero GPUs mean only that the site does not account for them.
+
+    Slurm lists a job's GPUs only if `gres/gpu` is in AccountingStorageTRES, which it is not by
+    default. So a Slurm log in which no job has any says nothing of them.
+    """
+    slurm = any(re.match("sacct|slurm|sonar|jobcomp", file.format) for file in origin.files)
+    return slurm and not extent["gpu_jobs"] and not extent["sliced"]
 
 
 def _why_empty(origin: Origin) -> str:
@@ -123,6 +157,13 @@ def _why_empty(origin: Origin) -> str:
 
 def with_shares(queries: Queries, fleet: Fleet, window: Window, failures: bool) -> Queries:
     queries = with_fleet(queries, fleet).given(window=window, failures=failures)
+    extent = queries.context["extent"]
+    sized = (
+        extent["exclusive"] or extent["sliced"] or (extent["wide"] and queries.context["unequal"])
+    )
+    queries = queries.given(sized=bool(sized))
+    if sized:
+        queries.store("node_totals")
     if failures:
         queries.store("struck")
     for view in ("classified", "pieces", "shares"):
@@ -135,13 +176,16 @@ def _size_pools(queries: Queries, fleet: Fleet) -> Fleet:
     guessed = all(node.kind.pool and node.described_by == FROM_JOBS for node in fleet.nodes)
     if not guessed or not queries.context["extent"]["timed"]:
         return fleet
-    always = Window(-windows.NEVER_US, windows.NEVER_US)
-    peaks = with_shares(queries, fleet, always, failures=False).rows("pool_peaks")
+    peaks = with_shares(queries, fleet, Window(*ALWAYS), failures=False).rows("pool_peaks")
     return fleet.with_counts({row["node_id"]: math.ceil(row["held"] - 1e-6) for row in peaks})
 
 
-def _with_terms(queries: Queries) -> Queries:
+def _with_terms(queries: Queries, fleet: Fleet) -> Queries:
     extent = queries.context["extent"]
+    # A pool that borrows its nodes has no idle energy of its own for a job to keep on.
+    floors = bool(extent["counted"] and fleet.pooled and any(k.count for k in fleet.kinds))
+    if floors:
+        queries.store("kept_steps")
     terms = {"base": "a", "load": "u"}
     if queries.context["has_gpus"]:
         terms["gpu"] = "gpu_w"
@@ -149,6 +193,7 @@ def _with_terms(queries: Queries) -> Queries:
         terms |= {"spare": "a", "node": "main", "shared": "main"}
     return queries.given(
         terms=terms,
+        floors=floors,
         metered=bool(extent["metered"]),
         timeless=extent["timed"] < extent["ran"],
         amounts=_AMOUNTS,

@@ -50,13 +50,21 @@ class Period:
 
 
 @dataclass(frozen=True)
+class Uncovered(Period):
+    """`cause` is `no_export`, `edge`, `rejected_rows`, `no_jobs` or `not_watched`."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
 class Coverage:
     """What the log covers. The times are null for a log that spans none."""
 
     since: datetime | None
     until: datetime | None
     timezone: str
-    uncovered: tuple[Period, ...]
+    covered_share: float | None  # of the period's time
+    uncovered: tuple[Uncovered, ...]
     attempts: int
     never_started: int
     users: int
@@ -71,10 +79,14 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """How far the totals may be off where the hardware is a guess, and what would help most."""
+    """How far the totals may be off, given all that was assumed, and what would help most."""
 
     total_kwh: Range
     covered_kwh: Range
+    cost: Range | None
+    co2_kg: Range | None
+    covered_cost: Range | None
+    covered_co2_kg: Range | None
     best_input: str
 
 
@@ -123,9 +135,22 @@ class Unused:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    cause: str
+    kwh: float
+
+
+@dataclass(frozen=True)
 class Idle:
-    work_waiting_kwh: float
-    queue_empty_kwh: float
+    """Parts of the `idle` line. The first two are null for a log with no submit times.
+
+    `doubtful_kwh`, the sum of the `doubts`, is on nodes that may have been off, down or not there.
+    """
+
+    work_waiting_kwh: float | None
+    queue_empty_kwh: float | None
+    doubtful_kwh: float = 0.0
+    doubts: tuple[Doubt, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -201,7 +226,8 @@ class Audit:
     """Where a cluster's energy went.
 
     `covered_kwh` is the total less the `uncovered` line; shares are of it. Each range of waste
-    or efficiency is without and with "perhaps lost". `cost` and `co2_kg` are the facility's.
+    or efficiency is without and with "perhaps lost". `cost` and `co2_kg` are the facility's,
+    for `total_kwh`. Reports lead with `covered_kwh`, `covered_cost` and `covered_co2_kg`.
     `tables` are Arrow tables: call `.to_pandas()` or pass one to `polars.from_arrow`.
     """
 
@@ -211,6 +237,8 @@ class Audit:
     facility_kwh: float
     cost: float | None
     co2_kg: float | None
+    covered_cost: float | None
+    covered_co2_kg: float | None
     lines: Mapping[str, Line]
     waste_kwh: Range
     waste_share: Range | None
@@ -232,6 +260,8 @@ class Audit:
     tables: Mapping[str, pa.Table] = field(repr=False)
     month: Month | None = None
     meter: Meter | None = None
+    name: str | None = None  # the site's
+    currency: str | None = None
 
     __repr__ = brief
 

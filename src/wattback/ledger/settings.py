@@ -9,7 +9,7 @@ from wattback.energy.tariff import Rates
 
 @dataclass(frozen=True)
 class Settings:
-    """Unless `vouched`, the log may not cover the times asked.
+    """The site, its rates, and the period asked for.
 
     No time bucket spans one of the `edges_us`. `by_cell` keeps each node's energy in each bucket.
     """
@@ -19,7 +19,6 @@ class Settings:
     rates: Rates
     since_us: int | None = None
     until_us: int | None = None
-    vouched: bool = True
     edges_us: tuple[int, ...] = ()
     by_cell: bool = False
     zone_given: bool = False

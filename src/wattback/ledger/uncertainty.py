@@ -1,46 +1,63 @@
-"""The range of a total that rests on guessed hardware, and the input that would narrow it most."""
+"""The range of a total that rests on assumptions, and the input that would narrow it most."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wattback.energy.kinds import SURE, Kind
+from wattback.energy.kinds import Kind
 from wattback.ledger.lines import CODE, NODE_LINES
 from wattback.ledger.pricing import Priced
-from wattback.ledger.result import Range, Uncertainty
+from wattback.ledger.result import Range, Totals, Uncertainty
 from wattback.units import KWH_J
 
-LOWEST_LOAD = 0.5  # of the assumed one, where cluster.toml states none
+LOWEST_LOAD = 0.5  # of the assumed one
 _SERVER = "your nodes' idle and full-load watts, as `watts` in cluster.toml"
 _GPU = "your GPUs' idle and full-load watts, as `gpu_watts` in cluster.toml"
-_CPU_LOAD = "measured CPU time: add TotalCPU to sacct's --format, and drop --allocations"
-_GPU_LOAD = "measured GPU load: add TRESUsageInTot to sacct's --format, and drop --allocations"
-_EVENTS = "when nodes were off: give `sacctmgr -P show event` as --outages"
+_CPU_LOAD = "measured CPU time (on Slurm, add TotalCPU to sacct's --format, and drop --allocations)"
+_GPU_LOAD = "measured GPU load (on Slurm, add TRESUsageInTot to --format, and drop --allocations)"
+_GPU_COUNT = "each job's GPUs (on Slurm, add gres/gpu to AccountingStorageTRES)"
+_EVENTS = "the times when nodes were off, as --outages (on Slurm, `sacctmgr -P show event`)"
 
 
 class _Part(NamedTuple):
-    """Modelled joules, and the factors by which each missing input could change them."""
+    """Modelled joules, and the factors by which each missing input could change them.
+
+    Unless `counted`, the joules are not in the total, and might have to be added to it.
+    """
 
     j: float
     doubts: Mapping[str, tuple[float, float]]
     covered: bool = True
+    counted: bool = True
 
 
 def estimate(
-    priced: Priced, node_rows: Sequence[Mapping[str, Any]], total_kwh: float, covered_kwh: float
-) -> Uncertainty | None:
+    priced: Priced, node_rows: Sequence[Mapping[str, Any]], whole: Totals, covered: Totals
+) -> Uncertainty:
+    """Return the ranges of the totals. Cost and carbon vary in proportion to the energy."""
     kinds = priced.fleet.kinds
-    if all(kind.doubt == SURE and kind.gpu_doubt == SURE for kind in kinds):
-        return None
     parts = [*_job_parts(priced, kinds), *_node_parts(priced, kinds, node_rows)]
     widths: dict[str, float] = {}
     for part in parts:
         for need, (low, high) in part.doubts.items():
             widths[need] = widths.get(need, 0.0) + part.j * (high - low) * part.covered
+    whole_kwh = _range(whole.total_kwh, parts)
+    covered_kwh = _range(covered.total_kwh, [part for part in parts if part.covered])
     return Uncertainty(
-        total_kwh=_range(total_kwh, parts),
-        covered_kwh=_range(covered_kwh, [part for part in parts if part.covered]),
+        total_kwh=whole_kwh,
+        covered_kwh=covered_kwh,
+        cost=_alike(whole.cost, whole.total_kwh, whole_kwh),
+        co2_kg=_alike(whole.co2_kg, whole.total_kwh, whole_kwh),
+        covered_cost=_alike(covered.cost, covered.total_kwh, covered_kwh),
+        covered_co2_kg=_alike(covered.co2_kg, covered.total_kwh, covered_kwh),
         best_input=max(widths, key=lambda need: widths[need], default=_SERVER),
     )
+
+
+def _alike(amount: float | None, kwh: float, span: Range) -> Range | None:
+    """Return the range of an amount that is proportional to `kwh`. Prices can be negative."""
+    if amount is None:
+        return None
+    return Range(*sorted(amount * edge / kwh if kwh else amount for edge in (span.low, span.high)))
 
 
 def _range(kwh: float, parts: Sequence[_Part]) -> Range:
@@ -49,21 +66,30 @@ def _range(kwh: float, parts: Sequence[_Part]) -> Range:
         low = high = 1.0
         for factors in part.doubts.values():
             low, high = low * factors[0], high * factors[1]
-        low_j, high_j = low_j + part.j * (low - 1), high_j + part.j * (high - 1)
+        low_j, high_j = (
+            low_j + part.j * (low - part.counted),
+            high_j + part.j * (high - part.counted),
+        )
     return Range(max(0.0, kwh + low_j / KWH_J), kwh + high_j / KWH_J)
 
 
 def _job_parts(priced: Priced, kinds: Sequence[Kind]) -> Iterator[_Part]:
-    stated = priced.settings.config.model_fields_set
-    cpu_load = SURE if "assumed_cpu_load" in stated else (LOWEST_LOAD, 1.0)
-    gpu_load = SURE if "assumed_gpu_load" in stated else (LOWEST_LOAD, 1.0)
+    config = priced.settings.config
+    cpu_load = (LOWEST_LOAD, 1 / (config.assumed_cpu_load or 1))
+    gpu_load = (LOWEST_LOAD, 1 / (config.assumed_gpu_load or 1))
     for row in priced.queries.given(keys="kind").rows("team_sums"):
         kind = kinds[row["kind"]]
         server, gpu = {_SERVER: kind.doubt}, {_GPU: kind.gpu_doubt}
         yield _Part(row["server_model_j"] - row["assumed_load_j"], server)
         yield _Part(row["assumed_load_j"], server | {_CPU_LOAD: cpu_load})
         yield _Part(row["gpu_model_j"] - row["assumed_gpu_j"], gpu)
-        yield _Part(row["assumed_gpu_j"], gpu | {_GPU_LOAD: gpu_load})
+        # A card's idle watts do not depend on its load.
+        idle_w, full_w = kind.gpu_watts[0], max(kind.gpu_watts)
+        assumed_w = idle_w + (full_w - idle_w) * config.assumed_gpu_load
+        loaded_j = row["assumed_gpu_j"] * (1 - idle_w / assumed_w) if assumed_w else 0.0
+        yield _Part(row["assumed_gpu_j"] - loaded_j, gpu)
+        yield _Part(loaded_j, gpu | {_GPU_LOAD: gpu_load})
+        yield _Part(row["unseen_gpu_j"], gpu | {_GPU_COUNT: (0.0, 1.0)}, counted=False)
 
 
 def _node_parts(
@@ -75,7 +101,7 @@ def _node_parts(
         if not kind.idle_w or not (measured or line in [CODE[n] for n in NODE_LINES if n != "off"]):
             continue
         j = -row["j"] if measured else row["j"]
-        may_be_off = line == CODE["idle"] and not priced.outage_extent["row_count"]
+        may_be_off = line in (CODE["idle"], CODE["uncovered"]) and not priced.shows_nodes_up
         off = {_EVENTS: (min(1.0, kind.off_w / kind.idle_w), 1.0)} if may_be_off else {}
         server_j = j * kind.watts[0] / kind.idle_w
         covered = line != CODE["uncovered"]

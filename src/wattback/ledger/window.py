@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
+from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,13 +13,14 @@ import pyarrow as pa
 
 from wattback import limits
 from wattback.errors import InputError
+from wattback.history import spans
 from wattback.history.history import Span
+from wattback.history.spans import NEVER_US as NEVER_US
+from wattback.ledger.coverage import HOLE_US, Gap
 from wattback.units import DAY_US, SECOND_US, from_us, to_us
 
-NEVER_US = 2**62
-EDGE_US = DAY_US  # how long a log may take to get going, or to tail off
-HOLE_US = 7 * DAY_US  # with nothing running for this long, we take it that a log is missing
 _STEPS_S = (10, 60, 300, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200)
+_EMPTY = ("no_export", "no_jobs")  # long gaps of these causes get one bucket a day
 
 
 class OutsideLogError(InputError):
@@ -33,7 +35,7 @@ class OutsideLogError(InputError):
 
 @dataclass(frozen=True)
 class Window:
-    """`uncovered` are the spans whose unused energy is not known; `holes` have no jobs at all.
+    """`gaps` are the spans whose unused energy is not known.
 
     The `asked` times are the user's own, or out of reach if they gave none.
     """
@@ -42,26 +44,35 @@ class Window:
     until_us: int
     asked_since_us: int = -NEVER_US
     asked_until_us: int = NEVER_US
-    uncovered: tuple[Span, ...] = ()
-    holes: tuple[Span, ...] = ()
-    beyond_log: bool = False
+    gaps: tuple[Gap, ...] = ()
 
     @property
     def timed(self) -> bool:
         return self.until_us > self.since_us
 
+    @cached_property
+    def uncovered(self) -> tuple[Span, ...]:
+        return tuple(spans.union(gap[:2] for gap in self.gaps))
+
+    @cached_property
+    def covered(self) -> list[Span]:
+        """The spans of the window in which the log shows all that ran."""
+        return spans.without([(self.since_us, self.until_us)], self.uncovered) if self.timed else []
+
+    def part(self, span: Span) -> "Window":
+        """Return the window that asking for this span of it would give."""
+        return Window(*span, *span, _clipped(self.gaps, *span))
+
 
 def find_window(
     extent: Mapping[str, Any],
     outages: Mapping[str, Any],
-    busy: Sequence[Span],
-    blind: Sequence[Span],
+    gaps: Sequence[Gap],
     asked: tuple[int | None, int | None],
-    vouched: bool = True,
 ) -> Window:
     """The window, from the first start to the last end unless `asked` otherwise.
 
-    The log is taken to cover an edge that the user chose, if they have `vouched` for it.
+    Asking for a period verifies nothing: the log's `gaps` stay as they are.
     """
     since, until = asked
     bounds = (-NEVER_US if since is None else since, NEVER_US if until is None else until)
@@ -70,21 +81,11 @@ def find_window(
     if extent["ran"] and not extent["timed"]:
         return Window(0, 0, *bounds)
     first, last = extent["first_start_us"], extent["last_end_us"]
-    gaps: list[Span] = list(blind)
-    holes = _holes(busy)
     if first is None:
         first, last = outages["first_us"], outages["last_us"]
         if first is None:
             return Window(0, 0, *bounds)
-        gaps.append((-NEVER_US, NEVER_US))
-    else:
-        late, early = extent["first_end_us"], extent["last_start_us"]
-        if since is None or not vouched:
-            gaps.append((-NEVER_US, late if late - first > EDGE_US else first))
-        if until is None or not vouched:
-            gaps.append((early if last - early > EDGE_US else last, NEVER_US))
-        if None in asked or not vouched:
-            gaps += holes
+        gaps = [Gap(*spans.ALWAYS, "no_export")]
     since, until = first if since is None else since, last if until is None else until
     if since > last or until < first:
         raise OutsideLogError(f"The log runs from {_spelt(first)} to {_spelt(last)} (UTC)")
@@ -94,27 +95,22 @@ def find_window(
             f"{limits.SPAN_YEARS} years, which is the limit. Mend any stray date, or give "
             "--since and --until."
         )
-    beyond = vouched and (
-        first - since > EDGE_US
-        or until - last > EDGE_US
-        or (None not in asked and bool(_clipped(holes, since, until)))
-    )
-    spans = _clipped(gaps, since, until), _clipped(holes, since, until)
-    return Window(since, until, *bounds, *spans, beyond)
+    return Window(since, until, *bounds, _clipped(gaps, since, until))
 
 
 def buckets(window: Window, tz: ZoneInfo, most: int, also: Iterable[int] = ()) -> pa.Table:
     """About `most` time buckets, or a day each. None spans a local midnight or a covered edge."""
     since, until = window.since_us, window.until_us
-    logged_s = (until - since - sum(end - start for start, end in window.holes)) / SECOND_US
+    holes = [gap[:2] for gap in window.gaps if gap.cause in _EMPTY and gap[1] - gap[0] > HOLE_US]
+    logged_s = (until - since - spans.length_us(holes)) / SECOND_US
     step_s = next((step for step in _STEPS_S if logged_s / step <= most), None)
     days = midnights(since, until, tz)
     edges = {since, until, *days, *also}
-    edges |= {edge for span in (*window.uncovered, *window.holes) for edge in span}
+    edges |= {edge for span in (*window.uncovered, *holes) for edge in span}
     if step_s:
         for day, next_day in itertools.pairwise(days):
             steps = np.arange(day, next_day, step_s * SECOND_US)
-            edges.update(steps[~_within(steps, window.holes)].tolist())
+            edges.update(steps[~_within(steps, holes)].tolist())
     return _between(edges, window)
 
 
@@ -142,32 +138,14 @@ def midnights(since_us: int, until_us: int, tz: ZoneInfo) -> list[int]:
     return [to_us(datetime.combine(day, time(), tz)) for day in days]
 
 
-def _within(times: Any, spans: Iterable[Span]) -> Any:
-    inside = np.zeros(len(times), bool)
-    for start, end in spans:
-        inside |= (times >= start) & (times < end)
-    return inside
+def _within(times_us: np.ndarray, apart: Sequence[Span]) -> np.ndarray:
+    """Return whether each time is in one of these sorted spans, which do not overlap."""
+    return np.asarray(np.searchsorted(np.ravel(apart), times_us, "right") % 2 == 1)
 
 
-def _holes(busy: Sequence[Span]) -> list[Span]:
-    merged = merge(busy)
-    gaps = ((before[1], after[0]) for before, after in itertools.pairwise(merged))
-    return [(start, end) for start, end in gaps if end - start > HOLE_US]
-
-
-def merge(spans: Iterable[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for start, end in sorted(spans):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-        else:
-            merged.append((start, end))
-    return merged
-
-
-def _clipped(spans: Iterable[Span], since: int, until: int) -> tuple[Span, ...]:
-    cut = ((max(start, since), min(end, until)) for start, end in spans)
-    return tuple(merge(span for span in cut if span[0] < span[1]))
+def _clipped(gaps: Iterable[Gap], since: int, until: int) -> tuple[Gap, ...]:
+    cut = (Gap(max(start, since), min(end, until), cause) for start, end, cause in gaps)
+    return tuple(gap for gap in cut if gap.since_us < gap.until_us)
 
 
 def _spelt(time_us: int) -> str:

@@ -6,7 +6,7 @@ from wattback import limits, progress
 from wattback.database import literal, scalar
 from wattback.history import hostlist, schema
 from wattback.history.history import ROW_GROUP
-from wattback.readers import runs
+from wattback.readers import periods, runs
 from wattback.readers.intake import STAGES, Intake
 from wattback.readers.states import outcomes
 from wattback.units import DAY_US, HOUR_US
@@ -17,6 +17,8 @@ _AMOUNTS = (
 )
 _HUGE = 1e20  # SQL puts NaN above it too
 RUNAWAY_S = "limit_s + greatest(3600, limit_s / 4)"
+_CLOSED_RUNAWAY_S = "3 * limit_s + 86400"
+_LIMIT_SLACK_S = 60  # schedulers send their warning signal about this long before the limit
 _SPAN_S = "(end_us - start_us) / 1e6"
 _WALL_S = "(run_s + coalesce(suspended_s, 0))"
 _NODES = "coalesce(job_rows.nodes, hostlists.nodes)"
@@ -28,8 +30,11 @@ def finish(intake: Intake) -> None:
     _check_amounts(intake)
     _settle_times(intake)
     _reject_strays(intake)
+    _cut_runaways(intake)
+    periods.record(intake)
     runs.count_once(intake)
     _close_open_jobs(intake)
+    _find_time_outs(intake)
     _check_sizes(intake)
     _store(intake)
 
@@ -53,6 +58,8 @@ def _store(intake: Intake) -> None:
 def _name_outcomes(intake: Intake) -> None:
     outcome = outcomes(intake.db, "state", "job_rows WHERE outcome IS NULL")
     intake.db.execute(f"""
+        CREATE OR REPLACE TABLE tables_of_jobs AS
+        SELECT DISTINCT file FROM job_rows WHERE outcome IS NULL;
         UPDATE job_rows SET outcome = {outcome} WHERE outcome IS NULL;
         UPDATE job_rows SET ran = false WHERE outcome = 'pending' OR state IN ('REVOKED', 'RV');
         UPDATE job_rows SET start_us = NULL, run_s = NULL, hostlist = NULL, nodes = NULL,
@@ -116,7 +123,7 @@ def _settle_times(intake: Intake) -> None:
                    OR (end_us IS NULL AND run_s IS NOT NULL AND start_us IS NOT NULL)""")
     intake.reject(
         "job_rows",
-        "it has no time and no state, so it is no job",
+        periods.NO_JOB,
         "NOT ran AND state IS NULL AND coalesce(submit_us, end_us) IS NULL",
     )
     intake.reject("job_rows", "it ends before it starts", "end_us < start_us")
@@ -148,6 +155,42 @@ def _reject_strays(intake: Intake) -> None:
         intake.reject("job_rows", f"it is over {years} years from the other jobs", far)
 
 
+def _cut_runaways(intake: Intake) -> None:
+    """A record that the scheduler lost, and closed much later, did not run until then.
+
+    Where many jobs outlast their limits, or a job's CPU time shows that it did, limits are soft.
+    """
+    run_s = f"coalesce(run_s, {_SPAN_S})"
+    overran = f"""outcome <> 'running' AND start_us IS NOT NULL AND {run_s} > {_CLOSED_RUNAWAY_S}
+                  AND (cpu_used_s > 2 * cpus * limit_s) IS NOT TRUE"""
+    rare = f"""SELECT count(*) FILTER ({overran}) > 0
+                      AND count(*) FILTER ({run_s} > {RUNAWAY_S}) <= 3 + count(limit_s) / 100
+               FROM job_rows"""
+    if scalar(intake.db, rare):
+        intake.repair(
+            "job_rows",
+            "closed far past its time limit, so charged up to the limit",
+            overran,
+            """end_us = start_us + limit_s * 1e6, run_s = NULL, suspended_s = NULL,
+               energy_j = NULL""",
+            "job",
+        )
+
+
+def _find_time_outs(intake: Intake) -> None:
+    """Where a file has no word for a time-out, a job that failed at its limit timed out.
+
+    Readers that name the outcomes themselves know their scheduler's word, and are left alone.
+    """
+    at_limit = f"""file IN (FROM tables_of_jobs) AND outcome = 'failed'
+        AND run_s >= limit_s - least({_LIMIT_SLACK_S}, limit_s / 100) AND run_s <= {RUNAWAY_S}
+        AND file NOT IN (SELECT file FROM job_rows WHERE outcome = 'timed_out')"""
+    if scalar(intake.db, f"UPDATE job_rows SET outcome = 'timed_out' WHERE {at_limit}"):
+        intake.assumptions.append(
+            "The log has no state for a time-out, so a job that failed at its time limit timed out."
+        )
+
+
 def _close_open_jobs(intake: Intake) -> None:
     """An open job ran until the log's last moment, unless that is far past its limit."""
     db = intake.db
@@ -177,7 +220,7 @@ def _check_sizes(intake: Intake) -> None:
     intake.repair(
         "job_rows",
         "more CPU time than its CPUs could give, so capped",
-        "cpu_used_s > cpus * (run_s + 2) * 1.01 AND elastic IS NULL",
+        "cpu_used_s > cpus * (run_s + 2) * 1.01 AND elastic IS NULL AND exclusive IS NOT TRUE",
         "cpu_used_s = cpus * run_s",
     )
     hostlist.expand(

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from wattback.database import Connection, connect, literal, scalar
 from wattback.history import schema
-from wattback.history.exports import exports_of
+from wattback.history.exports import exports_of, united
 from wattback.history.history import FileRead, History, Origin, write_table
 from wattback.readers import repeats, same_run, zones
 from wattback.readers.intake import EVER_US
@@ -173,7 +173,7 @@ def _merge_origins(old_history: History, new_history: History) -> Origin:
         blind=blind,
         partial=old.partial or new.partial,
         generated=old.generated or new.generated,
-        exports=tuple(dict.fromkeys((*exports_of(old_history), *exports_of(new_history)))),
+        exports=united((*exports_of(old_history), *exports_of(new_history))),
         inventories=tuple(dict.fromkeys((*old.inventories, *new.inventories))),
         times=zones.times_of_both(old, new),
         timezone=new.timezone or old.timezone,

@@ -132,7 +132,7 @@ def _moved_rows(table: str, rows: str) -> str:
 
 
 def _moved_origin(db: Connection, origin: Origin) -> Origin:
-    spans = (*origin.blind, *origin.inventories)
+    spans = (*origin.blind, *origin.inventories, *(gap for e in origin.exports for gap in e.gaps))
     times = [time_us for span in spans for time_us in span]
     times += [time_us for e in origin.exports for time_us in (e.since_us, e.until_us)]
     query = f"SELECT t, moved(t) FROM unnest(CAST({literal(times)} AS BIGINT[])) times(t)"
@@ -142,7 +142,12 @@ def _moved_origin(db: Connection, origin: Origin) -> Origin:
         blind=tuple((moved[since], moved[until]) for since, until in origin.blind),
         inventories=tuple((moved[since], moved[until]) for since, until in origin.inventories),
         exports=tuple(
-            replace(export, since_us=moved[export.since_us], until_us=moved[export.until_us])
+            replace(
+                export,
+                since_us=moved[export.since_us],
+                until_us=moved[export.until_us],
+                gaps=tuple((moved[since], moved[until]) for since, until in export.gaps),
+            )
             for export in origin.exports
         ),
     )

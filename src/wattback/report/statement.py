@@ -2,34 +2,39 @@
 
 from typing import Any
 
+from wattback.ledger.coverage import CAUSES
 from wattback.ledger.month import AMOUNTS
 from wattback.ledger.notes import counted
-from wattback.ledger.result import Audit, Meter, Month, MonthTotals, plain
-from wattback.report.words import LINE_NAMES, basis, duration, energy, figure, moment, percent
+from wattback.ledger.result import Audit, Meter, Month, MonthTotals
+from wattback.report.words import basis, duration, energy, figure, moment, percent
 
 _HEADERS = {
     "kwh": "kWh",
     "cost": "cost",
-    "co2_kg": "kg CO2",
+    "co2_kg": "kg CO2e",
     "cpu_hours": "CPU-h",
     "gpu_hours": "GPU-h",
 }
-_USES = {"unused": "Unused capacity", "uncovered": LINE_NAMES["uncovered"]}
+_LIKE_SHARE = 0.99  # two months are compared only if the log covers this much of each
 
 
 def month_headline(audit: Audit, month: Month) -> str:
     now, then = month.current, month.previous
     if not now.total:
         return f"The log does not cover {now.name}."
-    # What is modelled for time that the log does not cover is in the table, and not in the finding.
-    rows = [row for row in audit.tables["month"].to_pylist() if row["use"] != "uncovered"]
+    rows = _covered_rows(audit)
     kwh, before_kwh = (_sum(rows, name) or 0 for name in ("kwh", "previous_kwh"))
     text = f"{now.name}: {energy(kwh)} at the nodes ({basis(audit)}{_covered(now)})"
     if not then.total:
         return f"{text}. The log does not cover {then.name}."
-    alike = min(now.covered_share, then.covered_share) >= 0.99 and before_kwh
+    alike = min(now.covered_share, then.covered_share) >= _LIKE_SHARE and before_kwh
     change = f"{kwh / before_kwh - 1:+.1%} on" if alike else "beside"
     return f"{text}, {change} {energy(before_kwh)} in {then.name}{_covered(then)}."
+
+
+def _covered_rows(audit: Audit) -> list[dict[str, Any]]:
+    """The estimate for time that the log does not cover stands apart from the table."""
+    return [row for row in audit.tables["month"].to_pylist() if row["use"] != "uncovered"]
 
 
 def _covered(month: MonthTotals) -> str:
@@ -40,17 +45,15 @@ def _covered(month: MonthTotals) -> str:
 def month_cells(audit: Audit, month: Month, most: int, beside: int = 5) -> list[list[str]]:
     """A header, at most `most` owners, the rest, and the total. The first `beside` amounts have
     the month before next to them."""
-    rows = audit.tables["month"].to_pylist()
+    rows = _covered_rows(audit)
     owners = [row for row in rows if row["use"] == "jobs"]
     labelled = [(_name(row[month.by], month.by), row) for row in owners]
-    total = plain(month.current.total) or dict.fromkeys(AMOUNTS)
-    before = plain(month.previous.total) or dict.fromkeys(AMOUNTS)
-    total |= {f"previous_{name}": value for name, value in before.items()}
+    total = {name: _sum(rows, name) for name in (*AMOUNTS, *(f"previous_{n}" for n in AMOUNTS))}
     if len(owners) > most:
         rest = owners[most - 1 :]
         labelled[most - 1 :] = [(counted(len(rest), "other"), {n: _sum(rest, n) for n in total})]
-    labelled += [(_USES[row["use"]], row) for row in rows if row["use"] != "jobs"]
-    known = [n for n in _HEADERS if n == "kwh" or total[n] or before[n]]
+    labelled += [("Unused capacity", row) for row in rows if row["use"] != "jobs"]
+    known = [n for n in _HEADERS if n == "kwh" or total[n] or total[f"previous_{n}"]]
     columns = {}
     for place, name in enumerate(known):
         columns[name] = _HEADERS[name]
@@ -109,3 +112,10 @@ def meter_cells(audit: Audit, table: str, most: int) -> list[list[str]]:
     ]
     first = "Nodes" if table == "by_meter" else "From"
     return [[first, "Meter, kWh", "Ledger, kWh", "Unexplained, kWh", "Of the meter"], *body]
+
+
+def gap_cells(audit: Audit) -> list[list[str]]:
+    """Return a header, and the spans that the log does not cover, the longest first."""
+    gaps = sorted(audit.coverage.uncovered, key=lambda gap: gap.since - gap.until)
+    rows = [[moment(gap.since), moment(gap.until), CAUSES[gap.cause]] for gap in gaps]
+    return [["Not covered from", "Until", "Why"], *rows]

@@ -107,9 +107,10 @@ def summary(audit: Audit, ascii_only: bool = False, width: int = 80) -> Renderab
     counts = {"attempt": coverage.attempts, "user": coverage.users, "queue": coverage.queues}
     facts = [counted(count, noun) for noun, count in counts.items() if count]
     label = "Generated data. " if audit.generated else ""
+    site = f"{audit.name}: " if audit.name else ""
     return Group(
+        say(f"{site}{words.covers(audit)}; {', '.join([*facts, words.nodes(audit)])}.", "dim"),
         Text(label + words.headline(audit), style="bold"),
-        Text(f"{words.period(audit)}; {', '.join([*facts, words.nodes(audit)])}.", style="dim"),
         _ledger(audit, "#" if ascii_only else "█", width),
         *(Text(printable(line)) for line in (*_totals(audit), *_meter(audit), *_leads(audit))),
     )
@@ -125,11 +126,13 @@ def _month(audit: Audit, month: Month, width: int) -> RenderableType:
     before = [place for place, header in enumerate(cells[0]) if header == month.previous.name]
     table = Grid(cells, dim=before, total=True)
     notes = list(_meter(audit))
-    if audit.uncertainty and month.current.total:
-        span = words.energy_range(audit.uncertainty.total_kwh)
-        notes.append(f"The hardware is partly a guess: the total may be {span}.")
+    if apart := words.apart(audit):
+        notes.append(apart)
+    if month.current.total and (span := words.wide_range(audit)):
+        notes.append(f"Given what was assumed, the total may be {words.energy_range(span)}.")
     return Group(
-        Text(statement.month_headline(audit, month), style="bold"),
+        say(f"{audit.name}: " if audit.name else "", "bold")
+        + say(statement.month_headline(audit, month), "bold"),
         table,
         *map(Text, notes),
         Text(statement.stamp(audit, month), style="dim"),
@@ -138,20 +141,19 @@ def _month(audit: Audit, month: Month, width: int) -> RenderableType:
 
 def _ledger(audit: Audit, block: str, width: int) -> Grid:
     """A narrow terminal loses the bars and then the groups, and never a figure."""
-    shown = {name: line for name, line in audit.lines.items() if line.kwh or line.attempts}
-    unit, scale = ("kWh", 1) if audit.total_kwh >= 1 else ("Wh", 1_000)
+    shown = words.covered_lines(audit)
+    unit, scale = ("kWh", 1) if audit.covered_kwh >= 1 else ("Wh", 1_000)
     priced = audit.cost is not None
     rows: list[list[object]] = [["", "", unit, "share", *["cost"] * priced, "attempts"]]
-    covered = {name: line.kwh for name, line in shown.items() if name != "uncovered"}
-    largest, group = max(covered.values(), default=0), None
+    largest, group = max((line.kwh for line in shown.values()), default=0), None
     for name, line in shown.items():
         rows.append(
             [
                 words.GROUP_NAMES[line.group] if line.group != group else "",
                 LINE_NAMES[name],
                 figure(line.kwh * scale),
-                percent(line.kwh / audit.covered_kwh) if name in covered and largest else "",
-                *[figure(line.cost)] * priced,
+                percent(line.kwh / audit.covered_kwh) if largest else "",
+                *[words.money(line.cost)] * priced,
                 f"{line.attempts:,}" if line.attempts else "",
             ]
         )
@@ -162,21 +164,15 @@ def _ledger(audit: Audit, block: str, width: int) -> Grid:
     if spare < 8 or not largest:
         return Grid(rows, words=[1])
     cells = min(_BAR_CELLS, spare - 2) / largest
-    bars = (Text(block * round(cells * covered.get(n, 0)), LEDGER[n].light) for n in shown)
+    bars = (Text(block * round(cells * shown[n].kwh), LEDGER[n].light) for n in shown)
     rows = [[*row, bar] for row, bar in zip(rows, ("", *bars), strict=True)]
     return Grid(rows, words=[1, len(rows[0]) - 1])
 
 
 def _totals(audit: Audit) -> Iterator[str]:
-    total = "Total with the time not covered:" if audit.lines["uncovered"].kwh else "Total"
-    parts = [f"{total} {energy(audit.total_kwh)} at the nodes ({words.basis(audit)})"]
-    if audit.metrics.pue:
-        parts.append(f"{energy(audit.facility_kwh)} with PUE")
-    if audit.cost is not None:
-        parts.append(f"cost {figure(audit.cost)}")
-    if audit.co2_kg is not None:
-        parts.append(f"{figure(audit.co2_kg)} kg CO2")
-    yield "; ".join(parts) + "."
+    yield words.total(audit)
+    if apart := words.apart(audit):
+        yield apart
 
 
 def _meter(audit: Audit) -> Iterator[str]:
@@ -202,7 +198,7 @@ def _leads(audit: Audit) -> Iterator[str]:
             f"Costliest node, {shortened(node['node'])}: {energy(node['lost_kwh'])} lost, in "
             f"{node['lost_attempts']:,} of {counted(node['attempts'], 'attempt')}."
         )
-    if audit.uncertainty and audit.uncertainty.total_kwh.low < audit.uncertainty.total_kwh.high:
+    if audit.uncertainty and words.wide_range(audit):
         yield f"To narrow the range most, give {audit.uncertainty.best_input}."
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from wattback.ledger.notes import counted
-from wattback.ledger.result import Audit, Range
+from wattback.ledger.result import Audit, Line, Range
 
 GROUP_NAMES = {
     "useful": "Useful",
@@ -91,8 +91,65 @@ def moment(time: datetime | None) -> str:
     return f"{time:%Y-%m-%d %H:%M}" if time else "–"
 
 
+def money(amount: float | None, currency: str | None = None) -> str:
+    """Return an amount in whole units from 100, and with two decimals below that."""
+    if amount is None:
+        return "–"
+    digits = f"{amount:,.0f}" if abs(amount) >= 99.995 else f"{amount:.2f}"
+    if 0 < abs(amount) < 0.005:
+        digits = f"{amount:.2g}" if abs(amount) >= 1e-4 else "0.00"
+    return f"{digits} {currency}" if currency else digits
+
+
+def carbon(kg: float) -> str:
+    return f"{figure(kg / 1e3)} t" if abs(kg) >= 1e4 else f"{figure(kg)} kg"
+
+
+def wide_range(audit: Audit) -> Range | None:
+    """Return the range of the covered energy, unless it is too narrow to show."""
+    span = audit.uncertainty.covered_kwh if audit.uncertainty else None
+    return span if span and span.high - span.low > 0.005 * audit.covered_kwh else None
+
+
+def covered_lines(audit: Audit) -> dict[str, Line]:
+    """Return the lines that make up the total, without the empty ones."""
+    lines = ((name, line) for name, line in audit.lines.items() if name != "uncovered")
+    return {name: line for name, line in lines if line.kwh or line.attempts}
+
+
+def covers(audit: Audit) -> str:
+    """Return the period, and how much of it the log covers."""
+    share = audit.coverage.covered_share
+    if share is None:
+        return period(audit)
+    return f"{period(audit)}, of which the log covers {'all' if share == 1 else percent(share)}"
+
+
+def total(audit: Audit) -> str:
+    """Return the one total that a report leads with, with its cost and carbon."""
+    parts = [f"Total {energy(audit.covered_kwh)} at the nodes ({basis(audit)})"]
+    if audit.metrics.pue:
+        parts.append(f"{energy(audit.covered_kwh * audit.metrics.pue)} with PUE")
+    if audit.covered_cost is not None:
+        parts.append(f"cost {money(audit.covered_cost, audit.currency)}")
+    if audit.covered_co2_kg is not None:
+        parts.append(f"{carbon(audit.covered_co2_kg)} CO2e")
+    return "; ".join(parts) + "."
+
+
+def apart(audit: Audit) -> str | None:
+    """Return the estimate for the time that the log does not cover, if there is any."""
+    kwh = audit.lines["uncovered"].kwh
+    if not kwh:
+        return None
+    return (
+        f"Not in the total: {energy(kwh)} for unused nodes in the time that the log does not "
+        "cover, if they were idle."
+    )
+
+
 def headline(audit: Audit) -> str:
-    total = audit.covered_kwh
+    total_kwh = audit.covered_kwh
     if not audit.coverage.attempts:
         outages = audit.outages
         if not outages.failures:
@@ -101,22 +158,19 @@ def headline(audit: Audit) -> str:
             f"No job ran in these logs. They hold {counted(outages.failures, 'failure')} of "
             f"{counted(outages.failed_nodes, 'node')}."
         )
-    if not total:
+    if not total_kwh:
         return "The jobs in this log used no energy."
-    share = {group: audit.group_kwh(group) / total for group in GROUP_NAMES}
-    amount = energy(total)
-    if audit.uncertainty and audit.measured_kwh < 0.995 * total:
-        span = audit.uncertainty.covered_kwh
-        amount = f"about {energy(total, span.high)} ({energy_range(span)})"
-    if audit.total_kwh > 1.005 * total:
-        amount += " in the time that the log covers"
+    share = {group: audit.group_kwh(group) / total_kwh for group in GROUP_NAMES}
+    amount = energy(total_kwh)
+    if span := wide_range(audit):
+        amount = f"about {energy(total_kwh, span.high)} ({energy_range(span)})"
     lost = f"{percent(share['lost'])} was lost to failures"
     lost += " and preemption" if audit.lines["preempted"].kwh else ""
     if share["perhaps_lost"]:
         most = percent(share["lost"] + share["perhaps_lost"])
         lost += f" ({most} with time-outs and cancellations)"
     parts = [f"{percent(share['useful'])} went to completed jobs", lost]
-    if audit.lines["unknown"].kwh > 0.999 * (1 - share["unused"]) * total:
+    if audit.lines["unknown"].kwh > 0.999 * (1 - share["unused"]) * total_kwh:
         parts = []
     if share["not_known"] >= 0.05:
         parts.append(f"{percent(share['not_known'])} went to jobs whose end is not known")

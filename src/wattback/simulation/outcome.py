@@ -47,6 +47,7 @@ SELECT a.* REPLACE (
     CASE WHEN r.nodes = a.nodes THEN a.node_cpus
          WHEN list_min(r.cpus) < list_max(r.cpus)
          THEN list_transform(r.cpus, lambda c: c * a.cpus / list_sum(r.cpus)) END AS node_cpus,
+    CASE WHEN r.nodes = a.nodes THEN a.node_gpus END AS node_gpus,
     coalesce(nullif(r.saved_s, 0), a.saved_s) AS saved_s,
     coalesce(nullif(r.spent_s, 0), a.checkpoint_s) AS checkpoint_s)
 FROM runs r JOIN attempts a USING (attempt) ORDER BY r.id"""
@@ -107,10 +108,12 @@ def to_store(workload: Workload, history: History, folder: Path) -> History:
             name: [getattr(kind, name) for kind in kinds]
             for name in ("threads_per_core", "memory_bytes", "gpus", "gpu_model", "model")
         },
+        "gpu_slices": [kind.gpu_slices for kind in kinds],
         "kind": [kind.name for kind in kinds],
         **{n: [getattr(node, n) for node in workload.members] for n in ("joined_us", "left_us")},
     }
-    table = pa.table(columns, schema.arrow_schema("nodes"))
+    types = schema.arrow_schema("nodes")
+    table = pa.table(columns, pa.schema(types.field(name) for name in columns))
     write_arrow("nodes", [table], folder / "nodes.parquet")
     origin = replace(history.origin, assumptions=(*history.origin.assumptions, MODELLED))
     return History({**history.files, "nodes": (folder / "nodes.parquet",)}, origin)
@@ -175,7 +178,10 @@ def _priced(
     if trace.scenario.reschedule:
         fleet = replace(fleet, nodes=workload.members)
     elif fleet.pooled and (
-        len(trace.switches) or len(trace.holds) or (fleet.listed and workload.saves_power)
+        len(trace.switches)
+        or len(trace.holds)
+        or fleet.dated
+        or (fleet.listed and workload.saves_power)
     ):
         fleet = fleet.unpooled(workload.members)
     with TemporaryDirectory(prefix="wattback-") as scratch:

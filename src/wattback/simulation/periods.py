@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from wattback.errors import InputError
 from wattback.history.history import Span
 from wattback.ledger.result import Audit, Period, Totals
-from wattback.ledger.window import Window
 from wattback.simulation import measure, outcome
 from wattback.simulation.measure import Change
 from wattback.simulation.run import Trace, simulate
@@ -43,9 +42,7 @@ class Judge:
 
     def __init__(self, workload: Workload, base: Scenario, span: Span) -> None:
         self.workload, self.base, self.span = workload, base, span
-        since, until = span
-        blind = ((max(a, since), min(b, until)) for a, b in workload.window.uncovered)
-        self._window = Window(*span, *span, tuple((a, b) for a, b in blind if a < b))
+        self._window = workload.window.part(span)
         trace = simulate(workload, base)
         self.audit = outcome.audit_of(workload, trace, self._window, workload.metered_part)
         self._before = trace, self.audit

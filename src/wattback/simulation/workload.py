@@ -94,8 +94,7 @@ class Workload:
     @property
     def covered(self) -> list[Span]:
         """The spans of the window in which the log shows all that ran."""
-        edges = [self.window.since_us, *sum(self.window.uncovered, ()), self.window.until_us]
-        return [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
+        return self.window.covered
 
 
 def load(engine: Engine, history: History, settings: Settings) -> Workload:

@@ -27,14 +27,39 @@ JOIN (SELECT node, start_us, end_us,
     ON ended.node = failures.node AND ended.day = failures.day
 WHERE ended.end_us BETWEEN failures.start_us AND failures.end_us
 
+-- name: node_totals
+-- The size of all an attempt's nodes together, for the attempts whose share depends on it.
+SELECT attempt, sum(copies * {{ each.cpus }}) AS all_cpus, sum(copies * {{ each.gpus }}) AS all_gpus,
+       sum(copies * {{ each.gpu_slices }}) AS all_slices,
+       CASE WHEN count({{ each.memory_bytes }}) = count(*) THEN sum(copies * {{ each.memory_bytes }}) END AS all_memory
+FROM (SELECT attempt, CASE WHEN nodes IS NULL THEN coalesce(node_count, 1) ELSE 1 END AS copies,
+             unnest(coalesce(nodes, [{{ pool_name }}])) AS node
+      FROM attempts WHERE ran AND (exclusive OR gpu_slices > 0 {{ "OR len(nodes) > 1" if unequal }})) places
+JOIN fleet USING (node) GROUP BY attempt
+
 -- name: classified
 -- The attempts that ran in the window, each with its line and the part of it that is inside.
 {% set clipped = window.asked_since_us > -never_us or window.asked_until_us < never_us %}
-WITH named AS (
+-- Where other jobs have a count of GPUs, one with neither a count nor a model of card had none.
+{% set gpus = "CAST(NULL AS DOUBLE)" if gpus_untracked
+              else "coalesce(gpus, CASE WHEN cpus IS NOT NULL AND gpu_model IS NULL THEN 0e0 END)" if extent.gpu_jobs
+              else "gpus" %}
+WITH held AS (
+    -- An exclusive job holds all its nodes' CPUs. Slices are cards, if their number on a node is known.
+    SELECT stated.* EXCLUDE (cpus, gpus, node_cpus, cpu_held_s),
+           {% if sized %}
+           CASE WHEN exclusive THEN all_cpus ELSE cpus END AS cpus,
+           CASE WHEN exclusive THEN NULL ELSE node_cpus END AS node_cpus,
+           CASE WHEN exclusive AND run_s IS NOT NULL THEN NULL ELSE cpu_held_s END AS cpu_held_s,
+           CASE WHEN gpu_slices > 0 THEN coalesce(gpus, 0e0) + all_gpus * gpu_slices / nullif(all_slices, 0)
+                ELSE {{ gpus }} END AS gpus, all_cpus, all_gpus, all_memory
+    FROM stated LEFT JOIN node_totals USING (attempt)
+           {% else %} cpus, node_cpus, cpu_held_s, {{ gpus }} AS gpus FROM stated {% endif %}
+), named AS (
     SELECT stated.*,
            {% if failures %} CASE WHEN struck.attempt IS NULL THEN own_line ELSE {{ code.node_failure }} END
            {% else %} own_line {% endif %} AS cause
-    FROM (SELECT *, CAST(list_position({{ lines.LINES | sql }}, logged) AS INTEGER) - 1 AS own_line FROM stated) stated
+    FROM (SELECT *, CAST(list_position({{ lines.LINES | sql }}, logged) AS INTEGER) - 1 AS own_line FROM held) stated
     {% if failures %} LEFT JOIN struck ON struck.attempt = stated.attempt {% endif %}
     WHERE ran {% if clipped %} AND CASE
         WHEN start_us IS NULL THEN coalesce(submit_us BETWEEN {{ window.asked_since_us }} AND {{ window.asked_until_us }} - 1, true)
@@ -74,9 +99,14 @@ SELECT *, line AS piece_line, 1e0 AS piece, 1e0 AS main FROM classified
 -- name: shares
 -- a: the share held. u: the load put on. g: GPUs held. gpu_w: what they draw.
 -- On a pool these are in nodes, and u is scaled so that a straight line prices it as if its
--- nodes were filled with jobs like it.
+-- nodes were filled with jobs like it. A job is split over its nodes as the log says, or else in
+-- proportion to their sizes. GPUs that the log cannot see go with the CPUs, and draw idle watts.
+{% macro part(total, size) -%}
+{% if sized %} CASE WHEN nameless THEN 1e0 ELSE coalesce({{ size }} / nullif({{ total }}, 0), 1e0 / spread) END
+{% else %} (1e0 / spread) {% endif %}
+{%- endmacro %}
 {% set kept = "attempt, piece_line AS line, piece, main, start_us, end_us, node_count, cpus, gpus, gpu_load" %}
-WITH placed AS (
+WITH spread_out AS (
     SELECT {{ kept }}, coalesce(len(nodes), 1) AS spread,
            CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
            -- A reading scales the model, so a run too short to log must still have some.
@@ -85,24 +115,33 @@ WITH placed AS (
            cpu_used_s / nullif(coalesce(cpu_held_s, run_s), 0) AS cpus_used,
            CASE WHEN end_us > start_us THEN least(1e0, run_s * 1e6 / (end_us - start_us))
                 ELSE 1e0 END AS awake,
-           nodes, node_cpus,
+           nodes IS NULL AS nameless, {{ "nodes, node_cpus, node_gpus," if extent.uneven }} {{ "all_cpus, all_gpus, all_memory," if sized }}
            unnest({% if extent.uneven %} generate_series(1, coalesce(len(nodes), 1))) AS place
                   {% elif extent.named == extent.ran %} nodes) AS place
                   {% else %} coalesce(nodes, [{{ pool_name }}])) AS place {% endif %}
     FROM pieces
+), placed AS (
+    -- No list may go further, or a job on n nodes would be copied as n times n names.
+    {% if extent.uneven %}
+    SELECT * EXCLUDE (nodes, node_cpus, node_gpus, place),
+           coalesce(list_extract(nodes, CAST(place AS INTEGER)), {{ pool_name }}) AS host,
+           list_extract(node_cpus, CAST(place AS INTEGER)) AS logged_cpus,
+           list_extract(node_gpus, CAST(place AS INTEGER)) AS logged_gpus
+    {% else %} SELECT *, place AS host {% endif %} FROM spread_out
 ), sized AS (
     SELECT placed.*, node_id, kind,
            CASE WHEN by_cpu_second THEN 1e0
-                {% if extent.uneven %} WHEN node_cpus IS NOT NULL THEN list_extract(node_cpus, CAST(place AS INTEGER)) {% endif %}
-                ELSE cpus / spread END AS cpus_here,
-           CASE WHEN nodes IS NULL THEN coalesce(node_count, 1) ELSE 1 END AS nodes_here,
+                {% if extent.uneven %} WHEN logged_cpus IS NOT NULL THEN logged_cpus {% endif %}
+                ELSE cpus * {{ part("all_cpus", each.cpus) }} END AS cpus_here,
+           memory_bytes * {{ part("all_memory", each.memory_bytes) }} AS memory_here,
+           CASE WHEN nameless THEN coalesce(node_count, 1) ELSE 1 END AS nodes_here,
            CASE WHEN {{ each.gpus }} = 0 OR by_cpu_second THEN 0e0
                 WHEN gpus IS NULL AND cpus IS NULL
-                    THEN {{ each.gpus }} * CASE WHEN nodes IS NULL THEN coalesce(node_count, 1) ELSE 1 END
-                ELSE coalesce(gpus / spread, 0e0) END AS gpus_here
-    FROM placed JOIN fleet ON fleet.node =
-        {% if extent.uneven %} coalesce(list_extract(nodes, CAST(place AS INTEGER)), {{ pool_name }})
-        {% else %} place {% endif %}
+                    THEN {{ each.gpus }} * CASE WHEN nameless THEN coalesce(node_count, 1) ELSE 1 END
+                {% if extent.uneven %} WHEN logged_gpus IS NOT NULL THEN logged_gpus {% endif %}
+                WHEN gpus IS NULL THEN {{ each.gpus }} * cpus_here / {{ each.cpus }}
+                ELSE gpus * {{ part("all_gpus", each.gpus) }} END AS gpus_here
+    FROM placed JOIN fleet ON fleet.node = host
 ), shared AS (
     SELECT *, coalesce(gpus_here / nullif({{ each.gpus }}, 0), 0e0) AS gpu_share,
            coalesce(cpus_here / {{ each.cpus }}, nullif(gpus_here, 0) / nullif({{ each.gpus }}, 0),
@@ -110,14 +149,14 @@ WITH placed AS (
            cpus_used * coalesce(cpus_here / nullif(cpus, 0), 1e0 / spread) / {{ each.cpus }} AS used
     FROM sized
 ), loaded AS (
-    SELECT *, greatest(cpu_share, gpu_share, coalesce(memory_bytes / spread / {{ each.memory_bytes }}, 0e0)) AS held,
+    SELECT *, greatest(cpu_share, gpu_share, coalesce(memory_here / {{ each.memory_bytes }}, 0e0)) AS held,
            CASE WHEN used IS NULL THEN cpu_share * {{ config.assumed_cpu_load | sql }}
                 ELSE least(used * {{ each.threads_per_core }}, greatest(cpu_share, used)) END AS busy
     FROM shared
 )
 -- Shares are rounded to a multiple of 2^-40, so that their running sums are exact.
 {% set grain = (2.0 ** 40) | sql %}
-SELECT attempt, node_id, kind, line, main, start_us, end_us, seconds, nodes_here,
+SELECT attempt, node_id, kind, line, main, start_us, end_us, seconds, nodes_here, node_count,
        greatest(1e0, floor(held * awake * piece * {{ grain }} + 5e-1)) / {{ grain }} AS a,
        floor(CASE WHEN {{ each.pool }} = 0 THEN busy
                   ELSE coalesce(held * {{ above_idle(curves, "kind", "busy / nullif(held, 0)") }}
@@ -125,7 +164,7 @@ SELECT attempt, node_id, kind, line, main, start_us, end_us, seconds, nodes_here
              * awake * piece * {{ grain }} + 5e-1) / {{ grain }} AS u,
        floor(gpus_here * awake * piece * {{ grain }} + 5e-1) / {{ grain }} AS g,
        gpus_here * awake * piece * ({{ each.gpu_idle_w }}
-           + {{ above_idle(gpu_curves, "kind", "coalesce(gpu_load, " ~ (config.assumed_gpu_load | sql) ~ ")") }}) AS gpu_w
+           + {{ above_idle(gpu_curves, "kind", "coalesce(gpu_load, CASE WHEN gpus IS NULL AND cpus IS NOT NULL THEN 0e0 ELSE " ~ (config.assumed_gpu_load | sql) ~ " END)") }}) AS gpu_w
 FROM loaded
 
 -- name: work
@@ -133,6 +172,36 @@ SELECT attempt, node_id, kind, line, main, a, u, {% if has_gpus %} g, gpu_w, {% 
        greatest(start_us, {{ window.since_us }}) AS start_us, least(end_us, {{ window.until_us }}) AS end_us,
        node_id % {{ parts }} AS part
 FROM shares WHERE start_us IS NOT NULL
+
+-- name: kept_steps
+-- A job keeps at least its node count on, so a pool has on at least that of its widest job.
+-- These steps sum to that count. Runs that cross one turn of the minute overlap, so they are
+-- folded into one before the sort.
+WITH runs AS (
+    SELECT node_id, nodes_here, min(start_us) AS start_us, max(end_us) AS end_us
+    FROM (SELECT node_id, nodes_here, greatest(start_us, {{ window.since_us }}) AS start_us,
+                 least(end_us, {{ window.until_us }}) AS end_us, floor(start_us / 6e7) + 1 AS turn
+          FROM shares WHERE node_count IS NOT NULL AND a < nodes_here - 1e-6 AND start_us IS NOT NULL) partial
+    WHERE end_us > start_us GROUP BY node_id, nodes_here, CASE WHEN end_us >= 6e7 * turn THEN -turn ELSE start_us END
+), spells AS (
+    SELECT node_id, nodes_here, min(start_us) AS start_us, max(end_us) AS end_us
+    FROM (SELECT *, sum(is_new) OVER (PARTITION BY node_id, nodes_here ORDER BY start_us, end_us) AS spell
+          FROM (SELECT *, CASE WHEN start_us <= max(end_us) OVER (PARTITION BY node_id, nodes_here ORDER BY start_us, end_us
+                                        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) THEN 0 ELSE 1 END AS is_new
+                FROM runs) marked) numbered
+    GROUP BY node_id, nodes_here, spell
+), instants AS (
+    SELECT node_id, t, row_number() OVER (PARTITION BY node_id ORDER BY t) AS place
+    FROM (SELECT node_id, start_us AS t FROM spells UNION SELECT node_id, end_us FROM spells) ends
+), widest AS (
+    SELECT node_id, place, max(nodes_here) AS kept
+    FROM (SELECT spells.node_id, nodes_here, unnest(generate_series(opens.place, closes.place - 1)) AS place
+          FROM spells JOIN instants opens ON opens.node_id = spells.node_id AND opens.t = start_us
+          JOIN instants closes ON closes.node_id = spells.node_id AND closes.t = end_us) covered
+    GROUP BY node_id, place
+)
+SELECT node_id, t, 1e0 * (coalesce(kept, 0) - coalesce(lag(kept) OVER (PARTITION BY node_id ORDER BY t), 0)) AS kept
+FROM instants LEFT JOIN widest USING (node_id, place)
 
 -- name: absences
 -- The spans of the window in which a node is out of service, or not in the cluster.

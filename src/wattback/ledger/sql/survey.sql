@@ -6,7 +6,7 @@ SELECT count(*) AS row_count, coalesce(max(attempt), 0) AS last_attempt,
        count(node_count) AS counted, count(cpus) + count(cpu_held_s) AS with_cpus,
        CAST(coalesce(sum(CASE WHEN ran THEN coalesce(len(nodes), 1) END), 0) AS BIGINT) AS placements,
        count(CASE WHEN ran AND nodes IS NOT NULL THEN 1 END) AS named,
-       count(CASE WHEN len(nodes) > 1 THEN 1 END) AS wide, count(node_cpus) AS uneven,
+       count(CASE WHEN len(nodes) > 1 THEN 1 END) AS wide, count(coalesce(node_cpus, node_gpus)) AS uneven,
        count(CASE WHEN ran THEN gpus END) AS with_gpus, count(energy_j) AS metered,
        count(CASE WHEN ran THEN cpu_used_s END) AS with_cpu_time, count(gpu_load) AS with_gpu_load,
        count(CASE WHEN saved_s > 0 OR checkpoint_s > 0 THEN 1 END) AS checkpointed,
@@ -16,6 +16,8 @@ SELECT count(*) AS row_count, coalesce(max(attempt), 0) AS last_attempt,
        min(start_us) AS first_start_us, max(start_us) AS last_start_us,
        min(CASE WHEN start_us IS NOT NULL THEN end_us END) AS first_end_us,
        max(CASE WHEN start_us IS NOT NULL THEN end_us END) AS last_end_us,
+       max(end_us - start_us) AS longest_us, count(CASE WHEN exclusive THEN 1 END) AS exclusive,
+       count(CASE WHEN gpu_slices > 0 THEN 1 END) AS sliced,
        min(submit_us) AS first_submit_us, max(submit_us) AS last_submit_us
 FROM attempts
 
@@ -23,6 +25,23 @@ FROM attempts
 -- For each day, the span from its first start to the last end of what started in it.
 SELECT min(start_us) AS start_us, max(end_us) AS end_us FROM attempts
 WHERE start_us IS NOT NULL GROUP BY floor(start_us / 864e8) ORDER BY 1
+
+-- name: run_lengths
+-- The jobs' sizes, summed by run time in steps of 2%. One long job is no habit, so the longest is left out.
+SELECT sum(size * run_us) / sum(size) AS run_us, sum(size) AS size
+FROM (SELECT CAST(end_us - start_us AS DOUBLE) AS run_us, coalesce(cpus, nullif(gpus, 0), node_count, 1e0) AS size
+      FROM attempts WHERE end_us > start_us
+       AND attempt <> (SELECT min(attempt) FROM attempts WHERE end_us - start_us = {{ extent.longest_us }})) runs
+WHERE size > 0 GROUP BY floor(5e1 * ln(run_us)) ORDER BY 1
+
+-- name: mean_loads
+-- The mean size of all that ran, in each of the `spans`.
+SELECT {% for since, until in spans %}
+       coalesce(sum(coalesce(cpus, nullif(gpus, 0), node_count, 1e0)
+                    * greatest(0, least(end_us, {{ until }}) - greatest(start_us, {{ since }}))), 0e0)
+           / {{ [until - since, 1] | max | float | sql }} AS load_{{ loop.index }}{{ "," if not loop.last }}
+       {% endfor %}
+FROM attempts WHERE start_us IS NOT NULL
 
 -- name: site_outages
 SELECT node, start_us, end_us, reason,
@@ -36,7 +55,7 @@ FROM outages
 -- name: outage_extent
 SELECT count(*) AS row_count, count(CASE WHEN kind = 'failure' THEN 1 END) AS failures,
        count(CASE WHEN kind = 'off' THEN 1 END) AS offs,
-       min(start_us) AS first_us, max(coalesce(end_us, start_us)) AS last_us
+       min(end_us) AS first_end_us, min(start_us) AS first_us, max(coalesce(end_us, start_us)) AS last_us
 FROM site_outages
 
 -- name: known_nodes
@@ -46,8 +65,9 @@ SELECT * FROM nodes
 SELECT DISTINCT node FROM outages
 
 -- name: seen_nodes
-SELECT node, max(gpu_model) AS gpu_model, max(gpus) > 0 AS has_gpus
-FROM (SELECT unnest(nodes) AS node, gpu_model, gpus FROM attempts WHERE ran) GROUP BY node
+SELECT node, max(gpu_model) AS gpu_model, max(gpus) > 0 AS has_gpus,
+       min(start_us) AS first_us, max(end_us) AS last_us
+FROM (SELECT unnest(nodes) AS node, gpu_model, gpus, start_us, end_us FROM attempts WHERE ran) GROUP BY node
 
 -- name: peaks
 -- The most CPUs and GPUs that each node in `unsized` held at once. A suspended job is not added
@@ -58,12 +78,13 @@ WITH held AS (
     SELECT node_id, start_us, coalesce(cpus, 0) AS cpus, coalesce(gpus, 0) AS gpus,
            end_us - least(60000000, CAST(floor((end_us - start_us) / 1e1) AS BIGINT)) AS end_us,
            coalesce(end_us > start_us AND run_s >= (end_us - start_us) / 1e6 - 1, false) AS solid
-    FROM (SELECT start_us, end_us, run_s, gpus / len(nodes) AS gpus,
+    FROM (SELECT start_us, end_us, run_s,
                  {% if extent.uneven %}
                  list_extract(nodes, CAST(place AS INTEGER)) AS node,
+                 coalesce(list_extract(node_gpus, CAST(place AS INTEGER)), gpus / len(nodes)) AS gpus,
                  coalesce(list_extract(node_cpus, CAST(place AS INTEGER)), cpus / len(nodes)) AS cpus
                  FROM (SELECT *, unnest(generate_series(1, len(nodes))) AS place FROM attempts)
-                 {% else %} unnest(nodes) AS node, cpus / len(nodes) AS cpus FROM attempts {% endif %}
+                 {% else %} unnest(nodes) AS node, gpus / len(nodes) AS gpus, cpus / len(nodes) AS cpus FROM attempts {% endif %}
           WHERE ran AND nodes IS NOT NULL)
     JOIN unsized USING (node)
 ), changes AS (
@@ -85,11 +106,11 @@ FROM attempts WHERE ran AND nodes IS NULL GROUP BY 1
 
 -- name: pool_peaks
 WITH changes AS (
-    SELECT node_id, 2 * start_us + 1 AS t, a FROM shares WHERE end_us > start_us
-    UNION ALL SELECT node_id, 2 * end_us, -a FROM shares WHERE end_us > start_us
+    SELECT node_id, 2 * start_us + 1 AS t, a, nodes_here FROM shares WHERE end_us > start_us
+    UNION ALL SELECT node_id, 2 * end_us, -a, 0 FROM shares WHERE end_us > start_us
 )
-SELECT node_id, max(held) AS held
-FROM (SELECT node_id, sum(a) {{ over("node_id", "t") }} AS held
+SELECT node_id, greatest(max(held), max(nodes_here)) AS held
+FROM (SELECT node_id, nodes_here, sum(a) {{ over("node_id", "t") }} AS held
       FROM {{ ordered("changes", "node_id", "t") }})
 GROUP BY node_id
 

@@ -15,16 +15,19 @@ WITH changes AS (
     {% for time, sign in [("start_us", 1), ("end_us", -1)] %}
     SELECT node_id, kind, {{ time }} AS t, {{ time }} AS position, attempt, line, {{ sign }} AS sign,
            {% for weight in weights %} {{ sign }} * {{ weight }} AS {{ weight }}, {% endfor %}
-           0e0 AS step
+           0e0 AS step {{ ", 0e0 AS kept" if floors }}
     FROM work WHERE part = {{ part }} AND end_us > start_us
     UNION ALL
     {% endfor %}
     -- One running sum carries both the time bucket, in eights, and the node's state.
-    SELECT node_id, kind, t, position, -1, -1, 0, {{ nothing }} 8e0 * step
+    SELECT node_id, kind, t, position, -1, -1, 0, {{ nothing }} 8e0 * step {{ ", 0e0" if floors }}
     FROM fleet CROSS JOIN {{ ticks }} WHERE node_id % {{ parts }} = {{ part }}
     UNION ALL
-    SELECT node_id, kind, t, t, -2, -1, 0, {{ nothing }} 1e0 * step
+    SELECT node_id, kind, t, t, -2, -1, 0, {{ nothing }} 1e0 * step {{ ", 0e0" if floors }}
     FROM state_changes JOIN fleet USING (node_id)
+    {% if floors %} UNION ALL
+    SELECT node_id, kind, t, t, -3, -1, 0, {{ nothing }} 0e0, kept
+    FROM kept_steps JOIN fleet USING (node_id) WHERE node_id % {{ parts }} = {{ part }} {% endif %}
 ), clocked AS (
     SELECT changes.* {% for clock in clocks[1:] %},
            {{ clock }}_before + {{ clock }}_rate * (t - slot_us) / 1e6 AS {{ clock }}_clock {% endfor %}
@@ -32,6 +35,7 @@ WITH changes AS (
     JOIN slots ON slot = CAST(floor((t - {{ slots.first_us }}) / {{ slots.step_us | float | sql }}) AS BIGINT) {% endif %}
 ), levels AS (
     SELECT *, sum(step) {{ running }} AS stage,
+           {% if floors %} sum(kept) {{ running }} AS all_kept, {% endif %}
            {% for weight in weights if weight != "gpu_w" or metered %} sum({{ weight }}) {{ running }} AS all_{{ weight }}, {% endfor %}
            {% for clock in clocks[1:] %}
            lead({{ clock }}_clock) {{ over("node_id", order, false) }} - {{ clock }}_clock AS next_{{ clock }},
@@ -62,6 +66,11 @@ WITH changes AS (
                 WHEN state = {{ lines.STATES.off }} THEN {{ each.off_w }}
                 WHEN state IN ({{ lines.STATES.starting }}, {{ lines.STATES.stopping }}) THEN {{ each.boot_w }}
                 ELSE free_w + free_gpu_w END AS rest_w
+           {% if floors %},
+           -- The part of a pool's unused watts that is on nodes which a job keeps on.
+           greatest(0e0, least(free_w + free_gpu_w, CASE WHEN all_kept > all_a THEN free_w + free_gpu_w
+               - ({{ each.count }} - all_kept) * ({{ each.idle_w }} + {{ each.gpus }} * {{ each.gpu_idle_w }}) ELSE 0e0 END)) AS kept_w
+           {% endif %}
            {% if metered %},
            -- What a meter on this node sees: all of it, and the part that is no attempt's.
            free_w + all_a * base_rate + all_u * load_rate
@@ -72,7 +81,8 @@ WITH changes AS (
            {% endif %}
     FROM segments
 )
-SELECT node_id, kind, t, attempt, line, bucket, rest_line, rest_w, all_a > 1.000001e0 * {{ each.size }} AS overfull
+SELECT node_id, kind, t, attempt, line, bucket, rest_line,
+       {{ "rest_w - kept_w AS rest_w, kept_w" if floors else "rest_w" }}, all_a > 1.000001e0 * {{ each.size }} AS overfull
        {% for weight in weights if weight != "g" %}, {{ weight }} {% endfor %}
        {% for clock in clocks %}, d_{{ clock }}
            {% for term in terms if clock == "j" or term not in ("node", "shared") %},
@@ -180,6 +190,9 @@ WITH scaled AS (
     SELECT node_id, bucket, rest_line, CASE WHEN overfull THEN d_j ELSE 0e0 END
            {% for clock in clocks %}, rest_w * d_{{ clock }} {% endfor %}
     FROM sweep WHERE d_j > 0
+    {% if floors %} UNION ALL
+    SELECT node_id, bucket, {{ code.stranded }}, 0e0 {% for clock in clocks %}, kept_w * d_{{ clock }} {% endfor %}
+    FROM sweep WHERE d_j > 0 AND kept_w > 0 {% endif %}
 ), told AS (
     SELECT node_id, bucket, overfull_s, {{ clocks | join(", ") }},
            {% if window.uncovered %}

@@ -27,11 +27,12 @@ WITH charged AS (
     {% if metered %} LEFT JOIN (SELECT * FROM readings WHERE attempt BETWEEN {{ first }} AND {{ last }}) readings
         ON readings.attempt = pieces.attempt {% endif %}
 )
-SELECT *, cpu_metered * (base_j + load_j) + gpu_metered * gpu_j AS measured_j,
+SELECT *, gpus IS NULL AND cpus IS NOT NULL AND gpu_load IS NULL AS unseen, cpu_metered * (base_j + load_j) + gpu_metered * gpu_j AS measured_j,
        CASE WHEN coalesce(continued, false) THEN 0e0 ELSE main END AS counted,
        piece * inside * coalesce(cpu_held_s, run_s * coalesce(
            cpus, CASE WHEN coalesce(gpus, 0) = 0 THEN node_count * {{ each.known_cpus }} END)) AS cpu_s,
-       piece * inside * run_s * coalesce(gpus, CASE WHEN cpus IS NULL THEN node_count * {{ each.gpus }} END) AS gpu_s,
+       piece * inside * run_s * coalesce(gpus, CASE WHEN cpus IS NULL THEN node_count * {{ each.gpus }}
+                                                    WHEN {{ "true" if gpus_untracked and not has_gpus else "false" }} THEN 0e0 END) AS gpu_s,
        1e0 - least(1e0, cpu_used_s * {{ each.threads_per_core }} / nullif(coalesce(cpu_held_s, run_s * cpus), 0)) AS slack
 FROM charged
 
@@ -48,7 +49,9 @@ FROM charged
     "server_model_j": (true, "(1 - cpu_metered) * (base_j + load_j)"),
     "assumed_load_j": (true, "CASE WHEN cpu_used_s IS NULL AND NOT calibrated THEN (1 - cpu_metered) * load_j ELSE 0e0 END"),
     "gpu_model_j": (has_gpus, "(1 - gpu_metered) * gpu_j"),
-    "assumed_gpu_j": (has_gpus, "CASE WHEN gpu_load IS NULL AND NOT calibrated THEN (1 - gpu_metered) * gpu_j ELSE 0e0 END"),
+    "unseen_gpu_s": (has_gpus, "CASE WHEN unseen THEN gpu_j / nullif(" ~ each.gpu_idle_w ~ ", 0) END"),
+    "unseen_gpu_j": (has_gpus, "CASE WHEN unseen AND NOT calibrated THEN (1 - gpu_metered) * coalesce(gpu_j * " ~ each.gpu_range_w ~ " / nullif(" ~ each.gpu_idle_w ~ ", 0), 0e0) ELSE 0e0 END"),
+    "assumed_gpu_j": (has_gpus, "CASE WHEN gpu_load IS NULL AND NOT calibrated AND NOT unseen THEN (1 - gpu_metered) * gpu_j ELSE 0e0 END"),
     "watched_cpu_s": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN cpu_s END"),
     "unused_cpu_s": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN slack * cpu_s END"),
     "unused_cpu_j": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN slack * base_j END"),
