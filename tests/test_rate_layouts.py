@@ -31,6 +31,8 @@ def two_rows(header, first=30, second=50):
 PRICES = {
     "unknown header": (two_rows("applies,Spot (EUR/MWh)"), {}, 0, 1),
     "day numbers": ("applies,EUR/MWh // 46083.25,30 // 46083.5,50", {"time": "applies"}, 6, 6),
+    "day numbers and clocks": ("date,time,EUR/MWh // 46083,01:00,30 // 46083,02:00,50", {}, 1, 1),
+    "compact dates": ("date,hour,EUR/MWh // 20260302,0,30 // 20260302,1,50", {}, 0, 1),
     "nameless index": (two_rows(",Spot (EUR/MWh)"), {}, 0, 1),
     "title and no header": (two_rows("Prices in EUR/MWh"), {}, 0, 1),
     "notes above": (two_rows("Site,Kiel // Date,2026-03-09 //  // when,EUR/MWh"), {}, 0, 1),

@@ -130,6 +130,8 @@ def _readings(
     host, unit_place = table.column(HOST_HEADERS), table.column("unit units")
     taken = {*times.places, host, unit_place}
     free = [i for i, header in enumerate(headers) if header and i not in taken]
+    if not free:
+        raise table.error("it has no readings. Add a column such as watts or kwh.")
     device_places = meter_devices.named_columns(table, free)
     has_ends = times.start is not None and times.end is not None
     candidates = [i for i in free if i not in device_places] or free

@@ -19,6 +19,7 @@ DATE = re.compile(
 _EPOCH = re.compile(r"[12]\d{9}(\d{3}){0,3}([.,]\d+)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?( ?[-–] ?\d\d?:\d\d(:\d\d)?)?")
 _HOURS = re.compile(r"\d\d?\s*[-–]\s*\d\d?|\d\d?")
+_DAY_NUMBER = re.compile(r"[345]\d{4}|20\d{6}")  # a spreadsheet's, or 20260302
 _STARTS = {"start", "starting", "from", "begin", "beginning", "since", "von", "beginn"}
 _ENDS = {"end", "ending", "to", "until", "till", "bis", "ende", "he"}
 _INSTANTS = {"time", "timestamp", "datetime", "mtu", "stamp", "ts", "epoch", "zeit", "uhrzeit"}
@@ -43,6 +44,7 @@ _ZONES = {
 # People write these both for a fixed offset and for clocks that change in summer.
 _UNCLEAR_ZONES = {"est", "edt", "cst", "cdt", "mst", "mdt", "pst", "pdt"}
 _PARTS = {"deliveryinterval": 900, "settlementperiod": 1_800}  # numbered from 1; their seconds
+_SERIAL_1970 = 25_569  # a spreadsheet's number for 1 January 1970
 _ROLES = ("start", "end", "date", "zone")
 
 
@@ -101,6 +103,7 @@ def find_times(
     places = range(len(headers))
     dated = [i for i in places if mostly(i, re.compile(f"(?:{DATE.pattern}).*"))]
     days = [i for i in dated if not any(re.search(r"[1-9]\d?:|:[0-5]?[1-9]", c) for c in sample[i])]
+    days += [i for i in places if _DATES.intersection(words(headers[i])) and mostly(i, _DAY_NUMBER)]
     clocks = [
         i
         for i in places
@@ -217,7 +220,7 @@ def joined(
     if times.date is None:
         texts = [_first_of_range(text) for text in (start, end) if text is not None]
     else:
-        day = pc.replace_substring_regex(cells[times.date], r"[T ]\d\d?:.*", "")
+        day = _days(cells[times.date])
         clocks = [text for text in (start, end) if text is not None]
         if not clocks or (len(clocks) == 1 and _all_match(clocks[0], r"^\d\d?$")):
             return _numbered(day, cells, headers, times, option)
@@ -235,6 +238,15 @@ def joined(
         found[name] = pc.replace_substring_regex(text, r"([T ])24:00", r"\123:00")
         found[f"{name}_shift"] = pc.if_else(late, 3_600, 0)
     return found
+
+
+def _days(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Dates that a clock time can follow: with no time of their own, and not as one number."""
+    days = pc.replace_substring_regex(cells, r"[T ]\d\d?:.*", "")
+    days = pc.replace_substring_regex(days, r"^(20\d\d)(\d\d)(\d\d)$", r"\1-\2-\3")
+    serial = pc.if_else(pc.match_substring_regex(days, r"^[345]\d{4}$"), days, None)
+    since_1970 = pc.subtract(serial.cast(pa.int32()), pa.scalar(_SERIAL_1970, pa.int32()))
+    return pc.coalesce(since_1970.cast(pa.date32()).cast(pa.string()), days)
 
 
 def _all_match(texts: pa.ChunkedArray, pattern: str) -> bool:

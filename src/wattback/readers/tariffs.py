@@ -124,6 +124,8 @@ def _value_column(
 ) -> tuple[int, list[str]]:
     """The place of the values, and the parts of `wanted` that name no column, and so a zone."""
     headers = table.headers
+    if not free:
+        raise table.error(f"it has only times. Add a column of the {what}.")
     amounts = [i for i in free if table.holds_amounts(i)] or list(free)
     named, zone_names = [], []
     if wanted:
