@@ -1,5 +1,7 @@
 """Meter files with several devices, units in their cells, and faulty sensors."""
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import at, close, csv, us
 
@@ -56,6 +58,10 @@ FILES = {
         ),
         {},
     ),
+    "supplies and their sum": (
+        polls("time,sensor,watts", "PS1,350", "PS2,350", "Pwr Consumption,700"),
+        {},
+    ),
     "a dashboard": (polls("Time,pdu-a,pdu-b", "300 W,0.4 kW"), {}),
     "phases": (polls("time,L1 (W),L2 (W),Voltage (V)", "300,400,230"), {}),
     "a total among columns": (polls("time,L1 (W),L2 (W),Total (W)", "300,400,700"), {}),
@@ -76,6 +82,16 @@ def test_each_layout_gives_700_watts(meters, text, choices):
     assert list(gauge.watts) == close([700] * len(gauge.watts))
     assert gauge.start_us[0] == us(0) and gauge.end_us[-1] >= us(4)
     assert (gauge.start_us[1:] == gauge.end_us[:-1]).all()
+
+
+def test_parquet_with_a_nested_column(tmp_path):
+    times = pa.array([us(0), us(1)], pa.timestamp("us", "UTC"))
+    file = tmp_path / "m.parquet"
+    pq.write_table(pa.table({"when": times, "watts": [5, 7], "tags": [{"rack": 1}] * 2}), file)
+    assert list(read_meters(str(file), Choices(), ReadOptions(), tmp_path).gauges[0].watts) == [
+        5,
+        7,
+    ]
 
 
 def test_unlike_columns_are_not_added_unasked(meters):

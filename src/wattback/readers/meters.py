@@ -24,6 +24,8 @@ from wattback.readers.source import Source
 from wattback.readers.tables import unused
 from wattback.units import SECOND_US
 
+# A device that is the sum of the others, which Dell's controllers call `Pwr Consumption`.
+_TOTAL = re.compile(r"(?i)(?<![a-z])(total|sum|pwr consumption)(?![a-z])")
 _APART = "\x1f"  # between the hosts and the device in a row's label
 
 
@@ -206,7 +208,7 @@ def _added(
     """One meter for each list of hosts: the sum of its devices, unless one of them is the total."""
     gauges, silent = [], False
     for behind, own in devices.items():
-        totals = [spans for name, spans in own.items() if re.search(r"(?i)\b(total|sum)\b", name)]
+        totals = [spans for name, spans in own.items() if _TOTAL.search(name)]
         (start, end, watts), lacking = meter_devices.added(totals or list(own.values()))
         silent |= lacking
         if len(watts):

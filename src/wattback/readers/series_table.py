@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from wattback import limits
 from wattback.database import connect
@@ -100,6 +101,12 @@ def read_table(source: Source, layout: Layout, folder: Path) -> Table:
         else Column(f"c{i}", shape=r"[^\[\]]*")
         for i, header in enumerate(layout.headers)
     )
+    if source.is_parquet:
+        # A nested column has no text, and no series is kept in one.
+        nested = (
+            pa.types.is_struct(t) or pa.types.is_map(t) for t in pq.read_schema(source.path).types
+        )
+        columns = tuple(replace(c, kept=not skip) for c, skip in zip(columns, nested, strict=True))
     with connect(folder) as db:
         intake = Intake(db, folder, ReadOptions())
         blocks = list(read_rows(source, replace(layout, columns=columns), intake))
@@ -112,7 +119,10 @@ def read_table(source: Source, layout: Layout, folder: Path) -> Table:
             "the header."
         )
     rows = rows.sort_by("line")
-    cells = tuple(pc.utf8_trim_whitespace(rows[c.name].fill_null("")) for c in columns)
+    blank = pa.chunked_array([pa.repeat("", len(rows))])
+    cells = tuple(
+        pc.utf8_trim_whitespace(rows[c.name].fill_null("")) if c.kept else blank for c in columns
+    )
     headers = tuple(header.strip() for header in layout.headers)
     table = Table(source, replace(layout, headers=headers), cells, rows["line"], tuple(odd))
     return _without_headers(table)
