@@ -6,6 +6,7 @@ import pytest
 from helpers import CLUSTER, START, at, close, csv, wh
 
 import wattback
+from wattback.report import page, words
 
 JOBS = "job start end nodes cpus state"
 BUSY_CLUSTER = CLUSTER.replace("n[1-3]", "n[1-40]")
@@ -132,10 +133,8 @@ class TestRejectedRows:
 
 
 def test_a_report_has_one_total(audit):
-    from wattback.report import page, words
-
     log = csv(JOBS, *hourly(0, 10))
-    result = audit(log, f"currency = 'EUR'\n{CLUSTER}", until=at(20), price=100)
+    result = audit(log, f"currency = 'EUR'\n{CLUSTER}", until=at(20), price=100, price_unit="kWh")
     assert (result.covered_cost, result.cost) == close((500, 800))
     assert "cost 500 EUR" in words.total(result)
     html = page.render(result)

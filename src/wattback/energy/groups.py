@@ -23,7 +23,7 @@ def groups_by_node(config: Config, logged: Iterable[str] = ()) -> dict[str, Node
     """
     spellings = Spellings(logged)
     entries = _entries_by_name(config)
-    groups = {}
+    groups: dict[str, NodeGroup] = {}
     # A long name's own entry beats one that reaches it through the short name.
     for name in sorted(entries, key=lambda name: "." in name):
         for spelling in spellings.of(name):

@@ -147,7 +147,7 @@ def _empty_partitions(
     members: dict[str | None, set[str]] = defaultdict(set)
     for row in queries.rows("queue_nodes"):
         members[row["queue"]].add(row["node"])
-    empty = defaultdict(list)
+    empty: dict[str, list[Span]] = defaultdict(list)
     for queue, found in stalled.items():
         sharing = (other for other in busy if not members[other].isdisjoint(members[queue]))
         stood = _long(spans.without(found, (span for other in sharing for span in busy[other])))
