@@ -57,7 +57,7 @@ JOB_TABLE = table(
     "id_job id_array_job id_array_task state timelimit time_start time_end time_suspended "
     "cpus_req nodelist tres_alloc",
     (1, 0, 2**32 - 2, 3, 2**32 - 1, T, T + 900, 300, 1, "n[1-2]", "1=6,2=2048,3=5000,1002=2"),
-    (3, 2, 0, 1024, 30, T, T + 60, 0, 1, "['n1', 'n3']", f"1=2,3={2**64 - 2},4=2"),
+    (3, 2, 0, "1,024", 30, T, T + 60, 0, 1, "['n1', 'n3']", f"1=2,3={2**64 - 2},4=2"),
     (4, 0, 2**32 - 2, 4, 30, 0, T, 0, 1, "None assigned", ""),
     separator=";",
 )

@@ -42,11 +42,8 @@ _COPIED = {
     "AllocCPUS": "cpus_alloc",
     "ReqCPUS": "cpus_req",
 }
-_SPAN_S = f"(nullif({whole('time_end')}, 0) - nullif({whole('time_start')}, 0))"
 # While a job is suspended, this column holds a date instead of a duration.
-_SUSPENDED_S = (
-    f"CASE WHEN {whole('time_suspended')} <= {_SPAN_S} THEN {whole('time_suspended')} END"
-)
+_SUSPENDED_S = f"CASE WHEN {whole('time_suspended')} < 1e9 THEN {whole('time_suspended')} END"
 _FIELDS = {
     **{field: (column, f'"{column}"') for field, column in _COPIED.items()},
     "JobID": (
@@ -55,7 +52,6 @@ _FIELDS = {
     ),
     "State": ("state", translate.state("state")),
     "TimelimitRaw": ("timelimit", whole("timelimit")),
-    "ElapsedRaw": ("time_suspended", f"{_SPAN_S} - {_SUSPENDED_S}"),
     "Suspended": ("time_suspended", f"({_SUSPENDED_S} // 60) || ':' || ({_SUSPENDED_S} % 60)"),
     "AllocGRES": ("gres_alloc", "CASE WHEN contains(gres_alloc, 'gpu') THEN gres_alloc END"),
     # Published dumps often hold the nodes as a Python list.

@@ -191,7 +191,9 @@ def _jobs(present: set[str], outcome: str) -> str:
            coalesce(meaning, 'unknown') AS outcome,
            nullif(Submit, 0) AS submit_us, nullif({eligible}, 0) AS eligible_us,
            nullif(Start, 0) AS start_us, nullif("End", 0) AS end_us,
-           elapsed_s AS run_s, Suspended AS suspended_s,
+           coalesce(elapsed_s, CASE WHEN Suspended > 0 AND Suspended <= seconds
+                                    THEN seconds - Suspended END) AS run_s,
+           Suspended AS suspended_s,
            nullif(coalesce(TimelimitRaw * 60, Timelimit), 0) AS limit_s,
            CASE WHEN starts_with(NodeList, 'None a') THEN false
                 WHEN start_us IS NOT NULL

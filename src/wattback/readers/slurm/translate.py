@@ -40,8 +40,10 @@ def columns_found(source: Source, columns: tuple[Column, ...], options: ReadOpti
 
 
 def whole(text: str) -> str:
-    """Return SQL for a whole number, which pandas may have saved as `3.0`; null for "no value"."""
-    number = f"TRY_CAST(TRY_CAST({text} AS DOUBLE) AS BIGINT)"
+    """Return SQL for a whole number, also if saved as `3.0` or `1,024`; null for "no value"."""
+    digits = rf"""CASE WHEN regexp_full_match({text}, '\d{{1,3}}(\D\d{{3}})+')
+                       THEN regexp_replace({text}, '\D', '', 'g') ELSE {text} END"""
+    number = f"TRY_CAST(TRY_CAST({digits} AS DOUBLE) AS BIGINT)"
     return f"CASE WHEN {number} < {_NO_VALUE} THEN {number} END"
 
 
@@ -54,9 +56,9 @@ def state(text: str) -> str:
 
 def job_id(job: str, array: str, task: str, leader: str, offset: str) -> str:
     """Return SQL for sacct's id, from the columns of a job, its array and its heterogeneous job."""
-    return rf"""coalesce(nullif({whole(array)}, 0) || '_' || {whole(task)},
+    return f"""coalesce(nullif({whole(array)}, 0) || '_' || {whole(task)},
                          nullif({whole(leader)}, 0) || '+' || {whole(offset)},
-                         regexp_replace({job}, '\.0$', ''))"""
+                         CAST({whole(job)} AS VARCHAR), {job})"""
 
 
 def add(
