@@ -138,9 +138,9 @@ def _fold_records(db: Connection, old: Origin, new: Origin, first_new: int) -> N
         for origin in (old, new)
     )
     rows = f"""SELECT *, id >= {first_new} AS origin, nodes AS node_names
-               FROM (SELECT *, hash({_CONTENT}) AS content FROM met)
-               QUALIFY min(content) OVER (PARTITION BY job, task)
-                       <> max(content) OVER (PARTITION BY job, task)"""
+               FROM met WHERE hash(job, task) IN (
+                   SELECT hash(job, task) FROM met GROUP BY job, task
+                   HAVING min(hash({_CONTENT})) <> max(hash({_CONTENT})))"""
     if same_run.fold(db, rows, schema.ATTEMPTS, slurm):
         db.execute("""
             DELETE FROM met WHERE id IN (SELECT id FROM run_records);

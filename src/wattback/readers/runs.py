@@ -57,11 +57,11 @@ def _fold_records(intake: Intake) -> bool:
         return False
     db.execute("""
         CREATE OR REPLACE TABLE differing AS
-        SELECT * EXCLUDE (key, content)
-        FROM (SELECT rowid AS id, *, hash(job, task) AS key,
-                     hash(*COLUMNS(* EXCLUDE (file, line))) AS content
-              FROM job_rows WHERE rowid IN (SELECT id FROM shared_ids))
-        QUALIFY min(content) OVER (PARTITION BY key) <> max(content) OVER (PARTITION BY key)
+        SELECT rowid AS id, * FROM job_rows WHERE hash(job, task) IN (
+            SELECT key
+            FROM (SELECT hash(job, task) AS key, hash(*COLUMNS(* EXCLUDE (file, line))) AS content
+                  FROM job_rows WHERE rowid IN (SELECT id FROM shared_ids))
+            GROUP BY key HAVING min(content) <> max(content))
     """)
     hostlist.expand(
         db,
@@ -73,10 +73,12 @@ def _fold_records(intake: Intake) -> bool:
               FROM differing LEFT JOIN hostlists USING (hostlist)"""
     found = same_run.fold(db, rows, STAGES["job_rows"], slurm, intake.options.timezone.key)
     if found:
-        intake.flag("run_records", "duplicate", _REPEATED, "id NOT IN (SELECT id FROM folded)")
+        others = "rowid IN (FROM run_records EXCEPT SELECT id FROM folded)"
+        intake.flag("job_rows", "duplicate", _REPEATED, others)
         db.execute("DELETE FROM job_rows WHERE rowid IN (SELECT id FROM run_records)")
         intake.add("job_rows", "SELECT * EXCLUDE (id) FROM folded ORDER BY id")
-    db.execute("DROP TABLE differing; DROP TABLE run_records; DROP TABLE IF EXISTS folded")
+        db.execute("DROP TABLE run_records; DROP TABLE folded")
+    db.execute("DROP TABLE differing")
     return found
 
 

@@ -5,10 +5,12 @@ one was taken while the job ran, and when `sacct --truncate` has clipped the run
 period. A retry is told apart by its own submit time, or by not overlapping the run before it.
 """
 
+import math
 from collections.abc import Iterable
 
 from wattback.database import Connection, literal, scalar
 
+_BATCH_ROWS = 30_000  # DuckDB cannot spill the aggregates of text and lists
 _MEASURED = {"energy_j", "watts_per_node", "cpu_used_s", "cpu_held_s", "gpu_load"}
 _PLACEMENT = {"hostlist", "nodes", "node_cpus", "node_gpus"}
 _COMPARED = ("origin", "owner", "outcome", "submit_us", "start_us", "until_us", "hosts")
@@ -25,12 +27,37 @@ def fold(db: Connection, rows: str, columns: Iterable[str], slurm: bool, zone: s
     """Return whether any run has differing records, and fill `run_records` and `folded`.
 
     `rows` is a query of job rows with a unique `id`, the `origin` that each came from, and its
-    `node_names`. `run_records` gets each record of such a run. `folded` gets one row for each of
-    those runs, with the `id` of its best record and the `columns` of them all together.
+    `node_names`. `run_records` gets the `id` of each record of such a run. `folded` gets one
+    row for each of those runs, with the `id` of its best record and the `columns` of them all.
     Only records that may be from `slurm` are taken for pieces of a truncated run.
     """
-    db.execute(f"""
-        CREATE OR REPLACE TABLE run_records AS
+    db.execute(f"CREATE OR REPLACE TABLE to_fold AS {rows}")
+    batches = math.ceil(scalar(db, "SELECT count(*) FROM to_fold") / _BATCH_ROWS)
+    joined = ", ".join(f'{_joined(name)} AS "{name}"' for name in ("id", *columns))
+    found = False
+    for batch in range(batches):
+        some = f"FROM to_fold WHERE hash(job, task) % {batches} = {batch}"
+        db.execute(f"CREATE OR REPLACE TABLE batch_records AS {_records(some, slurm, zone)}")
+        if not scalar(db, "SELECT count(*) FROM batch_records"):
+            continue
+        into = "INSERT INTO {}" if found else "CREATE OR REPLACE TABLE {} AS"
+        db.execute(f"""
+            {into.format("run_records")} SELECT id FROM batch_records;
+            {into.format("folded")}
+            SELECT * EXCLUDE (best_us) REPLACE (
+                run_s + coalesce((end_us - start_us - best_us) / 1e6, 0) AS run_s)
+            FROM (SELECT {joined},
+                         arg_min(end_us - start_us, preference) FILTER (run_s NOTNULL) AS best_us
+                  FROM batch_records GROUP BY task_key, run)
+        """)
+        found = True
+    db.execute("DROP TABLE to_fold; DROP TABLE IF EXISTS batch_records")
+    return found
+
+
+def _records(rows: str, slurm: bool, zone: str) -> str:
+    """Return the query of the rows that share their `run` with another, by `preference`."""
+    return f"""
         WITH candidates AS (
             SELECT *, outcome = 'running' OR end_us IS NULL AS open,
                    coalesce(end_us, {2**62}) AS until_us,
@@ -70,19 +97,7 @@ def fold(db: Connection, rows: str, columns: Iterable[str], slurm: bool, zone: s
                             list_count([energy_j, cpu_used_s, gpu_load, gpus, memory_bytes]) DESC,
                             id DESC) AS preference
         FROM runs QUALIFY count(*) OVER (PARTITION BY task_key, run) > 1
-    """)
-    if not scalar(db, "SELECT count(*) FROM run_records"):
-        return False
-    joined = ", ".join(f'{_joined(name)} AS "{name}"' for name in ("id", *columns))
-    db.execute(f"""
-        CREATE OR REPLACE TABLE folded AS
-        SELECT * EXCLUDE (best_us) REPLACE (
-            run_s + coalesce((end_us - start_us - best_us) / 1e6, 0) AS run_s)
-        FROM (SELECT {joined}, arg_min(end_us - start_us, preference) FILTER (run_s NOTNULL)
-                                   AS best_us
-              FROM run_records GROUP BY task_key, run)
-    """)
-    return True
+    """
 
 
 def _joined(column: str) -> str:
