@@ -66,7 +66,11 @@ def add_jobs(present: set[str], intake: Intake, *, has_every_run: bool = False) 
     is_step = is_step if has_steps else "false"
     blank = scalar(intake.db, f"SELECT 1 FROM typed WHERE {is_step} AND Cluster IS NULL LIMIT 1")
     owner = "id" if blank else "coalesce(Cluster, '') || '/' || id"
-    intake.db.execute(_RECORDS.format(is_step=is_step, owner=owner, listed=listed))
+    # The list of usage stands in where the export's own CPU time is 0.
+    cpu_usage = "TRESUsageInTot" if {"TotalCPU", "UserCPU"} & present else "NULL::VARCHAR"
+    intake.db.execute(
+        _RECORDS.format(is_step=is_step, owner=owner, listed=listed, cpu_usage=cpu_usage)
+    )
     intake.db.execute(_LISTS.format(listed=listed))
     steps.measure(intake)
     _find_stand_ins(intake)
@@ -100,7 +104,7 @@ _RECORDS = """
 CREATE OR REPLACE VIEW records AS
 SELECT *, coalesce(JobID, JobIDRaw) AS step, {is_step} AS is_step,
        CASE WHEN contains(step, '.') THEN split_part(step, '.', 1) ELSE step END AS id,
-       {owner} AS owner, {listed} AS listed,
+       {owner} AS owner, {listed} AS listed, {cpu_usage} AS cpu_usage,
        coalesce(TRY_CAST(NNodes AS DOUBLE), TRY_CAST(tres_value(AllocTRES, 'node') AS DOUBLE))
            AS node_total,
        coalesce(ElapsedRaw, Elapsed) AS elapsed_s,
@@ -175,7 +179,7 @@ def _jobs(present: set[str], outcome: str) -> str:
                CASE WHEN contains(id, '_') OR contains(id, '+')
                     THEN split_part(split_part(id, '_', 1), '+', 1) ELSE id END AS job,
                coalesce(elapsed_s, ("End" - Start) / 1e6) AS seconds,
-               tres_value(TRESUsageInTot, 'cpu') AS cpu_clock,
+               tres_value(cpu_usage, 'cpu') AS cpu_clock,
                nullif({duration_s("cpu_clock")}, 0) AS own_used_s
         FROM records LEFT JOIN step_use USING (record) LEFT JOIN lists USING (listed)
         LEFT JOIN (SELECT *, {outcome} AS meaning FROM words) USING (State)

@@ -17,7 +17,7 @@ CREATE OR REPLACE TABLE steps AS
 WITH listed AS (
     SELECT *, coalesce(TRESUsageInTot, TRESUsageInAve) AS any_usage,
            CASE WHEN contains(any_usage, 'gres/gpu') THEN any_usage END AS usage,
-           CASE WHEN used_s IS NULL THEN tres_value(TRESUsageInTot, 'cpu') END AS cpu_clock,
+           CASE WHEN used_s IS NULL THEN tres_value(cpu_usage, 'cpu') END AS cpu_clock,
            coalesce(elapsed_s, ("End" - Start) / 1e6) AS seconds
     FROM records WHERE is_step OFFSET 0
 )
