@@ -193,7 +193,7 @@ def test_runaway_jobs_stop_at_their_limit(read):
         (1, "RUNNING", at(0), "Unknown", "300-00:00:00", "02:00:00"),
         (2, "RUNNING", at(0), "Unknown", "", "03:00:00"),
         (3, "RUNNING", at(40), "Unknown", "", "1-00:00:00"),
-        (4, "COMPLETED", at(0), at(48), "2-00:00:00", "01:00:00"),
+        (4, "COMPLETED", at(0), at(48), "2-00:00:00", "2-00:00:00"),
     ]
     history = read(
         table("JobID State Start End Elapsed Timelimit NCPUS", *((*row, 1) for row in rows))
