@@ -73,3 +73,12 @@ def test_a_plain_tables_parallel_rows_stay_apart(together):
     rows_of_one_job = [(1, at(0), at(1), at(4), 1, "ann"), (1, at(0), at(2), at(5), 1, "ann")]
     log = table(header + " run_s", *[(*row, 3 * 3600) for row in rows_of_one_job], separator=",")
     assert len(rows(together(log, log), "attempts", "start_us")) == 2
+
+
+def test_a_clipped_piece_of_a_resized_run(together):
+    smaller = (1, "ann", "COMPLETED", at(10), at(2), at(12), 4, "n1")
+    history = together(export(run(2, 10, "RESIZING"), smaller), export(run(4, 6, "RESIZING")))
+    assert rows(history, "attempts", "start_us", "end_us", "outcome") == [
+        (us(2), us(10), "completed"),
+        (us(10), us(12), "completed"),
+    ]

@@ -64,12 +64,14 @@ def _records(rows: str, slurm: bool, zone: str) -> str:
                    CASE WHEN NOT regexp_full_match("user", '\\d+') THEN "user" END AS owner,
                    list_transform(node_names, lambda name: lower(
                        regexp_replace(name, '^([^.]*[A-Za-z][^.]*)\\..*', '\\1'))) AS hosts,
-                   hash(job, task, coalesce(cluster, max(cluster) OVER (PARTITION BY job, task)))
-                       AS task_key
+                   bool_or(coalesce(continued OR state = 'RESIZING', false)) OVER task AS resized,
+                   hash(job, task, coalesce(cluster, max(cluster) OVER task),
+                        CASE WHEN resized THEN hash(submit_us, cpus) END) AS task_key
             FROM ({rows}) WHERE start_us IS NOT NULL
-            -- The pieces of a resized job are attempts of their own.
-            QUALIFY NOT bool_or(coalesce(continued OR state = 'RESIZING', false))
-                        OVER (PARTITION BY job, task)
+            WINDOW task AS (PARTITION BY job, task)
+            -- The pieces of a resized job stay apart. Slurm gives each its own submit time.
+            QUALIFY NOT resized OR ({slurm} AND submit_us IS NOT NULL
+                                    AND (continued IS NOT TRUE OR submit_us = start_us))
         ), neighbours AS (
             SELECT *, lag(facts) OVER in_turn AS previous,
                    arg_max(facts, until_us) OVER (

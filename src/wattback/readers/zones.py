@@ -11,7 +11,7 @@ from pathlib import Path
 from wattback.database import Connection, connect, literal, scalar
 from wattback.errors import InputError
 from wattback.history import schema
-from wattback.history.history import History, Origin, Times, write_table
+from wattback.history.history import History, Origin, Span, Times, write_table
 from wattback.units import HOUR_US
 
 # How `jobs` begins its reason for ending a run by its elapsed time, and not by its logged end.
@@ -132,21 +132,26 @@ def _moved_rows(table: str, rows: str) -> str:
 
 
 def _moved_origin(db: Connection, origin: Origin) -> Origin:
-    spans = (*origin.blind, *origin.inventories, *(gap for e in origin.exports for gap in e.gaps))
+    spans = [*origin.blind, *origin.inventories]
+    for export in origin.exports:
+        spans += [(export.since_us, export.until_us), *export.gaps]
     times = [time_us for span in spans for time_us in span]
-    times += [time_us for e in origin.exports for time_us in (e.since_us, e.until_us)]
     query = f"SELECT t, moved(t) FROM unnest(CAST({literal(times)} AS BIGINT[])) times(t)"
     moved = dict(db.execute(query).fetchall())
+
+    def moved_spans(spans: tuple[Span, ...]) -> tuple[Span, ...]:
+        return tuple((moved[since], moved[until]) for since, until in spans)
+
     return replace(
         origin,
-        blind=tuple((moved[since], moved[until]) for since, until in origin.blind),
-        inventories=tuple((moved[since], moved[until]) for since, until in origin.inventories),
+        blind=moved_spans(origin.blind),
+        inventories=moved_spans(origin.inventories),
         exports=tuple(
             replace(
                 export,
                 since_us=moved[export.since_us],
                 until_us=moved[export.until_us],
-                gaps=tuple((moved[since], moved[until]) for since, until in export.gaps),
+                gaps=moved_spans(export.gaps),
             )
             for export in origin.exports
         ),
