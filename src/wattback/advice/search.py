@@ -12,7 +12,7 @@ from wattback.advice.candidates import Search, Setting
 from wattback.advice.result import KINDS, Tried
 from wattback.history.history import Span
 from wattback.provisioning.tuning import Limits
-from wattback.simulation import measure
+from wattback.simulation import measure, waits
 from wattback.simulation.measure import Change
 from wattback.simulation.periods import Judge, Judged
 from wattback.simulation.run import simulate
@@ -183,7 +183,7 @@ def _rescheduled(late: Judge, steps: list[Step]) -> tuple[tuple[Change, ...] | N
     if not steps or len(workload.tasks) > _MOST_RESCHEDULED:
         return None, None
     logged_s, ours_s = (
-        measure.mean_and_p95(measure.waits_s(workload, trace, late.span))[0]
+        waits.mean_s(workload, waits.of_tasks(workload, trace, late.span))
         for trace in (late.baseline.trace, simulate(workload, base, doing="Rescheduling"))
     )
     if abs(ours_s - logged_s) > max(_CLOSE_S, _CLOSE_SHARE * logged_s):

@@ -136,6 +136,7 @@ class Config(_Section):
     currency: Annotated[str, Field(max_length=20)] | None = None
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
     spue: Annotated[float, Field(ge=1, le=10)] | None = None
+    boot_cost: Amount = 0
     timezone: str = "UTC"
     assumed_cpu_load: Load = 1.0
     assumed_gpu_load: Load = 1.0

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from wattback.history.history import Span
-from wattback.simulation import measure
+from wattback.simulation import waits as task_waits
 from wattback.simulation.outcome import power_spells
 from wattback.simulation.policy import Floats
 from wattback.simulation.run import Trace
@@ -62,17 +62,17 @@ def by_priority(
     workload: Workload, baseline: Trace, traces: Mapping[str, Trace], span: Span
 ) -> pa.Table:
     """The added wait in each quarter of the priorities, named for its lowest."""
-    before, priority = measure.waits_s(workload, baseline, span), workload.tasks["priority"]
+    before, priority = task_waits.of_tasks(workload, baseline, span), workload.tasks["priority"]
     known = priority[~np.isnan(before)]
     floors = np.unique(known)
     if len(floors) > _CLASSES:
         floors = np.unique(np.quantile(known, np.arange(_CLASSES) / _CLASSES, method="lower"))
     classes, rows = floors.searchsorted(priority, "right") - 1, []
     for name, trace in traces.items():
-        added = measure.waits_s(workload, trace, span) - before
+        added = task_waits.of_tasks(workload, trace, span) - before
         for place, floor in enumerate(floors):
-            own = added[(classes == place) & ~np.isnan(added)]
-            mean_s = measure.mean_and_p95(own)[0]
+            own = task_waits.of_jobs(workload, np.where(classes == place, added, np.nan))
+            mean_s = float(own.mean()) if len(own) else 0.0
             rows.append(
                 {"policy": name, "priority": float(floor), "jobs": len(own), "mean_wait_s": mean_s}
             )

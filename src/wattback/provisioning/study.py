@@ -18,7 +18,7 @@ from wattback.provisioning.oracle import oracle
 from wattback.provisioning.result import Capacity, Score, recommend
 from wattback.provisioning.teaching import best_controller
 from wattback.provisioning.tuning import Limits, Trial, Trials
-from wattback.simulation import measure, notes
+from wattback.simulation import notes, waits
 from wattback.simulation.periods import Judge, Judged, split
 from wattback.simulation.policies import IdleTimer
 from wattback.simulation.policy import Floats, Policy
@@ -140,7 +140,10 @@ def _scored(
     scores = {n: _score(judge, j, limits, settings.get(n, {})) for n, j in judged.items()}
     traces = {name: each.trace for name, each in judged.items()}
     delaying = {name: traces[name] for name in ("timer", "mpc", "default")}
-    added_s = {n: measure.added_waits_s(workload, baseline, t, late) for n, t in delaying.items()}
+    added_s = {
+        n: waits.of_jobs(workload, waits.added(workload, baseline, t, late))
+        for n, t in delaying.items()
+    }
     return scores, {
         "timeline": charting.timeline(workload, baseline, traces, late),
         "waits": charting.waits(added_s),

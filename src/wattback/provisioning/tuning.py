@@ -7,7 +7,7 @@ import numpy as np
 
 from wattback import progress
 from wattback.history.history import Span
-from wattback.simulation import measure
+from wattback.simulation import measure, waits
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.outcome import power_spells
 from wattback.simulation.policies import IdleTimer
@@ -50,19 +50,19 @@ class Trials:
     ) -> None:
         self.doing, self._count = doing, 0
         self.workload, self.base, self.span = workload, base, span
-        self._before = measure.waits_s(workload, simulate(workload, base, span[1]), span)
+        self._before = waits.of_tasks(workload, simulate(workload, base, span[1]), span)
 
     def __call__(self, **changes: object) -> Trial:
         scenario = replace(self.base, since_us=self.span[0], **changes)  # type: ignore[arg-type]
         self._count += 1
         progress.tell(f"{self.doing}: trial {self._count}")
         trace = simulate(self.workload, scenario, self.span[1])
-        added = measure.waits_s(self.workload, trace, self.span) - self._before
+        added = waits.of_tasks(self.workload, trace, self.span) - self._before
         node_days = self.workload.node_days(self.span)
         return Trial(
             scenario,
             switched_kwh(self.workload, trace, self.span),
-            measure.mean_and_p95(added)[0],
+            waits.mean_s(self.workload, added),
             measure.boots(self.workload, trace, self.span) / node_days,
             trace.policies,
         )

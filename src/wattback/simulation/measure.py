@@ -1,4 +1,4 @@
-"""Waits, finished work and boots of a run, and what it changes against the baseline."""
+"""The finished work and boots of a run, and what it changes against the baseline."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from wattback.history.history import Span
 from wattback.ledger.result import Audit, Totals
+from wattback.simulation import waits
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.policy import Flags, Floats
 from wattback.simulation.run import Trace
@@ -29,6 +30,7 @@ class Change:
     freed_node_hours: float
     added_wait_s: float
     p95_added_wait_s: float
+    wait: waits.Wait
     unfinished_jobs: int
     jobs_cut_short: int
     boots: int
@@ -36,33 +38,6 @@ class Change:
 
 def _relative(workload: Workload, span: Span) -> Span:
     return span[0] - workload.origin_us, span[1] - workload.origin_us
-
-
-def waits_s(workload: Workload, trace: Trace, span: Span) -> Floats:
-    """The wait of each task whose logged start is in the span; NaN for others, and the needless.
-
-    One that has not started when the replay stops has waited until the span's end.
-    """
-    tasks, starts = workload.tasks, trace.starts
-    since, until = _relative(workload, span)
-    waited = np.bincount(starts["job"], starts["start"] - starts["submit"], len(tasks)).astype(
-        float
-    )
-    stuck = (trace.states >= k.QUEUED) & (trace.states <= k.GIVEN)
-    waited[stuck] += (until - tasks["submit"][stuck]).clip(0)
-    counted = (trace.states >= k.QUEUED) & (trace.states <= k.DONE) & ~tasks["ghost"]
-    counted &= (tasks["start"] >= since) & (tasks["start"] <= until)
-    return np.where(counted, waited / SECOND_US, np.nan)
-
-
-def added_waits_s(workload: Workload, baseline: Trace, trace: Trace, span: Span) -> Floats:
-    added = waits_s(workload, trace, span) - waits_s(workload, baseline, span)
-    return np.asarray(added[~np.isnan(added)])
-
-
-def mean_and_p95(waits: Floats) -> tuple[float, float]:
-    waits = waits[~np.isnan(waits)]
-    return (float(waits.mean()), float(np.quantile(waits, 0.95))) if len(waits) else (0.0, 0.0)
 
 
 def finished(workload: Workload, trace: Trace, span: Span, ever_before: bool = False) -> Flags:
@@ -126,15 +101,16 @@ def change(
     lacking = finished(workload, baseline, span) & ~finished(workload, trace, span, True)
     cut, (since, until) = trace.states == k.CUT, _relative(workload, span)
     touches = (workload.tasks["end"] >= since) & (workload.tasks["start"] <= until)
-    added_wait_s, p95_added_wait_s = mean_and_p95(added_waits_s(workload, baseline, trace, span))
+    wait = waits.summary(workload, waits.added(workload, baseline, trace, span))
     return Change(
         saved_kwh=old.total_kwh - new.total_kwh - undone_kwh,
         saved_cost=saved(old.cost, new.cost),
         saved_co2_kg=saved(old.co2_kg, new.co2_kg),
         undone_kwh=undone_kwh,
         freed_node_hours=float(freed_s @ workload.tasks["size"]) / 3_600,
-        added_wait_s=added_wait_s,
-        p95_added_wait_s=p95_added_wait_s,
+        added_wait_s=wait.mean_s,
+        p95_added_wait_s=wait.p95_s,
+        wait=wait,
         unfinished_jobs=int((lacking & ~cut).sum()),
         jobs_cut_short=int((cut & workload.useful & touches).sum()),
         boots=boots(workload, trace, span),

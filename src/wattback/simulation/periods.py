@@ -1,13 +1,18 @@
 """The part of a history on which settings are chosen, and the later part that scores them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from wattback.errors import InputError
+from wattback.history.cut import as_known_at
 from wattback.history.history import Span
 from wattback.ledger.result import Audit, Period, Totals
 from wattback.simulation import measure, outcome
 from wattback.simulation.measure import Change
-from wattback.simulation.run import Trace, simulate
+from wattback.simulation.run import Trace, prepare, simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
 from wattback.units import from_us
@@ -16,8 +21,8 @@ TUNING_SHARE = 0.6
 
 
 def split(workload: Workload, share: float = TUNING_SHARE) -> tuple[Span, Span]:
-    """The covered time up to the last start, cut at this share of it."""
-    last_us = workload.last_start_us
+    """The covered time up to the last submission, cut at this share of it."""
+    last_us = workload.last_submit_us
     spans = [(a, min(b, last_us)) for a, b in workload.covered if a < last_us]
     left_us = round(share * sum(b - a for a, b in spans) / 1e6) * 1_000_000
     for start, end in spans:
@@ -28,6 +33,17 @@ def split(workload: Workload, share: float = TUNING_SHARE) -> tuple[Span, Span]:
         "The log covers too little time between its first start and its last to choose settings "
         "on one part and score them on another. Give a week or more."
     )
+
+
+@contextmanager
+def known_at(workload: Workload, time_us: int) -> Iterator[Workload]:
+    """Yield the workload of the History cut at this instant. Every setting is chosen on this.
+
+    Its nodes, kinds and queues can be numbered differently from those of the whole workload.
+    """
+    with TemporaryDirectory(prefix="wattback-") as folder:
+        history = as_known_at(workload.history, time_us, workload.covered, Path(folder))
+        yield prepare(history, replace(workload.settings, until_us=time_us))
 
 
 @dataclass(frozen=True, eq=False)

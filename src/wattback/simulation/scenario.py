@@ -26,7 +26,9 @@ class Scenario:
     """With nothing set, the site as it ran. `preempt` is by default as the log shows.
 
     The timer and the policies act from `since_us` to `until_us`, if given; those that switch nodes,
-    not before `power_since_us` either.
+    not before `power_since_us` either. `max_retries` caps failures in a row, whatever the job's id.
+    `max_restarts` caps the restarts under one id, whatever their cause, as a scheduler can. With
+    `live_limits`, the policies are held to the limits of `wattback run`.
     """
 
     reschedule: bool = False
@@ -35,6 +37,8 @@ class Scenario:
     always_on: bool = False
     boot_failure: float = 0.0
     max_retries: int | None = None
+    max_restarts: int | None = None
+    live_limits: bool = False
     backoff_s: float = 0.0
     checkpoints: Checkpoints | None = None
     pack: bool = False

@@ -12,7 +12,7 @@ from wattback import __version__, progress
 from wattback.errors import InputError
 from wattback.history import store
 from wattback.ledger.result import Audit, Range
-from wattback.simulation import measure, notes, outcome, setup
+from wattback.simulation import measure, notes, outcome, setup, waits
 from wattback.simulation.policy import Flags, Floats
 from wattback.simulation.result import Logged, Replay, Replayed, Spread
 from wattback.simulation.run import Trace, simulate
@@ -40,9 +40,8 @@ def study(workload: Workload, scenario: Scenario, runs: int, output: Path | None
     logged = None
     if scenario.reschedule:
         trace, audit = priced(Scenario(), "log")
-        logged = Logged(
-            audit.total_kwh, *measure.mean_and_p95(measure.waits_s(workload, trace, span))
-        )
+        wait = waits.summary(workload, waits.of_tasks(workload, trace, span))
+        logged = Logged(audit.total_kwh, wait.mean_s, wait.p95_s)
     if output:
         _store(workload, after[0], unmetered, output)
     acted = notes.as_acted(scenario, after[0])
@@ -73,13 +72,13 @@ def study(workload: Workload, scenario: Scenario, runs: int, output: Path | None
 
 def _side(workload: Workload, trace: Trace, audit: Audit) -> Replayed:
     span = (workload.window.since_us, workload.window.until_us)
-    mean_wait_s, p95_wait_s = measure.mean_and_p95(measure.waits_s(workload, trace, span))
+    wait = waits.summary(workload, waits.of_tasks(workload, trace, span))
     done = measure.finished(workload, trace, span)
     labelled = replace(audit, assumptions=(outcome.MODELLED, *audit.assumptions))
     return Replayed(
         **{field.name: getattr(labelled, field.name) for field in fields(audit)},
-        mean_wait_s=mean_wait_s,
-        p95_wait_s=p95_wait_s,
+        mean_wait_s=wait.mean_s,
+        p95_wait_s=wait.p95_s,
         finished_jobs=int(done.sum()),
         finished_node_hours=measure.node_hours(workload, done),
     )

@@ -13,10 +13,11 @@ from wattback.errors import InputError
 from wattback.history.history import History, Span
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
 from wattback.ledger import window as windows
+from wattback.ledger.doubts import Suspect
 from wattback.ledger.engine import Engine
 from wattback.ledger.fleet import Fleet, Node
 from wattback.ledger.lines import LINES
-from wattback.ledger.pricing import survey, window_of, with_shares
+from wattback.ledger.pricing import doubtful, survey, window_of, with_shares
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
 from wattback.simulation import blame, shapes
@@ -27,16 +28,18 @@ from wattback.units import DAY_US, SECOND_US
 
 _OUTCOME_OF_LINE = np.array([OUTCOMES.index(n) if n in OUTCOMES else -1 for n in LINES])
 # Jobs that never started are in the queue too: a policy must not learn that all there will start.
-_TASKS = """
-SELECT attempt, chain, "user", name, queue, priority, cause, line, false AS ghost, start_us, end_us,
+_JOB = 'CASE WHEN job IS NULL THEN hash(attempt) ELSE hash(cluster, job, "user") END'
+_TASKS = f"""
+SELECT attempt, chain, {_JOB} AS job, "user", name, queue, priority, cause, line,
+       false AS ghost, start_us, end_us,
        least(coalesce(submit_us, start_us), start_us) AS submit_us, limit_s, node_count, nodes,
        node_cpus, cpus, gpus, CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
        CASE WHEN end_us > start_us THEN least(1e0, run_s * 1e6 / (end_us - start_us)) END AS awake,
        energy_j * 1e6 / nullif(end_us - start_us, 0) AS metered_w
 FROM classified WHERE start_us NOTNULL
 UNION ALL BY NAME
-SELECT attempt, "user", name, queue, priority, true AS ghost, end_us AS start_us, end_us, submit_us,
-       limit_s, node_count, cpus, gpus, memory_bytes
+SELECT attempt, {_JOB} AS job, "user", name, queue, priority, true AS ghost,
+       end_us AS start_us, end_us, submit_us, limit_s, node_count, cpus, gpus, memory_bytes
 FROM attempts WHERE NOT ran AND end_us > submit_us"""
 _OUTAGES = "SELECT node, start_us, end_us, kind FROM site_outages"
 
@@ -59,12 +62,13 @@ class Workload:
     history: History
     settings: Settings
     window: Window
-    last_start_us: int
+    last_submit_us: int
     fleet: Fleet
     members: tuple[Node, ...]
     site: Site
     origin_us: int
     attempts: Ints
+    jobs: Ints  # shared by the tasks of one array, chain of retries or crash loop
     tasks: Records
     logged: Records
     nodes: Records
@@ -78,6 +82,7 @@ class Workload:
     outages: Outages
     strikes: Spells
     bites: Spells
+    suspects: tuple[Suspect, ...]  # the idle time that is doubtful
 
     @property
     def named(self) -> bool:
@@ -106,6 +111,7 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
             "columns: Start and End, and Submit for the waits."
         )
     window = window_of(queries, history.origin, settings)
+    suspects = doubtful(queries, fleet)
     progress.tell("Laying out the jobs")
     members = _members(fleet)
     failures = bool(queries.context["outage_extent"]["failures"] and extent["named"])
@@ -141,12 +147,13 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         history=history,
         settings=settings,
         window=window,
-        last_start_us=extent["last_start_us"],
+        last_submit_us=pc.max(rows["submit_us"]).as_py(),
         fleet=fleet,
         members=members,
         site=_site(tuple(names.to_pylist()), kinds, shape.nodes["kind"]),
         origin_us=origin_us,
         attempts=rows["attempt"].to_numpy(),
+        jobs=np.unique(rows["job"].to_numpy(), return_inverse=True)[1][blame.last_retry(tasks)],
         tasks=tasks,
         logged=shape.logged,
         nodes=shape.nodes,
@@ -160,6 +167,7 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         outages=outages,
         strikes=strikes,
         bites=bites,
+        suspects=suspects,
     )
 
 

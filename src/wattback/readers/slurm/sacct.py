@@ -10,7 +10,7 @@ from wattback.readers.slurm import steps, tres
 from wattback.readers.slurm.sacct_columns import COLUMNS, EXPORT, HEADERLESS
 from wattback.readers.source import Source
 from wattback.readers.states import outcomes, state_word
-from wattback.readers.tables import typed
+from wattback.readers.tables import typed, unused
 from wattback.readers.tables.layout import Layout, find_layout
 from wattback.readers.tables.spelling import duration_s
 
@@ -37,6 +37,7 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
     files = [(source, _layout(source, intake)) for source in sources]
     for layout, alike in groupby(files, key=itemgetter(1)):
         typed.load_all(list(alike), COLUMNS, intake)
+        unused.note("the sacct export", layout, intake)
         add_jobs(set(layout.kept), intake)
 
 
