@@ -65,9 +65,9 @@ def gather(workload: Workload, base: Scenario, span: Span, every_s: float) -> Le
     observer = _Observer(
         min(1.0, _SAMPLES / kinds * every_s * SECOND_US / max(1, span[1] - since_us)), every_s
     )
-    scenario = replace(base, policies=(observer,), since_us=since_us)
+    scenario = replace(base, policies=(*base.policies, observer), since_us=since_us)
     trace = simulate(workload, scenario, span[1], "Learning the site's habits")
-    seen: Any = trace.policies[0]
+    seen: Any = trace.policies[-1]
     if not (kept := seen.kept):
         return None
     times, signs = np.array([time for time, _ in kept]), np.stack([signs for _, signs in kept])

@@ -16,12 +16,66 @@ from wattback.simulation.policies import IdleTimer
 from wattback.simulation.policy import Floats
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
-from wattback.units import HOUR_US, SECOND_US
+from wattback.units import HOUR_US, KWH_J, SECOND_US
 
-_MARGIN = 0.85  # of the wait that the controller aims at
-_CHECKED_SHARE, _TUNING_STEPS = 0.35, 40_000
-_SAFE = 0.8  # of the wait: a timer that adds less needs no guard
-_CLEARLY = 1.005  # what the controller must save, over the timer, to take its place
+AIM_SHARE = 0.85  # of the wait allowed: feedback overshoots, so the controller aims below it
+_HELD_OUT_SHARE, _TUNING_STEPS = 0.35, 40_000
+_NO_FEEDBACK = 1e11  # as `memory_jobs`
+_NEAR_SHARE = 0.005  # of the best saving: no wait is spent on a smaller gain
+
+
+def held_out(span: Span) -> Span:
+    """Return the last part of the span. Policies are compared there, on days not taught."""
+    longest_us = _TUNING_STEPS * Controller.every_s * SECOND_US
+    return span[1] - int(min(_HELD_OUT_SHARE * (span[1] - span[0]), longest_us)), span[1]
+
+
+def teach(
+    trials: Trials, span: Span, limits: Limits, seed: int, rescheduled: Trials | None = None
+) -> tuple[Controller, float] | None:
+    """Return a controller taught on the span, and the `net_kwh` to expect of it in `trials`.
+
+    `trials` are on the span's held-out part. The price of waiting is tuned there, with a model
+    that has not seen it. With `rescheduled`, the controller aims to keep the wait that way too.
+    The result is None if there is too little to learn from, or if no price keeps the limits.
+    """
+    workload, aim_s = trials.workload, AIM_SHARE * limits.wait_s
+    learnt = lessons.gather(workload, trials.base, span, Controller.every_s)
+    progress.tell("Learning the site's habits")
+    if not learnt or not (forest := learnt.forest(trials.span[0] / SECOND_US, seed)):
+        return None
+    fixed = Controller(
+        **forest,
+        wait_j=0,
+        budget_s=aim_s,
+        memory_jobs=_NO_FEEDBACK,
+        weights=_hourly_weights(workload, span),
+        boot_wear_j=round(trials.boot_kwh * KWH_J),
+        most_cycles=limits.cycles,
+    )
+    watts = max(1.0, float((workload.site.idle_w - workload.site.off_w).mean()))
+
+    def attempt(wait_j: float) -> Trial:
+        policies = (replace(fixed, wait_j=wait_j),)
+        trial = trials(policies=policies, live_limits=True)
+        if not rescheduled:
+            return trial
+        other = rescheduled(policies=policies, live_limits=True)
+        return replace(trial, added_wait_s=max(trial.added_wait_s, other.added_wait_s))
+
+    tried = dict(bisect(attempt, lambda t: t.added_wait_s <= aim_s, watts / 30, watts * 1_000, 5))
+    if all(trial.added_wait_s > limits.wait_s for trial in tried.values()):
+        return None
+    starts_us = workload.tasks["start"] + workload.origin_us
+    started = ~workload.tasks["ghost"] & (starts_us >= span[0]) & (starts_us < span[1])
+    tuned = replace(
+        fixed,
+        **(learnt.forest(span[1] / SECOND_US, seed) or {}),
+        wait_j=_best_wait_j(tried, aim_s),
+        budget_s=round(aim_s * _seen_share(tried), 3),
+        memory_jobs=max(20.0, float(len(np.unique(workload.jobs[started])) // 4)),
+    )
+    return tuned, _net_kwh_at(tried, aim_s)
 
 
 def best_controller(
@@ -32,80 +86,36 @@ def best_controller(
     seed: int,
     timer: IdleTimer | None,
 ) -> Controller | IdleTimer | None:
-    """None if the span is too short to learn from; the best `timer` if that does as well, safely.
-
-    Its price of waiting is tuned on the span's last part, with a model that has not seen that.
-    """
-    every_s, aim_s = Controller.every_s, _MARGIN * limits.wait_s
-    length_us = min(_CHECKED_SHARE * (span[1] - span[0]), _TUNING_STEPS * every_s * SECOND_US)
-    checked = (span[1] - int(length_us), span[1])
-    learnt = lessons.gather(workload, base, span, every_s)
-    progress.tell("Learning the site's habits")
-    if not learnt or not (forest := learnt.forest(checked[0] / SECOND_US, seed)):
-        return None
-    fixed = Controller(
-        **forest,
-        wait_j=0,
-        budget_s=aim_s,
-        memory_jobs=1e11,  # so no feedback
-        weights=_hourly_weights(workload, span),
-        most_cycles=limits.cycles,
-    )
-    trials = Trials(workload, base, checked, "Tuning the controller")
-    watts = max(1.0, float((workload.site.idle_w - workload.site.off_w).mean()))
-
-    def attempt(wait_j: float) -> Trial:
-        return trials(policies=(replace(fixed, wait_j=wait_j),))
-
-    tried = dict(bisect(attempt, lambda t: t.added_wait_s <= aim_s, watts / 30, watts * 1_000, 5))
-    guarded = timer if timer and _does_as_well(trials(timer=timer), tried, limits) else None
-    if guarded and Trials(workload, base, span)(timer=timer).added_wait_s <= _SAFE * limits.wait_s:
+    """Return the controller, or `timer` if that saves as much on the held-out part."""
+    trials = Trials(workload, base, held_out(span), "Tuning the controller")
+    taught = teach(trials, span, limits, seed)
+    if not taught or (timer and trials(timer=timer).net_kwh >= taught[1]):
         return timer
-    seen = 1.0 if base.reschedule else _seen_share(tried)
-    starts = workload.tasks["start"][~workload.tasks["ghost"]] + workload.origin_us
-    tuned = replace(
-        fixed,
-        **(learnt.forest(span[1] / SECOND_US, seed) or {}),
-        wait_j=_best_wait_j(tried, aim_s),
-        budget_s=round(aim_s * seen, 3),
-        memory_jobs=max(20.0, float(((starts >= span[0]) & (starts < span[1])).sum() // 4)),
-    )
-    if not guarded:
-        return tuned
-    return replace(
-        tuned,
-        timer_s=max(1, guarded.after_s),
-        warm_pool=guarded.warm_pool,
-        min_on=guarded.min_on,
-        wait_j=max(tuned.wait_j, round(10 * watts)),
-        budget_s=round(0.95 * limits.wait_s * seen, 3),
-    )
+    return taught[0]
 
 
 def _best_wait_j(tried: Mapping[float, Trial], aim_s: float) -> float:
-    """The highest price that saves nearly the most: no wait is spent on next to nothing."""
-    kept = {j: trial.saved_kwh for j, trial in tried.items() if trial.added_wait_s <= aim_s}
+    """Return the highest price of waiting that keeps the aim and saves nearly the most."""
+    kept = {j: trial.net_kwh for j, trial in tried.items() if trial.added_wait_s <= aim_s}
     best_kwh = max(kept.values(), default=0)
-    near = (j for j in kept if kept[j] >= best_kwh - 0.005 * abs(best_kwh))
+    near = (j for j in kept if kept[j] >= best_kwh - _NEAR_SHARE * abs(best_kwh))
     return float(f"{max(near, default=max(tried)):.4g}")
 
 
+def _net_kwh_at(tried: Mapping[float, Trial], aim_s: float) -> float:
+    """Return the saving at the wait that feedback will steer to, between those of the trials."""
+    waits_s, kwh = zip(*sorted((t.added_wait_s, t.net_kwh) for t in tried.values()), strict=True)
+    return float(np.interp(aim_s, waits_s, np.maximum.accumulate(kwh)))
+
+
 def _seen_share(tried: Mapping[float, Trial]) -> float:
-    """What the controller sees of the wait is an estimate: replay says by how much it is off."""
+    """Return the share of the added wait that the controller sees, since it can only estimate."""
     true_s = np.array([trial.added_wait_s for trial in tried.values()])
-    seen_s = np.array([cast(Controller, t.policies[0]).seen_wait_s for t in tried.values()])
+    seen_s = np.array([cast(Controller, t.policies[-1]).seen_wait_s for t in tried.values()])
     weight = 1 / (1 + abs(true_s))
     if true_s @ weight <= 0:
         return 1.0
     return float(np.clip(seen_s @ weight / (true_s @ weight), 0.25, 1.5))
-
-
-def _does_as_well(timer: Trial, tried: Mapping[float, Trial], limits: Limits) -> bool:
-    """Whether the timer keeps the wait, and saves what the controller would at no less wait."""
-    waits_s, kwh = zip(*sorted((t.added_wait_s, t.saved_kwh) for t in tried.values()), strict=True)
-    at_s = max(_MARGIN * limits.wait_s, timer.added_wait_s)
-    ours_kwh = float(np.interp(at_s, waits_s, np.maximum.accumulate(kwh)))
-    return timer.added_wait_s <= limits.wait_s and ours_kwh <= timer.saved_kwh * _CLEARLY
 
 
 def _hourly_weights(workload: Workload, span: Span) -> list[float]:

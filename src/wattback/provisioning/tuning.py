@@ -1,34 +1,61 @@
-"""Tries settings on the earlier part of a history, and nothing later; and finds the best timer."""
+"""Tries settings on the earlier part of a history, and finds the best idle timers."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from wattback import progress
+from wattback.availability.record import Spells
+from wattback.energy import tariff
 from wattback.history.history import Span
+from wattback.history.schema import OUTAGE_KINDS
+from wattback.ledger.settings import Settings
+from wattback.provisioning import margin
+from wattback.readers.tariffs import Steps
 from wattback.simulation import measure, waits
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.outcome import power_spells
 from wattback.simulation.policies import IdleTimer
-from wattback.simulation.policy import Policy
+from wattback.simulation.policy import Floats, Policy
 from wattback.simulation.run import Trace, simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
 from wattback.units import KWH_J, SECOND_US
 
 TIMERS_S = (60, 180, 600, 1_200, 2_400, 4_800, 10_800, 28_800, 86_400)
+KEPT_COUNTS = ("warm_pool", "min_on")
+_GIVE_UP_SHARE = 0.9  # of the best saving so far: below it, longer timers are not tried
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One setting's figures in a span, from the switches alone: quicker than the ledger."""
+    """One setting's figures in a span, from the switches alone: quicker than the ledger.
+
+    `net_kwh` is `saved_kwh` less the boots' cost as energy; both leave out `doubtful_kwh`.
+    `cautious_wait_s` is the added wait with a margin for how it varied in the span.
+    """
 
     scenario: Scenario
     saved_kwh: float
+    net_kwh: float
+    doubtful_kwh: float
     added_wait_s: float
+    cautious_wait_s: float
     boots_per_node_day: float
-    policies: tuple[Policy, ...]  # with their notes
+    policies: tuple[Policy, ...]  # with their state at the end
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """What trials are ranked by. Doubtful savings only break ties."""
+        return round(self.net_kwh, 6), self.doubtful_kwh
+
+    @property
+    def pays(self) -> bool:
+        return self.merit > (0, 0)
 
 
 @dataclass(frozen=True)
@@ -39,79 +66,185 @@ class Limits:
     cycles: int
 
     def allow(self, trial: Trial) -> bool:
-        return trial.added_wait_s <= self.wait_s and trial.boots_per_node_day <= self.cycles
+        return trial.cautious_wait_s <= self.wait_s and trial.boots_per_node_day <= self.cycles
 
 
 class Trials:
-    """Tries scenarios on one span. Each is replayed from the span's start to its end."""
+    """Tries power control on one span, beside whatever else `base` changes.
+
+    Savings are those of the switching alone. Waits are all that is added to the site as it ran.
+    """
 
     def __init__(
         self, workload: Workload, base: Scenario, span: Span, doing: str = "Tuning the timer"
     ) -> None:
         self.doing, self._count = doing, 0
         self.workload, self.base, self.span = workload, base, span
-        self._before = waits.of_tasks(workload, simulate(workload, base, span[1]), span)
+        self.boot_kwh = boot_kwh(workload.settings, span) or 0.0
+        self._before = waits.of_tasks(workload, simulate(workload, base.baseline, span[1]), span)
+        self._logged_kwh = _logged_saving_kwh(workload, span)
+        elapsed = (workload.tasks["start"] + workload.origin_us - span[0]) / (span[1] - span[0])
+        self._batch = (elapsed * margin.BATCHES).astype(int).clip(0, margin.BATCHES - 1)
 
-    def __call__(self, **changes: object) -> Trial:
-        scenario = replace(self.base, since_us=self.span[0], **changes)  # type: ignore[arg-type]
+    def __call__(self, **changes: Any) -> Trial:
+        changes["policies"] = (*self.base.policies, *changes.get("policies", ()))
+        scenario = replace(self.base, power_since_us=self.span[0], **changes)
         self._count += 1
         progress.tell(f"{self.doing}: trial {self._count}")
-        trace = simulate(self.workload, scenario, self.span[1])
-        added = waits.of_tasks(self.workload, trace, self.span) - self._before
-        node_days = self.workload.node_days(self.span)
+        return self.of(simulate(self.workload, scenario, self.span[1]))
+
+    def of(self, trace: Trace) -> Trial:
+        """Return the figures of a run that has been made."""
+        workload, span = self.workload, self.span
+        added_s = waits.of_tasks(workload, trace, span) - self._before
+        doubtful = 0.0
+        saved_kwh = switched_kwh(workload, trace, span) - self._logged_kwh - doubtful
+        boots = measure.boots(workload, trace, span)
         return Trial(
-            scenario,
-            switched_kwh(self.workload, trace, self.span),
-            waits.mean_s(self.workload, added),
-            measure.boots(self.workload, trace, self.span) / node_days,
-            trace.policies,
+            scenario=trace.scenario,
+            saved_kwh=saved_kwh,
+            net_kwh=saved_kwh - boots * self.boot_kwh,
+            doubtful_kwh=doubtful,
+            added_wait_s=waits.mean_s(workload, added_s),
+            cautious_wait_s=self._cautious_s(added_s),
+            boots_per_node_day=boots / workload.node_days(span),
+            policies=trace.policies,
+        )
+
+    def _cautious_s(self, added_s: Floats) -> float:
+        known = ~np.isnan(added_s)
+        jobs, batch = self.workload.jobs[known], self._batch[known]
+        share = 1 / np.bincount(jobs)[jobs]  # of its job, that each attempt is
+        return margin.cautious_mean_s(
+            np.bincount(batch, share * added_s[known], margin.BATCHES).astype(float),
+            np.bincount(batch, share, margin.BATCHES).astype(float),
         )
 
 
+def boot_kwh(settings: Settings, span: Span) -> float | None:
+    """Return the energy at the node that costs as much as one boot, at the span's mean price.
+
+    It is None if cluster.toml has a `boot_cost` but there is no price above zero to convert it by.
+    """
+    if not settings.config.boot_cost:
+        return 0.0
+    price = settings.rates.price
+    if isinstance(price, Steps):
+        if not tariff.reaches(price, *span):
+            return None
+        steps = tariff.filled(price, *span)
+        price = steps.mean(steps.values)
+    if price is None or price <= 0:
+        return None
+    return settings.config.boot_cost / (price * settings.pue)
+
+
 def switched_kwh(workload: Workload, trace: Trace, span: Span) -> float:
-    """The idle energy that switching saved, after boots."""
-    site, saved_j = workload.site, 0.0
+    """Return the idle energy that switching saved, after boots, against all nodes on."""
+    return sum(
+        _spared_kwh(workload, spells[power != k.BROKEN], power[power != k.BROKEN] == k.OFF, span)
+        for spells, power in power_spells(trace)
+    )
+
+
+def _logged_saving_kwh(workload: Workload, span: Span) -> float:
+    """Return what the site's own power saving saved, which a policy must do better than."""
+    spells, kind = workload.outages.spells, workload.outages.kind
+    off, starting, stopping = (OUTAGE_KINDS.index(n) for n in ("off", "starting", "stopping"))
+    own = np.isin(kind, (off, starting, stopping))
+    parts = ((max(since, span[0]), min(until, span[1])) for since, until in workload.covered)
+    return sum(
+        _spared_kwh(workload, spells[own], kind[own] == off, part)
+        for part in parts
+        if part[0] < part[1]
+    )
+
+
+def _spared_kwh(workload: Workload, spells: Spells, is_off: np.ndarray, span: Span) -> float:
+    """Return the energy below idle of spells in which nodes were off, or else switching."""
+    site = workload.site
     since, until = (edge - workload.origin_us for edge in span)
-    for spells, power in power_spells(trace):
-        seconds = (spells.end.clip(since, until) - spells.start.clip(since, until)) / SECOND_US
-        watts = np.where(power == k.OFF, site.off_w[spells.node], site.boot_w[spells.node])
-        saved_j += (seconds * (site.idle_w[spells.node] - watts))[power != k.BROKEN].sum()
-    return saved_j / KWH_J
+    seconds = (spells.end.clip(since, until) - spells.start.clip(since, until)) / SECOND_US
+    watts = np.where(is_off, site.off_w[spells.node], site.boot_w[spells.node])
+    return float(seconds @ (site.idle_w[spells.node] - watts)) / KWH_J
+
+
+def best_of(trials: Iterable[Trial | None]) -> Trial | None:
+    """Return the trial that saves most, or None if none pays. The first wins a tie."""
+    paying = (trial for trial in trials if trial and trial.pays)
+    return max(paying, key=lambda trial: trial.merit, default=None)
+
+
+class TimerSearch:
+    """Finds the timers that save most within the limits. Each is replayed at most once.
+
+    With `rescheduled`, a timer must keep the limits in those trials too.
+    """
+
+    def __init__(self, trials: Trials, limits: Limits, rescheduled: Trials | None = None) -> None:
+        self._limits, self._kinds = limits, np.bincount(trials.workload.site.kind)
+        self._trial = cache(lambda timer: trials(timer=timer))
+        self._rescheduled = cache(lambda timer: rescheduled(timer=timer)) if rescheduled else None
+
+    def _allows(self, timer: IdleTimer) -> bool:
+        if not self._limits.allow(self._trial(timer)):
+            return False
+        return not self._rescheduled or self._limits.allow(self._rescheduled(timer))
+
+    def plain(self) -> Trial | None:
+        """Return the best timer that keeps no nodes on."""
+        best = None
+        for timer in map(IdleTimer, TIMERS_S):
+            if best and self._trial(timer).merit <= best.merit:
+                break
+            if self._allows(timer):
+                best = self._trial(timer)
+        return best_of([best])
+
+    def keeping(self, kept: str) -> Trial | None:
+        """Return the best timer with any count of nodes in `kept`: warm_pool or min_on.
+
+        A longer timer needs no more nodes kept, so one walk along the edge of the allowed finds it.
+        """
+        most = int(self._kinds.max())
+        even = np.linspace(0, most, 13) if kept == "min_on" else np.geomspace(1, most, 14)
+        counts = sorted({0, *even[:-1].round().astype(int).tolist()})
+        best, edge = None, len(counts)
+        for after_s in TIMERS_S:
+            timers = [IdleTimer(after_s, **{kept: count}) for count in counts]
+            if after_s == TIMERS_S[0]:
+                edge = bisect_left(timers, True, key=self._allows)
+            while edge and self._allows(timers[edge - 1]):
+                edge -= 1
+            found = self._best_from(timers[edge:])
+            best = best_of([best, found])
+            # No longer timer saves more than this one, with fewer nodes kept, does.
+            boldest = self._trial(timers[max(0, edge - 1)])
+            enough = _GIVE_UP_SHARE if edge else 1.0
+            if best and boldest.saved_kwh <= enough * best.net_kwh + 1e-9:
+                break
+        return best
+
+    def _best_from(self, timers: list[IdleTimer]) -> Trial | None:
+        """Return the first of these, or a later one if the boots that it spares pay for it."""
+        best = None
+        for timer in timers:
+            if best and self._trial(timer).merit <= best.merit:
+                break
+            if self._allows(timer):
+                best = self._trial(timer)
+                if best.net_kwh == best.saved_kwh:
+                    break
+        return best
 
 
 def best_timers(trials: Trials, limits: Limits) -> tuple[IdleTimer | None, IdleTimer | None]:
-    """The best timer, and the best that counts the nodes to keep the other way, if it keeps any."""
-    found = [best_timer(trials, limits.allow, "warm_pool")]
-    if not found[0] or found[0].scenario.timer.warm_pool:  # type: ignore[union-attr]
-        found.append(best_timer(trials, limits.allow, "min_on"))
-    ranked = sorted(filter(None, found), key=lambda trial: -trial.saved_kwh)
+    """Return the best timer, and the best that counts the nodes to keep the other way."""
+    search = TimerSearch(trials, limits)
+    found = filter(None, (search.keeping(kept) for kept in KEPT_COUNTS))
+    ranked = sorted(found, key=lambda trial: trial.merit, reverse=True)
     first, second, *_ = *(trial.scenario.timer for trial in ranked), None, None
     return first, second
-
-
-def best_timer(trials: Trials, allowed: Callable[[Trial], bool], kept: str) -> Trial | None:
-    """The timer that saves most of those allowed. `kept` is warm_pool or min_on.
-
-    A longer timer needs no more nodes kept, so one walk along the edge of the allowed finds it.
-    """
-    most = int(np.bincount(trials.workload.site.kind).max())
-    even = np.linspace(0, most, 13)[:-1] if kept == "min_on" else np.geomspace(1, most, 14)[:-1]
-    counts = sorted({0, *even.round().astype(int).tolist()})
-    best, place = None, len(counts)
-    for after_s in TIMERS_S:
-        low, found = 0, None
-        while low < place:
-            middle = (low + place) // 2 if after_s == TIMERS_S[0] else place - 1
-            trial = trials(timer=IdleTimer(after_s, **{kept: counts[middle]}))
-            if allowed(trial):
-                place, found = middle, trial
-            else:
-                low = middle + 1
-        if found and found.saved_kwh > (best.saved_kwh if best else 0):
-            best = found
-        if not place or (best and not found and trial.saved_kwh < best.saved_kwh * 0.9):
-            break
-    return best
 
 
 def bisect(
@@ -121,7 +254,7 @@ def bisect(
     high: float,
     rounds: int,
 ) -> Iterator[tuple[float, Trial]]:
-    """Trials that close in, by ratios, on the least value that is allowed."""
+    """Yield trials that close in, by ratios, on the least value that is allowed."""
     for _ in range(rounds):
         value = (low * high) ** 0.5
         trial = attempt(value)
