@@ -110,7 +110,7 @@ def price_surveyed(
         most = min(240, max(24, _CELLS // max(1, len(fleet.nodes))))
         buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
     else:
-        buckets = windows.fewest_buckets(window)
+        buckets = windows.fewest_buckets(window, settings.edges_us)
     changes = extent["placements"] + outages["row_count"] + len(fleet.nodes) * len(buckets) // 2
     parts = min(queries.engine.parts(changes), max(1, len(fleet.nodes)))
     queries = _sweep(queries.given(parts=parts, by_cell=by_cell), buckets, in_full)

@@ -114,9 +114,10 @@ def buckets(window: Window, tz: ZoneInfo, most: int, also: Iterable[int] = ()) -
     return _between(edges, window)
 
 
-def fewest_buckets(window: Window) -> pa.Table:
-    """One for each stretch that is covered, and each that is not."""
-    return _between({window.since_us, window.until_us, *itertools.chain(*window.uncovered)}, window)
+def fewest_buckets(window: Window, also: Iterable[int] = ()) -> pa.Table:
+    """One for each stretch that is covered, and each that is not, cut at the times in `also`."""
+    edges = {window.since_us, window.until_us, *itertools.chain(*window.uncovered), *also}
+    return _between(edges, window)
 
 
 def _between(edges: set[int], window: Window) -> pa.Table:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from wattback.history.history import Span
+from wattback.history.schema import OUTAGE_KINDS
 from wattback.ledger.result import Audit, Totals
-from wattback.simulation import waits
+from wattback.simulation import doubtful, waits
 from wattback.simulation.kernel import layout as k
+from wattback.simulation.outcome import Baseline
 from wattback.simulation.policy import Flags, Floats
 from wattback.simulation.run import Trace
 from wattback.simulation.workload import Workload
-from wattback.units import HOUR_US, KWH_J, SECOND_US
+from wattback.units import HOUR_US, SECOND_US
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,9 @@ class Change:
 
     `saved_kwh` is the fall in the ledger less `undone_kwh`: the energy of work that was pushed
     past the end, or cut short though it would have succeeded. `freed_node_hours` is capacity,
-    which saves energy only as far as `saved_kwh` says.
+    which saves energy only as far as `saved_kwh` says. `saved_cost` is after `boot_cost`.
+    `doubtful_kwh` is the part of `saved_kwh` that the log cannot support, and likewise for cost
+    and carbon.
     """
 
     saved_kwh: float
@@ -34,6 +38,23 @@ class Change:
     unfinished_jobs: int
     jobs_cut_short: int
     boots: int
+    doubtful_kwh: float
+    doubtful_cost: float | None
+    doubtful_co2_kg: float | None
+
+    @property
+    def supported_kwh(self) -> float:
+        return self.saved_kwh - self.doubtful_kwh
+
+    @property
+    def supported_cost(self) -> float | None:
+        return None if self.saved_cost is None else self.saved_cost - (self.doubtful_cost or 0)
+
+    @property
+    def supported_co2_kg(self) -> float | None:
+        if self.saved_co2_kg is None:
+            return None
+        return self.saved_co2_kg - (self.doubtful_co2_kg or 0)
 
 
 def _relative(workload: Workload, span: Span) -> Span:
@@ -61,6 +82,16 @@ def boots(workload: Workload, trace: Trace, span: Span) -> int:
     return int(((time >= since) & (time < until)).sum())
 
 
+def added_boots(workload: Workload, baseline: Trace, trace: Trace, span: Span) -> int:
+    """Return the boots beyond the baseline's, and beyond those of the site's own power saving."""
+    added = boots(workload, trace, span) - boots(workload, baseline, span)
+    if trace.scenario.switches_power and not baseline.scenario.switches_power:
+        since, until = _relative(workload, span)
+        ends = workload.outages.spells.end[workload.outages.kind == OUTAGE_KINDS.index("off")]
+        added -= int(((ends >= since) & (ends < until)).sum())
+    return added
+
+
 def run_s(workload: Workload, trace: Trace, span: Span) -> Floats:
     """Each task's seconds of running within the span."""
     since, until = _relative(workload, span)
@@ -83,29 +114,33 @@ def undone_s(workload: Workload, baseline: Trace, trace: Trace, span: Span) -> F
 
 
 def change(
-    workload: Workload,
-    before: tuple[Trace, Audit | Totals],
-    after: tuple[Trace, Audit | Totals],
-    span: Span,
+    workload: Workload, before: Baseline, after: tuple[Trace, Audit | Totals], span: Span
 ) -> Change:
-    (baseline, old), (trace, new) = before, after
-    undone = undone_s(workload, baseline, trace, span)
-    undone_kwh = float(undone @ workload.watts) / KWH_J
+    """Return what a run saves and costs. Undone work is charged as the ledger charged its task."""
+    baseline, old, (trace, new) = before.trace, before.audit, after
+    ran_s, undone = run_s(workload, baseline, span), undone_s(workload, baseline, trace, span)
+    undone_share = np.divide(undone, ran_s, out=np.zeros(len(ran_s)), where=ran_s > 0)
 
-    def saved(was: float | None, now: float | None) -> float | None:
-        if was is None or now is None:
+    def saved(was: float | None, now: float | None, by_task: Floats | None) -> float | None:
+        if was is None or now is None or by_task is None:
             return None
-        return was - now - (undone_kwh * was / old.total_kwh if old.total_kwh else 0.0)
+        return was - now - float(undone_share @ by_task)
 
-    freed_s = run_s(workload, baseline, span) - run_s(workload, trace, span) - undone
+    undone_kwh = float(undone_share @ before.by_task.kwh)
+    saved_kwh = old.total_kwh - new.total_kwh - undone_kwh
+    cost = saved(old.cost, new.cost, before.by_task.cost)
+    co2_kg = saved(old.co2_kg, new.co2_kg, before.by_task.co2_kg)
+    wear = workload.settings.config.boot_cost * added_boots(workload, baseline, trace, span)
+    doubt = _doubtful_share(workload, baseline, trace, span, saved_kwh)
+    freed_s = ran_s - run_s(workload, trace, span) - undone
     lacking = finished(workload, baseline, span) & ~finished(workload, trace, span, True)
     cut, (since, until) = trace.states == k.CUT, _relative(workload, span)
     touches = (workload.tasks["end"] >= since) & (workload.tasks["start"] <= until)
     wait = waits.summary(workload, waits.added(workload, baseline, trace, span))
     return Change(
-        saved_kwh=old.total_kwh - new.total_kwh - undone_kwh,
-        saved_cost=saved(old.cost, new.cost),
-        saved_co2_kg=saved(old.co2_kg, new.co2_kg),
+        saved_kwh=saved_kwh,
+        saved_cost=None if cost is None else cost - wear,
+        saved_co2_kg=co2_kg,
         undone_kwh=undone_kwh,
         freed_node_hours=float(freed_s @ workload.tasks["size"]) / 3_600,
         added_wait_s=wait.mean_s,
@@ -113,5 +148,18 @@ def change(
         wait=wait,
         unfinished_jobs=int((lacking & ~cut).sum()),
         jobs_cut_short=int((cut & workload.useful & touches).sum()),
-        boots=boots(workload, trace, span),
+        boots=boots(workload, trace, span) - boots(workload, baseline, span),
+        doubtful_kwh=doubt * saved_kwh,
+        doubtful_cost=None if cost is None else doubt * cost,
+        doubtful_co2_kg=None if co2_kg is None else doubt * co2_kg,
     )
+
+
+def _doubtful_share(
+    workload: Workload, baseline: Trace, trace: Trace, span: Span, saved_kwh: float
+) -> float:
+    if saved_kwh <= 0:
+        return 0.0
+    before_kwh, after_kwh = (doubtful.doubtful_kwh(workload, t, span) for t in (baseline, trace))
+    switched = min(1.0, max(0.0, after_kwh - before_kwh) / saved_kwh)
+    return switched + (1 - switched) * doubtful.moved_share(workload, trace, span)

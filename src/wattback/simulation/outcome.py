@@ -1,8 +1,8 @@
 """Turns a run into a History, and has the ledger price it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,16 +14,18 @@ from wattback.availability.record import Spells
 from wattback.database import connect, literal
 from wattback.history import schema
 from wattback.history.history import History, write_arrow, write_table
+from wattback.ledger import money
 from wattback.ledger.audit import gathered, totals
 from wattback.ledger.engine import DuckDB
 from wattback.ledger.pricing import Priced, price_surveyed, survey
 from wattback.ledger.result import Audit, Totals
 from wattback.ledger.window import Window
 from wattback.simulation.kernel import layout as k
-from wattback.simulation.policy import Flags, Ints, Records
+from wattback.simulation.policy import Flags, Floats, Ints, Records
 from wattback.simulation.run import Trace
 from wattback.simulation.setup import POWER_KINDS
 from wattback.simulation.workload import Workload
+from wattback.units import KWH_J
 
 # The kind of outage for each power state and then for a hold; and the reasons for the last two.
 _KINDS = pa.array(["on", "stopping", "off", "starting", "failure", "maintenance"])
@@ -171,7 +173,12 @@ def _own_outages(workload: Workload, trace: Trace, names: pa.Array) -> Iterator[
 
 @contextmanager
 def _priced(
-    workload: Workload, trace: Trace, window: Window, unmetered: Flags | None, in_full: bool
+    workload: Workload,
+    trace: Trace,
+    window: Window,
+    unmetered: Flags | None,
+    in_full: bool,
+    edges_us: Sequence[int] = (),
 ) -> Iterator[Priced]:
     """The run's ledger in this window, on the log's own fleet."""
     fleet = workload.fleet
@@ -188,8 +195,9 @@ def _priced(
         folder = Path(scratch)
         history = history_of(workload, trace, folder / "history", unmetered)
         with closing(DuckDB(history, folder)) as engine:
-            queries, _ = survey(engine, workload.settings, fleet)
-            yield price_surveyed(queries, fleet, history.origin, workload.settings, window, in_full)
+            settings = replace(workload.settings, edges_us=tuple(edges_us))
+            queries, _ = survey(engine, settings, fleet)
+            yield price_surveyed(queries, fleet, history.origin, settings, window, in_full)
 
 
 def audit_of(
@@ -197,6 +205,52 @@ def audit_of(
 ) -> Audit:
     with _priced(workload, trace, window, unmetered, True) as ledger:
         return gathered(ledger)
+
+
+@dataclass(frozen=True, eq=False)
+class Amounts:
+    """Energy at the nodes, and the facility's cost and carbon, for each of some tasks or spans."""
+
+    kwh: Floats
+    cost: Floats | None
+    co2_kg: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """A run that others are set against. `by_task` is what the ledger charged each task."""
+
+    trace: Trace
+    audit: Audit
+    by_task: Amounts
+
+
+def baseline_of(
+    workload: Workload, trace: Trace, window: Window, unmetered: Flags | None = None
+) -> Baseline:
+    with _priced(workload, trace, window, unmetered, True) as ledger:
+        runs = ledger.queries.given(count=len(trace.runs)).fetch("attempt_sums")
+        tasks = trace.runs["job"][runs["attempt"].to_numpy()]
+        by_task = _summed(ledger, runs, tasks, len(workload.tasks))
+        return Baseline(trace, gathered(ledger), by_task)
+
+
+def amounts_between(
+    workload: Workload, trace: Trace, edges_us: Sequence[int], unmetered: Flags
+) -> Amounts:
+    """Return the run's ledger between each two of these times."""
+    window = workload.window.part((edges_us[0], edges_us[-1]))
+    with _priced(workload, trace, window, unmetered, False, edges_us) as ledger:
+        cells = ledger.queries.fetch("bucket_lines")
+        starts_us = ledger.buckets["start_us"].to_numpy()[cells["bucket"].to_numpy() - 1]
+        spans = np.searchsorted(edges_us, starts_us, "right") - 1
+        return _summed(ledger, cells, spans, len(edges_us) - 1)
+
+
+def _summed(ledger: Priced, rows: pa.Table, groups: Ints, count: int) -> Amounts:
+    clocks = ledger.queries.context["clocks"]
+    sums = {clock: np.bincount(groups, rows[clock].to_numpy(), count) for clock in clocks}
+    return Amounts(sums["j"] / KWH_J, **money.of(sums, ledger.settings))
 
 
 def totals_of(workload: Workload, trace: Trace, window: Window, unmetered: Flags) -> Totals:

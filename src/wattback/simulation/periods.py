@@ -60,18 +60,17 @@ class Judge:
         self.workload, self.base, self.span = workload, base, span
         self._window = workload.window.part(span)
         trace = simulate(workload, base)
-        self.audit = outcome.audit_of(workload, trace, self._window, workload.metered_part)
-        self._before = trace, self.audit
-        self.baseline = Judged(
-            *self._before, measure.change(workload, self._before, self._before, span)
-        )
+        self._before = outcome.baseline_of(workload, trace, self._window, workload.metered_part)
+        self.audit = self._before.audit
+        unchanged = measure.change(workload, self._before, (trace, self.audit), span)
+        self.baseline = Judged(trace, self.audit, unchanged)
 
     @property
     def period(self) -> Period:
         return Period(*(from_us(edge, self.workload.settings.tz) for edge in self.span))
 
     def __call__(self, scenario: Scenario, doing: str = "Replaying") -> Judged:
-        if scenario.is_baseline:
+        if scenario.is_baseline and self.base.is_baseline:
             return self.baseline
         return self.of(simulate(self.workload, scenario, doing=doing))
 

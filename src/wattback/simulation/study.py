@@ -31,8 +31,11 @@ def study(workload: Workload, scenario: Scenario, runs: int, output: Path | None
         progress.tell(f"Pricing the {name}")
         return trace, outcome.audit_of(workload, trace, window, unmetered)
 
-    before = priced(scenario.baseline, "baseline")
-    after = before if scenario.is_baseline else priced(scenario, "scenario")
+    trace = simulate(workload, scenario.baseline, doing="Replaying the baseline")
+    progress.tell("Pricing the baseline")
+    before = outcome.baseline_of(workload, trace, window, unmetered)
+    as_it_ran = before.trace, before.audit
+    after = as_it_ran if scenario.is_baseline else priced(scenario, "scenario")
     changes = [measure.change(workload, before, after, span)]
     for n in range(1, runs if scenario.boot_failure else 1):
         again = priced(replace(scenario, seed=scenario.seed + n), f"scenario, run {n + 1}")
@@ -45,7 +48,7 @@ def study(workload: Workload, scenario: Scenario, runs: int, output: Path | None
     if output:
         _store(workload, after[0], unmetered, output)
     acted = notes.as_acted(scenario, after[0])
-    baseline, replayed = (_side(workload, *side) for side in (before, after))
+    baseline, replayed = (_side(workload, *side) for side in (as_it_ran, after))
     return Replay(
         mode="rescheduled" if scenario.reschedule else "as_logged",
         policies=notes.described(scenario),
@@ -56,7 +59,7 @@ def study(workload: Workload, scenario: Scenario, runs: int, output: Path | None
         logged=logged,
         skipped_jobs=int(setup.skipped(workload, scenario).sum()),
         input=baseline.input,
-        assumptions=(*notes.assumptions(workload, acted), *before[1].assumptions),
+        assumptions=(*notes.assumptions(workload, acted), *before.audit.assumptions),
         warnings=(
             *notes.of_trace(workload, after[0]),
             *notes.warnings(workload, acted),

@@ -81,6 +81,10 @@ SELECT job || coalesce(task, '') AS job, name, "user", account, queue, state, pi
        j / 36e5 AS kwh, measured_j / 36e5 AS measured_kwh
 FROM priced ORDER BY start_us, attempt
 
+-- name: attempt_sums
+SELECT attempt {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
+FROM priced WHERE attempt < {{ count }} GROUP BY attempt
+
 -- name: teams
 SELECT "user", account, queue, priority, kind, line, state, logged, began_earlier
        {% for amount in clocks + amounts %}, sum({{ amount }}) AS {{ amount }} {% endfor %},

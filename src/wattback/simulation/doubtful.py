@@ -1,0 +1,140 @@
+"""The part of a replay's saving that the log cannot support, and that advice does not claim.
+
+It has three sources: nodes switched off in idle time that is doubtful; nodes that come free only
+if jobs with no node names were packed as tightly as replay packs them; and work moved to nodes
+that may not have been there.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from wattback.history.history import Span
+from wattback.history.spans import NEVER_US
+from wattback.ledger.doubts import Suspect
+from wattback.simulation.kernel import layout as k
+from wattback.simulation.outcome import power_spells
+from wattback.simulation.policy import Floats, Ints
+from wattback.simulation.run import Trace
+from wattback.simulation.workload import Workload
+from wattback.units import KWH_J, SECOND_US
+
+# Spans in the workload's microseconds, each with the watts that it adds while it lasts.
+_Loads = tuple[Floats, Floats, Floats]
+
+
+def doubtful_kwh(workload: Workload, trace: Trace, span: Span) -> float:
+    """Return what switching nodes off saved in the span, so far as the log cannot support it."""
+    return float(between(workload, trace, span).sum())
+
+
+def between(workload: Workload, trace: Trace, edges_us: Sequence[int]) -> Floats:
+    """Return `doubtful_kwh` between each two of these times.
+
+    Nodes of a kind stand in for one another. So whichever of them are off, the first to count as
+    doubtful are as many as are in doubt at that instant.
+    """
+    tasks, site = workload.tasks, workload.site
+    found = np.zeros(len(edges_us) - 1)
+    packed = (tasks["seat"] < 0) & (tasks["size"] < tasks["width"] - k.SLACK) & ~tasks["ghost"]
+    if not len(trace.switches) or not (workload.suspects or packed.any()):
+        return found
+    edges = np.array(edges_us, float) - workload.origin_us
+    gain_w = site.idle_w - site.off_w
+    for kind in np.unique(site.kind):
+        off, switching = _switched(workload, trace, kind)
+        loads = [off, switching, _in_doubt(workload, kind)]
+        if packed.any():
+            loads.append(_unshared(workload, trace, kind))
+        times, (off_w, switching_w, doubt_w, *unshared_w) = _levels(loads, edges)
+        found += _kwh(times, np.minimum(off_w, doubt_w), edges)
+        if packed.any():
+            free_w = gain_w[site.kind == kind].sum() - unshared_w[0]
+            packing_kwh = _kwh(times, (off_w - np.maximum(free_w, doubt_w)).clip(0), edges)
+            # Those nodes' boots go with them.
+            gross_kwh = _kwh(times, (off_w - doubt_w).clip(0), edges)
+            net_kwh = (gross_kwh - _kwh(times, switching_w, edges)).clip(0, gross_kwh)
+            found += packing_kwh * net_kwh / gross_kwh.clip(1e-12)
+    return found
+
+
+def moved_share(workload: Workload, trace: Trace, span: Span) -> float:
+    """Return the share of the moved work that an order of nodes sent to doubtful ones."""
+    if not trace.reordered or not workload.suspects:
+        return 0.0
+    since, until = (edge - workload.origin_us for edge in span)
+    runs = np.repeat(trace.runs, trace.runs["width"])
+    seconds = runs["end"].clip(since, until) - runs["start"].clip(since, until)
+    in_doubt = np.zeros(len(runs), bool)
+    for suspect in workload.suspects:
+        there = np.flatnonzero(np.isin(trace.placed["node"], _members(workload, suspect)))
+        times_us = runs["start"][there] + workload.origin_us
+        in_doubt[there] |= np.searchsorted(np.ravel(suspect.spans), times_us, "right") % 2 == 1
+    moved_s = seconds[~runs["as_logged"]].sum()
+    return float(min(1, seconds[in_doubt].sum() / moved_s)) if moved_s else 0.0
+
+
+def _members(workload: Workload, suspect: Suspect) -> Ints:
+    """Return the places of the suspect's nodes. For a pool, those are all the nodes in it."""
+    first = suspect.nodes[0].kind
+    if first.pool:
+        apart = len(np.unique(workload.site.kind)) > 1
+        alike = (not apart or bool(n.kind.gpus) == bool(first.gpus) for n in workload.members)
+        return np.flatnonzero(list(alike))
+    names = {node.name for node in suspect.nodes}
+    return np.flatnonzero([name in names for name in workload.site.names])
+
+
+def _in_doubt(workload: Workload, kind: int) -> _Loads:
+    """Return the watts that switching could save on this kind's doubtful nodes."""
+    site, rows = workload.site, [(0.0, 0.0, 0.0)]
+    for suspect in workload.suspects:
+        nodes = _members(workload, suspect)
+        gains_w = (site.idle_w - site.off_w)[nodes[site.kind[nodes] == kind]]
+        if len(gains_w):
+            watts = gains_w.sum() if suspect.count is None else gains_w.mean() * suspect.count
+            rows += [
+                (a - workload.origin_us, b - workload.origin_us, watts) for a, b in suspect.spans
+            ]
+    start, end, watts = np.array(rows, float).T
+    return start, end, watts
+
+
+def _switched(workload: Workload, trace: Trace, kind: int) -> tuple[_Loads, _Loads]:
+    """Return the watts that this kind's nodes save while off, and add while they start or stop."""
+    site = workload.site
+
+    def parts(states: Sequence[int], watts: Floats) -> Iterator[Floats]:
+        for spells, power in power_spells(trace):
+            own = spells[np.isin(power, states) & (site.kind[spells.node] == kind)]
+            yield np.array([own.start, own.end.clip(max=NEVER_US), watts[own.node]])
+
+    off = np.hstack(list(parts([k.OFF], site.idle_w - site.off_w)))
+    switching = np.hstack(list(parts([k.STARTING, k.STOPPING], site.boot_w - site.idle_w)))
+    return (off[0], off[1], off[2]), (switching[0], switching[1], switching[2])
+
+
+def _unshared(workload: Workload, trace: Trace, kind: int) -> _Loads:
+    """Return the watts that could not be saved if no two jobs of this kind had shared a node."""
+    site = workload.site
+    runs = trace.runs[
+        workload.families["kind"][workload.tasks["family"][trace.runs["job"]]] == kind
+    ]
+    gain_w = (site.idle_w - site.off_w)[site.kind == kind].mean()
+    return runs["start"].astype(float), runs["end"].astype(float), runs["width"] * gain_w
+
+
+def _levels(loads: Sequence[_Loads], edges: Floats) -> tuple[Floats, list[Floats]]:
+    """Return the times at which any load changes, and each one's watts from each time on."""
+    ends = [np.concatenate([start, end]).clip(edges[0], edges[-1]) for start, end, _ in loads]
+    times = np.unique(np.concatenate([edges, *ends]))
+    steps = (
+        np.bincount(np.searchsorted(times, at), np.concatenate([watts, -watts]), len(times))
+        for at, (_, _, watts) in zip(ends, loads, strict=True)
+    )
+    return times, [step.cumsum() for step in steps]
+
+
+def _kwh(times: Floats, watts: Floats, edges: Floats) -> Floats:
+    joules = np.append(0, np.cumsum(watts[:-1] * np.diff(times))) / SECOND_US
+    return np.asarray(np.diff(joules[np.searchsorted(times, edges)]) / KWH_J)
