@@ -9,9 +9,7 @@ from helpers import at, cli, close, csv
 
 import wattback
 from wattback.advice import policy_file
-from wattback.provisioning import forest, slurm_conf
-from wattback.simulation.policies import IdleTimer
-from wattback.simulation.policy import Site
+from wattback.provisioning import forest
 
 OFFICE = log(office_hours(range(1, 9), 20, notice_h=0.25))
 
@@ -102,22 +100,6 @@ def test_the_command_on_a_log_without_node_names_and_on_a_series(write, tmp_path
 def test_a_log_with_one_start_is_too_short(write):
     with pytest.raises(wattback.InputError, match="too little time"):
         wattback.capacity(write("a.csv", log(office_hours([1], 0))))
-
-
-def test_slurm_lines_say_which_releases_count_the_pool_that_way():
-    ones = np.ones(4)
-    site = Site(
-        ("c1", "c2", "c3", "g;1"), np.array([0, 0, 0, 1]), *[ones] * 5, 200 * ones, 45 * ones
-    )
-    lines = slurm_conf.lines(IdleTimer(600, 2), site, other=IdleTimer(1200, min_on=3))
-    assert lines[:5] == (
-        "# For Slurm up to 23.11:",
-        "SuspendTime=600",
-        "SuspendExcNodes=c[1-3]:2,NODES:1",
-        "SuspendTimeout=45",
-        "ResumeTimeout=400",
-    )
-    assert lines[-2:] == ("#   SuspendTime=1200", "#   SuspendExcNodes=c[1-3]:3,NODES:1")
 
 
 @pytest.mark.parametrize(

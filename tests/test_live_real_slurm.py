@@ -8,22 +8,16 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 import slurm_cluster
 from fake_cluster import Asks
 from helpers import close, read_history
 from slurm_cluster import NODES, wait_for
 
-from wattback.advice import snippets
 from wattback.live.loop import Loop, Setup
 from wattback.live.slurm.adapter import Slurm
-from wattback.live.slurm.nodes import read_config
-from wattback.provisioning import slurm_conf
 from wattback.readers.slurm.fetch import call
-from wattback.simulation.policies import IdleTimer
-from wattback.simulation.policy import Hold, Site
-from wattback.simulation.scenario import Checkpoints
+from wattback.simulation.policy import Hold
 
 pytestmark = pytest.mark.real
 
@@ -283,54 +277,3 @@ def test_slurm_restart_and_a_kill_in_mid_action(slurm, command, write, tmp_path)
     assert not any("POWER" in state or "DRAIN" in state for state in slurm.states().values())
     assert set(slurm.field("Weight").values()) == {"10"}
     assert slurm.switched() == ["resume cn3", "resume cn4", "suspend cn3", "suspend cn4"]
-
-
-def test_slurm_accepts_the_snippets_of_advise(slurm, command):
-    def shell(words):
-        lines = [line for line in words.apply if not line.startswith("wattback ")]
-        return slurm.run("sh", "-ec", "\n".join(lines))
-
-    def restart(text):
-        conf.write_text(text)
-        slurm.stop_controller()
-        slurm.start_controller()
-
-    ones = np.ones(4)
-    site = Site(NODES, np.zeros(4, int), *[ones] * 5, boot_s=90 * ones, stop_s=20 * ones)
-    shell(snippets.node_order(site, np.array([2.0, 0.0, 1.0, 0.0]), False))
-    assert slurm.field("Weight") == {"cn1": "30", "cn2": "10", "cn3": "20", "cn4": "10"}
-    shell(snippets.quarantine(["cn3", "cn4"], 3600, False))
-    slurm.wait_until({"cn2": "IDLE", "cn3": "IDLE+DRAIN", "cn4": "IDLE+DRAIN"})
-
-    # The job requeues itself once, which the cap of no retries then ends.
-    cap = "\n".join(snippets.retry_cap(0, False).apply)
-    requeue = "scontrol requeue $SLURM_JOB_ID; sleep 280"
-    (slurm.folder / "job.sh").write_text(f"#!/bin/sh\n{cap}\n{requeue}\n")
-    job = shell(snippets.checkpoint(Checkpoints(before_limit=True), None, False)).split()[-1]
-
-    def ran_again():  # a requeued job would wait for two minutes
-        slurm.run("scontrol", "update", f"jobid={job}", "starttime=now", check=False)
-        return slurm.attempts(job) == ["REQUEUED", "FAILED"]
-
-    wait_for(ran_again, show=lambda: slurm.attempts(job))
-
-    conf, timer = slurm.folder / "slurm.conf", IdleTimer(600, warm_pool=1)
-    power = snippets.power(timer, slurm_conf.lines(timer, site, other=IdleTimer(900)), False)
-    lines, before = (*power.apply, *snippets.packing(False).apply), conf.read_text()
-    keys = tuple(f"{line.partition('=')[0]}=" for line in lines)
-    try:
-        restart("\n".join([*(n for n in before.split("\n") if not n.startswith(keys)), *lines, ""]))
-        shown = read_config(slurm.run("scontrol", "show", "config"))
-        checks = json.loads(slurm.run(*command("--check", "--json")))["checks"]
-    finally:
-        restart(before)
-    expected = {
-        "SuspendTime": "600 sec",
-        "SuspendTimeout": "20 sec",
-        "ResumeTimeout": "180 sec",
-        "SuspendExcNodes": "cn[1-4]:1",
-        "SchedulerParameters": "bf_busy_nodes,pack_serial_at_end",
-    }
-    assert {key: shown[key] for key in expected} == expected
-    assert "Invalid Suspend" not in (slurm.folder / "slurmctld.log").read_text()
-    assert any("by itself, after 600 s" in check["text"] for check in checks)

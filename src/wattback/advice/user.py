@@ -6,32 +6,48 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wattback.advice.instructions import slurm
 from wattback.advice.result import Finding, UserNote
 from wattback.errors import InputError
 from wattback.ledger.notes import counted
 from wattback.ledger.result import Audit
+from wattback.provisioning.schedulers import KUBERNETES, SLURM, Scheduler
 
 _SHOWN = 3
-# By line: what happened, the fix on Slurm, and the fix on Kubernetes.
-_FIXES = {
-    "failed": ("failed", *["Try a short, small run first, and stop at the first error."] * 2),
-    "out_of_memory": (
-        "ran out of memory",
-        "Ask for more with `sbatch --mem`; `sacct -o JobID,MaxRSS` shows what a run needed.",
-        "Raise `resources.limits.memory`.",
-    ),
-    "timed_out": (
-        "hit the time limit, and lost any work not saved",
-        "Ask for more with `sbatch --time`, or save on `sbatch --signal=B:USR1@120`.",
-        "Raise `activeDeadlineSeconds`, or save on SIGTERM.",
-    ),
-    "node_failure": ("lost a node, through no fault of yours", *["Take checkpoints."] * 2),
-    "preempted": ("were preempted", *["Take checkpoints, so that a retry resumes."] * 2),
+_SAVING_S = 60
+_WHAT = {
+    "failed": "failed",
+    "out_of_memory": "ran out of memory",
+    "timed_out": "hit the time limit, and lost any work not saved",
+    "node_failure": "lost a node, through no fault of yours",
+    "preempted": "were preempted",
+}
+_NEUTRAL_FIXES = {
+    "failed": "Try a short, small run first, and stop at the first error.",
+    "loop": "Stop resubmitting after a few failures.",
+    "out_of_memory": "Ask for more memory.",
+    "timed_out": "Ask for more time, or save the work before the limit and resume from it.",
+    "node_failure": "Take checkpoints.",
+    "preempted": "Take checkpoints, so that a retry resumes.",
+}
+_OWN_FIXES: dict[str | None, dict[str, str]] = {
+    SLURM: {
+        "out_of_memory": "Ask for more with `sbatch --mem`; `sacct -o JobID,MaxRSS` shows what a "
+        "run needed.",
+        "timed_out": "Ask for more with `sbatch --time`. Or have your program save on SIGUSR1, "
+        f"submit with `sbatch {slurm.signal_option(_SAVING_S)}`, and end the script with "
+        f"`{slurm.PASS_SIGNAL_ON}`. Without that trap, the signal kills the job.",
+    },
+    KUBERNETES: {
+        "loop": "Set `backoffLimit` in the Job.",
+        "out_of_memory": "Raise `resources.limits.memory`.",
+        "timed_out": "Raise `activeDeadlineSeconds`, or save on SIGTERM.",
+    },
 }
 
 
-def note(audit: Audit, name: str, kubernetes: bool) -> UserNote:
-    """`audit` must have the table of attempts."""
+def note(audit: Audit, name: str, scheduler: Scheduler) -> UserNote:
+    """Return what went wrong in a user's jobs. `audit` must have the table of attempts."""
     attempts = audit.tables["attempts"]
     own = attempts.filter(pc.equal(attempts["user"], name))
     if not len(own):
@@ -39,7 +55,7 @@ def note(audit: Audit, name: str, kubernetes: bool) -> UserNote:
         close = difflib.get_close_matches(name, users, n=1)
         hint = f" Did you mean {close[0]}?" if close else "" if users else " The log has no users."
         raise InputError(f"No job of the user {name!r} ran in this period.{hint}")
-    findings = sorted(_findings(audit, own, name, kubernetes), key=lambda found: -found.kwh)
+    findings = sorted(_findings(audit, own, name, scheduler), key=lambda found: -found.kwh)
     return UserNote(name, pc.sum(own["kwh"]).as_py(), tuple(findings))
 
 
@@ -48,14 +64,15 @@ def _costliest(rows: pa.Table) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, ids)))[:_SHOWN]
 
 
-def _findings(audit: Audit, own: pa.Table, name: str, kubernetes: bool) -> Iterator[Finding]:
+def _findings(audit: Audit, own: pa.Table, name: str, scheduler: Scheduler) -> Iterator[Finding]:
     loops = audit.tables["loops"]
     loops = loops.filter(pc.equal(loops["user"], name))
-    for line, (what, *fixes) in _FIXES.items():
-        rows, fix = own.filter(pc.equal(own["line"], line)), fixes[kubernetes]
+    fixes = _NEUTRAL_FIXES | _OWN_FIXES.get(scheduler.name, {})
+    for line, what in _WHAT.items():
+        rows, fix = own.filter(pc.equal(own["line"], line)), fixes[line]
         if line == "failed" and len(loops):
             worst = loops[:1].to_pylist()[0]
             what += f", {worst['attempts']:,} of them in a row from job {worst['first_job']}"
-            fix = "Set `backoffLimit`." if kubernetes else "Stop resubmitting after a few failures."
+            fix = fixes["loop"]
         if len(rows) and (kwh := pc.sum(rows["kwh"]).as_py()):
             yield Finding(f"{counted(len(rows), 'run')} {what}", kwh, _costliest(rows), fix)

@@ -15,6 +15,7 @@ from wattback.ledger.anonymise import anonymised
 from wattback.ledger.audit import audit_history
 from wattback.ledger.settings import Settings
 from wattback.options import Duration, Files
+from wattback.provisioning.schedulers import scheduler_of
 from wattback.provisioning.tuning import Limits
 from wattback.simulation.run import prepare
 from wattback.units import DAY_S
@@ -46,7 +47,7 @@ def _advice(
     with inputs.open_engine(history) as engine:
         audit = audit_history(engine, history.origin, settings, per_attempt=user is not None)
     if user is not None:
-        note = users.note(audit, user, study.is_kubernetes(audit))
+        note = users.note(audit, user, scheduler_of(history.origin))
         return replace(study.unreplayed(audit, None, limits, None), user=note, upper_bounds=())
     with inputs.open_engine(history) as engine:
         try:

@@ -53,6 +53,10 @@ class Origin:
 
     `times` are "fixed" if they are true UTC, and "local" if they are a clock's readings whose zone
     is yet to be named. Format 1 left that "unknown". `timezone` is the zone named on reading.
+
+    `slurm_release` is the newest that the input names, such as "24.11.5". `slurm_settings` are the
+    site's own values, as (name, value), of the settings that advice would overwrite. It is None
+    unless Slurm itself was asked.
     """
 
     files: tuple[FileRead, ...] = ()
@@ -65,6 +69,8 @@ class Origin:
     inventories: tuple[Span, ...] = ()
     times: Times = "fixed"
     timezone: str | None = None
+    slurm_release: str | None = None
+    slurm_settings: tuple[tuple[str, str], ...] | None = None
 
 
 @dataclass(frozen=True)
