@@ -7,17 +7,19 @@ import argparse
 import tempfile
 import time
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import wattback
 from wattback import inputs
+from wattback.provisioning.choice import changes, choose, reschedules_closely
 from wattback.provisioning.oracle import oracle
-from wattback.provisioning.study import choose
+from wattback.provisioning.schedulers import Scheduler
 from wattback.provisioning.tuning import Limits
 from wattback.simulation.outcome import power_spells
-from wattback.simulation.periods import Judge, split
+from wattback.simulation.periods import Judge, known_at, split
 from wattback.simulation.run import prepare
 from wattback.simulation.scenario import Scenario
 
@@ -27,11 +29,11 @@ LOGS = {
     "kestrel": (
         "nrel-kestrel-power/ground_truth.parquet",
         "node_count=nodes,watts_per_node=avg_power_per_node",
-        'names = "n[1-2440]"\nwatts = [250, 800]',
+        'names = "n[1-2229]"\nwatts = [250, 800]',
     ),
     "thetagpu": (
         "alcf-lumos/data_thetagpu.csv.gz",
-        "node_count=node_num,wait_s=wait_time,run_s=run_time,state=new_status",
+        "node_count=node_num,wait_s=wait_time,run_s=run_time,state=new_status,limit_s=wall_time",
         'names = "n[1-24]"\nwatts = [1200, 4500]',
     ),
     "ricc": ("swf/RICC-2010-2.swf.gz", None, 'names = "n[1-1024]"\ncpus = 8\nwatts = [130, 280]'),
@@ -65,26 +67,43 @@ def foresight_kwh(workload, bound):
 def capacity(source, given, args):
     with inputs.opened((source,), given) as (history, settings):
         workload = prepare(history, settings)
-        (early, late), base = split(workload), Scenario(reschedule=args.reschedule)
-        judge = Judge(workload, base, late)
-        total_kwh, bound = judge.audit.total_kwh, oracle(workload, judge.baseline.trace, late)[0]
-        most_kwh = judge.of(bound).change.saved_kwh
-        paid_kwh = foresight_kwh(workload, bound)
-        yield f"oracle {most_kwh / total_kwh:.2%}, with boots {paid_kwh / total_kwh:.2%}"
-        for wait_s in args.waits:
-            chosen = choose(workload, base, early, Limits(wait_s, 24), 0)
-            timer, ours = (
-                judge(replace(base, since_us=late[0], **chosen.changes(name))).change
-                for name in ("timer", "default")
-            )
-            gap = (ours.saved_kwh - timer.saved_kwh) / (most_kwh - timer.saved_kwh)
-            cells = (
-                f"{c.saved_kwh / total_kwh:.2%}, {c.added_wait_s:.1f} s" for c in (timer, ours)
-            )
-            yield (
-                f"{wait_s:g} s: timer {next(cells)}; default {next(cells)}; {gap:.0%} of the gap, "
-                f"{ours.saved_kwh / most_kwh:.0%} of the oracle"
-            )
+        if not args.earlier:
+            yield from power_control(workload, args)
+            return
+        with known_at(workload, split(workload)[0][1]) as earlier:
+            yield from power_control(earlier, args)
+
+
+def power_control(workload, args):
+    """The timer and the controller as `wattback capacity` scores them, without its charts."""
+    (early, late), base = split(workload), Scenario(reschedule=args.reschedule)
+    judges = {"": Judge(workload, base, late)}
+    total_kwh = judges[""].audit.total_kwh
+    bound = oracle(workload, judges[""].baseline.trace, late)[0]
+    most_kwh, paid_kwh = judges[""].of(bound).change.saved_kwh, foresight_kwh(workload, bound)
+    yield f"oracle {most_kwh / total_kwh:.2%}, with boots {paid_kwh / total_kwh:.2%}"
+    with known_at(workload, early[1]) as known:
+        if not args.reschedule and reschedules_closely(known, early):
+            judges[", rescheduled"] = Judge(workload, Scenario(reschedule=True), late)
+        choices = {s: choose(known, base, early, Limits(s, 24), 0, Scheduler()) for s in args.waits}
+    for wait_s, chosen in choices.items():
+        policies = {
+            "timer": chosen.timer,
+            "controller": chosen.controller,
+            "recommended": chosen.recommended,
+        }
+        yield f"{wait_s:g} s: best {chosen.timer}; recommended {type(chosen.recommended).__name__}"
+        if chosen.recommended in (chosen.timer, chosen.controller):
+            del policies["recommended"]
+        for (name, policy), (way, judge) in product(policies.items(), judges.items()):
+            if policy:
+                scenario = replace(judge.base, since_us=late[0], **changes(policy, Scheduler()))
+                change = judge(scenario).change
+                yield (
+                    f"{wait_s:g} s: {name}{way} {change.saved_kwh / judge.audit.total_kwh:.2%}, "
+                    f"{change.added_wait_s:.1f} s; 99th percentile {change.wait.p99_s:,.0f} s; "
+                    f"{change.saved_kwh / max(1, change.boots):.2f} kWh a boot"
+                )
 
 
 def advise(source, given, args):
@@ -105,6 +124,11 @@ def main():
     parser.add_argument("logs", nargs="*", metavar="LOG", help=", ".join(LOGS))
     parser.add_argument("--waits", nargs="+", type=float, default=[10, 30, 60])
     parser.add_argument("--reschedule", action="store_true")
+    parser.add_argument(
+        "--earlier",
+        action="store_true",
+        help="study capacity on the first 60%% alone, to try a method without the scored part",
+    )
     parser.add_argument("--data", type=Path, default=DATA)
     args = parser.parse_args()
     for name in args.logs or LOGS:
