@@ -10,12 +10,12 @@ from wattback.inputs import CommonOptions
 from wattback.ledger.anonymise import anonymised
 from wattback.options import Duration, Files
 from wattback.provisioning.result import Capacity
+from wattback.provisioning.schedulers import scheduler_of
 from wattback.provisioning.series import study as study_series
 from wattback.provisioning.study import study
 from wattback.provisioning.tuning import Limits
 from wattback.readers import demand
 from wattback.simulation.run import prepare
-from wattback.units import DAY_S
 
 
 def capacity(
@@ -24,17 +24,19 @@ def capacity(
     max_cycles: int = 24,
     reschedule: bool = False,
     nodes: int | None = None,
+    scheduler: str | None = None,
     seed: int = 0,
     anonymise: bool = False,
     **common: Unpack[CommonOptions],
 ) -> Capacity:
     """Compare ways to switch idle nodes off, each tuned to a mean added wait of `max_wait`.
 
-    `sources` are job logs, or one demand series for a fleet of `nodes`. Raises `InputError`.
+    `sources` are job logs, or one demand series for a fleet of `nodes`. `scheduler` is slurm,
+    kubernetes or pbs, where the log does not tell. Raises `InputError`.
     """
     options.check_counts(max_cycles=max_cycles, nodes=nodes, seed=seed)
     limits = Limits(options.duration("--max-wait", max_wait, 0), max_cycles)
-    result = _capacity(sources, common, limits, reschedule, nodes, seed)
+    result = _capacity(sources, common, limits, reschedule, nodes, scheduler, seed)
     return anonymised(result) if anonymise else result
 
 
@@ -44,21 +46,23 @@ def _capacity(
     limits: Limits,
     reschedule: bool,
     nodes: int | None,
+    scheduler: str | None,
     seed: int,
 ) -> Capacity:
     with options.scratch() as folder:
         settings, reading = inputs.prepared(common, folder)
         if series := demand.read(options.paths(*sources), reading, folder):
-            if reschedule:
-                raise InputError("--reschedule needs a job log, and this is a demand series.")
+            if reschedule or scheduler:
+                option = "--reschedule" if reschedule else "--scheduler"
+                raise InputError(f"{option} needs a job log, and this is a demand series.")
             return study_series(series, settings, limits.wait_s, nodes, limits.cycles)
         if nodes is not None:
             raise InputError("--nodes is for a demand series. For a job log, give --cluster.")
-        workload = prepare(*inputs.loaded(sources, common, settings, reading, folder))
-        result, policy = study(workload, reschedule, limits, seed)
-    if not policy:
+        history, settings = inputs.loaded(sources, common, settings, reading, folder)
+        site_scheduler = scheduler_of(history.origin, scheduler)
+        workload = prepare(history, settings)
+        result, prediction = study(workload, reschedule, limits, seed, site_scheduler)
+    if not prediction:
         return result
-    days = (result.scored.until - result.scored.since).total_seconds() / DAY_S
-    saved_kwh = result.policies[result.recommended].saved_kwh
-    file = policy_file.PolicyFile((policy,), saved_kwh / days, limits.wait_s)
+    file = policy_file.PolicyFile((prediction.policy,), prediction.kwh_a_day, limits.wait_s)
     return replace(result, policy_file=policy_file.dumps(file))

@@ -1,6 +1,6 @@
 """What a capacity study returns. Every figure is modelled, and of the scored period."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from wattback.brief import brief
 from wattback.ledger.result import Input, Period, plain
+from wattback.simulation.waits import Wait
 
 _IN_JSON = ("frontier", "forecast_errors", "by_priority")
 
@@ -16,7 +17,9 @@ _IN_JSON = ("frontier", "forecast_errors", "by_priority")
 class Score:
     """Waits are those that the policy adds, and savings are against the site as it ran.
 
-    `saved_kwh` leaves out work that the policy put off past the end.
+    `saved_kwh` leaves out work that the policy put off past the end, and `doubtful_kwh`, which is
+    saved only if idle time that the log cannot support was real. `saved_cost` leaves out the same,
+    and is after `boot_cost`. `saved_kwh_per_boot` is null if there were no boots.
     """
 
     kwh: float
@@ -30,11 +33,26 @@ class Score:
     boots: int
     boots_per_node_day: float
     settings: Mapping[str, Any]
+    wait: Wait
+    doubtful_kwh: float
+    saved_kwh_per_boot: float | None
+    keeps_cycles: bool
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    """The strongest policy that is not recommended. `policy` is timer or default."""
+
+    policy: str
+    score: Score
 
 
 @dataclass(frozen=True)
 class Capacity:
     """`mode` is as_logged, rescheduled or demand. `policy_file` is the text that `run` takes.
+
+    `recommended` and `runner_up` are chosen before the scored period, so `keeps_limits` says
+    whether the recommended policy then kept the wait and the cap on power cycles.
 
     Tables: `timeline` (time, demand, and the nodes on under each policy), `waits` (policy, wait_s,
     and the share that waited longer), `frontier` (policy, setting, mean_wait_s, saved_kwh),
@@ -49,6 +67,9 @@ class Capacity:
     baseline_cost: float | None
     policies: Mapping[str, Score]
     recommended: str
+    runner_up: RunnerUp | None
+    keeps_limits: bool
+    scheduler: str | None
     slurm_conf: tuple[str, ...]
     policy_file: str | None = field(repr=False)
     input: Input | None
@@ -68,11 +89,21 @@ class Capacity:
         return document | {"tables": {name: plain(self.tables[name].to_pylist()) for name in kept}}
 
 
-def recommend(policies: Mapping[str, Score]) -> str:
-    """The policy that saves most of those that keep the wait. The simpler one wins a near tie."""
-    best = "always_on"
-    for name in ("timer", "default"):
-        score, saved_kwh = policies[name], max(0.0, policies[best].saved_kwh)
-        if score.keeps_wait and score.saved_kwh > 1.01 * saved_kwh + 1e-9:
-            best = name
-    return best
+def broken_limits(score: Score, max_wait_s: float, max_cycles: float) -> Iterator[str]:
+    """Yield a warning for each limit that the recommended policy broke in the scored period."""
+    if not score.keeps_wait:
+        yield (
+            f"In the scored period, the recommended policy added {score.mean_wait_s:,.1f} s of "
+            f"mean wait, over the {max_wait_s:g} s allowed. Give a lower --max-wait for more room."
+        )
+    if not score.keeps_cycles:
+        yield (
+            f"In the scored period, the recommended policy needed {score.boots_per_node_day:,.1f} "
+            f"power cycles for each node and day, over the {max_cycles:g} allowed."
+        )
+
+
+UNPRICED_BOOTS = (
+    "cluster.toml has a boot_cost, but there is no price above zero to set it against, so boots "
+    "were not charged in choosing. Give --price."
+)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wattback.jit import inner, jit
+from wattback.provisioning.margin import BATCHES, cautious_mean_s
 from wattback.provisioning.mpc import ROUNDING
 from wattback.provisioning.series_setting import Setting
 from wattback.simulation.policy import Floats
@@ -92,6 +93,20 @@ def mean_wait_s(setting: Setting, ran: Run, steps: slice) -> float:
     waited = float((ran.short[steps] @ _parts(setting)).sum()) * setting.step_s
     carried = ran.short[steps.start - 1, 1] if steps.start else 0.0
     return waited and waited / float(rises(setting)[steps].sum() + carried)
+
+
+def cautious_wait_s(setting: Setting, ran: Run) -> float:
+    """Return the run's mean wait, with a margin for how it varied."""
+    steps = len(ran.on)
+    batch = np.arange(steps) * BATCHES // steps
+    waited_s, came = (ran.short @ _parts(setting)) * setting.step_s, rises(setting)[:steps]
+    totals = (np.bincount(batch, each, BATCHES).astype(float) for each in (waited_s, came))
+    return cautious_mean_s(*totals)
+
+
+def net_kwh(setting: Setting, ran: Run, steps: slice = slice(None)) -> float:
+    """Return the energy saved, less the boots' cost as energy."""
+    return float(ran.saved_kwh[steps].sum() - setting.boot_kwh * ran.boots[steps].sum())
 
 
 def waits(setting: Setting, ran: Run) -> tuple[Floats, Floats]:

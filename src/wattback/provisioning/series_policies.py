@@ -55,12 +55,24 @@ def timer(setting: Setting, after_s: float, warm_pool: int) -> Choice:
     return Choice({"after_s": after_s, "warm_pool": warm_pool}, orders)
 
 
-def best_timer(setting: Setting, max_wait_s: float) -> Choice:
-    found = []
-    for after_s in sorted({setting.steps(after_s) * setting.step_s for after_s in TIMERS_S}):
-        pooled = partial(timer, setting, after_s)
-        found.append(_least_that_keeps(setting, pooled, setting.nodes, max_wait_s))
-    return max(found, key=lambda choice: _tried(setting, choice)[0].saved_kwh.sum())
+def best_timers(setting: Setting, max_wait_s: float, max_cycles: float) -> list[Choice]:
+    """Return the best timer with no pool, if one keeps the limits, and then the best of all."""
+    node_days = setting.nodes * setting.split * setting.step_s / DAY_S
+
+    def allowed(choice: Choice) -> bool:
+        ran = _tried(setting, choice)[0]
+        keeps_cycles = ran.boots.sum() <= max_cycles * node_days
+        return bool(keeps_cycles and model.cautious_wait_s(setting, ran) <= max_wait_s)
+
+    def net_kwh(choice: Choice) -> float:
+        return model.net_kwh(setting, _tried(setting, choice)[0])
+
+    found = [
+        _first_allowed(partial(timer, setting, after_s), setting.nodes, allowed)
+        for after_s in sorted({setting.steps(after_s) * setting.step_s for after_s in TIMERS_S})
+    ]
+    plain = [choice for choice in found if not choice.settings["warm_pool"]]
+    return [max(choices, key=net_kwh) for choices in (plain, found) if choices]
 
 
 class Controller:
@@ -108,8 +120,10 @@ class Controller:
 
     def best(self, max_wait_s: float) -> Choice:
         prices = self.fitted.sla_price * np.geomspace(1 / _SLA_RANGE, _SLA_RANGE, _SLA_STEPS + 1)
-        return _least_that_keeps(
-            self._setting, lambda i: self.choice(float(prices[i])), _SLA_STEPS, max_wait_s
+        return _first_allowed(
+            lambda i: self.choice(float(prices[i])),
+            _SLA_STEPS,
+            lambda choice: _tried(self._setting, choice)[1] <= max_wait_s,
         )
 
 
@@ -178,7 +192,7 @@ class Planner:
     def best(self, max_wait_s: float, rival: Choice) -> Choice:
         """The least cost, with wear, of those that keep the wait and save the timer's energy."""
         setting, node = self._setting, self._setting.node
-        wear_kwh = (node.idle_w - node.off_w) * WEAR_S / KWH_J
+        wear_kwh = (node.idle_w - node.off_w) * WEAR_S / KWH_J + setting.boot_kwh
 
         def gain(ran: model.Run) -> float:
             saved_kwh = ran.saved_kwh @ self._dearness[: setting.split]
@@ -187,10 +201,10 @@ class Planner:
         best = self.at(rival, max_wait_s)
         theirs = _tried(setting, best)[0]
         rated = (False, True) if np.ptp(self._dearness) else (False,)
-        least_kwh, most = theirs.saved_kwh.sum(), gain(theirs)
+        least_kwh, most = model.net_kwh(setting, theirs), gain(theirs)
         for values in product(_QUANTILES, _BANDS, (False, True), rated):
             ran, wait_s = _tried(setting, choice := self.choice(max_wait_s, *values))
-            if wait_s <= max_wait_s and ran.saved_kwh.sum() >= least_kwh and gain(ran) > most:
+            if wait_s <= max_wait_s and model.net_kwh(setting, ran) >= least_kwh and gain(ran) > most:
                 best, most = choice, gain(ran)
         return best
 
@@ -228,11 +242,8 @@ def _tried(setting: Setting, choice: Choice) -> tuple[model.Run, float]:
     return ran, model.mean_wait_s(setting, ran, slice(0, setting.split))
 
 
-def _least_that_keeps(
-    setting: Setting, choose: Callable[[int], Choice], most: int, max_wait_s: float
+def _first_allowed(
+    choose: Callable[[int], Choice], most: int, allowed: Callable[[Choice], bool]
 ) -> Choice:
-    """By bisection, of choices from 0 to `most` whose waits fall."""
-    least = bisect_left(
-        range(most), True, key=lambda i: _tried(setting, choose(i))[1] <= max_wait_s
-    )
-    return choose(least)
+    """Return the first allowed of the choices from 0 to `most`, whose waits fall, by bisection."""
+    return choose(bisect_left(range(most), True, key=lambda i: allowed(choose(i))))

@@ -18,6 +18,8 @@ from wattback.ledger.notes import counted
 from wattback.ledger.settings import Settings
 from wattback.predict.demand import held
 from wattback.provisioning.mpc import ROUNDING
+from wattback.provisioning.result import UNPRICED_BOOTS
+from wattback.provisioning.tuning import boot_kwh
 from wattback.readers.demand import Demand
 from wattback.readers.tariffs import Steps
 from wattback.simulation.periods import TUNING_SHARE
@@ -36,7 +38,8 @@ class Setting:
     `use` is NaN in gaps. `demand` is the largest resource's, in nodes' worth, and holds its last
     value there; `needed` is that in whole nodes. `blind` marks the gaps over SHORT_GAP_S.
     `always_w` is the fleet's draw with every node on. `price` and `carbon_kg` are for a kWh at the
-    node; `tariff` is the price as it was given, if it changes.
+    node; `tariff` is the price as it was given, if it changes. `boot_kwh` is the energy that costs
+    as much as one `boot_cost`.
     """
 
     nodes: int
@@ -53,6 +56,8 @@ class Setting:
     price: Floats | None
     carbon_kg: Floats | None
     tariff: tariff.Filled | None
+    boot_cost: float
+    boot_kwh: float
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -61,6 +66,18 @@ class Setting:
 
     def steps(self, seconds: float) -> int:
         return math.ceil(seconds / self.step_s)
+
+    def before_split(self) -> "Setting":
+        """Return the series as it was known at the split. Every choice is made on this."""
+        names = ("demand", "needed", "gaps", "blind", "always_w", "price", "carbon_kg")
+        arrays = {name: getattr(self, name) for name in names}
+        cut: dict[str, Any] = {n: a[: self.split] for n, a in arrays.items() if a is not None}
+        if prices := self.tariff:
+            until_us = int(self.time_us(self.split))
+            count = int(prices.edges_us.searchsorted(until_us))
+            edges_us = np.append(prices.edges_us[:count], until_us)
+            cut["tariff"] = tariff.Filled(edges_us, prices.values[:count], prices.missing[:count])
+        return replace(self, use={name: use[: self.split] for name, use in self.use.items()}, **cut)
 
 
 def prepare(demand: Demand, settings: Settings, nodes: int | None) -> Setting:
@@ -92,9 +109,13 @@ def prepare(demand: Demand, settings: Settings, nodes: int | None) -> Setting:
         said.append("The oracle bounds energy. At prices below zero, more nodes on cost less.")
     if settings.pue != 1:
         said.append(f"Energy is at the node. Cost and carbon include a PUE of {settings.pue:g}.")
+    split = int(TUNING_SHARE * steps)
+    wear_kwh = boot_kwh(settings, (since_us, int(edges_us[split])))
+    if wear_kwh is None:
+        warnings.append(UNPRICED_BOOTS)
     return Setting(
-        count, node, since_us, demand.step_s, int(TUNING_SHARE * steps), use, held(seen),
-        needed, gaps, blind, always_w, price, carbon_kg, prices, tuple(said), tuple(warnings),
+        count, node, since_us, demand.step_s, split, use, held(seen), needed, gaps, blind, always_w,
+        price, carbon_kg, prices, config.boot_cost, wear_kwh or 0.0, tuple(said), tuple(warnings),
     )  # fmt: skip
 
 

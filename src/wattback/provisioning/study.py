@@ -13,79 +13,67 @@ from wattback.energy import tariff
 from wattback.history.history import Span
 from wattback.predict import demand as forecasts
 from wattback.provisioning import charting, mpc, slurm_conf, tuning
+from wattback.provisioning.choice import Chosen, PowerPolicy, changes, choose
 from wattback.provisioning.controller import Controller
 from wattback.provisioning.oracle import oracle
-from wattback.provisioning.result import Capacity, Score, recommend
-from wattback.provisioning.teaching import best_controller
+from wattback.provisioning.result import UNPRICED_BOOTS, Capacity, RunnerUp, Score, broken_limits
+from wattback.provisioning.schedulers import SLURM, Scheduler
 from wattback.provisioning.tuning import Limits, Trial, Trials
 from wattback.simulation import notes, waits
-from wattback.simulation.periods import Judge, Judged, split
+from wattback.simulation.periods import Judge, Judged, known_at, split
 from wattback.simulation.policies import IdleTimer
-from wattback.simulation.policy import Floats, Policy
-from wattback.simulation.run import Trace
+from wattback.simulation.policy import Floats
+from wattback.simulation.run import Trace, simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
 from wattback.units import DAY_US, SECOND_US, spelt
 
 _STEP_S = 300
+_STEP_US = _STEP_S * SECOND_US
 _MPC_TUNING_STEPS = 8_000
 _R_SWEEP = (0.01, 1.0, 10.0, 100.0)
+_TIMER_SETTINGS = ("after_s", "warm_pool", "min_on")
+_CONTROLLER_SETTINGS = ("wait_j", "budget_s", "boot_wear_j", "min_on_s", "min_off_s", "most_cycles")
+_METHOD = (
+    "Each policy is tuned, and one is recommended, on the first 60% of the covered time. Each "
+    "begins with all nodes on at the start of the rest. The oracle is a bound: its boots are free "
+    "and instant."
+)
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """`timer` is the best, and `other` the best that counts the nodes to keep the other way."""
+class Prediction:
+    """The recommended policy, and what it saved when replayed as `wattback run` would apply it."""
 
-    timer: IdleTimer | None
-    other: IdleTimer | None
-    default: Controller | IdleTimer | None
-
-    @property
-    def controller(self) -> Controller | None:
-        return self.default if isinstance(self.default, Controller) else None
-
-    def changes(self, name: str) -> dict[str, Any]:
-        """Those of a Scenario. With no controller, the default is the timer."""
-        if name == "default" and self.controller:
-            return {"policies": (self.controller,)}
-        return {"timer": self.timer} if self.timer else {"always_on": True}
-
-    def policy(self, name: str) -> Policy | None:
-        return (
-            None if name == "always_on" else (name == "default" and self.controller) or self.timer
-        )
-
-    def slurm_lines(self, workload: Workload) -> tuple[str, ...]:
-        named = workload.named or bool(workload.fleet.listed)
-        return slurm_conf.lines(self.timer, workload.site, named, self.other) if self.timer else ()
-
-
-def choose(workload: Workload, base: Scenario, span: Span, limits: Limits, seed: int) -> Chosen:
-    timer, other = tuning.best_timers(Trials(workload, base, span), limits)
-    return Chosen(timer, other, best_controller(workload, base, span, limits, seed, timer))
+    policy: PowerPolicy
+    kwh_a_day: float
 
 
 def study(
-    workload: Workload, reschedule: bool, limits: Limits, seed: int
-) -> tuple[Capacity, Policy | None]:
-    """Also the recommended policy."""
+    workload: Workload, reschedule: bool, limits: Limits, seed: int, scheduler: Scheduler
+) -> tuple[Capacity, Prediction | None]:
+    """Return the study, and what its policy file is to hold if a policy is recommended."""
     early, late = split(workload)
     base = Scenario(reschedule=reschedule)
-    judge = Judge(workload, base, late)
-    baseline = judge.baseline.trace
-    chosen = choose(workload, base, early, limits, seed)
-    step_us = _STEP_S * SECOND_US
-    edges = (np.arange(early[0], late[1] + step_us, step_us) - workload.origin_us).astype(float)
-    use = {name: charting.use(workload, baseline, edges, f"{name}_size") for name in mpc.RESOURCES}
-    use = {name: values for name, values in use.items() if values.any()}
-    cut = int((early[1] - early[0]) // step_us)
-    paper = _tuned_mpc(workload, baseline, use, edges[: cut + 1], early, limits)
+    with known_at(workload, early[1]) as known:
+        chosen = choose(known, base, early, limits, seed, scheduler)
+        # The tariff for the scored part is known ahead, as a day-ahead market's is.
+        paper = replace(_tuned_mpc(known, base, early, limits), price=_prices(workload))
 
-    scores, tables = _scored(judge, limits, chosen, paper)
-    tables["frontier"] = pa.Table.from_pylist(list(_frontier(judge, scores, chosen, paper)))
+    scorer = _Scorer(Judge(workload, base, late), limits, scheduler)
+    judge, audit = scorer.judge, scorer.judge.audit
+    timer = chosen.recommended if isinstance(chosen.recommended, IdleTimer) else chosen.timer
+    scores, tables = _scored(scorer, timer, chosen.controller, paper)
+    points = _frontier(judge, scores, timer, chosen.controller, paper)
+    tables["frontier"] = pa.Table.from_pylist(list(points))
     progress.tell("Scoring the forecasts")
-    tables["forecast_errors"] = forecasts.errors(use, _STEP_S, cut)
-    audit, recommended = judge.audit, recommend(scores)
+    use = _use(workload, judge.baseline.trace, _edges(workload, (early[0], late[1])))
+    tables["forecast_errors"] = forecasts.errors(use, _STEP_S, (early[1] - early[0]) // _STEP_US)
+
+    recommended, runner_up = _name(chosen.recommended), None
+    if chosen.runner_up:
+        runner_up = RunnerUp(_name(chosen.runner_up), scorer.score(chosen.runner_up))
+    broken = tuple(broken_limits(scores[recommended], limits.wait_s, limits.cycles))
     switching = replace(base, always_on=True, timer=IdleTimer(0))
     result = Capacity(
         mode="rescheduled" if reschedule else "as_logged",
@@ -96,17 +84,16 @@ def study(
         baseline_cost=audit.cost,
         policies=MappingProxyType(scores),
         recommended=recommended,
-        slurm_conf=chosen.slurm_lines(workload),
+        runner_up=runner_up,
+        keeps_limits=not broken,
+        scheduler=scheduler.name,
+        slurm_conf=_slurm_lines(workload, timer, chosen, scheduler),
         policy_file=None,
         input=audit.input,
-        assumptions=(
-            "Each policy is tuned on the first 60% of the covered time, and begins with all nodes "
-            "on at the start of the rest. The oracle is a bound: its boots are free and instant.",
-            *notes.assumptions(workload, switching),
-            *audit.assumptions,
-        ),
+        assumptions=(_METHOD, *notes.assumptions(workload, switching), *audit.assumptions),
         warnings=(
-            *_warnings(chosen, scores, early, reschedule),
+            *broken,
+            *_warnings(workload, chosen, scores, early, reschedule),
             *notes.warnings(workload, switching),
             *audit.warnings,
         ),
@@ -114,30 +101,98 @@ def study(
         version=__version__,
         tables=MappingProxyType(tables),
     )
-    return result, chosen.policy(recommended)
+    return result, scorer.prediction(chosen.recommended) if chosen.recommended else None
+
+
+class _Scorer:
+    """Replays policies on the scored part, each once."""
+
+    def __init__(self, judge: Judge, limits: Limits, scheduler: Scheduler) -> None:
+        self.judge, self.limits, self._scheduler = judge, limits, scheduler
+        self._replayed: list[tuple[dict[str, Any], Judged]] = []
+
+    def replay(self, **fields: Any) -> Judged:
+        for known, judged in self._replayed:
+            if known == fields:
+                return judged
+        judge = self.judge
+        judged = judge(replace(judge.base, since_us=judge.span[0], **fields), "Scoring")
+        self._replayed.append((fields, judged))
+        return judged
+
+    def as_it_runs(self, policy: PowerPolicy | None) -> Judged:
+        return self.replay(**(changes(policy, self._scheduler) or {"always_on": True}))
+
+    def score(self, policy: PowerPolicy | None) -> Score:
+        names = _CONTROLLER_SETTINGS if isinstance(policy, Controller) else _TIMER_SETTINGS
+        settings = {name: getattr(policy, name) for name in names} if policy else {}
+        return self.score_of(self.as_it_runs(policy), settings)
+
+    def score_of(self, judged: Judged, settings: dict[str, Any]) -> Score:
+        totals, change = judged.totals, judged.change
+        cycles = change.boots / self.judge.workload.node_days(self.judge.span)
+        return Score(
+            kwh=totals.total_kwh,
+            cost=totals.cost,
+            co2_kg=totals.co2_kg,
+            saved_kwh=change.supported_kwh,
+            saved_cost=change.supported_cost,
+            mean_wait_s=change.added_wait_s,
+            p95_wait_s=change.p95_added_wait_s,
+            keeps_wait=change.added_wait_s <= self.limits.wait_s,
+            boots=change.boots,
+            boots_per_node_day=cycles,
+            settings=MappingProxyType(settings),
+            wait=change.wait,
+            doubtful_kwh=change.doubtful_kwh,
+            saved_kwh_per_boot=change.supported_kwh / change.boots if change.boots else None,
+            keeps_cycles=cycles <= self.limits.cycles,
+        )
+
+    def prediction(self, policy: PowerPolicy) -> Prediction:
+        change = self.replay(policies=(policy,), live_limits=True).change
+        since_us, until_us = self.judge.span
+        return Prediction(policy, change.supported_kwh * DAY_US / (until_us - since_us))
+
+
+def _name(policy: PowerPolicy | None) -> str:
+    if policy is None:
+        return "always_on"
+    return "default" if isinstance(policy, Controller) else "timer"
+
+
+def _slurm_lines(
+    workload: Workload, timer: IdleTimer | None, chosen: Chosen, scheduler: Scheduler
+) -> tuple[str, ...]:
+    if not timer or scheduler.name != SLURM:
+        return ()
+    named = workload.named or bool(workload.fleet.listed)
+    return slurm_conf.lines(timer, workload.site, named, chosen.other)
 
 
 def _scored(
-    judge: Judge, limits: Limits, chosen: Chosen, paper: mpc.Mpc
+    scorer: _Scorer, timer: IdleTimer | None, controller: Controller | None, paper: mpc.Mpc
 ) -> tuple[dict[str, Score], dict[str, pa.Table]]:
-    """Each policy's score on the later part, and the tables that need its whole run."""
+    """Return each policy's score on the later part, and the tables that need its whole run."""
+    judge = scorer.judge
     workload, baseline, late = judge.workload, judge.baseline.trace, judge.span
-    changes = {
-        "always_on": {"always_on": workload.saves_power},
-        "timer": chosen.changes("timer"),
-        "mpc": {"policies": (paper,)},
-        "default": chosen.changes("default"),
-    }
     judged = {
-        name: judge(replace(judge.base, since_us=late[0], **change), f"Scoring {name}")
-        for name, change in changes.items()
+        "always_on": scorer.replay(always_on=workload.saves_power),
+        "timer": scorer.as_it_runs(timer),
+        "mpc": scorer.replay(policies=(paper,)),
+        "default": scorer.as_it_runs(controller or timer),
     }
     progress.tell("Pricing the oracle")
     bound, boots = oracle(workload, baseline, late)
     best = judge.of(bound)
     judged["oracle"] = replace(best, change=replace(best.change, boots=boots))
-    settings = _settings(chosen, paper)
-    scores = {n: _score(judge, j, limits, settings.get(n, {})) for n, j in judged.items()}
+    scores = {
+        "always_on": scorer.score_of(judged["always_on"], {}),
+        "timer": scorer.score(timer),
+        "mpc": scorer.score_of(judged["mpc"], {"r": paper.r, "sla_price": paper.sla_price}),
+        "default": scorer.score(controller or timer),
+        "oracle": scorer.score_of(judged["oracle"], {}),
+    }
     traces = {name: each.trace for name, each in judged.items()}
     delaying = {name: traces[name] for name in ("timer", "mpc", "default")}
     added_s = {
@@ -152,101 +207,85 @@ def _scored(
     }
 
 
-def _tuned_mpc(
-    workload: Workload,
-    baseline: Trace,
-    use: Mapping[str, Floats],
-    edges: Floats,
-    span: Span,
-    limits: Limits,
-) -> mpc.Mpc:
-    progress.tell("Fitting the paper's controller")
+def _edges(workload: Workload, span: Span) -> Floats:
+    """Return the edges of the whole steps in the span, in the workload's microseconds."""
+    return (np.arange(span[0], span[1] + 1, _STEP_US) - workload.origin_us).astype(float)
+
+
+def _use(workload: Workload, baseline: Trace, edges: Floats) -> dict[str, Floats]:
+    """Return each resource's demand in each step, in nodes' worth, if it has any."""
+    use = {name: charting.use(workload, baseline, edges, f"{name}_size") for name in mpc.RESOURCES}
+    return {name: values for name, values in use.items() if values.any()}
+
+
+def _prices(workload: Workload) -> tariff.Filled | None:
     steps, window = workload.settings.rates.series.get("price"), workload.window
-    price = tariff.filled(steps, window.since_us, window.until_us) if steps else None
-    known = {name: values[: len(edges) - 1] for name, values in use.items()}
+    if not steps or not tariff.reaches(steps, window.since_us, window.until_us):
+        return None
+    return tariff.filled(steps, window.since_us, window.until_us)
+
+
+def _tuned_mpc(workload: Workload, base: Scenario, span: Span, limits: Limits) -> mpc.Mpc:
+    """Return the paper's controller, tuned as the paper does: to the mean wait, with no margin."""
+    progress.tell("Fitting the paper's controller")
+    baseline, edges = simulate(workload, base), _edges(workload, span)
     delay_s, tasks = charting.starts(baseline, edges) if len(edges) > 1 else (edges[:0], edges[:0])
-    first = mpc.fit(workload.site, known, delay_s, tasks, _STEP_S, limits.wait_s, price)
-    since = max(span[0], span[1] - _MPC_TUNING_STEPS * _STEP_S * SECOND_US)
-    trials = Trials(workload, baseline.scenario, (since, span[1]), "Tuning the paper's controller")
+    use, prices = _use(workload, baseline, edges), _prices(workload)
+    first = mpc.fit(workload.site, use, delay_s, tasks, _STEP_S, limits.wait_s, prices)
+    since = max(span[0], span[1] - _MPC_TUNING_STEPS * _STEP_US)
+    trials = Trials(workload, base, (since, span[1]), "Tuning the paper's controller")
 
     def attempt(factor: float) -> Trial:
         return trials(policies=(replace(first, sla_price=first.sla_price * factor),))
 
-    tried = tuning.bisect(attempt, limits.allow, 1e-5, 1e5, 6)
-    factor = min((factor for factor, trial in tried if limits.allow(trial)), default=1e5)
+    def allowed(trial: Trial) -> bool:
+        return trial.added_wait_s <= limits.wait_s and trial.boots_per_node_day <= limits.cycles
+
+    tried = tuning.bisect(attempt, allowed, 1e-5, 1e5, 6)
+    factor = min((factor for factor, trial in tried if allowed(trial)), default=1e5)
     return replace(first, sla_price=first.sla_price * factor)
 
 
-def _settings(chosen: Chosen, paper: mpc.Mpc) -> dict[str, dict[str, Any]]:
-    timer = {
-        n: getattr(chosen.timer, n) for n in ("after_s", "warm_pool", "min_on") if chosen.timer
-    }
-    names = ("wait_j", "timer_s", "min_on_s", "min_off_s", "most_cycles")
-    default = {n: getattr(chosen.controller, n) for n in names} if chosen.controller else timer
-    return {"timer": timer, "mpc": {"r": paper.r, "sla_price": paper.sla_price}, "default": default}
-
-
-def _score(judge: Judge, judged: Judged, limits: Limits, settings: dict[str, Any]) -> Score:
-    audit, change = judged.totals, judged.change
-    node_days = judge.workload.node_days(judge.span)
-    return Score(
-        kwh=audit.total_kwh,
-        cost=audit.cost,
-        co2_kg=audit.co2_kg,
-        saved_kwh=change.saved_kwh,
-        saved_cost=change.saved_cost,
-        mean_wait_s=change.added_wait_s,
-        p95_wait_s=change.p95_added_wait_s,
-        keeps_wait=change.added_wait_s <= limits.wait_s,
-        boots=change.boots,
-        boots_per_node_day=change.boots / node_days,
-        settings=MappingProxyType(settings),
-    )
-
-
 def _frontier(
-    judge: Judge, scores: Mapping[str, Score], chosen: Chosen, paper: mpc.Mpc
+    judge: Judge,
+    scores: Mapping[str, Score],
+    timer: IdleTimer | None,
+    controller: Controller | None,
+    paper: mpc.Mpc,
 ) -> Iterator[dict[str, Any]]:
-    """Other settings on the scored part, for the chart. Nothing is chosen from them."""
+    """Yield other settings on the scored part, for the chart. Nothing is chosen from them."""
+
+    def point(policy: str, setting: str, wait_s: float, saved_kwh: float) -> dict[str, Any]:
+        return {"policy": policy, "setting": setting, "mean_wait_s": wait_s, "saved_kwh": saved_kwh}
+
     for name, score in scores.items():
-        yield {
-            "policy": name,
-            "setting": "as tuned",
-            "mean_wait_s": score.mean_wait_s,
-            "saved_kwh": score.saved_kwh,
-        }
-    timer, controller = chosen.timer or IdleTimer(0), chosen.controller
+        yield point(name, "as tuned", score.mean_wait_s, score.saved_kwh)
+    timer = timer or IdleTimer(0)
     others: list[tuple[str, str, dict[str, Any]]] = [
         *(("timer", spelt(s), {"timer": replace(timer, after_s=s)}) for s in tuning.TIMERS_S[::2]),
         *(("mpc", f"R = {r:g}", {"policies": (replace(paper, r=r),)}) for r in _R_SWEEP),
     ]
     if controller:
-        others += [
-            ("default", f"{factor:.2g} × the wait", {"policies": (controller.waiting(factor),)})
-            for factor in (1 / 3, 3)
-        ]
+        for factor in (1 / 3, 3):
+            fields = {"policies": (controller.waiting(factor),), "live_limits": True}
+            others.append(("default", f"{factor:.2g} × the wait", fields))
     trials = Trials(judge.workload, judge.base, judge.span, "Sweeping settings for the chart")
-    for name, setting, change in others:
-        trial = trials(**change)
-        saved_kwh = trial.saved_kwh + scores["always_on"].saved_kwh
-        yield {
-            "policy": name,
-            "setting": setting,
-            "mean_wait_s": trial.added_wait_s,
-            "saved_kwh": saved_kwh,
-        }
+    for name, setting, fields in others:
+        trial = trials(**fields)
+        yield point(name, setting, trial.added_wait_s, trial.saved_kwh)
 
 
 def _warnings(
-    chosen: Chosen, scores: Mapping[str, Score], early: Span, reschedule: bool
+    workload: Workload, chosen: Chosen, scores: Mapping[str, Score], early: Span, reschedule: bool
 ) -> Iterator[str]:
     if not chosen.timer:
-        yield "No idle timer saved energy within that wait on the earlier part, so none is set."
-    if not chosen.default:
-        yield "There is too little history to teach the controller, so `default` is the timer."
+        yield "No idle timer paid within that wait on the earlier part, so none is set."
+    if tuning.boot_kwh(workload.settings, early) is None:
+        yield UNPRICED_BOOTS
     if early[1] - early[0] < 4 * DAY_US:
         yield "The log covers less than a week, so the settings may not suit other days."
-    if max(score.saved_kwh for score in scores.values()) > scores["oracle"].saved_kwh + 1e-6:
+    whole_kwh = {name: score.saved_kwh + score.doubtful_kwh for name, score in scores.items()}
+    if max(whole_kwh.values()) > whole_kwh["oracle"] + 1e-6:
         yield (
             "A policy beats the oracle, which keeps the baseline's nodes: jobs that were moved "
             "landed on better or fuller ones. Do not count on that part."

@@ -19,7 +19,7 @@ from wattback.simulation.workload import Workload
 from wattback.units import HOUR_US, KWH_J, SECOND_US
 
 AIM_SHARE = 0.85  # of the wait allowed: feedback overshoots, so the controller aims below it
-_HELD_OUT_SHARE, _TUNING_STEPS = 0.35, 40_000
+HELD_OUT_SHARE, _TUNING_STEPS = 0.35, 40_000
 _NO_FEEDBACK = 1e11  # as `memory_jobs`
 _NEAR_SHARE = 0.005  # of the best saving: no wait is spent on a smaller gain
 
@@ -27,7 +27,7 @@ _NEAR_SHARE = 0.005  # of the best saving: no wait is spent on a smaller gain
 def held_out(span: Span) -> Span:
     """Return the last part of the span. Policies are compared there, on days not taught."""
     longest_us = _TUNING_STEPS * Controller.every_s * SECOND_US
-    return span[1] - int(min(_HELD_OUT_SHARE * (span[1] - span[0]), longest_us)), span[1]
+    return span[1] - int(min(HELD_OUT_SHARE * (span[1] - span[0]), longest_us)), span[1]
 
 
 def teach(

@@ -21,6 +21,14 @@ def command(
     nodes: Annotated[
         int | None, Option("--nodes", metavar="N", help="The fleet, for a demand series.")
     ] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(
+            "--scheduler",
+            metavar="NAME",
+            help="slurm, slurm-24.11, kubernetes or pbs, if the log does not tell.",
+        ),
+    ] = None,
     policy_out: tuning.PolicyOut = None,
     seed: o.Seed = 0,
     **shared: Any,
@@ -34,6 +42,7 @@ def command(
         "max_cycles": max_cycles,
         "reschedule": reschedule,
         "nodes": nodes,
+        "scheduler": scheduler,
         "seed": seed,
     }
     compute = partial(wattback.capacity, sources or [], **own)
