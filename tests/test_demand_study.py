@@ -161,8 +161,41 @@ def test_later_demand_changes_no_setting_and_no_earlier_step(week):
     assert [s.settings for s in first.policies.values()] == [
         s.settings for s in second.policies.values()
     ]
+    assert (first.recommended, first.runner_up.policy) == (
+        second.recommended,
+        second.runner_up.policy,
+    )
     before = 1_500 - int(0.6 * 288 * 7)
     assert first.tables["timeline"][:before] == second.tables["timeline"][:before]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_choice_depends_on_later_demand_or_prices(seed):
+    rng, results = np.random.default_rng(seed), []
+    for _ in range(2):
+        demand = np.append(waves(3, seed), rng.uniform(0, rng.uniform(5, 40), 2 * 288))
+        prices = hourly([0.1] * 72 + rng.uniform(0, 3, 48).tolist())
+        results.append(study(series(demand), site(prices), 10, None))
+    first, second = ([s.settings for s in result.policies.values()] for result in results)
+    assert first == second and results[0].recommended == results[1].recommended != "always_on"
+
+
+def test_a_broken_limit_is_reported():
+    result = study(series([5] * 80 + [30] * 20), site(), 10, None)
+    assert (result.recommended, result.keeps_limits) == ("timer", False)
+    assert result.policies["timer"].wait.max_s == 300
+    assert "added 300.0 s of mean wait, over the 10 s allowed" in result.warnings[0]
+
+
+def test_boot_cost_is_charged():
+    def costing(boot_cost):
+        priced = site(price=0.25)
+        settings = replace(priced, config=priced.config.model_copy(update={"boot_cost": boot_cost}))
+        return study(series(waves(5)), settings, 300, None).policies["timer"]
+
+    free, dear = costing(0), costing(0.02)
+    assert 0 < dear.boots < free.boots
+    assert dear.saved_cost == pytest.approx(0.25 * dear.saved_kwh - 0.02 * dear.boots)
 
 
 def test_the_default_keeps_to_the_cap_on_cycles(week):

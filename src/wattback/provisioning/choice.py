@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from wattback.history.history import Span
-from wattback.provisioning import teaching
+from wattback.provisioning import slurm_conf, teaching
 from wattback.provisioning.controller import Controller
 from wattback.provisioning.oracle import oracle
 from wattback.provisioning.schedulers import Scheduler
@@ -40,6 +40,10 @@ class Chosen:
     recommended: PowerPolicy | None = None
     runner_up: PowerPolicy | None = None
 
+    def slurm_lines(self, workload: Workload) -> tuple[str, ...]:
+        named = workload.named or bool(workload.fleet.listed)
+        return slurm_conf.lines(self.timer, workload.site, named, self.other) if self.timer else ()
+
 
 def changes(policy: PowerPolicy | None, scheduler: Scheduler) -> dict[str, Any]:
     """Return the fields of a Scenario that replay the policy as it would really run."""
@@ -71,7 +75,7 @@ def choose(
     keeping = [search.keeping(kept) for kept in scheduler.kept_counts]
     best = best_of([plain, *keeping])
     timer, other = _timer(best), None
-    if timer and (timer.warm_pool or timer.min_on):
+    if timer and (timer.warm_pool or timer.min_on) and len(keeping) > 1:
         other = _timer(best_of([plain, *(trial for trial in keeping if trial is not best)]))
     savings: list[tuple[PowerPolicy, float]] = [
         (each, trial.net_kwh) for trial in (plain, best) if trial and (each := _timer(trial))

@@ -79,6 +79,9 @@ def gather(workload: Workload, base: Scenario, span: Span, every_s: float) -> Le
         tasks["priority"], "right"
     )
     weight = 0.5 + places / (2 * max(1, len(places)))
+    # The attempts of a chain or an array share one job's weight, as they do in the mean wait.
+    jobs = workload.jobs[starts["job"]]
+    weight /= np.bincount(jobs)[jobs]
     given_s = (starts["given"] + workload.origin_us) / SECOND_US
     outcomes = np.zeros((*signs.shape[:3], OUTPUTS), np.float32)
     for c in range(kinds):

@@ -204,7 +204,11 @@ class Planner:
         least_kwh, most = model.net_kwh(setting, theirs), gain(theirs)
         for values in product(_QUANTILES, _BANDS, (False, True), rated):
             ran, wait_s = _tried(setting, choice := self.choice(max_wait_s, *values))
-            if wait_s <= max_wait_s and model.net_kwh(setting, ran) >= least_kwh and gain(ran) > most:
+            if (
+                wait_s <= max_wait_s
+                and model.net_kwh(setting, ran) >= least_kwh
+                and gain(ran) > most
+            ):
                 best, most = choice, gain(ran)
         return best
 

@@ -152,7 +152,9 @@ class _Scorer:
     def prediction(self, policy: PowerPolicy) -> Prediction:
         change = self.replay(policies=(policy,), live_limits=True).change
         since_us, until_us = self.judge.span
-        return Prediction(policy, change.supported_kwh * DAY_US / (until_us - since_us))
+        covered = self.judge.workload.covered
+        covered_us = sum(max(0, min(b, until_us) - max(a, since_us)) for a, b in covered)
+        return Prediction(policy, change.saved_kwh * DAY_US / covered_us)
 
 
 def _name(policy: PowerPolicy | None) -> str:
@@ -167,7 +169,7 @@ def _slurm_lines(
     if not timer or scheduler.name != SLURM:
         return ()
     named = workload.named or bool(workload.fleet.listed)
-    return slurm_conf.lines(timer, workload.site, named, chosen.other)
+    return slurm_conf.lines(timer, workload.site, named, chosen.other, scheduler)
 
 
 def _scored(

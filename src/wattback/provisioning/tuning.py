@@ -17,6 +17,7 @@ from wattback.ledger.settings import Settings
 from wattback.provisioning import margin
 from wattback.readers.tariffs import Steps
 from wattback.simulation import measure, waits
+from wattback.simulation.doubtful import doubtful_kwh
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.outcome import power_spells
 from wattback.simulation.policies import IdleTimer
@@ -83,6 +84,7 @@ class Trials:
         self.boot_kwh = boot_kwh(workload.settings, span) or 0.0
         self._before = waits.of_tasks(workload, simulate(workload, base.baseline, span[1]), span)
         self._logged_kwh = _logged_saving_kwh(workload, span)
+        self._logged_boots = _logged_boots(workload, span)
         elapsed = (workload.tasks["start"] + workload.origin_us - span[0]) / (span[1] - span[0])
         self._batch = (elapsed * margin.BATCHES).astype(int).clip(0, margin.BATCHES - 1)
 
@@ -97,13 +99,15 @@ class Trials:
         """Return the figures of a run that has been made."""
         workload, span = self.workload, self.span
         added_s = waits.of_tasks(workload, trace, span) - self._before
-        doubtful = 0.0
-        saved_kwh = switched_kwh(workload, trace, span) - self._logged_kwh - doubtful
-        boots = measure.boots(workload, trace, span)
+        whole_kwh = switched_kwh(workload, trace, span) - self._logged_kwh
+        doubtful = min(doubtful_kwh(workload, trace, span), max(0.0, whole_kwh))
+        saved_kwh, boots = whole_kwh - doubtful, measure.boots(workload, trace, span)
+        # A node that is still off at the end has its boot to come.
+        cycles = max(boots, _stops(workload, trace, span))
         return Trial(
             scenario=trace.scenario,
             saved_kwh=saved_kwh,
-            net_kwh=saved_kwh - boots * self.boot_kwh,
+            net_kwh=saved_kwh - (cycles - self._logged_boots) * self.boot_kwh,
             doubtful_kwh=doubtful,
             added_wait_s=waits.mean_s(workload, added_s),
             cautious_wait_s=self._cautious_s(added_s),
@@ -158,6 +162,17 @@ def _logged_saving_kwh(workload: Workload, span: Span) -> float:
         for part in parts
         if part[0] < part[1]
     )
+
+
+def _stops(workload: Workload, trace: Trace, span: Span) -> int:
+    times_us = trace.switches["time"][trace.switches["power"] == k.STOPPING] + workload.origin_us
+    return int(((times_us >= span[0]) & (times_us < span[1])).sum())
+
+
+def _logged_boots(workload: Workload, span: Span) -> int:
+    outages = workload.outages
+    ends_us = outages.spells.end[outages.kind == OUTAGE_KINDS.index("off")] + workload.origin_us
+    return int(((ends_us >= span[0]) & (ends_us < span[1])).sum())
 
 
 def _spared_kwh(workload: Workload, spells: Spells, is_off: np.ndarray, span: Span) -> float:

@@ -5,38 +5,87 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from wattback.provisioning.result import Capacity
+from wattback.ledger.notes import counted
+from wattback.provisioning.result import Capacity, Score
 from wattback.report.terminal import Grid, say, verbatim
 from wattback.report.words import duration, energy, figure, moment, percent
 
-NAMES = {"timer": "Slurm's idle timer", "default": "Our controller"}
+NAMES = {"timer": "An idle timer", "default": "Our controller"}
 
 MEANINGS = {
     "always_on": "no node is ever off",
-    "timer": "Slurm's idle timer, with the best time and the best number of nodes kept on",
+    "timer": "the scheduler's idle timer, with a tuned time and number of nodes kept on",
     "mpc": "model-predictive control, from a forecast of demand",
-    "default": "our controller, which keeps a spare node on while that is worth its cost",
+    "default": "our controller, which keeps a spare node on while that is worth its cost; or the "
+    "timer, if the controller saved no more on the earlier part or cannot run on this scheduler",
     "oracle": "only the nodes that running work needs are on, and boots are free and instant",
 }
 
 
 def headline(result: Capacity) -> str:
-    limit, name = duration(result.max_wait_s), result.recommended
-    if name == "always_on":
+    limit = duration(result.max_wait_s)
+    if result.recommended == "always_on":
         return (
-            "Leave the nodes as they are: neither a timer nor our controller saved energy within "
-            f"{limit} of added wait."
+            "Leave the nodes as they are: on the earlier part, neither a timer nor our controller "
+            f"paid within {limit} of added wait."
         )
-    score, timer = result.policies[name], result.policies["timer"]
-    text = (
-        f"{NAMES[name]} {'wins here: it ' * (name == 'timer')}saves {energy(score.saved_kwh)} "
-        f"({percent(score.saved_kwh / result.baseline_kwh)}) for {duration(score.mean_wait_s)} of "
-        "mean added wait."
-    )
-    if name == "timer":
-        return text
-    kept = f"{' for' if timer.keeps_wait else ', but adds'} {duration(timer.mean_wait_s)}"
-    return f"{text} The best idle timer saves {energy(timer.saved_kwh, score.saved_kwh)}{kept}."
+    score = result.policies[result.recommended]
+    share = score.saved_kwh / result.baseline_kwh if result.baseline_kwh else None
+    sentences = [
+        f"{NAMES[result.recommended]} is recommended. It saves {energy(score.saved_kwh)} "
+        f"({percent(share)}) for {duration(round(score.mean_wait_s, 1))} of mean added wait."
+    ]
+    if score.saved_kwh < 0 or (score.saved_cost or 0) < 0:
+        sentences.append("It paid on the earlier part, but made a loss in the scored period.")
+    if not score.keeps_wait:
+        sentences.append(f"That breaks the limit of {limit}, which it kept on the earlier part.")
+    if not score.keeps_cycles:
+        sentences.append("It needed more power cycles than --max-cycles allows.")
+    return " ".join(sentences)
+
+
+def findings(result: Capacity) -> Iterator[str]:
+    """Yield what to know of the recommended policy: its setting, waits, boots and rival."""
+    if result.recommended == "always_on":
+        return
+    score = result.policies[result.recommended]
+    if result.recommended == "timer":
+        yield f"Set it to switch a node off {_timer_words(score)}."
+    if score.wait.max_s > 0:
+        wait = score.wait
+        queue = ""
+        if wait.worst_queue:
+            queue = f" Queue {wait.worst_queue} waits most: {duration(wait.worst_queue_s)} more."
+        yield (
+            f"It delays {percent(wait.delayed_share)} of the work by over a minute, and 1% by "
+            f"{duration(round(wait.p99_s))} or more. Weighed by size, the mean added wait is "
+            f"{duration(round(wait.by_size_s, 1))}.{queue}"
+        )
+    if score.saved_kwh_per_boot is not None:
+        yield f"It saves {energy(score.saved_kwh_per_boot)} for each boot."
+    if score.doubtful_kwh > 0:
+        yield (
+            f"Not counted: {energy(score.doubtful_kwh)} more, which rests on idle time or on "
+            "packing that the log cannot confirm."
+        )
+    if other := result.runner_up:
+        name = "our controller"
+        if other.policy == "timer":
+            name = f"a timer that switches a node off {_timer_words(other.score)}"
+        yield (
+            f"The runner-up is {name}. It saves {energy(other.score.saved_kwh, score.saved_kwh)} "
+            f"for {duration(round(other.score.mean_wait_s, 1))}."
+        )
+
+
+def _timer_words(score: Score) -> str:
+    settings = score.settings
+    words = f"after {duration(settings['after_s'])} idle"
+    if count := settings.get("warm_pool"):
+        return f"{words}, keeping {counted(count, 'idle node')} of each kind on"
+    if count := settings.get("min_on"):
+        return f"{words}, keeping {counted(count, 'node')} of each kind on, busy or not"
+    return words
 
 
 def context(result: Capacity) -> str:
@@ -63,11 +112,11 @@ def rows(result: Capacity) -> list[list[str]]:
     for name, score in result.policies.items():
         table.append(
             [
-                name + " (bound)" * (name == "oracle"),
+                f"{name} (bound)" if name == "oracle" else name,
                 figure(score.kwh),
                 f"{score.saved_kwh / result.baseline_kwh:.1%}" if result.baseline_kwh else "–",
                 *(figure(getattr(score, n)) for n in money),
-                duration(round(score.mean_wait_s, 1)) + " !" * (not score.keeps_wait),
+                duration(round(score.mean_wait_s, 1)) + ("" if score.keeps_wait else " !"),
                 duration(round(score.p95_wait_s)),
                 figure(round(score.boots_per_node_day, 2)),
             ]
@@ -76,21 +125,23 @@ def rows(result: Capacity) -> list[list[str]]:
 
 
 def remarks(result: Capacity) -> Iterator[str]:
-    over = any(not score.keeps_wait for score in result.policies.values())
-    yield (
-        "+wait is the mean added wait, and 95th its percentile. Boots are for each node."
-        + f" ! is over the {duration(result.max_wait_s)} allowed." * over
-    )
+    yield "+wait is the mean added wait, and 95th its percentile. Boots are for each node."
+    if not all(score.keeps_wait for score in result.policies.values()):
+        yield f"! is over the {duration(result.max_wait_s)} allowed."
+    if result.mode != "demand" and not result.scheduler and result.policies["timer"].settings:
+        yield "The log does not name its scheduler. --scheduler slurm gives lines for slurm.conf."
 
 
 def timer_title(result: Capacity) -> str:
-    broke = not result.policies["timer"].keeps_wait
-    return f"The best timer{', which broke the wait' * broke}, in slurm.conf"
+    if result.policies["timer"].keeps_wait:
+        return "The timer, in slurm.conf"
+    return "The timer, which broke the wait, in slurm.conf"
 
 
 def summary(result: Capacity) -> RenderableType:
     parts: list[RenderableType] = [
-        say("Generated data. " * result.generated + headline(result), "bold"),
+        say(("Generated data. " if result.generated else "") + headline(result), "bold"),
+        *map(say, findings(result)),
         say(context(result), "dim"),
         Grid(rows(result)),
         *(say(remark, "dim") for remark in remarks(result)),
@@ -136,6 +187,7 @@ def page(result: Capacity) -> str:
         title="How many nodes to keep on",
         result=result,
         headline=headline(result),
+        findings=list(findings(result)),
         context=context(result),
         rows=rows(result),
         remarks=list(remarks(result)),
