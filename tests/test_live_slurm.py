@@ -128,7 +128,7 @@ def test_a_node_with_any_work_on_it_is_held():
         node("n3"),
         node("n4"),
         node("c1", "IDLE+CLOUD"),
-        jobs=["1;SUSPENDED;ann;batch;1;cpu=1;5:00;10;20;320;n3;n3;None;x"],
+        jobs=["1;SUSPENDED;ann;batch;1;cpu=1;5:00;10;20;320;n3;n3;None;1;0;x"],
     )
     assert [one.held for one in printed.slurm.observe().nodes] == [0.75, 0.125, 1, 0]
     assert len(printed.commands) == 5
@@ -142,12 +142,12 @@ def test_jobs(monkeypatch, block_bytes):
         node(),
         node("g1", gres="gpu:4"),
         jobs=[
-            "1;PENDING;ann;batch,x;7;cpu=2,mem=1.50G,gres/gpu=1;1-02:03:04;10;900;N/A;n/a;;Priority;a",
-            "2;PENDING;ann;batch;0;cpu=2;UNLIMITED;10;N/A;N/A;n/a;;JobHeldUser;a",
-            "3;CONFIGURING;ann;batch;7;cpu=2;UNLIMITED;10;20;N/A;n1;n1;None;a",
-            f"4;RUNNING;ann;batch;7;cpu=2;5:00;10;20;320;n1;n1;None;{forged}",
-            "5;NODE_FAIL;ann;batch;7;cpu=16;1:00:00;10;20;30;g1;g1,n1;NodeDown;a",
-            "6;CANCELLED;ann;batch;7;cpu=2;5:00;10;30;30;n/a;;None;a",
+            "1;PENDING;ann;batch,x;7;cpu=2,mem=1.50G,gres/gpu=1;1-02:03:04;10;900;N/A;n/a;;Priority;1;0;a",
+            "2;PENDING;ann;batch;0;cpu=2;UNLIMITED;10;N/A;N/A;n/a;;JobHeldUser;2;0;a",
+            "3;CONFIGURING;ann;batch;7;cpu=2;UNLIMITED;10;20;N/A;n1;n1;None;3;0;a",
+            f"4;RUNNING;ann;batch;7;cpu=2;5:00;10;20;320;n1;n1;None;4;0;{forged}",
+            "5;NODE_FAIL;ann;batch;7;cpu=16;1:00:00;10;20;30;g1;g1,n1;NodeDown;5;0;a",
+            "6;CANCELLED;ann;batch;7;cpu=2;5:00;10;30;30;n/a;;None;6;0;a",
         ],
     )
     jobs = printed.slurm.observe().jobs.to_pydict()
@@ -159,11 +159,24 @@ def test_jobs(monkeypatch, block_bytes):
     assert jobs["name"][2] == forged
 
 
+def test_an_array_is_counted_once_and_a_requeued_job_not_again():
+    waiting = "{};PENDING;ann;batch;7;cpu=2;5:00;10;N/A;N/A;n/a;;Resources;{};{};a".format
+    jobs = [
+        waiting(1, 1, 0),
+        waiting(1, 1, 0),
+        waiting(2, 1, 0),
+        waiting(3, 3, 1),
+        waiting(4, 4, 0),
+    ]
+    seen = Printed(node(), jobs=jobs).slurm.observe().jobs
+    assert seen["repeat"].to_pylist() == [False, True, True, True, False]
+
+
 @pytest.mark.parametrize(
     "printed",
     [
         Printed(node(), jobs=["1;RUNNING;ann"]),
-        Printed(node(), jobs=["x;RUNNING;ann;batch;7;cpu=2;5:00;10;20;320;n1;n1;None;a"]),
+        Printed(node(), jobs=["x;RUNNING;ann;batch;7;cpu=2;5:00;10;20;320;n1;n1;None;1;0;a"]),
         Printed(node()[:200]),
         Printed(node(), ClusterName=""),
     ],

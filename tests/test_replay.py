@@ -10,7 +10,7 @@ import pytest
 from helpers import CLUSTER, EXAMPLE, at, cli, close, csv, wh
 
 import wattback
-from wattback.ledger import engine
+from wattback.ledger import coverage, engine
 from wattback.policies import Hold, IdleTimer, Plan, Power
 from wattback.simulation import outcome
 
@@ -29,7 +29,10 @@ def down(*rows):
 
 
 @pytest.fixture
-def replay(write):
+def replay(write, monkeypatch):
+    """Replays a log that is known to hold all that ran in the hours asked for."""
+    monkeypatch.setattr(coverage, "find_gaps", lambda *_: ())
+
     def run(log, cluster=CLUSTER, outages=None, hours=10, **options):
         return wattback.replay(
             write("log.csv", log),
@@ -114,18 +117,27 @@ def test_a_cap_on_retries_saves_the_load_and_counts_what_would_have_succeeded(re
     change = result.change
     assert (change.jobs_cut_short, change.saved_kwh) == (1, close(5 * 0.2 - 0.3))
     assert replay(jobs(*doomed, *lucky), max_retries=3).change.jobs_cut_short == 0
+    assert replay(jobs(*doomed, *lucky), max_restarts=1).change == change
 
 
-STRUCK = jobs((1, 0, 0, 2.5, "node_failure", "n1", 4), (1, 2.5, 3, 7, "completed", "n2", 4))
+# The same work ran unbroken the day before, which shows that the retry did all of it again.
+USUAL = (0, -24, -24, -20, "completed", "n1", 4)
+STRUCK = [(1, 0, 0, 2.5, "node_failure", "n1", 4), (1, 2.5, 3, 7, "completed", "n2", 4)]
 
 
 def test_checkpoints_save_work_and_charge_for_it(replay):
-    result = replay(STRUCK, TWO, checkpoint="1h", checkpoint_cost="6m")
+    result = replay(jobs(USUAL, *STRUCK), TWO, checkpoint="1h", checkpoint_cost="6m")
     # Two are taken by 2:12, and 18 minutes are lost. The retry restarts, and takes one more.
     assert wh(result.scenario) == close(
         {"completed": 1200, "checkpoint": 120, "node_failure": 90, "idle": (20 - 4.7) * 100}
     )
     assert result.change.saved_kwh == close(1.8 * 0.2)
+
+
+def test_checkpoints_get_no_credit_where_the_log_cannot_tell_that_work_was_lost(replay):
+    result = replay(jobs(*STRUCK), TWO, checkpoint="1h", checkpoint_cost="6m")
+    assert result.change.saved_kwh == close(-3 * 0.1 * 0.2)
+    assert any("nothing for 1 interrupted run" in text for text in result.warnings)
 
 
 def test_checkpoints_lose_where_nothing_fails_and_only_in_the_queues_named(replay):
@@ -142,7 +154,8 @@ def test_a_checkpoint_before_the_limit_saves_energy_only_if_the_retry_began_agai
     options = {"checkpoint_before_limit": True, "checkpoint_cost": "6m"}
     alone = replay(jobs(first, more="limit_s"), **options)
     assert (wh(alone.scenario)["completed"], alone.change.saved_kwh) == close((570, 0))
-    again = jobs(first, (1, 2, 2, 5, "completed", "n1", 4, 36_000), more="limit_s")
+    usual = (0, -24, -24, -21, "completed", "n1", 4, 36_000)
+    again = jobs(usual, first, (1, 2, 2, 5, "completed", "n1", 4, 36_000), more="limit_s")
     assert replay(again, **options).change.saved_kwh == close((1.9 - 0.1) * 0.2)
 
 
@@ -158,7 +171,7 @@ class Avoid:
 
 def test_an_outage_stays_with_its_node(replay):
     outage = down(("n1", 2.5, 3, "failure"))
-    log = jobs((1, 0, 1, 2.5, "failed", "n1", 4), (1, 2.5, 3, 7, "completed", "n2", 4))
+    log = jobs(USUAL, (1, 0, 1, 2.5, "failed", "n1", 4), (1, 2.5, 3, 7, "completed", "n2", 4))
     spared = replay(log, TWO, outage, policy=Avoid("n1"))
     assert wh(spared.baseline)["node_failure"] == close(450)
     assert wh(spared.scenario) == close({"completed": 1200, "unavailable": 50, "idle": 1550})
@@ -269,8 +282,8 @@ def test_the_sites_own_power_saving_is_in_the_baseline(replay):
 
 
 def test_nothing_is_saved_where_the_log_is_blind(write):
-    log = jobs((1, 0, 0, 1, "completed", "n1", 4), (2, 1, 1, 100, "completed", "n1", 4))
-    result = wattback.replay(write("a.csv", log), cluster=write("c.toml", TWO), idle_timer="30m")
+    log, cluster = write("a.csv", jobs((1, 0, 0, 1, "completed", "n1", 4))), write("c.toml", TWO)
+    result = wattback.replay(log, cluster=cluster, until=at(100), idle_timer="30m")
     assert result.change.saved_kwh == close((29 * 90 - 100) / 60 / 1000)
 
 
@@ -364,6 +377,12 @@ def test_a_result_at_the_prompt_is_short_and_shows_its_warnings(replay):
 def test_the_timer_as_a_policy_does_what_the_kernels_does(replay):
     stepped = replay(TWICE, policy=IdleTimer(1800, warm_pool=1))
     assert wh(stepped.scenario) == close(wh(replay(TWICE, idle_timer="30m", warm_pool=1).scenario))
+
+
+def test_only_a_policy_file_is_held_to_the_limits_of_run(replay, write):
+    file = write("policy.toml", '[[policies]]\nkind = "idle_timer"\nafter_s = 1800\n')
+    assert replay(TWICE, ONE, policy=file).change.boots == 0
+    assert replay(TWICE, ONE, policy=IdleTimer(1800)).change.boots == 1
 
 
 @pytest.mark.parametrize("log", [TWICE, TWICE.replace(",n1,", ",,")], ids=["named", "nameless"])

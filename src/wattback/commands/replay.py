@@ -31,6 +31,7 @@ def replay(
     min_on: int = 0,
     boot_failure: float = 0.0,
     max_retries: int | None = None,
+    max_restarts: int | None = None,
     backoff: Duration | None = None,
     checkpoint: Duration | Mapping[str, Duration] | None = None,
     checkpoint_cost: Duration = "60s",
@@ -50,11 +51,18 @@ def replay(
 ) -> Replay:
     """Replay logs as they ran and under these policies, and price both.
 
-    `policy` is a policy file, or your own `Policy` objects. `output` stores the scenario as a
-    History. The other arguments are the command's options, with `cluster`, `outages`, `since`,
-    `until`, `price`, `carbon` and the rest as for `audit`. Raises `InputError`.
+    `policy` is a policy file, which is held to the limits of `run`, or your own `Policy` objects,
+    which are not. `output` stores the scenario as a History. The other arguments are the command's
+    options, with `cluster`, `outages`, `since`, `until`, `price`, `carbon` and the rest as for
+    `audit`. Raises `InputError`.
     """
-    options.check_counts(warm_pool=warm_pool, min_on=min_on, max_retries=max_retries, seed=seed)
+    options.check_counts(
+        warm_pool=warm_pool,
+        min_on=min_on,
+        max_retries=max_retries,
+        max_restarts=max_restarts,
+        seed=seed,
+    )
     if not 1 <= runs <= MOST_RUNS:
         raise InputError(f"--runs must be from 1 to {MOST_RUNS:,}.")
     if not 0 <= boot_failure <= 0.9:
@@ -83,6 +91,8 @@ def replay(
         timer=timer,
         boot_failure=boot_failure,
         max_retries=max_retries,
+        max_restarts=max_restarts,
+        live_limits=isinstance(policy, str | os.PathLike),
         backoff_s=options.duration("--backoff", backoff or "0s", 0),
         checkpoints=_checkpoints(checkpoint, checkpoint_cost, checkpoint_before_limit),
         pack=pack,

@@ -80,6 +80,7 @@ JOBS = pa.schema(
         ("start_s", pa.float64()),
         ("end_s", pa.float64()),
         ("crashed", pa.bool_()),
+        ("repeat", pa.bool_()),  # a retry, or a task of an array that another stands for
         ("nodes", pa.string()),  # where an ended job ran: a name, or a host list
     ]
 )

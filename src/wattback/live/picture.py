@@ -162,7 +162,8 @@ def _jobs(
     jobs = np.zeros(len(table), JOB)
     for name in ("job", "submit_s", "given_s", "start_s", "end_s"):
         jobs[name] = table[name].to_numpy()
-    for name, default in (("priority", 0.0), ("limit_s", np.inf), ("crashed", False)):
+    defaults = {"priority": 0.0, "limit_s": np.inf, "crashed": False, "repeat": False}
+    for name, default in defaults.items():
         jobs[name] = table[name].fill_null(default).to_numpy()
     for name, known in numbers.items():
         words = table[name].combine_chunks().dictionary_encode()

@@ -13,21 +13,25 @@ import numpy as np
 from wattback.live.adapter import Action, Service, Verb
 from wattback.live.journal import Holdings
 from wattback.live.picture import Picture
+from wattback.simulation.live_limits import (
+    ACTIONS_A_MINUTE,
+    MIN_ON,
+    QUARANTINE_S,
+    SLEEPS_A_DAY,
+    most_in_quarantine,
+)
 from wattback.simulation.policy import Flags, Floats, Hold, Ints, Plan, Power
 
 STALE_S = 30  # from the start of a look to taking a node out of service
 RETRY_S = 600  # after a failed boot; it doubles each time
 BOOT_TRIES = 4
-SLEEPS_A_DAY = 24  # of one node
-QUARANTINE_SHARE = 0.1  # of all nodes, and at least one
-QUARANTINE_S = 30 * 86_400
 WEIGHT_STEPS = 8
 
 
 @dataclass(frozen=True)
 class Limits:
-    min_on: int = 1
-    actions_a_minute: int = 60
+    min_on: int = MIN_ON
+    actions_a_minute: int = ACTIONS_A_MINUTE
     exclude: frozenset[str] = frozenset()
 
 
@@ -163,7 +167,7 @@ class Guard:
             return
         held = np.count_nonzero(~np.isnan(self._picture.quarantined_until_s))
         held += sum(step.action.verb == Verb.QUARANTINE for step in self.steps)
-        most = max(1, int(QUARANTINE_SHARE * len(view.power)))
+        most = most_in_quarantine(len(view.power))
         if held >= most:
             self._withhold(f"at most {most} in quarantine", 1)
             return

@@ -13,6 +13,7 @@ from wattback.history.schema import OUTCOMES
 from wattback.ledger.fleet import Node
 from wattback.ledger.pricing import LOOP_FAILURES
 from wattback.ledger.queries import Queries
+from wattback.simulation import resuming
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.policy import Flags, Floats, Ints, Records
 from wattback.units import DAY_US, SECOND_US
@@ -31,10 +32,21 @@ def job_eaters(queries: Queries, members: Sequence[Node], failed: Spells, origin
 
 
 def assign(
-    tasks: Records, logged: Records, chain: Floats, failed: Spells, eaters: Flags | None
+    tasks: Records,
+    logged: Records,
+    chain: Floats,
+    saved: Flags,
+    failed: Spells,
+    eaters: Flags | None,
 ) -> tuple[Spells, Spells]:
-    """Set `after`, `blame` and `final`. Returns the failures and bites that only the jobs show."""
-    outcome, named = tasks["outcome"], tasks["seat"] >= 0
+    """Set `after`, `blame` and `final`. Returns the failures and bites that only the jobs show.
+
+    `saved` are the attempts for which the log records work saved by checkpoints.
+    """
+    _link_ids(tasks, chain)
+    # Only the last part of a resized run ends as the log says.
+    outcome = np.where(_goes_on(tasks), k.COMPLETED, tasks["outcome"])
+    named = tasks["seat"] >= 0
     owner = np.repeat(np.arange(len(tasks)), tasks["width"] * named)
     node = logged["node"].astype(np.int64)
     lost = (outcome == k.NODE_FAILURE) & ~tasks["ghost"]
@@ -53,8 +65,8 @@ def assign(
         k.LIMIT: outcome == OUTCOMES.index("timed_out"),
     }
     tasks["blame"] = np.select(list(causes.values()), list(causes), k.OWN)
-    _link(tasks, chain)
-    _find_finals(tasks)
+    _link_loops(tasks)
+    _find_finals(tasks, saved)
     tasks["blame"][alone & (tasks["final"] == np.arange(len(tasks)))] = k.CHANCE
 
     def instants(seats: Flags) -> Spells:
@@ -80,17 +92,45 @@ def _failed_during(failed: Spells, node: Ints, runs: Records) -> Flags:
     return np.asarray(by_end > by_start)
 
 
-def _link(tasks: Records, chain: Floats) -> None:
-    """Retries under one id; and as in the audit's loops, a crashed job's resubmission."""
+def _link_ids(tasks: Records, chain: Floats) -> None:
+    """Link the retries under one id, and the parts of one run."""
     after, start, end = tasks["after"], tasks["start"], tasks["end"]
     after[:] = k.NONE
-    order = np.lexsort((end, start, chain))
+    order = np.lexsort((tasks["continued"], end, start, chain))
     a, b = order[:-1], order[1:]
     retried = (chain[a] == chain[b]) & (chain[a] >= 0) & (start[b] >= end[a])
     after[a[retried]] = b[retried]
-    follows = np.zeros(len(tasks), bool)
-    follows[b[retried]] = True
+    tasks["same_id"][b[retried]] = True
+    tasks["submit"][tasks["continued"]] = start[tasks["continued"]]
+    tasks["continued"] &= tasks["same_id"]
+    lasted = (end - start)[order]
+    tasks["earlier"][order] = _running_sum(lasted, ~tasks["continued"][order]) - lasted
 
+
+def _running_sum(values: Ints, begins: Flags) -> Ints:
+    """Return the cumulative sum of values, none negative, from zero again at each of `begins`."""
+    total = np.cumsum(values)
+    return np.asarray(total - np.maximum.accumulate(np.where(begins, total - values, 0)))
+
+
+def _goes_on(tasks: Records) -> Flags:
+    """Return which tasks are followed by another part of the same run."""
+    return np.asarray((tasks["after"] >= 0) & tasks["continued"][tasks["after"]])
+
+
+def restarts(tasks: Records) -> Ints:
+    """Return each task's restart number under its id, which is 0 for the first run."""
+    chain = last_retry(tasks, tasks["same_id"][tasks["after"]])
+    order = np.lexsort((tasks["same_id"], tasks["end"], tasks["start"], chain))
+    restarted = (tasks["same_id"] & ~tasks["continued"]).astype(np.int64)
+    found = np.zeros(len(tasks), np.int64)
+    found[order] = _running_sum(restarted[order], ~tasks["same_id"][order])
+    return found
+
+
+def _link_loops(tasks: Records) -> None:
+    """Link a crashed job to its resubmission, as the audit's loops do."""
+    after, start, end, follows = tasks["after"], tasks["start"], tasks["end"], tasks["same_id"]
     known = np.flatnonzero((tasks["name"] >= 0) & ~tasks["ghost"])
     order = known[np.lexsort((start[known], tasks["name"][known], tasks["user"][known]))]
     a, b = order[:-1], order[1:]
@@ -99,6 +139,8 @@ def _link(tasks: Records, chain: Floats) -> None:
     again = (tasks["user"][a] == tasks["user"][b]) & (tasks["name"][a] == tasks["name"][b])
     again &= crashed[a] & (after[a] < 0) & ~follows[b] & (start[b] >= end[a])
     again &= (gap >= -SECOND_US) & (gap <= DAY_US)
+    # A policy learns of a loop only once that many of its crashes have happened.
+    tasks["repeat"][b] = _running_sum(again.astype(np.int64), ~again) >= LOOP_FAILURES
     streak = np.cumsum(~again)
     crashes = np.bincount(streak, again & crashed[b])[streak] + 1 if len(a) else streak
     again &= (crashes >= LOOP_FAILURES) | (tasks["blame"][a] == k.BITTEN)
@@ -115,11 +157,14 @@ def last_retry(tasks: Records, goes_on: Flags | bool = True) -> Ints:
     return last
 
 
-def _find_finals(tasks: Records) -> None:
+def _find_finals(tasks: Records, saved: Flags) -> None:
     """The first later attempt that ended by itself, if it evidently began again from nothing."""
     own, lasted = np.arange(len(tasks)), tasks["end"] - tasks["start"]
     final = last_retry(tasks, tasks["blame"] != k.OWN)
     shows = (tasks["blame"][final] == k.OWN) & ~np.isin(tasks["outcome"][final], _UNFINISHED)
     shows &= lasted[final] >= lasted
     shows &= (lasted[final] - _GRACE_US <= tasks["limit"]) | (tasks["blame"] == k.LIMIT)
+    in_parts = tasks["continued"] | _goes_on(tasks)
+    in_parts = np.bincount(final, in_parts, len(tasks))[final] > 0
+    shows &= ~in_parts & resuming.began_again(tasks, np.where(in_parts, own, final), saved)
     tasks["final"] = np.where(shows, final, own)

@@ -10,9 +10,15 @@ import pyarrow.parquet as pq
 
 from wattback.ledger.fleet import FROM_JOBS
 from wattback.ledger.notes import counted
-from wattback.simulation import setup
+from wattback.simulation import live_limits, setup
 from wattback.simulation.kernel import layout as k
-from wattback.simulation.policies import IdleTimer, NodeOrder, Quarantine
+from wattback.simulation.policies import (
+    STARTS_A_MINUTE,
+    STOPS_A_MINUTE,
+    IdleTimer,
+    NodeOrder,
+    Quarantine,
+)
 from wattback.simulation.policy import Flags, Floats, Ints, Policy
 from wattback.simulation.run import Trace
 from wattback.simulation.scenario import EVERY_QUEUE, Scenario
@@ -43,6 +49,8 @@ def described(scenario: Scenario) -> tuple[str, ...]:
     found = [_described(policy) for policy in (scenario.timer, *scenario.policies) if policy]
     if scenario.max_retries is not None:
         found.append(f"at most {scenario.max_retries} retries")
+    if scenario.max_restarts is not None:
+        found.append(f"at most {counted(scenario.max_restarts, 'restart')} under one job id")
     if scenario.backoff_s:
         found.append(f"back-off from {spelt(scenario.backoff_s)}")
     if checkpoints := scenario.checkpoints:
@@ -107,6 +115,18 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
             f"{np.median(site.boot_w):.0f} W, and draws {np.median(site.off_w):.0f} W when off. "
             "Set yours in cluster.toml. Wear from power cycles is not priced."
         )
+    if scenario.timer:
+        yield (
+            f"As by Slurm's defaults, at most {STOPS_A_MINUTE} nodes stop in a minute, and "
+            f"{STARTS_A_MINUTE} start."
+        )
+    if scenario.live_limits and scenario.policies:
+        yield (
+            f"The policies keep to the default limits of `wattback run`: "
+            f"{live_limits.ACTIONS_A_MINUTE} actions a minute, "
+            f"{counted(live_limits.MIN_ON, 'node')} always on, and "
+            f"{live_limits.SLEEPS_A_DAY} power cycles a day for each node."
+        )
     if scenario.switches_power and any(isinstance(p, Quarantine) for p in scenario.policies):
         yield "A node in quarantine is switched off once it is empty."
     if scenario.boot_failure:
@@ -142,6 +162,11 @@ def warnings(workload: Workload, scenario: Scenario) -> Iterator[str]:
                 f"{counted(count, 'job')}{named} fit no node, or too few, and "
                 f"{'was' if count == 1 else 'were'} {fate}. Check the sizes in cluster.toml."
             )
+    if scenario.checkpoints and (count := int(workload.unclaimed.sum())):
+        yield (
+            f"Checkpoints are credited with nothing for {counted(count, 'interrupted run')}: the "
+            "log shows that the work was resumed, or does not show that it began again."
+        )
     peak, nodes = demand(workload)[1].max(initial=0), len(workload.members)
     if peak > nodes * 1.001:
         fate = (

@@ -9,6 +9,12 @@ from wattback.jit import jit
 from wattback.simulation.policy import NOTHING, Floats, Hold, Ints, Plan, Power, Records, View
 from wattback.units import DAY_S, HOUR_S
 
+# Slurm's default SuspendRate and ResumeRate. Each is a token bucket that holds the tokens of one
+# pass of its power saving (power_save_interval; see power_save_rl_setup in power_save.c).
+STOPS_A_MINUTE = 60
+STARTS_A_MINUTE = 300
+POWER_PASS_S = 10
+
 # Quarantine's notes of a node: its score and when that was, its hold, and its first and last
 # crashed users. The first is _SEVERAL once there are two, or if users are not known.
 _SCORE, _AS_OF, _UNTIL, _FIRST, _LAST = range(5)

@@ -40,13 +40,14 @@ JOB = np.dtype(
         ("cpu_size", "f4"),
         ("memory_size", "f4"),
         ("gpu_size", "f4"),
-        ("kind", "i8"),  # of the nodes that it needs
+        ("kind", "i8"),  # of its nodes; while it waits, of the usual node of its queue
         ("limit_s", "f8"),  # infinite if it has none
         ("submit_s", "f8"),
         ("given_s", "f8"),  # when it was given nodes, on or not; NaN in the queue
         ("start_s", "f8"),  # NaN until they are all on
         ("end_s", "f8"),  # NaN until it has ended
         ("crashed", "?"),  # it failed, or lost its node
+        ("repeat", "?"),  # a retry, or a further task of an array: its job is counted already
     ],
     align=True,
 )

@@ -21,6 +21,7 @@ from wattback.ledger.settings import Settings
 from wattback.simulation import setup
 from wattback.simulation.kernel import events
 from wattback.simulation.kernel import layout as k
+from wattback.simulation.live_limits import Limiter
 from wattback.simulation.policy import Ints, Plan, Policy, Records, View, ask
 from wattback.simulation.scenario import Scenario, switches_power
 from wattback.simulation.workload import Workload, load
@@ -197,6 +198,7 @@ def simulate(
     simulation, policies = Simulation(workload, scenario), copy.deepcopy(scenario.policies)
     read = [[0, 0, 0] for _ in policies]
     last = k.NEVER if until_us is None else until_us - workload.origin_us
+    limiter = Limiter(len(workload.nodes), scenario.timer is None) if scenario.live_limits else None
     power_us = scenario.power_since_us or 0
     pieces = ((a, min(b, power_us), False) for a, b in workload.covered)
     for *span, switching in [*pieces, *((max(a, power_us), b, True) for a, b in workload.covered)]:
@@ -209,16 +211,29 @@ def simulate(
         asked = [p for p, each in enumerate(policies) if switching or not switches_power(each)]
         stretch, told = max(1, (until - since) // _STRETCHES), since
         for time, p in _steps({p: policies[p] for p in asked}, since, until, stretch):
+            if limiter and limiter.wakes:
+                _catch_up(simulation, limiter, read[0], time)
             simulation.advance(time)
             if p >= 0:
-                simulation.apply(ask(policies[p], simulation.view(read[p])))
+                view = simulation.view(read[p])
+                plan = ask(policies[p], view)
+                simulation.apply(limiter.allowed(p, plan, view) if limiter else plan)
             if doing and time >= told + stretch:
                 told = time
                 progress.tell(f"{doing}: {(time - since) / (until - since):.0%}")
+        if limiter:
+            limiter.wakes.clear()  # every node is about to be on
         simulation.advance(until)
         simulation.act(False)
     simulation.advance(int(last))
     return simulation.trace(policies)
+
+
+def _catch_up(simulation: Simulation, limiter: Limiter, read: list[int], until: int) -> None:
+    """Each minute before `until`, wake more of the nodes that the limit on actions held back."""
+    while limiter.wakes and (time := simulation.now + 60 * SECOND_US) < until:
+        simulation.advance(time)
+        simulation.apply(limiter.overdue(simulation.view(list(read))))
 
 
 def _steps(

@@ -54,10 +54,8 @@ class Scenario:
 
     @property
     def is_baseline(self) -> bool:
-        return (
-            replace(self, seed=0, since_us=None, until_us=None, power_since_us=None)
-            == self.baseline
-        )
+        at_any_time = replace(self, since_us=None, until_us=None, power_since_us=None)
+        return replace(at_any_time, seed=0, live_limits=False) == self.baseline
 
     @property
     def moves_jobs(self) -> bool:

@@ -9,6 +9,7 @@ from wattback.simulation import policy
 from wattback.simulation.blame import last_retry
 from wattback.simulation.kernel import layout as k
 from wattback.simulation.kernel.layout import Sim
+from wattback.simulation.policies import POWER_PASS_S, STARTS_A_MINUTE, STOPS_A_MINUTE
 from wattback.simulation.policy import Flags, Floats, Ints, Records
 from wattback.simulation.scenario import EVERY_QUEUE, Checkpoints, Scenario
 from wattback.simulation.workload import Workload
@@ -61,18 +62,22 @@ def build(workload: Workload, scenario: Scenario) -> Sim:
     nodes["host"] = nodes["guest"] = np.arange(len(nodes))
     nodes["since_s"] = workload.origin_us / SECOND_US
 
-    slots, leaves = len(tasks) + len(nodes) + len(zones), _leaves(len(nodes))
+    slots, leaves = len(tasks) + len(nodes) + len(zones) + 1, _leaves(len(nodes))
+    numbered = np.empty(len(tasks), np.int32)
+    numbered[tasks["number"]] = np.arange(len(tasks))
     seen, spare = len(tasks) + 1 if scenario.policies else 1, 8 * len(nodes) + 64
     sim = Sim(
         state=_state(workload, scenario, bool(preempted.any())),
         tasks=tasks,
         logged=workload.logged,
+        parts=workload.parts,
+        paces=_paces(),
         nodes=nodes,
         kinds=kinds,
         zones=zones,
         families=workload.families.copy(),
         eligible=np.ascontiguousarray(workload.eligible),
-        script=_script(workload, scenario, tasks, left_out),
+        script=_script(workload, scenario, tasks, numbered[~left_out[numbered]]),
         heap=np.empty((slots, 2), np.int64),
         places=np.full(slots, k.NONE, np.int32),
         room=np.empty((k.TIERS, 2 * leaves, 3)),
@@ -80,6 +85,7 @@ def build(workload: Workload, scenario: Scenario) -> Sim:
         leaves=np.zeros(len(nodes), np.int64),
         waiting=np.full(2 * _leaves(len(tasks) + 1), np.inf),
         ranked=ranked.astype(np.int32),
+        numbered=numbered,
         pieces=np.empty(spare, k.PIECE),
         picks=np.empty(max(len(nodes), tasks["width"][~left_out].max(initial=0)), k.PICK),
         debtors=np.empty(64, k.DEBTOR),
@@ -104,6 +110,14 @@ def _tasks(attempts: Records) -> Records:
     rows = tasks.view(np.uint8).reshape(len(tasks), -1)
     rows[:, : attempts.itemsize] = attempts.view(np.uint8).reshape(len(tasks), -1)
     return tasks
+
+
+def _paces() -> Records:
+    paces = np.zeros(2, k.PACE)
+    for row, a_minute in ((k.STOPS, STOPS_A_MINUTE), (k.STARTS, STARTS_A_MINUTE)):
+        paces["gap"][row] = 60 * SECOND_US // a_minute
+        paces["burst"][row] = a_minute * POWER_PASS_S // 60
+    return paces
 
 
 def reorder(sim: Sim, order: Floats) -> None:
@@ -168,6 +182,7 @@ def _state(workload: Workload, scenario: Scenario, log_preempts: bool) -> Record
         "timer": k.NONE,
         "draws": np.random.default_rng(scenario.seed).integers(1 << 60),
         "max_retries": k.NEVER if scenario.max_retries is None else scenario.max_retries,
+        "max_restarts": k.NEVER if scenario.max_restarts is None else scenario.max_restarts,
         "backoff": scenario.backoff_s * SECOND_US,
         "checkpoint": cost_us,
         "restart": cost_us,
@@ -186,10 +201,11 @@ def _state(workload: Workload, scenario: Scenario, log_preempts: bool) -> Record
     return state
 
 
-def _script(workload: Workload, scenario: Scenario, tasks: Records, left_out: Flags) -> Records:
+def _script(workload: Workload, scenario: Scenario, tasks: Records, replayed: Ints) -> Records:
     """The events that are known beforehand: first attempts' submissions, and outages."""
-    first = ~left_out
-    first[tasks["after"][tasks["after"] >= 0]] = False
+    follows = np.zeros(len(tasks), bool)
+    follows[tasks["after"][tasks["after"] >= 0]] = True
+    first = replayed[~follows[replayed]]
     kind = workload.outages.kind
     kept = (kind >= len(POWER_KINDS)) | (not scenario.switches_power)
     spells, kind = workload.outages.spells[kept], kind[kept]
@@ -202,7 +218,7 @@ def _script(workload: Workload, scenario: Scenario, tasks: Records, left_out: Fl
     strikes, bites = workload.strikes, workload.bites
     script = np.concatenate(
         [
-            _events(tasks["submit"][first], k.SUBMIT, np.flatnonzero(first)),
+            _events(tasks["submit"][first], k.SUBMIT, first),
             _events(spells.start, k.DOWN, spells.node, cause, spells.end <= spells.start),
             _events(spells.end[ends], k.BACK, spells.node[ends]),
             _events(strikes.start, k.DOWN, strikes.node, k.FAILURE, True),

@@ -14,11 +14,14 @@ from wattback.simulation.policy import Flags, Floats, Ints, Records
 from wattback.units import GIB, SECOND_US
 
 _ANY_MEMORY = 1e9  # GiB, of a node whose memory is not known
+_RESOURCES = ("cpus", "memory", "gpus")
+_SIZES = ("cpu_size", "memory_size", "gpu_size")
 
 
 class Shape(NamedTuple):
     nodes: Records
     logged: Records
+    parts: Records
     families: Records
     eligible: Flags
     watts: Floats
@@ -37,25 +40,120 @@ def lay_out(
     named = counts > 0
     logged = np.zeros(counts.sum(), k.SEAT)
     logged["node"] = pc.index_in(pc.list_flatten(rows["nodes"]), names).to_numpy()
-    logged["scale"] = 1
     tasks["seat"] = np.where(named, counts.cumsum() - counts, -1)
     nodes = _nodes(members, by_gpus, bool(named.any()))
     wants_gpus = numbers(rows["gpus"], 0) > 0
-    families, eligible, typical = _families(tasks, logged, counts, nodes, wants_gpus)
+    membership = _membership(tasks, logged, counts, len(nodes))
+    families, eligible, typical = _families(tasks, logged, counts, nodes, wants_gpus, membership)
     example = typical[tasks["family"]]
     example[named] = logged["node"][tasks["seat"][named]]
     _cut(tasks, rows, counts, nodes, example)
-
-    uneven = named & rows["node_cpus"].is_valid().to_numpy() & (tasks["cpus"] > 0)
-    here = numbers(pc.list_flatten(rows["node_cpus"].filter(uneven)), 0)
-    if len(here) == counts[uneven].sum():
-        mean = numbers(rows["cpus"], 1)[uneven] / counts[uneven]
-        logged["scale"][np.repeat(uneven, counts)] = here / np.repeat(mean, counts[uneven])
-    largest = np.ones(len(tasks))
-    largest[named] = np.maximum.reduceat(logged["scale"], tasks["seat"][named])
+    _ask(tasks, rows, counts, nodes, _usual_nodes(nodes, membership, by_gpus))
     full_w = np.array([node.kind.full_w for node in members])
+    watts = tasks["size"] * full_w[example]
+    largest = {name: tasks[name].copy() for name in _RESOURCES}
+
+    uneven = _uneven(tasks, rows, logged, counts, nodes)
+    widths, node = counts[uneven], logged["node"][np.repeat(uneven, counts)]
+    parts, first = _parts(rows.filter(uneven), widths, nodes[node]), widths.cumsum() - widths
+    tasks["part"] = k.NONE
+    tasks["part"][uneven] = first
+    shares = [_share(parts[name], nodes[name][node]) for name in _RESOURCES]
+    held = np.maximum.reduce(shares)
+    owner_first = np.repeat(first, widths)
+    parts["by_size"] = np.lexsort((-parts["cpus"], -parts["gpus"], owner_first)) - owner_first
+    for name, size, share in zip(_RESOURCES, _SIZES, shares, strict=True):
+        largest[name][uneven] = np.maximum.reduceat(parts[name], first)
+        tasks[size][uneven] = np.add.reduceat(share, first)
+    tasks["size"][uneven] = np.add.reduceat(held, first)
+    tasks["need"][uneven] = np.add.reduceat(parts["cpus"], first)
+    watts[uneven] = np.add.reduceat(held * full_w[node], first)
     unfit = _places(tasks, largest, nodes, eligible) < tasks["width"]
-    return Shape(nodes, logged, families, eligible, tasks["size"] * full_w[example], unfit)
+    unfit[uneven] &= np.maximum.reduceat(held, first) > 1 + k.SLACK
+    return Shape(nodes, logged, parts, families, eligible, watts, unfit)
+
+
+def _share(amount: Floats, of: Floats) -> Floats:
+    """Return `amount / of`, and 0 where there is none to share."""
+    return np.asarray(np.divide(amount, of, out=np.zeros(len(of)), where=of > 0))
+
+
+def _uneven(tasks: Records, rows: pa.Table, logged: Records, counts: Ints, nodes: Records) -> Flags:
+    """Return which jobs may hold different amounts of their logged nodes."""
+    uneven = rows["node_cpus"].is_valid().to_numpy() | rows["node_gpus"].is_valid().to_numpy()
+    size_of = np.unique(nodes[list(_RESOURCES)], return_inverse=True)[1].astype(np.int32)
+    sizes, first = size_of[logged["node"]], tasks["seat"][counts > 0]
+    uneven[counts > 0] |= np.minimum.reduceat(sizes, first) < np.maximum.reduceat(sizes, first)
+    states_size = rows["cpus"].is_valid().to_numpy() | (numbers(rows["gpus"], 0) > 0)
+    return np.asarray(uneven & (counts > 1) & states_size)
+
+
+def _parts(rows: pa.Table, widths: Ints, nodes: Records) -> Records:
+    """Return what these jobs hold of each of their nodes, by the rule of ledger/sql/shares.sql.
+
+    That is what the log says, or else an amount in proportion to the node's size.
+    """
+    owner = np.repeat(np.arange(len(widths)), widths)
+
+    def split(total: Floats, size: Floats, column: str | None = None) -> Floats:
+        amount = total[owner] * _share(size, np.bincount(owner, size)[owner])
+        if column:
+            stated = numbers(pc.list_value_length(rows[column]), 0) == widths
+            amount[stated[owner]] = numbers(pc.list_flatten(rows[column].filter(stated)), 0)
+        return np.asarray(amount * numbers(rows["awake"], 1)[owner])
+
+    parts = np.zeros(len(owner), k.PART)
+    parts["gpus"] = split(numbers(rows["gpus"], 0), nodes["gpus"], "node_gpus") * (
+        nodes["gpus"] > 0
+    )
+    cpus = split(numbers(rows["cpus"], np.nan), nodes["cpus"], "node_cpus")
+    gpu_share = np.where(parts["gpus"] > 0, _share(parts["gpus"], nodes["gpus"]), 1)
+    parts["cpus"] = np.where(np.isnan(cpus), gpu_share * nodes["cpus"], cpus)
+    any_unknown = np.bincount(owner, nodes["memory"] == _ANY_MEMORY)[owner] > 0
+    memory = np.where(any_unknown, 1.0, nodes["memory"])
+    parts["memory"] = split(numbers(rows["memory_bytes"], 0) / GIB, memory)
+    return parts
+
+
+def _membership(tasks: Records, logged: Records, counts: Ints, node_count: int) -> Flags:
+    """Return whether each node was seen in each queue. The first column is for jobs with none."""
+    queue = tasks["queue"].astype(np.int64) + 1
+    seen = np.zeros((node_count, queue.max() + 1), bool)
+    seen[logged["node"], np.repeat(queue, counts)] = True
+    if seen.any(axis=0).sum() == 1:
+        seen[:] = seen.any(axis=0)
+    return seen
+
+
+def _usual_nodes(nodes: Records, membership: Flags, by_gpus: bool) -> Ints:
+    """Return a node of the commonest sort in each queue: for jobs without GPUs, and with them."""
+    sorts = nodes[["kind", *_RESOURCES]]
+    _, example, sort_of = np.unique(sorts, return_index=True, return_inverse=True)
+    usual = np.zeros((membership.shape[1], 2), np.int64)
+    for queue, seen in enumerate(membership.T):
+        members = seen if seen.any() else ~seen
+        for wants_gpus in (0, 1):
+            suited = members & ((nodes["gpus"] > 0) == wants_gpus)
+            among = suited if suited.any() and (by_gpus or wants_gpus) else members
+            usual[queue, wants_gpus] = example[np.bincount(sort_of[among]).argmax()]
+    return usual
+
+
+def _ask(tasks: Records, rows: pa.Table, counts: Ints, nodes: Records, usual: Ints) -> None:
+    """Fill in the kind and sizes that a waiting job shows, from its request and its queue."""
+    gpus = numbers(rows["gpus"], 0)
+    node = usual[tasks["queue"] + 1, (gpus > 0).astype(np.int64)]
+    gpu_size = _share(gpus, nodes["gpus"][node])
+    memory_size = numbers(rows["memory_bytes"], 0) / GIB / nodes["memory"][node]
+    node_count = np.where(counts > 0, counts, numbers(rows["node_count"], 1)).clip(1)
+    cpu_size = numbers(rows["cpus"], np.nan) / nodes["cpus"][node]
+    cpu_size = np.where(np.isnan(cpu_size) & (gpu_size > 0), gpu_size, cpu_size)
+    whole = np.isnan(cpu_size) | (numbers(rows["exclusive"], 0) > 0)
+    cpu_size = np.where(whole, node_count, cpu_size)
+    tasks["asked_kind"] = nodes["kind"][node]
+    tasks["asked_size"] = np.maximum.reduce([cpu_size, memory_size, gpu_size])
+    for name, size in zip(_SIZES, (cpu_size, memory_size, gpu_size), strict=True):
+        tasks[f"asked_{name}"] = size
 
 
 def _nodes(members: Sequence[Node], by_gpus: bool, named: bool) -> Records:
@@ -74,17 +172,13 @@ def _nodes(members: Sequence[Node], by_gpus: bool, named: bool) -> Records:
 
 
 def _families(
-    tasks: Records, logged: Records, counts: Ints, nodes: Records, wants_gpus: Flags
+    tasks: Records, logged: Records, counts: Ints, nodes: Records, wants_gpus: Flags, seen: Flags
 ) -> tuple[Records, Flags, Ints]:
     """A job may use the nodes of its own kinds on which its queue was seen to run.
 
     Returns the families, the groups of nodes that each may use, and a typical one of those nodes.
     """
     named, queue = counts > 0, tasks["queue"].astype(np.int64) + 1
-    seen = np.zeros((len(nodes), queue.max() + 1), bool)
-    seen[logged["node"], np.repeat(queue, counts)] = True
-    if seen.any(axis=0).sum() == 1:
-        seen[:] = seen.any(axis=0)
     bit = 1 << nodes["kind"].astype(np.int64) % 62
     traits = np.column_stack([nodes["kind"], nodes["gpus"] > 0, np.packbits(seen, axis=1)])
     _, first, nodes["group"] = np.unique(traits, axis=0, return_index=True, return_inverse=True)
@@ -159,10 +253,10 @@ def _cut(tasks: Records, rows: pa.Table, counts: Ints, nodes: Records, example: 
     tasks["need"] = np.where(whole, width * least[example], all_cpus)
 
 
-def _places(tasks: Records, scale: Floats, nodes: Records, eligible: Flags) -> Ints:
+def _places(tasks: Records, largest: dict[str, Floats], nodes: Records, eligible: Flags) -> Ints:
     """How many of the nodes that a job may use can hold its largest piece."""
     sizes, size_of = np.unique(nodes[["cpus", "memory", "gpus"]], return_inverse=True)
-    needs = {name: tasks[name] * scale - k.SLACK for name in ("cpus", "memory", "gpus")}
+    needs = {name: amount - k.SLACK for name, amount in largest.items()}
     places = np.zeros(len(tasks), np.int64)
     for i, size in enumerate(sizes):
         count = eligible @ np.bincount(nodes["group"][size_of == i], minlength=eligible.shape[1])

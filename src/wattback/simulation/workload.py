@@ -29,17 +29,21 @@ from wattback.units import DAY_US, SECOND_US
 _OUTCOME_OF_LINE = np.array([OUTCOMES.index(n) if n in OUTCOMES else -1 for n in LINES])
 # Jobs that never started are in the queue too: a policy must not learn that all there will start.
 _JOB = 'CASE WHEN job IS NULL THEN hash(attempt) ELSE hash(cluster, job, "user") END'
+# Orders jobs submitted at one instant. The log's own order would tell of their starts or ends.
+_TIE = "hash(job, task)"
 _TASKS = f"""
-SELECT attempt, chain, {_JOB} AS job, "user", name, queue, priority, cause, line,
+SELECT attempt, chain, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, priority, cause, line,
        false AS ghost, start_us, end_us,
        least(coalesce(submit_us, start_us), start_us) AS submit_us, limit_s, node_count, nodes,
-       node_cpus, cpus, gpus, CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
+       continued, exclusive, saved_s, node_cpus, node_gpus, cpus, gpus,
+       CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
        CASE WHEN end_us > start_us THEN least(1e0, run_s * 1e6 / (end_us - start_us)) END AS awake,
        energy_j * 1e6 / nullif(end_us - start_us, 0) AS metered_w
 FROM classified WHERE start_us NOTNULL
 UNION ALL BY NAME
-SELECT attempt, {_JOB} AS job, "user", name, queue, priority, true AS ghost,
-       end_us AS start_us, end_us, submit_us, limit_s, node_count, cpus, gpus, memory_bytes
+SELECT attempt, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, priority, true AS ghost,
+       end_us AS start_us, end_us, submit_us, limit_s, node_count, cpus, gpus, memory_bytes,
+       exclusive
 FROM attempts WHERE NOT ran AND end_us > submit_us"""
 _OUTAGES = "SELECT node, start_us, end_us, kind FROM site_outages"
 
@@ -69,8 +73,11 @@ class Workload:
     origin_us: int
     attempts: Ints
     jobs: Ints  # shared by the tasks of one array, chain of retries or crash loop
+    restarts: Ints  # how often each task's id had been restarted when it began
+    unclaimed: Flags  # interrupted and retried, but not shown to have begun again from nothing
     tasks: Records
     logged: Records
+    parts: Records
     nodes: Records
     families: Records
     eligible: Flags
@@ -140,7 +147,12 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
     failed = outages.spells[outages.kind == OUTAGE_KINDS.index("failure")]
     crashes = extent["named"] and (tasks["outcome"] == k.FAILED).any()
     biters = blame.job_eaters(queries, members, failed, origin_us) if crashes else None
-    strikes, bites = blame.assign(tasks, shape.logged, numbers(rows["chain"], -1), failed, biters)
+    tasks["continued"] = numbers(rows["continued"], 0) > 0
+    chain, saved = numbers(rows["chain"], -1), numbers(rows["saved_s"], 0) > 0
+    strikes, bites = blame.assign(tasks, shape.logged, chain, saved, failed, biters)
+    job = np.unique(rows["job"].to_numpy(), return_inverse=True)[1]
+    queues = _number(tasks, job, rows["tie"].to_numpy(), coded["queue"].dictionary)
+    retried = (tasks["after"] >= 0) & (tasks["blame"] != k.OWN)
     metered_w = numbers(rows["metered_w"], 0)
     kinds = [node.kind for node in members]
     return Workload(
@@ -153,9 +165,12 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         site=_site(tuple(names.to_pylist()), kinds, shape.nodes["kind"]),
         origin_us=origin_us,
         attempts=rows["attempt"].to_numpy(),
-        jobs=np.unique(rows["job"].to_numpy(), return_inverse=True)[1][blame.last_retry(tasks)],
+        jobs=job[blame.last_retry(tasks)],
+        restarts=blame.restarts(tasks),
+        unclaimed=retried & (tasks["final"] == np.arange(len(tasks))),
         tasks=tasks,
         logged=shape.logged,
+        parts=shape.parts,
         nodes=shape.nodes,
         families=shape.families,
         eligible=shape.eligible,
@@ -163,12 +178,32 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         useful=numbers(rows["line"], -1) == LINES.index("completed"),
         metered_part=(metered_w > 0) & (tasks["size"] < 0.999 * tasks["width"]),
         unfit=shape.unfit,
-        queues=tuple(coded["queue"].dictionary.to_pylist()),
+        queues=queues,
         outages=outages,
         strikes=strikes,
         bites=bites,
         suspects=suspects,
     )
+
+
+def _number(tasks: Records, job: Ints, tie: Ints, queues: pa.Array) -> tuple[str, ...]:
+    """Number the tasks, users, names and queues by submission, and return the queues in that order.
+
+    So no number that a policy sees tells it of the future. Each `job` is counted at its first task.
+    """
+    order = np.lexsort((tasks["same_id"], tie, tasks["submit"]))
+    tasks["number"][order] = np.arange(len(tasks))
+
+    def first_number(codes: Ints) -> Ints:
+        first = np.full(codes.max() + 1, len(tasks), np.int32)
+        np.minimum.at(first, codes[codes >= 0], tasks["number"][codes >= 0])
+        return first
+
+    tasks["repeat"] |= tasks["number"] > first_number(job)[job]
+    old_codes = {name: np.argsort(first_number(tasks[name])) for name in ("user", "name", "queue")}
+    for name, old in old_codes.items():
+        tasks[name] = np.append(np.argsort(old), -1)[tasks[name]]
+    return tuple(queues.take(old_codes["queue"]).to_pylist())
 
 
 def _members(fleet: Fleet) -> tuple[Node, ...]:

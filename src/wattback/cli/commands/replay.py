@@ -28,6 +28,7 @@ _POLICIES: o.Group = {
         ("min_on", int, 0, _count("--min-on", "Nodes of each kind to leave on, busy or not.")),
         ("boot_failure", float, 0.0, Option(metavar="SHARE", help="Share of boots that fail.")),
         ("max_retries", int | None, None, _count("--max-retries", "Retries after a failure.")),
+        ("max_restarts", int | None, None, _count("--max-restarts", "Restarts under one job id.")),
         ("backoff", str | None, None, _time("--backoff", "Wait before a retry; it doubles.")),
         ("checkpoint", str | None, None, _time("--checkpoint", "1h, auto, or gpu=30m,auto.")),
         ("checkpoint_cost", str, "60s", _time("--checkpoint-cost", "What each one takes.")),

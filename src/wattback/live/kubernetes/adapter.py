@@ -189,6 +189,8 @@ def _turns(phases: Sequence[Phase], table: Floats) -> Ints:
 def _jobs(pods: Sequence[Pod], cards_in_unit: dict[str, float]) -> pa.Table:
     """Built in pieces, between which the extender can answer."""
     parts = [JOBS.empty_table()]
+    latest_first = sorted(pods, key=lambda pod: (pod.submit_s, pod.key), reverse=True)
+    oldest = {(pod.user, pod.owner): pod.key for pod in latest_first}
     for first in range(0, len(pods), 1000):
         column = dict(zip(Pod._fields, zip(*pods[first : first + 1000], strict=True), strict=True))
         cpus, memory_bytes, units = zip(*column["size"], strict=True)
@@ -197,6 +199,8 @@ def _jobs(pods: Sequence[Pod], cards_in_unit: dict[str, float]) -> pa.Table:
         column |= {"cpus": cpus, "memory_bytes": memory_bytes, "gpus": gpus}
         column |= {"job": column["key"], "queue": column["kind"], "like": column["node"]}
         column["nodes"] = column["node"]
+        owners = zip(column["user"], column["owner"], column["key"], strict=True)
+        column["repeat"] = tuple(key != oldest[user, owner] for user, owner, key in owners)
         arrays = [pa.array(column[f.name], f.type, from_pandas=True) for f in JOBS]
         parts.append(pa.table(arrays, schema=JOBS))
     return pa.concat_tables(parts)

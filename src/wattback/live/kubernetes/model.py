@@ -27,6 +27,7 @@ class Pod(NamedTuple):
     size: Size
     user: str
     name: str
+    owner: str  # its Job or Deployment, or else its own name
     kind: str
     service: bool
     daemon: bool
@@ -127,6 +128,7 @@ def pod_of(item: Object) -> Pod:
         size=size_of_pod(item),
         user=meta.get("namespace", ""),
         name=owner.workload,
+        owner=owner.job,
         kind=owner.kind,
         service=owner.service,
         daemon=owner.daemon,

@@ -17,7 +17,7 @@ from wattback.live.slurm.nodes import amounts
 
 FIELDS = (
     "JobID State UserName Partition PriorityLong tres-alloc TimeLimit SubmitTime StartTime EndTime "
-    "BatchHost NodeList Reason Name"
+    "BatchHost NodeList Reason ArrayJobID RestartCnt Name"
 ).split()
 _BLOCK_BYTES = 3 << 20
 _PAUSED = ["SUSPENDED", "STOPPED"]
@@ -50,7 +50,18 @@ def read_jobs(listing: bytes, end: str, nodes: Sequence[Node]) -> tuple[pa.Table
         rest = end.join(cells[whole:].to_pylist())
     if rest.strip():
         raise ClusterError("squeue's answer was cut short, or not understood")
-    return pa.concat_tables(tables), paused
+    return _one_of_each_id(pa.concat_tables(tables)), paused
+
+
+def _one_of_each_id(jobs: pa.Table) -> pa.Table:
+    """Return the jobs with all but the first of each id marked as repeats.
+
+    An array's waiting tasks share its id, and only one of them keeps that id when it starts.
+    """
+    later = np.ones(len(jobs), bool)
+    later[np.unique(jobs["job"].to_numpy(), return_index=True)[1]] = False
+    repeat = pc.or_(jobs["repeat"], pa.array(later))
+    return jobs.set_column(JOBS.get_field_index("repeat"), "repeat", repeat)
 
 
 def _jobs(
@@ -102,6 +113,10 @@ def _jobs(
         "start_s": number("StartTime", started),
         "end_s": number("EndTime", ended),
         "crashed": state(*_CRASHED),
+        "repeat": pc.or_kleene(
+            pc.not_equal(number("ArrayJobID"), job.cast(pa.float64(), safe=False)),
+            pc.greater(number("RestartCnt"), 0),
+        ).fill_null(False),
         "nodes": cell["NodeList"],
     }
     paused = cell["NodeList"].filter(state(*_PAUSED)).to_pylist()

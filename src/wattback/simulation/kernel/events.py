@@ -18,7 +18,7 @@ from wattback.simulation.kernel.nodes import (
     wake,
 )
 from wattback.simulation.kernel.scheduling import has_room, run_pass, try_start
-from wattback.simulation.kernel.watching import become
+from wattback.simulation.kernel.watching import become, tell_failure
 from wattback.simulation.policy import Ints
 
 WAKE, SLEEP, HOLD, FREE, REFRESH, RESTORE = range(6)
@@ -65,8 +65,8 @@ def _advance(sim: Sim, orders: Ints, until: int) -> bool:
 @inner
 def _obey(sim: Sim, verb: int, n: int) -> None:
     state, node = sim.state[0], sim.nodes[n]
-    if verb == WAKE and node.usable and node.power == k.OFF:
-        wake(sim, n)
+    if verb == WAKE and node.usable and node.power == k.OFF and not node.wanted:
+        switch(sim, n, k.STARTING)
     elif verb == SLEEP and node.idle:
         switch(sim, n, k.STOPPING)
     elif HOLD <= verb <= FREE:
@@ -85,7 +85,7 @@ def _obey(sim: Sim, verb: int, n: int) -> None:
             schedule(sim, len(sim.tasks) + n, state.now + state.timer, k.TIMER)
     elif verb == RESTORE:  # on at once, and for free
         node.overdue = False
-        if node.power == k.OFF or (node.power == k.STOPPING and not node.jobs):
+        if (node.power == k.OFF or node.power == k.STOPPING) and not node.jobs:
             schedule(sim, len(sim.tasks) + n, state.now, k.NONE)
             switch(sim, n, k.ON)
         refresh(sim, n)
@@ -129,7 +129,8 @@ def _happen(sim: Sim, event: int, slot: int) -> None:
         if task.tolerated and task.seat < 0 and not state.reschedule and sim.waiting[1] < np.inf:
             sim.zones[sim.families[task.family].zone].overfull = True
             stir(sim, wide(sim.families[task.family].zone))
-        if state.reschedule or not (at_once and try_start(sim, slot, k.NONE)):
+        at_once = task.continued or (at_once and not state.reschedule)
+        if not (at_once and try_start(sim, slot, k.NONE)):
             block(sim, slot)
     elif event == k.BACK:
         sim.nodes[slot].out -= 1
@@ -137,6 +138,9 @@ def _happen(sim: Sim, event: int, slot: int) -> None:
         stir(sim, wide(sim.nodes[slot].zone))
     elif event == k.SWITCHED:
         _switched(sim, n)
+    elif event == k.TIMER and n >= len(sim.nodes):  # the rate limit allows another stop
+        for kind in range(len(sim.kinds) if state.timer >= 0 else 0):
+            trim(sim, kind)
     elif event == k.TIMER:
         if state.parking and parked(sim, n):
             switch(sim, n, k.STOPPING)
@@ -151,7 +155,13 @@ def _happen(sim: Sim, event: int, slot: int) -> None:
 def _switched(sim: Sim, n: int) -> None:
     state, node = sim.state[0], sim.nodes[n]
     if node.power == k.STOPPING:
-        switch(sim, n, k.STARTING if node.wanted else k.OFF)
+        wanted = node.wanted
+        switch(sim, n, k.OFF)
+        if wanted:
+            wake(sim, n)
+        return
+    if node.power == k.OFF:  # its turn to start has come
+        switch(sim, n, k.STARTING)
         return
     broken = node.power == k.STARTING and _draw(sim) < state.boot_failure
     node.out += int(broken) - int(node.power == k.BROKEN)
@@ -191,8 +201,7 @@ def _go_down(sim: Sim, n: int, cause: int, brief: bool) -> None:
             wake(sim, n)  # the ledger has a node in an outage on, as the baseline does
     state.failures += cause == k.FAILURE
     if cause == k.FAILURE and state.watched:
-        sim.failed[state.failed] = n
-        state.failed += 1
+        tell_failure(sim, n)
     p = node.piece if cause == k.FAILURE or cause == k.BITE else k.NONE
     while p >= 0:
         j = wide(sim.pieces[p].job)

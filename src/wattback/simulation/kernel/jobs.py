@@ -9,7 +9,7 @@ from wattback.simulation.kernel import layout as k
 from wattback.simulation.kernel.indexes import set_leaf
 from wattback.simulation.kernel.layout import Sim
 from wattback.simulation.kernel.nodes import release, schedule, stir
-from wattback.simulation.kernel.watching import become, tell_end
+from wattback.simulation.kernel.watching import become, tell_end, tell_failure
 
 _DAY = 86_400e6
 
@@ -105,8 +105,12 @@ def _unbroken(sim: Sim, j: int) -> int:
     work = _work(sim, j)
     lasts = work + (state.restart if task.saved else 0)
     if task.interval and work:
-        lasts += (work - 1) // task.interval * state.checkpoint
-    if task.protected and state.checkpoint < task.limit < lasts + state.checkpoint:
+        taken_earlier = max(0, task.earlier - 1) // task.interval
+        lasts += ((task.earlier + work - 1) // task.interval - taken_earlier) * state.checkpoint
+    nears_limit = (
+        task.earlier + state.checkpoint <= task.limit < task.earlier + lasts + state.checkpoint
+    )
+    if task.protected and state.checkpoint < task.limit and nears_limit:
         lasts += state.checkpoint
     return int(lasts)
 
@@ -156,9 +160,14 @@ def end(sim: Sim, j: int) -> None:
     retry = j if again else wide(sim.tasks[logged].after)
     useful = final.outcome == k.COMPLETED if resumes else retry < 0
     _record(sim, j, outcome, saved if useful else 0, spent)
+    # Each part of a resized run bears the outcome of the whole, which is yet to come.
+    goes_on = retry >= 0 and not again and sim.tasks[retry].continued
     if state.watched:
-        tell_end(sim, j, outcome == k.FAILED or outcome == k.NODE_FAILURE)
-    sim.families[task.family].preempted += outcome == k.PREEMPTED
+        tell_end(sim, j, not goes_on and (outcome == k.FAILED or outcome == k.NODE_FAILURE))
+        # Its one node is seen to fail, whether or not a later retry lets the node take the blame.
+        if task.fated and task.blame == k.CHANCE and task.seat >= 0 and task.width == 1:
+            tell_failure(sim, wide(sim.pieces[task.piece].node))
+    sim.families[task.family].preempted += outcome == k.PREEMPTED and not goes_on
     sim.families[task.family].ran += elapsed
     state.failures += task.fated and task.blame == k.CHANCE
     if len(sim.model) > 1:
@@ -175,14 +184,17 @@ def end(sim: Sim, j: int) -> None:
 
     lost = outcome == k.FAILED or outcome == k.OUT_OF_MEMORY or outcome == k.NODE_FAILURE
     failures = task.failures + 1 if lost else task.failures if outcome == k.PREEMPTED else 0
-    if failures > state.max_retries:
-        while retry >= 0:
-            sim.tasks[retry].state = k.CUT
-            retry = wide(sim.tasks[retry].after)
-        return
+    restarts = task.restarts + 1 if again or sim.tasks[retry].same_id else 0
+    if goes_on:
+        lost, failures, restarts = False, wide(task.failures), wide(task.restarts)
+    if failures > state.max_retries or restarts > state.max_restarts:
+        retry = _cut(sim, retry, failures > state.max_retries)
+        if retry < 0:
+            return
+        again, resumes, restarts = False, False, 0
     following = sim.tasks[retry]
     following.saved = task.saved + saved if resumes else 0
-    following.failures, following.state = failures, k.UNSEEN
+    following.failures, following.restarts, following.state = failures, restarts, k.UNSEEN
     following.tolerated = following.tolerated and not again
     shift = state.now - sim.tasks[logged].end
     following.submitted = state.now if again else following.submit + shift
@@ -191,6 +203,16 @@ def end(sim: Sim, j: int) -> None:
         due = max(due, state.now + int(min(_DAY, state.backoff * 2.0 ** (failures - 1))))
     following.due = due
     schedule(sim, retry, max(state.now, following.submitted), k.SUBMIT)
+
+
+@inlined
+def _cut(sim: Sim, retry: int, under_any_id: bool) -> int:
+    """Drop a retry and those after it. Return the first resubmission that is left, or NONE."""
+    while True:
+        sim.tasks[retry].state = k.CUT
+        retry = wide(sim.tasks[retry].after)
+        if retry < 0 or not (under_any_id or sim.tasks[retry].same_id):
+            return retry
 
 
 @inlined

@@ -43,26 +43,31 @@ def _record(*first: np.dtype[Any], **names: str) -> np.dtype[Any]:
 
 
 # One logged attempt. `after` is its retry, and `final` the attempt that shows how long its work is.
-# Each of its `width` pieces holds `cpus`, `memory` and `gpus`, times its seat's scale if it has
-# logged nodes, and else the last piece times `last`. `cpus` is -1 for whole nodes.
+# Each of its `width` pieces holds `cpus`, `memory` and `gpus`, the last piece times `last`. If its
+# pieces differ otherwise, they begin at the row `part` of PART. `cpus` is -1 for whole nodes.
+# `same_id` means that it follows an attempt with its id, and `continued` that it is a later part of
+# that same run, which had then lasted `earlier`. Policies know it by `number`, and while it waits
+# they see only the `asked_` kind and sizes.
 ATTEMPT = _record(
-    i8="submit start end limit",
-    f8="cpus memory gpus last size need",  # in all, `size` is in nodes' worth and `need` in CPUs
-    f4="priority cpu_size memory_size gpu_size",
-    i4="after final seat width family user name queue",
+    i8="submit start end limit earlier",
+    f8="cpus memory gpus last size need asked_size",  # `size` is in nodes' worth, `need` in CPUs
+    f4="priority cpu_size memory_size gpu_size asked_cpu_size asked_memory_size asked_gpu_size",
+    i4="after final seat part width family user name queue number asked_kind",
     i1="outcome blame",
-    b1="ghost tolerated",
+    b1="ghost tolerated same_id continued repeat",
 )
 # And how it fares in one run. `owed` are its CPUs that have no node.
 TASK = _record(
     ATTEMPT,
     i8="every submitted due given started saved expected interval",
     f8="owed",
-    i4="rank piece booting failures listed busy",
+    i4="rank piece booting failures restarts listed busy",
     i1="state doom",
     b1="preemptible protected home fated",
 )
-SEAT = _record(f8="scale", i4="node", b1="bites")
+SEAT = _record(i4="node", b1="bites")
+# What a job holds of one logged node. A job's n-th row names its n-th largest piece in `by_size`.
+PART = _record(f8="cpus memory gpus", i4="by_size")
 # `out` counts the reasons for which it is out of service. A `group` is a kind and a set of queues.
 # The jobs logged on it now go to its `host`, and it takes those of its `guest`.
 NODE_ROW = _record(
@@ -82,7 +87,10 @@ ZONE = _record(
 # Jobs that may use the same nodes. `mask` has the bit `group % 63` of each of their groups.
 FAMILY = _record(i8="mask preempted", f8="ran", i4="zone kind")
 SCRIPTED = _record(i8="key", i4="subject", i1="cause", b1="brief")
-PICK = _record(i8="node fit_at", f8="scale")
+PICK = _record(i8="node fit_at")
+# A token bucket that gains a token each `gap`, holds `burst` at most, and is full at `full_at`.
+PACE = _record(i8="gap burst full_at")
+STOPS, STARTS = _codes(2)  # its rows
 DEBTOR = _record(i4="job next")
 RUN = _record(
     i8="submit given start end saved spent first", i4="job width", i1="outcome", b1="as_logged"
@@ -93,7 +101,7 @@ SWITCH = _record(i8="time", i4="node power")
 STATE = _record(
     i8="now cursor heap stamp free_piece pieces live_pieces runs placed switches queue running "
     "ended seats failed starts debtors draws failures "
-    "timer warm_pool min_on max_retries backoff checkpoint restart backfill repair",
+    "timer warm_pool min_on max_retries max_restarts backoff checkpoint restart backfill repair",
     f8="origin_s boot_failure",
     b1="faithful reschedule preempt watched ordered pack parking dirty",
 )
@@ -105,19 +113,22 @@ class Sim(NamedTuple):
     state: Records
     tasks: Records
     logged: Records  # SEAT
+    parts: Records
+    paces: Records
     nodes: Records
     kinds: Records
     zones: Records
     families: Records
     eligible: Records  # by family and group
     script: Records  # events known beforehand, in order
-    heap: Records  # rows of a key and a slot: a task, then a node, then a zone
+    heap: Records  # rows of a key and a slot: a task, a node, a zone, or last the next stop
     places: Records  # each slot's row in the heap
     room: Records  # a tree over the nodes: the most that is free in each tier
     masks: Records  # the groups below each branch of that tree
     leaves: Records  # the node at each of its leaves
     waiting: Records  # a tree over the ranks: the least CPUs that a waiting job needs
     ranked: Records  # the task of each rank
+    numbered: Records  # the task of each number
     pieces: Records
     picks: Records
     debtors: Records

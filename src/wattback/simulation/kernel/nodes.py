@@ -93,13 +93,31 @@ def switch(sim: Sim, n: int, power: int) -> None:
     refresh(sim, n)
 
 
+@inlined
+def _next_turn(sim: Sim, row: int) -> int:
+    """Return the first time from now at which Slurm's rate limit allows one more switch."""
+    pace = sim.paces[row]
+    return int(max(sim.state[0].now, pace.full_at - (pace.burst - 1) * pace.gap))
+
+
+@inlined
+def _use_turn(sim: Sim, row: int) -> None:
+    pace = sim.paces[row]
+    pace.full_at = max(pace.full_at, sim.state[0].now) + pace.gap
+
+
 @inner
 def wake(sim: Sim, n: int) -> None:
-    """A node that is stopping finishes that first."""
+    """Start a node in its turn. One that is stopping finishes that first."""
     node = sim.nodes[n]
-    if node.power == k.OFF:
-        switch(sim, n, k.STARTING)
-    elif node.power == k.STOPPING:
+    if node.power == k.OFF and not node.wanted:
+        turn = _next_turn(sim, k.STARTS)
+        _use_turn(sim, k.STARTS)
+        if turn == sim.state[0].now:
+            switch(sim, n, k.STARTING)
+        else:
+            schedule(sim, len(sim.tasks) + n, turn, k.SWITCHED)
+    if node.power == k.OFF or node.power == k.STOPPING:
         node.wanted = True
         refresh(sim, n)
 
@@ -116,13 +134,18 @@ def time_out(sim: Sim, n: int) -> None:
 
 @inner
 def trim(sim: Sim, of_kind: int) -> None:
-    """Stop the overdue nodes that the warm pool can spare."""
+    """Stop the overdue nodes that the warm pool can spare, as fast as Slurm would."""
     state, kind = sim.state[0], sim.kinds[of_kind]
     while kind.overdue >= 0 and kind.idle > state.warm_pool and kind.awake > state.min_on:
         n = wide(kind.overdue)
         node = sim.nodes[n]
+        turn = _next_turn(sim, k.STOPS)
+        if node.overdue and turn > state.now:
+            schedule(sim, len(sim.places) - 1, turn, k.TIMER)
+            return
         node.stacked, kind.overdue = False, node.next_overdue
         if node.overdue:
+            _use_turn(sim, k.STOPS)
             switch(sim, n, k.STOPPING)
 
 

@@ -12,34 +12,42 @@ from wattback.simulation.lifetime import lifetime_cost
 from wattback.simulation.policy import Records
 
 _COMPARED = 64  # busy nodes, when packing by lifetime
+Need = tuple[float, float, float]  # CPUs, memory and GPUs of one node; CPUs below 0 for all of it
+
+
+@inner
+def need_of(sim: Sim, j: int, piece: int) -> Need:
+    """Return what one piece of a job holds."""
+    task = sim.tasks[j]
+    if task.part >= 0:
+        part = sim.parts[task.part + piece]
+        return part.cpus, part.memory, part.gpus
+    scale = task.last if piece == task.width - 1 else 1.0
+    return task.cpus * scale, task.memory * scale, task.gpus * scale
 
 
 @inlined
-def scale_of(tasks: Records, logged: Records, j: int, piece: int) -> float:
-    task = tasks[j]
-    if task.seat >= 0:
-        return float(logged[task.seat + piece].scale)
-    return float(task.last if piece == task.width - 1 else 1.0)
+def by_size(sim: Sim, j: int, place: int) -> int:
+    """Return the piece of a job that has this place among them, the largest being first."""
+    task = sim.tasks[j]
+    return wide(sim.parts[task.part + place].by_size) if task.part >= 0 else wide(place)
 
 
 @inlined
-def holds(
-    tasks: Records, j: int, scale: float, empty: bool, cpus: float, memory: float, gpus: float
-) -> bool:
-    """Whether this much free room holds a piece of the job."""
-    task = tasks[j]
+def holds(need: Need, empty: bool, cpus: float, memory: float, gpus: float) -> bool:
+    """Whether this much free room holds a piece of a job."""
     return bool(
-        (empty if task.cpus < 0 else cpus >= task.cpus * scale - k.SLACK)
-        and max(0.0, memory) >= task.memory * scale - k.SLACK
-        and max(0.0, gpus) >= task.gpus * scale - k.SLACK
+        (empty if need[0] < 0 else cpus >= need[0] - k.SLACK)
+        and max(0.0, memory) >= need[1] - k.SLACK
+        and max(0.0, gpus) >= need[2] - k.SLACK
     )
 
 
 @inlined
-def fits(tasks: Records, nodes: Records, j: int, n: int, scale: float) -> bool:
+def fits(nodes: Records, n: int, need: Need) -> bool:
     node = nodes[n]
     return bool(node.usable) and holds(
-        tasks, j, scale, node.jobs == 0, node.free_cpus, node.free_memory, node.free_gpus
+        need, node.jobs == 0, node.free_cpus, node.free_memory, node.free_gpus
     )
 
 
@@ -48,9 +56,8 @@ def pick_home(sim: Sim, j: int) -> bool:
     """Pick the job's logged nodes, and say whether they have room."""
     task, room = sim.tasks[j], True
     for i in range(task.width):
-        seat, pick = sim.logged[task.seat + i], sim.picks[i]
-        pick.node, pick.scale = seat.node, seat.scale
-        room &= fits(sim.tasks, sim.nodes, j, pick.node, pick.scale)
+        sim.picks[i].node = sim.logged[task.seat + i].node
+        room &= fits(sim.nodes, sim.picks[i].node, need_of(sim, j, wide(i)))
     return room
 
 
@@ -62,7 +69,7 @@ def pick(sim: Sim, j: int, barred: int) -> bool:
         return False
     state.stamp += 1
     for i in range(task.width):
-        sim.picks[i].node, sim.picks[i].scale = k.NONE, scale_of(sim.tasks, sim.logged, j, i)
+        sim.picks[i].node = k.NONE
     stays = task.seat >= 0 and not (state.ordered or state.pack)
     stays, awake = stays and barred < 0, state.reschedule
     for i in range(task.width if stays and awake else 0):
@@ -87,7 +94,7 @@ def _keep_hosts(sim: Sim, j: int, tier: int) -> None:
             n = host
         node = sim.nodes[n]
         free = chosen.node < 0 and node.picked != stamp and node.tier <= tier
-        if free and fits(sim.tasks, sim.nodes, j, n, chosen.scale):
+        if free and fits(sim.nodes, n, need_of(sim, j, wide(i))):
             chosen.node, node.picked = n, stamp
 
 
@@ -96,16 +103,16 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
     """Pick for each piece without a node the first with room in these tiers, or an `empty` one."""
     state, task = sim.state[0], sim.tasks[j]
     mask = sim.families[task.family].mask
-    tier, leaf, scale = first_tier, wide(0), np.inf
-    for i in range(task.width):
+    tier, leaf, need = first_tier, wide(0), (np.inf, np.inf, np.inf)
+    for place in range(task.width):
+        i = by_size(sim, j, place)
         chosen = sim.picks[i]
         if chosen.node >= 0:
             continue
-        if chosen.scale < scale:  # a smaller piece may fit where the others did not
-            tier, leaf = first_tier, wide(0)
-        scale = chosen.scale
-        cpus = task.need / task.width if task.cpus < 0 else task.cpus * scale
-        memory, gpus = task.memory * scale, task.gpus * scale
+        before, need = need, need_of(sim, j, i)
+        if need[0] < before[0] or need[1] < before[1] or need[2] < before[2]:
+            tier, leaf = first_tier, wide(0)  # a smaller piece may fit where the others did not
+        cpus, memory, gpus = task.need / task.width if need[0] < 0 else need[0], need[1], need[2]
         best, compared = np.inf, 0
         while tier < stop_tier:
             leaf = next_room(sim.room, sim.masks, tier, leaf, mask, cpus, memory, gpus)
@@ -121,11 +128,8 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
                 node.picked == state.stamp
                 or (empty > 0 and node.jobs > 0)
                 or not sim.eligible[task.family, node.group]
-                or not fits(sim.tasks, sim.nodes, j, n, scale)
-                or (
-                    node.reserved == barred
-                    and share_of(sim.tasks, sim.nodes, j, n, scale) > node.spare
-                )
+                or not fits(sim.nodes, n, need)
+                or (node.reserved == barred and share_of(sim.nodes, n, need) > node.spare)
             ):
                 continue
             if not (state.pack and tier == k.BUSY and task.width == 1):
@@ -144,12 +148,12 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
 
 
 @inner
-def share_of(tasks: Records, nodes: Records, j: int, n: int, scale: float) -> float:
-    task, node = tasks[j], nodes[n]
-    if task.cpus < 0:
+def share_of(nodes: Records, n: int, need: Need) -> float:
+    node = nodes[n]
+    if need[0] < 0:
         return 1.0
-    gpus = task.gpus / node.gpus if node.gpus else 0.0
-    return float(scale * max(task.cpus / node.cpus, task.memory / node.memory, gpus))
+    gpus = need[2] / node.gpus if node.gpus else 0.0
+    return float(max(need[0] / node.cpus, need[1] / node.memory, gpus))
 
 
 @inner
@@ -175,7 +179,7 @@ def _lifetime_cost(sim: Sim, j: int, n: int) -> float:
             node.empty_at = max(node.empty_at, sim.tasks[other].expected)
             p = sim.pieces[p].behind
     job_s, node_s = (sim.tasks[j].expected - now) / 1e6, (node.empty_at - now) / 1e6
-    return lifetime_cost(job_s, node_s, node.held, share_of(sim.tasks, sim.nodes, j, n, 1.0))
+    return lifetime_cost(job_s, node_s, node.held, share_of(sim.nodes, n, need_of(sim, j, wide(0))))
 
 
 @inlined
@@ -183,7 +187,7 @@ def take_picks(sim: Sim, j: int) -> None:
     task = sim.tasks[j]
     task.home = task.seat >= 0
     for i in range(task.width - 1, -1, -1):  # the job's list then has them in order
-        n, scale = sim.picks[i].node, sim.picks[i].scale
+        n, need = sim.picks[i].node, need_of(sim, j, wide(i))
         node = sim.nodes[n]
         task.home = task.home and sim.logged[task.seat + i].node == n
         if task.seat >= 0 and not node.jobs:
@@ -191,11 +195,11 @@ def take_picks(sim: Sim, j: int) -> None:
             if not sim.state[0].reschedule or sim.nodes[sim.nodes[logged].host].power != k.ON:
                 _swap(sim.nodes, logged, n)
         if node.reserved and sim.state[0].reschedule:
-            node.spare -= share_of(sim.tasks, sim.nodes, j, n, scale)
-        if task.cpus < 0:
+            node.spare -= share_of(sim.nodes, n, need)
+        if need[0] < 0:
             take(sim, j, n, node.cpus, node.memory, node.gpus)
         else:
-            take(sim, j, n, task.cpus * scale, task.memory * scale, task.gpus * scale)
+            take(sim, j, n, need[0], need[1], need[2])
 
 
 @inner

@@ -9,11 +9,12 @@ from wattback.simulation.kernel.jobs import doom, given
 from wattback.simulation.kernel.layout import Sim
 from wattback.simulation.kernel.nodes import schedule
 from wattback.simulation.kernel.placing import (
+    by_size,
     holds,
+    need_of,
     pick,
     pick_home,
     predicted_end,
-    scale_of,
     scatter,
     share_of,
     take_picks,
@@ -53,11 +54,12 @@ def try_start(sim: Sim, j: int, barred: int) -> bool:
     elif named and task.tolerated and _home_is_on(sim, j):
         pick_home(sim, j)
     elif not pick(sim, j, barred):
-        if state.reschedule:
-            return False
-        if not named:
+        if state.reschedule:  # unequal pieces may fit only as they did in the log
+            if not (task.part >= 0 and barred < 0 and pick_home(sim, j)):
+                return False
+        elif not named:
             return _start_scattered(sim, j)
-        if not pick_home(sim, j) and not task.tolerated:
+        elif not pick_home(sim, j) and not task.tolerated:
             return False
     take_picks(sim, j)
     given(sim, j)
@@ -155,6 +157,7 @@ def _no_smaller(tasks: Records, j: int, other: int) -> bool:
     alike = a.family == b.family and (a.cpus < 0) == (b.cpus < 0) and a.last >= b.last
     return bool(
         alike
+        and b.part < 0
         and a.width >= b.width
         and a.cpus >= b.cpus
         and a.memory >= b.memory
@@ -192,14 +195,14 @@ def _free_by(sim: Sim, n: int, time: int, below: float) -> tuple[bool, float, fl
 def _reserve(sim: Sim, j: int, z: int) -> None:
     """Mark the nodes on which the first job of the queue can start soonest, and say when."""
     state, task, zone = sim.state[0], sim.tasks[j], sim.zones[z]
-    scale, count = scale_of(sim.tasks, sim.logged, j, wide(0)), 0
+    need, count = need_of(sim, j, wide(0)), 0
     for n in range(len(sim.nodes)):
         node = sim.nodes[n]
         node.fit_at = k.NEVER
         time = state.now if node.usable and sim.eligible[task.family, node.group] else k.NEVER
         while time < k.NEVER:
             empty, cpus, memory, gpus, following = _free_by(sim, n, time, -np.inf)
-            if holds(sim.tasks, j, scale, empty, cpus, memory, gpus):
+            if holds(need, empty, cpus, memory, gpus):
                 node.fit_at = sim.picks[count].fit_at = time
                 count += 1
                 break
@@ -220,7 +223,7 @@ def _reserve(sim: Sim, j: int, z: int) -> None:
                 cpus / node.cpus, memory / node.memory, gpus / node.gpus if node.gpus else 1.0
             )
             node.reserved = zone.stamp
-            node.spare = free - share_of(sim.tasks, sim.nodes, j, n, scale) + k.SLACK / 2
+            node.spare = free - share_of(sim.nodes, n, need) + k.SLACK / 2
 
 
 @inner
@@ -248,9 +251,7 @@ def _smallest(picks: Records, count: int, place: int) -> int:
 def _preempt(sim: Sim, j: int) -> bool:
     """End enough jobs of lower priority for this one to fit, if there are enough."""
     state, task = sim.state[0], sim.tasks[j]
-    scale, count = 0.0, 0
-    for i in range(task.width):
-        scale = max(scale, scale_of(sim.tasks, sim.logged, j, wide(i)))
+    need, count = need_of(sim, j, by_size(sim, j, 0)), 0
     state.stamp += 1
     for victims in range(2):  # nodes that have room already come first
         below = np.float64(task.priority) if victims else -np.inf
@@ -261,14 +262,14 @@ def _preempt(sim: Sim, j: int) -> bool:
                 break
             if node.usable and node.picked != state.stamp and sim.eligible[task.family, node.group]:
                 empty, cpus, memory, gpus, _ = _free_by(sim, n, state.now, below)
-                if holds(sim.tasks, j, scale, empty, cpus, memory, gpus):
+                if holds(need, empty, cpus, memory, gpus):
                     sim.picks[count].node, node.picked = n, state.stamp
                     count += 1
     ended = False
     for i in range(count if count == task.width else 0):
         node = sim.nodes[sim.picks[i].node]
         cpus, memory, gpus, p = node.free_cpus, node.free_memory, node.free_gpus, node.piece
-        while p >= 0 and not holds(sim.tasks, j, scale, False, cpus, memory, gpus):
+        while p >= 0 and not holds(need, False, cpus, memory, gpus):
             piece = sim.pieces[p]  # the youngest first, which lose least
             victim = sim.tasks[piece.job]
             if victim.preemptible and victim.priority < task.priority:

@@ -17,10 +17,10 @@ def become(sim: Sim, j: int, new: int) -> None:
         return
     if old == k.QUEUED or old == k.BLOCKED:
         state.queue -= 1
-        _fill_gap(sim.queue, sim.tasks, task.listed, state.queue)
+        _fill_gap(sim, sim.queue, task.listed, state.queue)
     elif old == k.GIVEN or old == k.RUNNING:
         state.running -= 1
-        _fill_gap(sim.running, sim.tasks, task.listed, state.running)
+        _fill_gap(sim, sim.running, task.listed, state.running)
     if new == k.QUEUED or new == k.BLOCKED:
         task.listed = state.queue
         state.queue += 1
@@ -46,18 +46,29 @@ def tell_end(sim: Sim, j: int, crashed: bool) -> None:
     state.ended += 1
 
 
+@inlined
+def tell_failure(sim: Sim, n: int) -> None:
+    sim.failed[sim.state[0].failed] = n
+    sim.state[0].failed += 1
+
+
 @inner
-def _fill_gap(rows: Records, tasks: Records, gap: int, last: int) -> None:
+def _fill_gap(sim: Sim, rows: Records, gap: int, last: int) -> None:
     rows[gap] = rows[last]
-    tasks[rows[gap].job].listed = gap
+    sim.tasks[sim.numbered[rows[gap].job]].listed = gap
 
 
 @inner
 def _describe(sim: Sim, j: int, rows: Records, at: int) -> None:
     task, row, origin_s = sim.tasks[j], rows[at], sim.state[0].origin_s
-    row.job, row.user, row.name, row.queue = j, task.user, task.name, task.queue
-    row.priority, row.size, row.kind = task.priority, task.size, sim.families[task.family].kind
-    row.cpu_size, row.memory_size, row.gpu_size = task.cpu_size, task.memory_size, task.gpu_size
+    row.job, row.user, row.name, row.queue = task.number, task.user, task.name, task.queue
+    row.priority, row.repeat = task.priority, task.repeat or task.restarts > 0
+    if task.state >= k.GIVEN:
+        row.kind, row.size = sim.families[task.family].kind, task.size
+        row.cpu_size, row.memory_size, row.gpu_size = task.cpu_size, task.memory_size, task.gpu_size
+    else:
+        row.kind, row.size, row.cpu_size = task.asked_kind, task.asked_size, task.asked_cpu_size
+        row.memory_size, row.gpu_size = task.asked_memory_size, task.asked_gpu_size
     row.limit_s = task.limit / 1e6 if task.limit < k.NEVER else np.inf
     row.submit_s = origin_s + task.submitted / 1e6
     row.given_s = origin_s + task.given / 1e6 if task.state >= k.GIVEN else np.nan
