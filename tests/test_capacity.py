@@ -11,6 +11,8 @@ import wattback
 from wattback.advice import policy_file
 from wattback.provisioning import forest, margin
 from wattback.provisioning.choice import simplest_near_best
+from wattback.provisioning.signs import Reader
+from wattback.simulation.policy import JOB, Site, View
 
 # A last submission at 9:00 on day 20 puts the split at 9:00 on day 12.
 LAST = ("last", 24 * 20 + 9, 24 * 20 + 9, 24 * 20 + 17, "completed", "n9", "ann")
@@ -232,6 +234,26 @@ def test_a_log_with_one_start_is_too_short(write):
 def test_a_bad_policy_file_is_refused(write, text, message):
     with pytest.raises(wattback.InputError, match=message):
         policy_file.load(write("policy.toml", text))
+
+
+@pytest.mark.parametrize(("merge_repeats", "expected"), [(True, (2, 60 + 30)), (False, (4, 210))])
+def test_the_feedback_counts_an_array_once_unless_an_older_file_says_not_to(
+    merge_repeats, expected
+):
+    ones, zeros = np.ones(4), np.zeros(4, np.int64)
+    site = Site(("a", "b", "c", "d"), zeros, *[ones] * 7)
+    jobs = np.zeros(4, JOB)
+    jobs["job"], jobs["user"], jobs["repeat"] = range(4), [0, 0, 0, 1], [0, 1, 1, 0]
+    jobs["given_s"], jobs["start_s"] = 10, 10 + np.array([0, 0, 180, 30])
+
+    def view(now_s, running):
+        none = jobs[:0]
+        return View(
+            now_s, site, zeros, ones, ones > 0, ones, ones, none, running, none, none, zeros
+        )
+
+    reader = Reader(view(0.0, jobs[:0]))
+    assert reader.read(view(200.0, jobs), merge_repeats)[1:] == expected
 
 
 def test_the_forest_learns_a_step_and_a_slope():

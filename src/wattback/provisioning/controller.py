@@ -35,7 +35,7 @@ _URGENCY, _MOST_CREDIT, _MOST_RISE, _MOST_FALL = 5.0, 1.5, 3.0, 1.2
 class Controller:
     """`roots`, `trees` and `leaves` are a forest. `budget_s` is the mean wait to aim at, and
     `memory_jobs` the number of jobs over which a miss is made good. `weights` are the relative
-    price of each UTC hour.
+    price of each UTC hour. With `merge_repeats`, a chain of retries or an array counts as one job.
 
     With `timer_s`, on a site where a timer does best, it is that timer, lengthened as the wait
     runs over its budget; the forest takes over if that is not enough.
@@ -56,6 +56,7 @@ class Controller:
     min_off_s: float = 300.0
     most_cycles: int = 24
     every_s: float = 60.0
+    merge_repeats: bool = False
     switches_power: ClassVar[bool] = True
     title: ClassVar[str] = "the capacity controller"
     _notes: Any = field(default=None, init=False, repr=False)
@@ -79,7 +80,7 @@ class Controller:
         if not self._notes or len(self._notes.cycles) != len(view.held):
             self._notes = _Notes(self, view)
         notes = self._notes
-        signs, jobs, waited_s = notes.reader.read(view)
+        signs, jobs, waited_s = notes.reader.read(view, self.merge_repeats)
         notes.totals = notes.totals[0] + jobs, notes.totals[1] + waited_s
         scale = self.memory_jobs * max(self.budget_s, 1e-3)
         notes.credit = min(_MOST_CREDIT, notes.credit + (jobs * self.budget_s - waited_s) / scale)

@@ -14,7 +14,8 @@ BANDS = np.unique(np.geomspace(1, 1 << 20, 36).round().astype(np.int64))
 _MEMORIES_S = np.array([300.0, 2_400.0, 20_000.0, 200_000.0])
 _WINDOWS_S = np.array([150.0, 600.0, 2_400.0, 14_400.0, 86_000.0])
 _SOON_S, _LATER_S = 420.0, 1_800.0
-_SLOTS, _LATE = 1 << 17, 2
+_SLOTS, _LATE, _SHARED = 1 << 17, 2, 3
+_NAME_STRIDE = 7_919  # a prime, which spreads users' job names over the slots
 _PASSED_ON = 0.8  # of a delay, since the next job seldom follows without a gap
 (
     HEIGHT, UNUSED_S, ROOM, QUEUED_HERE, USED, FREE, HOUR, WEEKDAY, QUEUED, QUEUED_SIZE, FITTING,
@@ -32,19 +33,23 @@ class Reader:
         self.counts = np.bincount(view.site.kind)
         self._models = new_model(), new_model()  # of waits, and of run times
         # A job's id, and when its wait should end, when its run should, or how late it is.
-        self._due = np.full((3, _SLOTS, 2), -1.0)
+        # The last part has a job's attempts so far and their mean wait, by its user and name.
+        self._due = np.full((4, _SLOTS, 2), -1.0)
         self._used_at = np.full((len(self.counts), self.counts.max() + 2), view.now_s - 86_400)
         self._notes = np.zeros((len(self.counts), SIGNS))
         self._then_s = view.now_s
         self._rows = np.zeros((len(self.counts), len(BANDS), SIGNS), np.float32)
         self._tally = np.zeros(2)
 
-    def read(self, view: View) -> tuple[Records, float, float]:
-        """The signs, by kind and band. And how many jobs began since, and their added wait."""
+    def read(self, view: View, merge_repeats: bool = False) -> tuple[Records, float, float]:
+        """Return the signs by kind and band, the jobs begun since the last View, and their wait.
+
+        With `merge_repeats`, a chain of retries or an array is one job, with its attempts' mean.
+        """
         _read(
             view.now_s, self._then_s, view.site.kind, view.usable, view.held, view.queue,
             view.running, view.ended, *self._models, self._due, self._used_at, self._notes,
-            self._rows, self._tally,
+            self._rows, self._tally, merge_repeats,
         )  # fmt: skip
         self._then_s = view.now_s
         jobs, waited_s = self._tally.tolist()
@@ -73,7 +78,7 @@ def _due_s(
 @inner
 def _note_start(
     rows: Records, i: int, ended: Records, then_s: float, waits: Floats, due: Floats, notes: Floats,
-    tally: Floats,
+    tally: Floats, merge_repeats: bool,
 ) -> None:  # fmt: skip
     job = rows[i]
     slot = job.job % _SLOTS
@@ -86,8 +91,18 @@ def _note_start(
         due[_LATE, slot, 0], due[_LATE, slot, 1] = job.job, _passed_on_s(ended, job.given_s, due)
     if job.start_s > then_s and due[_LATE, slot, 0] == job.job:
         due[_LATE, slot, 1] += job.start_s - job.given_s
+        wait_s = due[_LATE, slot, 1]
+        shared = (job.user * _NAME_STRIDE + job.name) % _SLOTS
+        if merge_repeats and job.repeat and due[_SHARED, shared, 0] > 0:
+            due[_SHARED, shared, 0] += 1
+            change_s = (wait_s - due[_SHARED, shared, 1]) / due[_SHARED, shared, 0]
+            due[_SHARED, shared, 1] += change_s
+            tally[1] += change_s
+            return
+        if merge_repeats:
+            due[_SHARED, shared, 0], due[_SHARED, shared, 1] = 1, wait_s
         tally[0] += 1
-        tally[1] += due[_LATE, slot, 1]
+        tally[1] += wait_s
 
 
 @inner
@@ -108,7 +123,7 @@ def _passed_on_s(ended: Records, given_s: float, due: Floats) -> float:
 def _read(
     now_s: float, then_s: float, kind: Ints, usable: Records, held: Floats, queue: Records,
     running: Records, ended: Records, waits: Floats, runs: Floats, due: Floats, used_at: Floats,
-    notes: Floats, rows: Records, tally: Floats,
+    notes: Floats, rows: Records, tally: Floats, merge_repeats: bool,
 ) -> None:  # fmt: skip
     step_s, one, zero = now_s - then_s, wide(1), wide(0)
     tally[0] = tally[1] = 0
@@ -129,7 +144,7 @@ def _read(
 
     for i in range(len(ended)):
         job = ended[i]
-        _note_start(ended, i, ended, then_s, waits, due, notes, tally)
+        _note_start(ended, i, ended, then_s, waits, due, notes, tally, merge_repeats)
         learn(runs, job.user, job.name, job.limit_s, job.end_s - job.start_s)
         notes[job.kind, LAST_END_S] = 0
         notes[job.kind, ENDED_SIZE] += job.size
@@ -138,7 +153,7 @@ def _read(
     for i in range(len(running)):
         job = running[i]
         if not job.start_s <= then_s:
-            _note_start(running, i, ended, then_s, waits, due, notes, tally)
+            _note_start(running, i, ended, then_s, waits, due, notes, tally, merge_repeats)
         left_s = _due_s(due, one, runs, running, i, job.given_s, now_s)
         notes[job.kind, RUNNING] += 1
         if left_s < _LATER_S:

@@ -52,6 +52,7 @@ def teach(
         weights=_hourly_weights(workload, span),
         boot_wear_j=round(trials.boot_kwh * KWH_J),
         most_cycles=limits.cycles,
+        merge_repeats=True,
     )
     watts = max(1.0, float((workload.site.idle_w - workload.site.off_w).mean()))
 
