@@ -115,7 +115,7 @@ class Limiter:
         nodes = nodes[may][: max(0, _spare(view) - len(holds))]
         nodes = nodes[: self._afford(len(nodes), view.now_s)]
         self._sleeps[nodes] += 1
-        return nodes
+        return np.asarray(nodes)
 
 
 def _spare(view: View) -> int:

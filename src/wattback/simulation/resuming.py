@@ -29,7 +29,7 @@ def began_again(tasks: Records, final: Ints, saved: Flags) -> Flags:
         return verdict
     lasted = (tasks["end"] - tasks["start"]).astype(float)
     ends, chain = np.unique(final[interrupted], return_inverse=True)
-    last, lost = lasted[ends], np.bincount(chain, lasted[interrupted])
+    last, lost = lasted[ends], np.bincount(chain, lasted[interrupted]).astype(float)
     longest = np.zeros(len(ends))
     np.maximum.at(longest, chain, lasted[interrupted])
     usual = _usual_length(tasks, lasted, ends)

@@ -96,7 +96,7 @@ def _parts(rows: pa.Table, widths: Ints, nodes: Records) -> Records:
     owner = np.repeat(np.arange(len(widths)), widths)
 
     def split(total: Floats, size: Floats, column: str | None = None) -> Floats:
-        amount = total[owner] * _share(size, np.bincount(owner, size)[owner])
+        amount = total[owner] * _share(size, np.bincount(owner, size).astype(float)[owner])
         if column:
             stated = numbers(pc.list_value_length(rows[column]), 0) == widths
             amount[stated[owner]] = numbers(pc.list_flatten(rows[column].filter(stated)), 0)
