@@ -56,7 +56,8 @@ def test_arrivals_worked_by_hand(placed):
     assert (hours(result)["first_fit"], hours(result)["known_lifetimes"]) == (20, 12)
     assert (result.bound.machine_hours, result.bound.proportional_hours) == close((12, 45 / 4))
     first = result.policies["first_fit"]
-    assert (first.kwh, first.cost, first.boots) == close((2 + 45 * 0.05, 8.5, 2))
+    kwh = 2 + 45 * 0.05 + 2 * 0.02  # a boot and a stop take 6 minutes at 200 W
+    assert (first.kwh, first.cost, first.boots) == close((kwh, 2 * kwh, 2))
 
 
 def test_a_move_frees_a_machine_at_its_cost(placed):
@@ -71,7 +72,8 @@ def test_a_move_frees_a_machine_at_its_cost(placed):
 def test_prices_over_time_are_those_of_the_hour(placed, write):
     prices = write("prices.csv", csv("time value", (at(0), 1), (at(1), 3), (at(2), 5)))
     result = placed(jobs((0, 1.5, 4)), price=prices)
-    assert result.policies["default"].cost == close(0.3 * 1 + 0.15 * 3)
+    # The boot takes 5 minutes at 200 W, and the stop one.
+    assert result.policies["default"].cost == close((0.3 + 1 / 60) * 1 + (0.15 + 1 / 300) * 3)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +155,8 @@ def test_the_default_keeps_off_the_steep_part_of_a_power_curve(placed, watts, ma
     result = placed(log, HOSTS.replace("100, 300", watts))
     assert (stays_of(result)[2][1], hours(result)["default"]) == (machine, 20)
     if machine == "h002":
-        assert [result.policies[n].kwh for n in ("default", "first_fit")] == close([2, 10])
+        kwh = [result.policies[name].kwh for name in ("default", "first_fit")]
+        assert kwh == close([2 + 2 * 0.05, 10 + 2 * 0.05])  # and two boots at 500 W
 
 
 def test_a_wide_job_s_parts_go_on_different_machines(placed):
@@ -186,7 +189,8 @@ def test_the_logged_energy_is_the_ledger_s(placed, write):
     log = jobs((0, 3, 1, 1, "n1"), (1, 2, 2, 0, "n1"), (2, 5, 6, 2, '"n[2-3]"'), more="gpus nodes")
     ledger = audit(write("log.csv", log), cluster=write("same.toml", cluster))
     busy_kwh = ledger.total_kwh - ledger.lines["idle"].kwh - ledger.lines["uncovered"].kwh
-    assert placed(log, cluster).policies["logged"].kwh == close(busy_kwh)
+    logged = placed(log, cluster).policies["logged"]
+    assert logged.kwh - logged.boot_kwh == close(busy_kwh)
 
 
 def test_a_period_clips_the_jobs(placed):

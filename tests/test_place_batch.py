@@ -52,8 +52,9 @@ def test_a_batch_worked_by_hand(placed):
     assert (first.machine_hours, ours.machine_hours, result.bound.machine_hours) == (20, 11, 11)
     assert (first.gap, ours.gap) == (close(9 / 11), 0)
     # 43 CPU hours at 50 W, and 100 W for each machine hour. A full machine takes 75 W a CPU.
-    assert (first.kwh, ours.kwh, result.bound.kwh) == close((4.15, 3.25, 43 * 0.075))
-    assert (ours.cost, ours.co2_kg) == close((1.625, 1.3))
+    # Each plan also boots and stops two machines, for 6 minutes at 200 W.
+    assert (first.kwh, ours.kwh, result.bound.kwh) == close((4.19, 3.29, 43 * 0.075))
+    assert (ours.cost, ours.co2_kg) == close((3.29 * 0.5, 3.29 * 0.4))
     assert result.bound.proportional_hours == close(43 / 4)
     assert (first.spatial_inefficiency, ours.spatial_inefficiency) == close((2.5 / 20, 0.25 / 11))
     assert (first.temporal_imbalance_h, ours.temporal_imbalance_h) == (9, 0)
@@ -167,7 +168,7 @@ def test_the_frugal_plan_takes_more_machines_where_that_takes_less_energy(placed
     cluster = nodes("big[1-9]", 8, watts="500, 1000") + nodes("small[1-9]", 4)
     result = placed(csv(HEADER, ("a", 4, 4, 3600)), cluster, time_limit=2)
     found = [(result.policies[n].machine_hours, result.policies[n].kwh) for n in POLICIES[6:9:2]]
-    assert found == [close((4, 1.2)), close((2, 2))]
+    assert found == [close((4, 1.2 + 4 * 0.02)), close((2, 2 + 2 * 0.075))]
 
 
 def test_balancing_gives_spare_room_to_the_job_that_outlasts_the_rest(placed):

@@ -21,7 +21,7 @@ STEPS = 200
 FULLNESS = {"full": 0.9, "part_full": 0.5, "nearly_empty": 0.0}  # least share of a resource held
 ASSUMPTION = (
     "Energy is modelled from each machine's power curve, at the assumed load, while it holds work. "
-    "An empty machine sleeps at once and draws nothing; boots are counted apart."
+    "An empty machine sleeps at once and draws nothing. Each boot and stop is counted."
 )
 
 
@@ -51,15 +51,21 @@ def measure(
     for k in np.unique(kind):
         watts[kind == k] = watts_of(machines.kinds[k], held[kind == k], settings.config)
     boots = np.append(True, (np.diff(machine) != 0) | (start_s[1:] > end_s[:-1]))
-    boot_j = np.array([k.boot_w * (k.boot_s + k.stop_s) for k in machines.kinds])
     fullest = (held / np.maximum(machines.capacity, 1e-3)[kind]).max(1).clip(0)
     over = [fullest >= least for least in FULLNESS.values()]
     timeline = np.diff(
         [_spread(start_s, end_s, weight, edges_s) for weight in over], axis=0, prepend=0
     )
     rises, falls, kinds = start_s[boots], end_s[np.roll(boots, -1)], kind[boots]
+    boot_j = np.array([k.boot_w * k.boot_s for k in machines.kinds])[kinds]
+    stop_j = np.array([k.boot_w * k.stop_s for k in machines.kinds])[kinds]
+    # Boots delay nothing here, so each is priced in the first second up, and a stop in the last.
+    instant_s = np.minimum(1.0, falls - rises)
+    from_s = np.concatenate([start_s, rises, falls - instant_s])
+    to_s = np.concatenate([end_s, rises + instant_s, falls])
+    watts = np.concatenate([watts, boot_j / instant_s, stop_j / instant_s])
     cost, co2_g = (
-        _priced(start_s, end_s, watts * settings.pue, rate)
+        _priced(from_s, to_s, watts * settings.pue, rate)
         for rate in (settings.rates.price, settings.rates.carbon_g)
     )
     outcome = Outcome(
@@ -67,12 +73,12 @@ def measure(
         gap=0.0,
         machines=_most_at_once(rises, falls),
         boots=len(rises),
-        kwh=float(watts @ (end_s - start_s) / KWH_J),
-        boot_kwh=float(boot_j[kinds].sum() / KWH_J),
+        kwh=float(watts @ (to_s - from_s) / KWH_J),
+        boot_kwh=float((boot_j + stop_j).sum() / KWH_J),
         cost=cost,
         co2_kg=co2_g and co2_g / 1000,
     )
-    most = [_most_at_once(rises[kinds == k], falls[kinds == k]) for k in range(len(boot_j))]
+    most = [_most_at_once(rises[kinds == k], falls[kinds == k]) for k in range(len(machines.kinds))]
     return Measured(outcome, timeline.clip(0) / np.diff(edges_s), np.array(most))
 
 

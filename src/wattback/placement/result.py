@@ -14,7 +14,7 @@ from wattback.ledger.result import Input, Period, plain
 class Outcome:
     """One policy's placement. `gap` is its share above the bound; `machines` the most up at once.
 
-    `boot_kwh` is what its `boots` would add if each machine slept whenever it was empty.
+    `boot_kwh` is the part of `kwh` that its `boots` take: a machine sleeps whenever it is empty.
     What does not apply to the input or the policy is null.
     """
 
