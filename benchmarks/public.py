@@ -80,8 +80,11 @@ def power_control(workload, args):
     judges = {"": Judge(workload, base, late)}
     total_kwh = judges[""].audit.total_kwh
     bound = oracle(workload, judges[""].baseline.trace, late)[0]
-    most_kwh, paid_kwh = judges[""].of(bound).change.saved_kwh, foresight_kwh(workload, bound)
-    yield f"oracle {most_kwh / total_kwh:.2%}, with boots {paid_kwh / total_kwh:.2%}"
+    most, paid_kwh = judges[""].of(bound).change, foresight_kwh(workload, bound)
+    yield (
+        f"oracle {most.saved_kwh / total_kwh:.2%} ({most.doubtful_kwh / total_kwh:.2%} doubtful), "
+        f"with boots {paid_kwh / total_kwh:.2%}"
+    )
     with known_at(workload, early[1]) as known:
         if not args.reschedule and reschedules_closely(known, early):
             judges[", rescheduled"] = Judge(workload, Scenario(reschedule=True), late)
@@ -98,11 +101,12 @@ def power_control(workload, args):
         for (name, policy), (way, judge) in product(policies.items(), judges.items()):
             if policy:
                 scenario = replace(judge.base, since_us=late[0], **changes(policy, Scheduler()))
-                change = judge(scenario).change
+                change, kwh = judge(scenario).change, judge.audit.total_kwh
                 yield (
-                    f"{wait_s:g} s: {name}{way} {change.saved_kwh / judge.audit.total_kwh:.2%}, "
+                    f"{wait_s:g} s: {name}{way} {change.supported_kwh / kwh:.2%} "
+                    f"(and {change.doubtful_kwh / kwh:.2%} doubtful), "
                     f"{change.added_wait_s:.1f} s; 99th percentile {change.wait.p99_s:,.0f} s; "
-                    f"{change.saved_kwh / max(1, change.boots):.2f} kWh a boot"
+                    f"{change.supported_kwh / max(1, change.boots):.2f} kWh a boot"
                 )
 
 
@@ -122,7 +126,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["replay", "capacity", "advise"])
     parser.add_argument("logs", nargs="*", metavar="LOG", help=", ".join(LOGS))
-    parser.add_argument("--waits", nargs="+", type=float, default=[10, 30, 60])
+    parser.add_argument("--waits", nargs="+", type=float, default=[30])
     parser.add_argument("--reschedule", action="store_true")
     parser.add_argument(
         "--earlier",

@@ -49,7 +49,9 @@ def test_the_controller_uses_the_queue_that_a_timer_cannot_see(office):
     timer, default, oracle = (result.policies[name] for name in ("timer", "default", "oracle"))
     # A timer within the wait can switch off only the two nodes that are never used.
     assert timer.keeps_wait and timer.saved_kwh < 2 * 24 * 8 * 0.09
-    assert default.mean_wait_s <= 30 and default.saved_kwh > 0.9 * oracle.saved_kwh
+    # The live loop leaves one node on through each of the eight nights.
+    assert default.mean_wait_s <= 30
+    assert default.saved_kwh > 0.95 * (oracle.saved_kwh - 8 * 16 * 0.09)
     assert result.recommended == "default"
 
 
