@@ -223,3 +223,12 @@ def test_commands_get_the_name_as_a_word_and_say_why_they_failed(monkeypatch):
     monkeypatch.setattr(switch, "TIMEOUT_S", 0.1)
     assert "did not end" in run("import time; time.sleep(60)")
     assert switch.Command("--power-on", "no-such-program").check(needed=False).blocking
+
+
+def test_the_pods_of_one_job_count_once(cluster):
+    _, adapter = cluster
+    owners = ["Job/a", "Job/a", "Job/a", "Job/b"]
+    pods = (pod(f"p{n}", "lean", owner=owner, cpus="1") for n, owner in enumerate(owners))
+    fill(cluster, node("lean"), *pods)
+    jobs = adapter.observe().jobs.to_pylist()
+    assert (len(jobs), sorted(job["name"] for job in jobs if not job["repeat"])) == (4, ["a", "b"])
