@@ -277,3 +277,18 @@ def test_slurm_restart_and_a_kill_in_mid_action(slurm, command, write, tmp_path)
     assert not any("POWER" in state or "DRAIN" in state for state in slurm.states().values())
     assert set(slurm.field("Weight").values()) == {"10"}
     assert slurm.switched() == ["resume cn3", "resume cn4", "suspend cn3", "suspend cn4"]
+
+
+def test_slurm_array_counts_as_one_job(slurm):
+    def run(command, timeout_s):
+        conf = f"SLURM_CONF={slurm.env['SLURM_CONF']}"
+        return call([*slurm.enter, "env", conf, *command], timeout_s)
+
+    def repeats(name):
+        jobs = Slurm(run).observe().jobs.to_pylist()
+        return sorted(job["repeat"] for job in jobs if job["name"] == name)
+
+    slurm.submit("sleep 100", "--job-name=alone")
+    slurm.submit("sleep 100", "--job-name=array", "--array=1-6", "--exclusive")
+    wait_for(lambda: slurm.run("squeue", "-h", "--name=array", "--states=running"))
+    assert (repeats("alone"), repeats("array")) == ([False], [False] + [True] * 5)
