@@ -86,9 +86,11 @@ def power_control(workload, args):
         f"with boots {paid_kwh / total_kwh:.2%}"
     )
     with known_at(workload, early[1]) as known:
-        if not args.reschedule and reschedules_closely(known, early):
+        close = reschedules_closely(known, early), reschedules_closely(workload, late)
+        if not args.reschedule and any(close):
             judges[", rescheduled"] = Judge(workload, Scenario(reschedule=True), late)
         choices = {s: choose(known, base, early, Limits(s, 24), 0, Scheduler()) for s in args.waits}
+    yield f"rescheduled waits are close to the log's, earlier and later: {close}"
     for wait_s, chosen in choices.items():
         policies = {
             "timer": chosen.timer,
