@@ -1,4 +1,10 @@
-"""A real Slurm cluster with accounting, in network and mount namespaces of its own."""
+"""A real Slurm cluster with accounting, in network and mount namespaces of its own.
+
+Slurm 22.05 is the host's. Slurm 24.11 is in a Debian 13 root, which scripts/install-system-packages
+builds. Inside the namespaces, each of the host's Slurm programs is then replaced by a script that
+runs its namesake in that root, so tests call both releases alike. Jobs and power programs run in
+that root too: they see the temporary folder, and have bash but no Python.
+"""
 
 import os
 import re
@@ -11,6 +17,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "unshare", "nsenter", "ip")
+ROOTS = {"22.05": None, "24.11": Path("/opt/wattback-slurm-24.11")}
+RELEASES = tuple(ROOTS)
+SLURM_PROGRAMS = (
+    *("sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"),
+    *("slurmctld", "slurmd", "slurmdbd"),
+)
+IN_ROOT = '#!/bin/sh\nexec {chroot} {root} /usr/bin/env -C "$PWD" {program} "$@"\n'
 SLURMDBD_CONF = """\
 AuthType=auth/munge
 AuthInfo=socket={dir}/munge/sock
@@ -44,8 +57,8 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePass={dir}/munge/sock
 NodeName=DEFAULT Sockets=1 CoresPerSocket=4 ThreadsPerCore=1 RealMemory=16000
-NodeName=cn[1-4] NodeHostname=ctl01 NodeAddr=127.0.0.1 Port=[17001-17004] Weight=10
-PartitionName=batch Nodes=cn[1-4] Default=YES
+{nodes}
+PartitionName=batch Nodes=ALL Default=YES
 SuspendProgram={dir}/suspend
 ResumeProgram={dir}/resume
 SuspendTime=31536000
@@ -54,6 +67,7 @@ ResumeTimeout=25
 SuspendRate=0
 SlurmctldParameters=power_save_interval=1
 """
+NODE = "NodeName={name} NodeHostname=ctl01 NodeAddr=127.0.0.1 Port={port} {options}"
 NODES = ("cn1", "cn2", "cn3", "cn4")
 # A node's power is its slurmd. One that has a file named `broken-NODE` does not boot.
 PROGRAM = """\
@@ -72,8 +86,16 @@ SWITCHES = {
 }
 
 
-def can_start():
-    return os.geteuid() == 0 and all(map(shutil.which, PROGRAMS))
+def can_start(release="22.05"):
+    root = ROOTS[release]
+    return os.geteuid() == 0 and all(map(shutil.which, PROGRAMS)) and (not root or root.exists())
+
+
+def pasted(conf, lines):
+    """Return slurm.conf's text with these lines in place of any settings of the same names."""
+    names = tuple(f"{line.partition('=')[0]}=" for line in lines)
+    kept = (line for line in conf.splitlines() if not line.startswith(names))
+    return "\n".join([*kept, *lines, ""])
 
 
 def wait_for(condition, seconds=120, show=str):
@@ -84,14 +106,20 @@ def wait_for(condition, seconds=120, show=str):
 
 
 class Cluster:
-    def __init__(self, folder):
-        self.folder = folder
+    """`nodes` maps each name to the rest of its NodeName line. `settings` go into slurm.conf.
+
+    The folder's `sbin` stands in for /usr/local/sbin.
+    """
+
+    def __init__(self, folder, release="22.05", nodes=None, settings=()):
+        self.folder, self.release, self.settings = folder, release, settings
+        self.nodes = nodes or dict.fromkeys(NODES, "Weight=10")
         self.env = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
         (folder / "hosts").write_text("127.0.0.1 localhost ctl01\n")
-        set_up = (
-            "hostname ctl01 && ip link set lo up && ip addr add 127.0.0.2/8 dev lo && "
-            f"mount --bind {folder}/hosts /etc/hosts && touch {folder}/ready && exec sleep 3600"
-        )
+        (folder / "sbin").mkdir()
+        steps = ["hostname ctl01", "ip link set lo up", "ip addr add 127.0.0.2/8 dev lo"]
+        steps += [*self._mounts(), f"touch {folder}/ready", "exec sleep 3600"]
+        set_up = " && ".join(steps)
         self.processes = [
             subprocess.Popen(["unshare", "--net", "--uts", "--mount", "sh", "-c", set_up])
         ]
@@ -104,6 +132,24 @@ class Cluster:
             "-m",
             f"--wd={folder}",
         ]
+
+    def _mounts(self):
+        folder, root = self.folder, ROOTS[self.release]
+        for top in ("", root) if root else ("",):
+            yield f"mount --bind {folder}/hosts {top}/etc/hosts"
+            yield f"mount --bind {folder}/sbin {top}/usr/local/sbin"
+        if not root:
+            return
+        for shared in ("/dev", "/proc", "/sys", folder.parent):
+            yield f"mkdir -p {root}{shared} && mount --rbind {shared} {root}{shared}"
+        (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        (folder / "programs").mkdir()
+        for name in SLURM_PROGRAMS:
+            script, program = folder / "programs" / name, shutil.which(name)
+            chroot = shutil.which("chroot")
+            script.write_text(IN_ROOT.format(chroot=chroot, root=root, program=program))
+            script.chmod(0o755)
+            yield f"mount --bind {script} {program}"
 
     def run(self, *command, check=True):
         done = subprocess.run(
@@ -122,7 +168,13 @@ class Cluster:
         folder = self.folder
         wait_for((folder / "ready").exists, 10)
         (folder / "munge").mkdir()
-        (folder / "slurm.conf").write_text(SLURM_CONF.format(dir=folder))
+        nodes = (
+            NODE.format(name=name, port=port, options=options)
+            for port, (name, options) in enumerate(self.nodes.items(), 17001)
+        )
+        conf = SLURM_CONF.format(dir=folder, nodes="\n".join(nodes))
+        settings = [line.format(dir=folder) for line in self.settings]
+        (folder / "slurm.conf").write_text(pasted(conf, settings))
         (folder / "slurmdbd.conf").write_text(SLURMDBD_CONF.format(dir=folder))
         (folder / "slurmdbd.conf").chmod(0o600)
         self.run("mungekey", "-c", "-k", folder / "munge/key")
@@ -141,9 +193,9 @@ class Cluster:
             (folder / name).write_text(PROGRAM.replace("{switch}", switch).format(dir=folder))
             (folder / name).chmod(0o755)
         self.start_controller()
-        for node in NODES:
+        for node in self.nodes:
             self.run("slurmd", "-N", node)
-        self.wait_until(dict.fromkeys(NODES, "IDLE"))
+        self.wait_until(dict.fromkeys(self.nodes, "IDLE"))
 
     def start_controller(self):
         self.controller = self.serve("slurmctld", "-D")
@@ -201,7 +253,7 @@ class Cluster:
             return set(states.values()) == {"IDLE"}
 
         wait_for(mend, 120, self.states)
-        self.update("cn[1-4]", "weight=10")
+        self.update(",".join(self.nodes), "weight=10")
         (self.folder / "switched").unlink(missing_ok=True)
 
     def stop(self):
@@ -222,11 +274,11 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster():
+def running_cluster(release="22.05", nodes=None, settings=()):
     # munged wants a short socket path in folders that all can enter.
     with tempfile.TemporaryDirectory(prefix="slurm-") as name:
         Path(name).chmod(0o755)
-        cluster = Cluster(Path(name))
+        cluster = Cluster(Path(name), release, nodes, settings)
         try:
             cluster.start()
             yield cluster
