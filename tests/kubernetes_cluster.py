@@ -18,7 +18,14 @@ import yaml
 
 DEPLOY = Path(__file__).resolve().parents[1] / "deploy" / "kubernetes"
 PATH = f"{os.environ['PATH']}:/opt/wattback-kubernetes/bin"
-KUBERNETES = ("etcd", "kube-apiserver", "kube-scheduler", "kubectl", "openssl")
+KUBERNETES = (
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubectl",
+    "openssl",
+)
 PROMETHEUS = ("prometheus", "promtool")
 
 
@@ -190,6 +197,12 @@ class Cluster:
         file = self.folder / "scheduler.yaml"
         file.write_text(json.dumps(config))
         return serving(self.folder, "kube-scheduler", f"--config={file}", "--secure-port=0")
+
+    def job_controller(self):
+        options = ("--controllers=job", "--leader-elect=false", "--secure-port=0")
+        return serving(
+            self.folder, "kube-controller-manager", f"--kubeconfig={self.admin}", *options
+        )
 
     def kubeconfig(self, name, token):
         server = {

@@ -199,7 +199,8 @@ class Cluster:
 
     def start_controller(self):
         self.controller = self.serve("slurmctld", "-D")
-        wait_for(self.states)
+        wait_for(lambda: self.controller.poll() is not None or self.states())
+        assert self.controller.poll() is None, (self.folder / "slurmctld.log").read_text()[-2000:]
 
     def stop_controller(self):
         self.controller.terminate()

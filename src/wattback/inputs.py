@@ -128,6 +128,8 @@ def as_read(
         warnings=(*fetched.warnings, *history.origin.warnings),
         partial=fetched.partial or history.origin.partial,
         exports=(*history.origin.exports, seen) if names else (seen,),
+        slurm_release=fetched.release or history.origin.slurm_release,
+        slurm_settings=fetched.settings,
     )
     return replace(history, origin=origin)
 

@@ -89,7 +89,7 @@ def _timer(timer: IdleTimer, site: Site, named: bool, scheduler: Scheduler) -> I
     if scheduler.settings is None:
         yield "# If you have a SuspendExcNodes, add it at the end, with no comma in brackets."
     elif own := scheduler.settings.get("SuspendExcNodes"):
-        yield "# Your own exclusions are at the end of this line."
+        yield "# This ends with your own exclusions, as they were when --slurm read them."
         # They come last because 22.05 joins names without a count to the next counted set.
         items.append(_beside_counts(own))
     value = ",".join(items)

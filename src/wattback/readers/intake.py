@@ -77,6 +77,7 @@ class Intake:
         self.local_files: dict[str, None] = {}
         self.fixed_files: dict[str, None] = {}
         self.partial = False
+        self.slurm_release: str | None = None
         self.may_lack_reruns = False
         self.attempt_files: list[Path] = []
         self.attempt_count = 0
@@ -149,6 +150,7 @@ class Intake:
             inventories=tuple(self.inventories),
             times=self.times,
             timezone=self.options.timezone.key if self.options.zone_given else None,
+            slurm_release=self.slurm_release,
         )
 
     def write_attempts(self, parts: Iterable[pa.Table]) -> None:

@@ -13,6 +13,7 @@ from wattback.history.history import FileRead, History, Origin, write_table
 from wattback.readers import repeats, same_run, zones
 from wattback.readers.intake import EVER_US
 from wattback.readers.pbs import joining
+from wattback.readers.slurm.site_settings import newest_release
 
 _SMALL_BYTES = 8 << 20
 _SLURM_FORMATS = ("sacct", "slurm-j", "slurmdbd", "sonar")  # how their names begin
@@ -177,4 +178,6 @@ def _merge_origins(old_history: History, new_history: History) -> Origin:
         inventories=tuple(dict.fromkeys((*old.inventories, *new.inventories))),
         times=zones.times_of_both(old, new),
         timezone=new.timezone or old.timezone,
+        slurm_release=newest_release(old.slurm_release, new.slurm_release),
+        slurm_settings=old.slurm_settings if new.slurm_settings is None else new.slurm_settings,
     )

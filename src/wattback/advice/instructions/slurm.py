@@ -58,12 +58,14 @@ def retry_loop(max_retries: int) -> tuple[str, ...]:
 def restart_cap(max_restarts: int, scheduler: Scheduler) -> tuple[str, ...]:
     """Return the commands and the setting that cancel a job in place of one restart too many.
 
-    slurmctld runs its prolog before every start, whatever caused the requeue, and with no PATH.
-    A prolog that fails would requeue the job again.
+    slurmctld runs its prolog before every start, whatever caused the requeue, and with neither
+    PATH nor SLURM_CONF. A prolog that fails would requeue the job again.
     """
     return (
         "# As root, on each host that runs slurmctld:",
-        f"sed \"s|SCANCEL|$(command -v scancel)|\" > {RESTART_CAP} <<'EOF'",
+        "conf=$(scontrol show config | sed -n 's/^SLURM_CONF *= //p')",
+        'sed "s|SCANCEL|SLURM_CONF=$conf $(command -v scancel)|" \\',
+        f"    > {RESTART_CAP} <<'EOF'",
         "#!/bin/sh",
         *_THIS_JOB,
         f'[ "${{SLURM_JOB_RESTART_COUNT:-0}}" -le {max_restarts} ] || SCANCEL "$job"',

@@ -17,6 +17,7 @@ from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.slurm import nodes
 from wattback.readers.slurm.sacct import add_jobs
 from wattback.readers.slurm.sacct_columns import COLUMNS, clock
+from wattback.readers.slurm.site_settings import newest_release
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 
@@ -52,6 +53,8 @@ _NODE_PATHS = {
 _SCHEMA = pa.schema([*((name, pa.string()) for name in _NAMES), ("line", pa.int64())])
 # Flags that the text form prints in place of the base state.
 _FLAGS = ("RESIZING", "REQUEUED", "REVOKED")
+_RELEASE = re.compile(r'"release"\s*:\s*"([^"]*)"')
+_TAIL_CHARACTERS = 1 << 20
 
 
 def listed(source: Source) -> str | None:
@@ -75,11 +78,24 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
             fields = _node if key == "nodes" else _node_group
             records = map(fields, json_items.items(source, key, several=True))
             nodes.add_nodes(source, enumerate(records, 1), intake)
+        intake.slurm_release = newest_release(intake.slurm_release, _release(source))
         if not intake.rows[source.name] and not _is_empty_list(source, key):
             raise InputError(
                 f"{source.name}: this JSON has no list of jobs or nodes at its top. Give the "
                 "output of `sacct --json`, `sinfo --json` or `scontrol show node --json`."
             )
+
+
+def _release(source: Source) -> str | None:
+    """Return the release in the document's `meta`, which comes first or, in later ones, last."""
+    if found := _RELEASE.search(source.head):
+        return found[1]
+    before = last = ""
+    with source.text() as text:
+        while block := text.read(_TAIL_CHARACTERS):
+            before, last = last, block
+    found = _RELEASE.search(before + last)
+    return found[1] if found else None
 
 
 def _is_empty_list(source: Source, key: str) -> bool:

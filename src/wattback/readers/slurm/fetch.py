@@ -11,7 +11,7 @@ from typing import IO
 
 from wattback import progress
 from wattback.errors import InputError
-from wattback.readers.slurm import database_rules
+from wattback.readers.slurm import database_rules, site_settings
 from wattback.readers.slurm.sacct_columns import EXPORT
 
 # One query at a time, each over a bounded window, spares the accounting database.
@@ -32,12 +32,17 @@ _PRIVATE = {
 
 @dataclass(frozen=True)
 class Fetched:
-    """Before `complete_since`, the database no longer holds all that happened."""
+    """Before `complete_since`, the database no longer holds all that happened.
+
+    `release` and `settings` are the controller's, as `Origin` keeps them.
+    """
 
     files: list[Path]
     warnings: list[str]
     partial: bool
     complete_since: datetime
+    release: str | None
+    settings: tuple[tuple[str, str], ...] | None
 
 
 def fetch(since: datetime, until: datetime, folder: Path) -> Fetched:
@@ -76,7 +81,9 @@ def fetch(since: datetime, until: datetime, folder: Path) -> Fetched:
     if steps_since := purged.pop("steps", None):
         _forget_use(jobs, fields, steps_since)
     complete_since = min(max([since, *purged.values()]), until)
-    return Fetched(files, warnings, "jobs" in hidden, complete_since)
+    release = site_settings.newest_release(controller.get("SLURM_VERSION"))
+    settings = site_settings.kept_settings(controller)
+    return Fetched(files, warnings, "jobs" in hidden, complete_since, release, settings)
 
 
 def _other_commands(since: datetime, until: datetime, cluster: str | None) -> dict[str, list[str]]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from wattback.errors import InputError
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.slurm import conf, tres
+from wattback.readers.slurm.site_settings import newest_release
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
@@ -72,6 +73,9 @@ def add_nodes(
     source: Source, records: Iterable[tuple[int, Mapping[str, object]]], intake: Intake
 ) -> None:
     """Add nodes given as line numbers and scontrol's fields, in lower case."""
+    records = list(records)
+    versions = {str(fields.get("version")) for _, fields in records}
+    intake.slurm_release = newest_release(intake.slurm_release, *versions)
     rows = [
         {"line": line} | {name: str(fields.get(name) or "") for name in _NAMES}
         for line, fields in records
