@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
+import wattback
 from wattback import inputs
 from wattback.advice import instructions
 from wattback.advice.instructions import kubernetes
@@ -185,3 +186,15 @@ def test_the_release_is_read_from_the_input(text, write, tmp_path):
     (tmp_path / "nodes.gz").write_bytes(gzip.compress(text.encode()))
     with inputs.opened((write("jobs.txt", JOBS), tmp_path / "nodes.gz"), {}) as (history, _):
         assert scheduler_of(history.origin) == Scheduler(SLURM, (24, 11, 5))
+
+
+@pytest.mark.parametrize(
+    ("log", "on_slurm"),
+    [
+        ("JobID|User|Start|End|NCPUS|State\n1|ann|1767225600|1767229200|1|TIMEOUT\n", True),
+        ("job,user,start,end,cpus,state\n1,ann,1767225600,1767229200,1,timeout\n", False),
+    ],
+)
+def test_a_users_note_follows_the_scheduler(log, on_slurm, write):
+    (finding,) = wattback.advise(write("jobs.txt", log), user="ann").user.findings
+    assert ("sbatch" in finding.fix, "trap" in finding.fix) == (on_slurm, on_slurm)

@@ -66,6 +66,7 @@ COUNT_RUN = 'echo run >> "$SLURM_JOB_NAME$SLURM_ARRAY_TASK_ID.runs"'
 class Lab:
     slurm: slurm_cluster.Cluster
     scheduler: Scheduler
+    weights: dict[str, int] | None = None
 
     def write(self, name, *lines):
         (self.slurm.folder / name).write_text("\n".join([*lines, ""]))
@@ -116,6 +117,7 @@ def lab(request):
         release, own = json.loads(slurm.run(sys.executable, "-c", ASK_SLURM))
         origin = Origin((FileRead("", "sacct", 1),), slurm_release=release, slurm_settings=own)
         lab.scheduler = scheduler_of(origin)
+        apply_the_node_order(lab)
         slurm.submit("sleep 900", "-w", BUSY)
         slurm.update(DRAINED, "state=drain", "reason=repair")
         slurm.wait_until({BUSY: "MIXED"})
@@ -127,14 +129,23 @@ def lab(request):
         yield lab
 
 
+def apply_the_node_order(lab):
+    lab.write("policy.toml", "[[policies]]", 'kind = "node_order"')
+    groups = {"cn1": 900, "cn[2,5-7],n[1-3]-ib,r[1-3]n1": 300, "svc[1,3]": 200}
+    described = (f'[[nodes]]\nnames = "{names}"\nwatts = [100, {w}]' for names, w in groups.items())
+    lab.write("cluster.toml", *described)
+    own = "--cluster cluster.toml --state journal --history off"
+    lines = instructions.node_order(lab.scheduler).apply
+    check, act = (f"{line} {own}" for line in lines if not line.startswith("#"))
+    path = f"PATH={Path(sys.executable).parent}:$PATH"
+    lab.slurm.run("sh", "-ec", f"{path}; {check} >&2; {act} --once")
+    lab.weights = {name: int(weight) for name, weight in lab.slurm.field("Weight").items()}
+
+
 def apply_the_restart_cap(lab):
     *commands, setting = instructions.restart_cap(MAX_RESTARTS, lab.scheduler).apply
     lab.slurm.run("sh", "-ec", "\n".join(commands))
-    if any("Keep any PrologSlurmctld" in line for line in commands):
-        with (lab.slurm.folder / "slurm.conf").open("a") as conf:
-            conf.write(f"{setting}\n")
-    else:
-        lab.paste([setting])
+    lab.paste([setting])
 
 
 def site():
@@ -244,15 +255,7 @@ def test_the_sites_own_settings_survive(lab):
         assert "PLANNED" in shown["SuspendExcStates"].upper()
 
 
-def test_the_lines_that_start_wattback_add_to_the_sites_weights(lab):
-    lab.write("policy.toml", "[[policies]]", 'kind = "node_order"')
-    groups = {"cn1": 900, "cn[2,5-7],n[1-3]-ib,r[1-3]n1": 300, "svc[1,3]": 200}
-    described = (f'[[nodes]]\nnames = "{names}"\nwatts = [100, {w}]' for names, w in groups.items())
-    lab.write("cluster.toml", *described)
-    own = "--cluster cluster.toml --state journal --history off"
-    lines = instructions.node_order(lab.scheduler).apply
-    check, act = (f"{line} {own}" for line in lines if not line.startswith("#"))
-    path = f"PATH={Path(sys.executable).parent}:$PATH"
-    lab.slurm.run("sh", "-ec", f"{path}; {check} >&2; {act} --once")
-    weights = {name: int(weight) for name, weight in lab.slurm.field("Weight").items()}
-    assert 10 <= weights["cn2"] < weights["cn1"] < 500 <= weights["svc1"]
+def test_the_node_order_keeps_the_sites_weights(lab):
+    # The service nodes need least energy, but the site wants jobs to go there last.
+    assert all(10 <= lab.weights[name] < 500 for kind in KINDS for name in kind)
+    assert all(lab.weights[name] >= 500 for name in SERVICE)

@@ -77,31 +77,28 @@ def restart_cap(max_restarts: int, scheduler: Scheduler) -> tuple[str, ...]:
 
 
 def _as_prolog(scheduler: Scheduler) -> tuple[str, ...]:
-    """Return the lines that make slurmctld run the cap, and still run the site's own prolog."""
-    heading = "# In slurm.conf, followed by `scontrol reconfigure`:"
-    setting = f"PrologSlurmctld={RESTART_CAP}"
-    own = (scheduler.settings or {}).get("PrologSlurmctld", "")
+    """Return the lines that make slurmctld run the cap, and still run the site's own prologs.
+
+    From 24.05 there may be several PrologSlurmctld lines. But the job then starts as soon as one of
+    them ends, which may be before the cap has cancelled it. So there must be only one.
+    """
+    heading = "# In slurm.conf, as the only PrologSlurmctld. Then restart slurmctld."
+    if scheduler.settings is None:
+        instead = "# If you have one already, keep it, and call the script first from it instead."
+        return (heading, instead, f"PrologSlurmctld={RESTART_CAP}")
+    own = scheduler.settings.get("PrologSlurmctld", "").splitlines()
     if RESTART_CAP in own or BOTH_PROLOGS in own:
         return ("# Your PrologSlurmctld runs this script already.",)
-    if scheduler.is_at_least(24, 5):
-        return (
-            heading,
-            "# Keep any PrologSlurmctld lines that you have: all of them run.",
-            setting,
-        )
-    if scheduler.settings is None:
-        instead = "# If you have a PrologSlurmctld, keep it, and call the script from it instead."
-        return (heading, instead, setting)
     if not own:
-        return (heading, setting)
+        return (heading, f"PrologSlurmctld={RESTART_CAP}")
     return (
+        "# This runs the cap, and then your own PrologSlurmctld:",
         f"cat > {BOTH_PROLOGS} <<'EOF'",
-        "#!/bin/sh",
+        "#!/bin/sh -e",
         RESTART_CAP,
-        f"exec {shlex.quote(own)}",
+        *map(shlex.quote, own),
         "EOF",
         f"chmod 755 {BOTH_PROLOGS}",
         heading,
-        "# This replaces your own PrologSlurmctld line. Your script still runs.",
         f"PrologSlurmctld={BOTH_PROLOGS}",
     )

@@ -27,7 +27,10 @@ def newest_release(*versions: object) -> str | None:
 
 
 def kept_settings(config: Mapping[str, str]) -> tuple[tuple[str, str], ...] | None:
-    """Return those settings of `scontrol show config` that are set; None if it printed none."""
+    """Return those settings of `scontrol show config` that are set; None if it printed none.
+
+    A setting that is given several times has one value a line.
+    """
     if "SLURM_VERSION" not in config:
         return None
     found: dict[str, list[str]] = {}
@@ -35,4 +38,4 @@ def kept_settings(config: Mapping[str, str]) -> tuple[tuple[str, str], ...] | No
         name = label.partition("[")[0]  # from 24.05, several prologs are numbered
         if name in _KEPT and value not in ("", "(null)"):
             found.setdefault(name, []).append(value)
-    return tuple((name, ",".join(values)) for name, values in found.items())
+    return tuple((name, "\n".join(values)) for name, values in found.items())
