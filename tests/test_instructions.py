@@ -14,6 +14,7 @@ from wattback.advice import instructions
 from wattback.advice.instructions import kubernetes
 from wattback.errors import InputError
 from wattback.history.history import FileRead, Origin
+from wattback.ledger.anonymise import anonymised
 from wattback.provisioning import slurm_conf
 from wattback.provisioning.schedulers import KUBERNETES, PBS, SLURM, Scheduler, scheduler_of
 from wattback.readers.slurm.site_settings import kept_settings
@@ -79,6 +80,12 @@ def test_a_queues_name_cannot_become_a_command():
     lines = instructions.checkpoint(checkpoints, None, Scheduler(SLURM)).apply
     commands = [line for line in "\n".join(lines).split("\n") if not line.startswith("#")]
     assert commands == ["./your_program"]
+
+
+@pytest.mark.parametrize("name", [SLURM, KUBERNETES])
+def test_lines_with_no_names_still_work_when_anonymised(name):
+    for change in everything(Scheduler(name, (24, 11), {})).values():
+        assert anonymised(change).apply == change.apply
 
 
 def test_the_printed_extender_is_the_shipped_one():

@@ -200,7 +200,7 @@ def _run(
         return _neutral(scheduler, rule, "wattback can do this itself on Slurm and Kubernetes.")
     if not scheduler.runs_live:
         return _neutral(scheduler, rule)
-    lines = []
+    lines: list[str] = []
     command = "wattback run policy.toml"
     if scheduler.name == KUBERNETES:
         command += " --kubernetes"

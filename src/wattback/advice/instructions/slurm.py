@@ -39,7 +39,7 @@ def checkpoint_script(saving_s: float, before_limit: bool, periodic: list[str]) 
         '    kill -USR1 "$program"',
         '    wait "$program" && scontrol requeue "$job"',
         "    exit $?",
-        "}",
+        "}  # Slurm signals only this script, which would die with no trap.",
         "trap save_and_requeue USR1",
         "./your_program &",
         "program=$!",
@@ -64,8 +64,8 @@ def restart_cap(max_restarts: int, scheduler: Scheduler) -> tuple[str, ...]:
     return (
         "# As root, on each host that runs slurmctld:",
         "conf=$(scontrol show config | sed -n 's/^SLURM_CONF *= //p')",
-        'sed "s|SCANCEL|SLURM_CONF=$conf $(command -v scancel)|" \\',
-        f"    > {RESTART_CAP} <<'EOF'",
+        'scancel="SLURM_CONF=$conf $(command -v scancel)"',
+        f'sed "s|SCANCEL|$scancel|" > {RESTART_CAP} <<\\EOF',
         "#!/bin/sh",
         *_THIS_JOB,
         f'[ "${{SLURM_JOB_RESTART_COUNT:-0}}" -le {max_restarts} ] || SCANCEL "$job"',
@@ -93,7 +93,7 @@ def _as_prolog(scheduler: Scheduler) -> tuple[str, ...]:
         return (heading, f"PrologSlurmctld={RESTART_CAP}")
     return (
         "# This runs the cap, and then your own PrologSlurmctld:",
-        f"cat > {BOTH_PROLOGS} <<'EOF'",
+        f"cat > {BOTH_PROLOGS} <<\\EOF",
         "#!/bin/sh -e",
         RESTART_CAP,
         *map(shlex.quote, own),
