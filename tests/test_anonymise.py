@@ -128,7 +128,7 @@ NODE_RECORDS = {
     f"0 0 6 3 zqxn1 1 {T} {T + 900} NULL\n1 0 6 3 zqxn1 0 {T + 900} {T + 3600} zqx\n",
     "lanl": "System,nodes,procsinnode,nodenumz,node prod,node decom,mem,Prob Started,Prob Fixed,"
     "Hardware\n2,4,8,1,5-Jun,Nov-06,16,6/21/2005 10:54,6/21/2005 11:00,zqx\n",
-    "avt": "zqxn1 2 0 900 1200 3600\n",
+    "avt": "zqxn1 2 1700000000 1700000900 1700001200 1700003600\n",
 }
 
 
@@ -148,7 +148,8 @@ def test_no_job_log_leaks(write, format):
 @pytest.mark.parametrize("format", NODE_RECORDS)
 def test_no_record_of_nodes_leaks(write, format):
     records = write("zqx.txt", NODE_RECORDS[format])
-    result = wattback.audit(records, write("log.csv", JOB_LOGS["plain"]), anonymise=True)
+    jobs = write("log.csv", JOB_LOGS["plain"])
+    result = wattback.audit(records, jobs, anonymise=True, timezone="UTC")
     assert len(result.input.files) == 2 and MARK not in all_text(result)
 
 

@@ -44,7 +44,7 @@ def test_the_summary_leads_with_the_finding_in_any_locale():
         "COLUMNS": "80",
     }
     lines = cli(*WHOLE, env=env).stdout.splitlines()
-    assert lines[0].startswith("Of 2.1 kWh, 46% went to completed jobs, 14% was lost")
+    assert lines[1].startswith("Of 2.1 kWh, 46% went to completed jobs, 14% was lost")
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
 
 

@@ -75,7 +75,7 @@ def test_our_own_output_in_a_folder_is_passed_over(write):
     after = wattback.audit(folder)
     assert (after.total_kwh, after.input.rows) == (before.total_kwh, before.input.rows)
     passed_over = after.tables["problems"]["action"].to_pylist().count("unread")
-    assert passed_over == len(list(folder.glob("out/*"))) + 1 > 5
+    assert passed_over == len(list(folder.glob("out/[!.]*"))) + 1 > 5
 
 
 def test_a_folder_with_nothing_else_says_what_is_missing(write):

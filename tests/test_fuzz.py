@@ -245,7 +245,7 @@ KINDS = {
     "google-2019": (INSTANCES, audited, 1),
     "alibaba": (ALIBABA, audited, 1),
     **{
-        name: (text, lambda path: audited([LOG, path]), 1)
+        name: (text, lambda path: audited([LOG, path], timezone="UTC"), 1)
         for name, text in {
             "events": EVENTS,
             "reservations": RESERVATIONS,
@@ -255,7 +255,7 @@ KINDS = {
             "slurm-conf": SLURM_CONF,
             "lanl": LANL,
             "fta": FTA,
-            "avt": "n1 2 0 900 1200 3600\n",
+            "avt": "n1 2 1700000000 1700000900 1700001200 1700003600\n",
         }.items()
     },
     "meter": (csv("time kw amps", *SERIES), lambda path: audited(LOG, meter=path), 1),

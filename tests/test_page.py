@@ -135,13 +135,15 @@ def test_notes_that_the_page_leaves_out_are_counted(audit):
     assert "And 3 more notes" in render(replace(result, warnings=("A note.",) * 23))
 
 
-def test_a_saving_on_idle_nodes_is_unverified_without_an_inventory(write):
+def test_a_saving_on_idle_nodes_is_unverified_without_an_inventory_and_node_events(write):
     log = write(
         "log.csv", csv("start end cpus nodes", *((at(h), at(h + 1), 4, "n1") for h in (0, 5)))
     )
     listed = write("c.toml", '[[nodes]]\nnames = "n1"\ncpus = 4\nwatts = [100, 300]')
-    results = (wattback.replay(log, cluster=c, idle_timer="5m") for c in (None, listed))
-    assert ["unverified" in replay.headline(result) for result in results] == [True, False]
+    events = write("events.csv", csv("node start end kind", ("n1", at(1), at(2), "maintenance")))
+    given = ({"outages": events}, {"cluster": listed}, {"cluster": listed, "outages": events})
+    results = (wattback.replay(log, idle_timer="5m", **each) for each in given)
+    assert ["unverified" in replay.headline(result) for result in results] == [True, True, False]
 
 
 def test_the_page_stays_small_however_long_the_log(audit):

@@ -30,7 +30,8 @@ def install(write, monkeypatch):
 def test_the_documented_reader_meets_the_usual_checks(install, audit):
     install(READER)
     result = audit(LOG)
-    assert wh(result) == close({"failed": 300, "idle": 200})
+    # The rejected row may have run on the other nodes, so they are not counted as idle.
+    assert wh(result) == close({"failed": 300, "uncovered": 200})
     assert (result.input.rows, result.input.rejected) == (2, 1)
     assert result.input.files[0].format == "acme"
 
@@ -80,4 +81,4 @@ def test_rows_may_be_dicts_and_a_misspelt_column_is_named(install, read):
         (us(1), "ann", None),
     ]
     assert "another unit" in history.problems[0]["reason"]
-    assert "cpu_used (cpu_used_s?)" in history.origin.warnings[0]
+    assert "cpu_used (cpu_used_s?)" in " ".join(history.origin.warnings)

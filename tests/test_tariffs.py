@@ -83,8 +83,8 @@ def test_with_readings_cost_is_each_hours_energy_at_its_price(audit, write, seed
 
 
 def test_a_reading_is_spread_over_its_hours(audit, write):
-    log = csv("start end nodes cpus energy_j", (at(0.5), at(2), "n1", 4, 1.2 * 3.6e6))
-    assert audit(log, KILOWATT, price=write("p", prices(1, 4))).cost == close(0.4 * 1 + 0.8 * 4)
+    log = csv("start end nodes cpus energy_j", (at(0.5), at(2), "n1", 4, 1.8 * 3.6e6))
+    assert audit(log, KILOWATT, price=write("p", prices(1, 4))).cost == close(0.6 * 1 + 1.2 * 4)
 
 
 @pytest.mark.parametrize("hole", [None, ""])

@@ -26,7 +26,7 @@ def test_a_rename_that_would_do_nothing_is_refused(write, tmp_path, renames, mes
     file = write("logs/jobs.csv", LOG)
     reading = ReadOptions(renames={"node_count": "nodes", **renames})
     with pytest.raises(InputError, match=message):
-        inputs.history_of((file.parent if as_folder else file,), None, reading, None, tmp_path)
+        inputs.as_read((file.parent if as_folder else file,), None, reading, None, tmp_path)
 
 
 def test_sacct_fields_that_hold_nothing_to_price_go_unmentioned(read):

@@ -1,187 +1,287 @@
-"""The settings worth trying for each kind of action, chosen on the earlier part of the history.
+"""The settings worth trying for each kind of change, or the reason why there are none.
 
-Each function gives settings from the boldest to the most cautious, or else why there are none.
+Everything here sees only the History cut at the split.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from wattback.advice import instructions
+from wattback.advice.instructions import Instructions
 from wattback.history.history import Span
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
-from wattback.provisioning import tuning
+from wattback.provisioning import choice
 from wattback.provisioning.controller import Controller
-from wattback.provisioning.teaching import best_controller
-from wattback.provisioning.tuning import Limits, Trials
+from wattback.provisioning.schedulers import Scheduler
+from wattback.provisioning.tuning import Limits
 from wattback.simulation import measure
 from wattback.simulation.kernel import layout as k
-from wattback.simulation.policies import NodeOrder, Quarantine
-from wattback.simulation.policy import Floats
+from wattback.simulation.periods import Judge
+from wattback.simulation.policies import IdleTimer, NodeOrder, Quarantine
+from wattback.simulation.policy import Flags, Floats, Ints, Policy
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import EVERY_QUEUE, Checkpoints, Scenario
 from wattback.simulation.workload import Workload
-from wattback.units import DAY_S, HOUR_S
+from wattback.units import DAY_S, HOUR_S, SECOND_US
 
-# Changes to a Scenario.
-Setting = dict[str, Any]
 _CAPS = (1, 2, 3, 5, 10, 20, 50, 100)
+_CAP_MARGIN = 2  # times the most retries that any job needed, since later jobs may need more
+_NEARLY_ALL = 0.95  # of the best saving: the most cautious setting that gets this much is chosen
 _INTERVALS_S = (None, HOUR_S / 2, 2.0 * HOUR_S, 8.0 * HOUR_S)
-_NEAR_ENOUGH = 0.97  # of all idle energy: a timer that gets this much needs no controller
-_NO_NAMES = "needs node names in the log (NodeList)"
-_NO_STATES = "needs how jobs ended (State)"
+
+
+class Reason(StrEnum):
+    """Why a kind of change is neither an action nor an offer."""
+
+    NO_NAMES = "needs node names in the log (NodeList)"
+    NO_STATES = "needs how jobs ended (State)"
+    NO_TIMES = "needs jobs' times (Start and End)"
+    TOO_SHORT = "needs a longer log: a week or more"
+    NO_IDLE = "no node was idle"
+    NO_TIMER = "no timer saved energy within the wait allowed"
+    NO_RETRIES = "no failed job was retried; sacct shows retries only with --duplicates"
+    RETRIES_SUCCEED = "no job failed far more often than some that then succeeded"
+    NO_WORK_REDONE = "no interrupted job has a retry that began again from nothing"
+    CHECKPOINTS_COST = "checkpoints cost more than they spared"
+    NO_BAD_NODE = "no node stood out for failing jobs"
+    NODES_ALIKE = "nodes of a kind have the same watts, and none failed"
+    NO_SHARING = "jobs do not share nodes"
+    TOO_LITTLE = "it saved next to nothing"
+    COSTS_ENERGY = "it cost energy"
+    BOOTS_COST = "its boots cost more than it saved"
+    CUTS_JOBS = "it cut short jobs that would have succeeded"
+    TOO_MUCH_WAIT = "it added more wait than is allowed"
+    TOO_MANY_BOOTS = "it needed too many power cycles"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One change, with its setting chosen.
+
+    `changes` are fields of a Scenario. `policy` is what a policy file holds for it, if anything.
+    `rival` is the strongest other setting. A candidate that pays only `beside` others is measured
+    by what it adds to them.
+    """
+
+    kind: str
+    changes: Mapping[str, Any]
+    instructions: Instructions
+    policy: Policy | None = None
+    rival: "Candidate | None" = None
+    beside: tuple["Candidate", ...] = field(default=())
+
+
+def scenario_of(candidates: tuple[Candidate, ...], base: Scenario, span: Span) -> Scenario:
+    """Return `base` with these changes. Policies that learn of nodes run before the span too."""
+    scenario = base
+    for candidate in candidates:
+        policies = (*scenario.policies, *candidate.changes.get("policies", ()))
+        scenario = replace(scenario, **{**candidate.changes, "policies": policies})
+    return replace(scenario, power_since_us=span[0], until_us=span[1])
 
 
 @dataclass(frozen=True)
 class Search:
-    workload: Workload
-    span: Span
+    """The earlier part of the History, and what the operator allows."""
+
+    judge: Judge
     limits: Limits
+    scheduler: Scheduler
     seed: int
-    idle_kwh: float  # in the span
-    baseline_j: Floats  # each task's energy in it
 
-    def spared_j(self, **setting: Any) -> Floats:
-        """Each task's energy that a setting spares: enough to rank settings, without the ledger."""
-        trace = simulate(self.workload, Scenario(**setting))
-        run_s = measure.run_s(self.workload, trace, self.span)
-        return np.asarray(self.baseline_j - run_s * self.workload.watts)
+    @property
+    def workload(self) -> Workload:
+        return self.judge.workload
 
-    def tuned_timer(self, limits: Limits, base: Scenario) -> Setting | None:
-        timer, other = tuning.best_timers(Trials(self.workload, base, self.span), limits)
-        return {"timer": timer, "other": other} if timer else None
+    @property
+    def has_states(self) -> bool:
+        tasks = self.workload.tasks
+        ended = tasks["outcome"][~tasks["ghost"] & (tasks["outcome"] != OUTCOMES.index("running"))]
+        return not len(ended) or bool((ended != OUTCOMES.index("unknown")).any())
+
+    def spared_j(self, **changes: Any) -> Floats:
+        """Return each task's energy that a setting spares: enough to rank settings quickly."""
+        trace = simulate(self.workload, Scenario(**changes))
+        run_s = measure.run_s(self.workload, trace, self.judge.span)
+        return np.asarray((self._baseline_s - run_s) * self.workload.watts)
 
     @cached_property
-    def timer(self) -> Setting | None:
-        return self.tuned_timer(self.limits, Scenario())
-
-    @property
-    def early(self) -> np.ndarray:
-        """The tasks that had ended by the span's end."""
-        tasks = self.workload.tasks
-        return np.asarray(
-            (tasks["end"] + self.workload.origin_us <= self.span[1]) & ~tasks["ghost"]
-        )
-
-    @property
-    def stateless(self) -> bool:
-        tasks = self.workload.tasks
-        return bool((tasks["outcome"][~tasks["ghost"]] == OUTCOMES.index("unknown")).all())
+    def _baseline_s(self) -> Floats:
+        return measure.run_s(self.workload, self.judge.baseline.trace, self.judge.span)
 
 
-def power(search: Search) -> list[Setting] | str:
-    workload, limits = search.workload, search.limits
-    if not search.idle_kwh:
-        return "no node was idle"
-    found = [search.timer] if search.timer else []
-    timer, trials = found[0]["timer"] if found else None, Trials(workload, Scenario(), search.span)
-    site = workload.site
-    most_kwh = search.idle_kwh * float(1 - site.off_w.sum() / max(1e-9, site.idle_w.sum()))
-    if not timer or trials(timer=timer).saved_kwh < _NEAR_ENOUGH * most_kwh:
-        learnt = best_controller(workload, Scenario(), search.span, limits, search.seed, timer)
-        if isinstance(learnt, Controller) and not learnt.timer_s:
-            found.insert(0, {"policies": (learnt,)})
-    for share in (0.5, 0.2, 0.0) if found else ():
-        found.append({"limits": replace(limits, wait_s=share * limits.wait_s)})
-    return found or "no timer saved energy within the wait allowed"
+def power(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+    """Return the simplest power control that saves nearly the most, beside the plan so far."""
+    workload, span, lines = search.workload, search.judge.span, search.judge.audit.lines
+    if not plan and not lines["idle"].kwh and not lines["off"].kwh:
+        return Reason.NO_IDLE
+    base = replace(scenario_of(plan, Scenario(), span), power_since_us=None, until_us=None)
+    chosen = choice.choose(workload, base, span, search.limits, search.seed, search.scheduler)
+    if not chosen.recommended:
+        return Reason.NO_TIMER
+
+    def candidate(policy: IdleTimer | Controller) -> Candidate:
+        timer = policy if isinstance(policy, IdleTimer) else None
+        other = chosen.other if timer and timer == chosen.timer else None
+        named = workload.named or bool(workload.fleet.listed)
+        told = instructions.power(timer, other, workload.site, named, search.scheduler)
+        return Candidate("power", choice.changes(policy, search.scheduler), told, policy)
+
+    rival = candidate(chosen.runner_up) if chosen.runner_up else None
+    return [replace(candidate(chosen.recommended), rival=rival)]
 
 
-def resolved(search: Search, setting: Setting) -> Setting | None:
-    """A cautious timer is tuned only once it is needed."""
-    if "limits" not in setting:
-        return setting
-    return search.tuned_timer(setting["limits"], Scenario())
+def retry_cap(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+    """Return a cap on restarts under one id, and one on loops that users resubmit."""
+    if not search.has_states:
+        return Reason.NO_STATES
+    tasks, found = search.workload.tasks, []
+    restarts, failures = search.workload.restarts, _failures_before(search.workload)
+    if not failures.any():
+        return Reason.NO_RETRIES
+    # A job that is preempted, or requeues itself at its limit, needs each of its restarts.
+    working = search.workload.useful | np.isin(tasks["blame"], (k.SITE, k.LIMIT))
+    if cap := _cap(search, restarts, working):
+        told = instructions.restart_cap(cap, search.scheduler)
+        found.append(Candidate("retry_cap", {"max_restarts": cap}, told))
+    if (failures > restarts).any() and (cap := _cap(search, failures, search.workload.useful)):
+        told = instructions.retry_cap(cap, search.scheduler)
+        found.append(Candidate("retry_cap", {"max_retries": cap}, told, beside=tuple(found)))
+    return found or Reason.RETRIES_SUCCEED
 
 
-def retry_cap(search: Search) -> list[Setting] | str:
-    """No cap is below the most failures that a job came through."""
-    if search.stateless:
-        return _NO_STATES
-    tasks = search.workload.tasks
+def _failures_before(workload: Workload) -> Floats:
+    """Return, for each task, how many failures in a row led up to it, under whatever ids."""
+    tasks = workload.tasks
     lost = np.isin(tasks["outcome"], (k.FAILED, k.OUT_OF_MEMORY, k.NODE_FAILURE))
-    # By doubling: how many failures in a row follow from each task on, and the task after them.
-    goes_on = (lost | (tasks["outcome"] == k.PREEMPTED)) & (tasks["after"] >= 0)
-    goes_on &= search.early[tasks["after"]]
-    last, streak = np.where(goes_on, tasks["after"], np.arange(len(tasks))), 1 * (lost & goes_on)
-    while (last[last] != last).any():
-        last, streak = last[last], streak + streak[last]
-    needed = streak[search.workload.useful[last]].max(initial=0)
-    caps = [cap for cap in _CAPS if needed <= cap]
-    if not caps or caps[0] >= streak.max():
-        if streak.any():
-            return "no job failed more often than some that then succeeded"
-        return "no failed job was retried; sacct shows retries only with --duplicates"
-    return [{"max_retries": cap} for cap in caps[:4]]
+    goes_on = np.flatnonzero((lost | (tasks["outcome"] == k.PREEMPTED)) & (tasks["after"] >= 0))
+    before, count = np.arange(len(tasks)), np.zeros(len(tasks))
+    before[tasks["after"][goes_on]], count[tasks["after"][goes_on]] = goes_on, lost[goes_on]
+    while (before[before] != before).any():  # each pass doubles the stretch that is counted
+        before, count = before[before], count + count[before]
+    return count
 
 
-def checkpoint(search: Search) -> list[Setting] | str:
-    """Each queue gets the interval that spares it most, if any does."""
-    if search.stateless:
-        return _NO_STATES
+def _cap(search: Search, counts: Floats | Ints, needed: Flags) -> int | None:
+    """Return the highest cap that spares nearly the most, well above what any job `needed`."""
+    least = _CAP_MARGIN * counts[needed].max(initial=0)
+    caps = [cap for cap in _CAPS if least <= cap < counts.max()]
+    if not caps:
+        return None
+    # Capping a chain spares about its attempts past the cap, which needs no replay to find.
+    tasks = search.workload.tasks
+    task_j = (tasks["end"] - tasks["start"]) / SECOND_US * search.workload.watts
+    spared_j = {cap: task_j[counts > cap].sum() for cap in caps}
+    return max(cap for cap in caps if spared_j[cap] >= _NEARLY_ALL * spared_j[caps[0]])
+
+
+def checkpoint(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+    """Return checkpoints with, for each queue, the interval that spares it most, if any does."""
+    if not search.has_states:
+        return Reason.NO_STATES
     tasks, queues = search.workload.tasks, search.workload.queues
-    redone = (tasks["final"] != np.arange(len(tasks))) & search.early[tasks["final"]]
+    redone = tasks["final"] != np.arange(len(tasks))
     if not redone.any():
-        return "no interrupted job has a retry that began again from nothing"
+        return Reason.NO_WORK_REDONE
     # Jobs in no queue can be reached only as "every queue".
-    queue = tasks["queue"] if len(queues) > 1 and tasks["queue"].min() >= 0 else 0 * tasks["queue"]
-    names = queues if queue.any() else (EVERY_QUEUE,)
+    by_queue = len(queues) > 1 and tasks["queue"].min() >= 0
+    queue = tasks["queue"] if by_queue else np.zeros(len(tasks), int)
+    names = queues if by_queue else (EVERY_QUEUE,)
     tried = (Checkpoints({EVERY_QUEUE: every_s}) for every_s in _INTERVALS_S)
-    spared = np.array(
-        [np.bincount(queue, search.spared_j(checkpoints=c), len(names)) for c in tried]
-    )
+    spared = [np.bincount(queue, search.spared_j(checkpoints=c), len(names)) for c in tried]
     every_s = {
-        n: _INTERVALS_S[j.argmax()] for n, j in zip(names, spared.T, strict=True) if j.max() > 0
+        name: _INTERVALS_S[joules.argmax()]
+        for name, joules in zip(names, np.transpose(spared), strict=True)
+        if joules.max() > 0
     }
-    found = [Checkpoints(every_s)] * bool(every_s)
+    found = [Checkpoints(every_s)] if every_s else []
     if (redone & (tasks["blame"] == k.LIMIT)).any():
-        found += [Checkpoints(every_s, before_limit=True)] * bool(every_s)
         found.append(Checkpoints(before_limit=True))
-        found.sort(key=lambda each: -search.spared_j(checkpoints=each).sum())
-    return [{"checkpoints": each} for each in found] or "checkpoints cost more than they spared"
+        if every_s:
+            found.append(Checkpoints(every_s, before_limit=True))
+    if not found:
+        return Reason.CHECKPOINTS_COST
+    best = max(found, key=lambda each: search.spared_j(checkpoints=each).sum())
+    told = instructions.checkpoint(best, _typical_s(search.workload, best), search.scheduler)
+    return [Candidate("checkpoint", {"checkpoints": best}, told)]
 
 
-def quarantine(search: Search) -> list[Setting] | str:
+def _typical_s(workload: Workload, checkpoints: Checkpoints) -> float | None:
+    """Return the mean work between two checkpoints, to five minutes."""
+    runs = simulate(workload, Scenario(checkpoints=checkpoints)).runs
+    runs = runs[runs["spent"] > 0]
+    if not len(runs) or not checkpoints.cost_s:
+        return None
+    taken = runs["spent"].sum() / SECOND_US / checkpoints.cost_s + len(runs) / 2
+    return float(300 * max(1, round((runs["end"] - runs["start"]).sum() / SECOND_US / taken / 300)))
+
+
+def quarantine(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+    """Return the quarantine that spares most, if some node fails its jobs."""
     workload = search.workload
     if not workload.named:
-        return _NO_NAMES
-    if search.stateless:
-        return _NO_STATES
-    if not (np.isin(workload.tasks["blame"], (k.NODE, k.BITTEN)) & search.early).any():
-        return "no node stood out for failing jobs"
-    policies = [
-        Quarantine(evidence, days * DAY_S) for evidence, days in ((12, 7), (12, 30), (18, 7))
-    ]
-    best = max(policies, key=lambda policy: search.spared_j(policies=(policy,)).sum())
-    return [{"policies": (policy,)} for policy in dict.fromkeys([best, policies[-1]])]
+        return Reason.NO_NAMES
+    if not search.has_states:
+        return Reason.NO_STATES
+    if not np.isin(workload.tasks["blame"], (k.NODE, k.BITTEN)).any():
+        return Reason.NO_BAD_NODE
+    tried = (Quarantine(evidence, days * DAY_S) for evidence, days in ((12, 7), (12, 30), (18, 7)))
+    best = max(tried, key=lambda each: search.spared_j(policies=(each,), live_limits=True).sum())
+    told = instructions.quarantine([], best.for_s, search.scheduler)
+    return [Candidate("quarantine", {"policies": (best,), "live_limits": True}, told, best)]
 
 
-def node_order(search: Search) -> list[Setting] | str:
+def node_order(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+    """Return an order of nodes, if those of a kind differ in their watts or their failures."""
     workload, site = search.workload, search.workload.site
     if not workload.named:
-        return _NO_NAMES
+        return Reason.NO_NAMES
     curves = np.unique(np.column_stack([site.kind, site.idle_w, site.full_w]), axis=0)
-    failing = (workload.outages.kind == OUTAGE_KINDS.index("failure")).any() or len(
-        workload.strikes
-    )
-    if len(curves) == len(np.unique(site.kind)) and not failing:
-        return "nodes of a kind have the same watts, and none failed"
-    return [{"policies": (NodeOrder(sleep=sleep),)} for sleep in (False, True)]
+    failed = (workload.outages.kind == OUTAGE_KINDS.index("failure")).any()
+    if len(curves) == len(np.unique(site.kind)) and not failed and not len(workload.strikes):
+        return Reason.NODES_ALIKE
+    policy = NodeOrder(sleep=any(each.kind == "power" for each in plan))
+    told = instructions.node_order(search.scheduler)
+    return [Candidate("node_order", {"policies": (policy,), "live_limits": True}, told, policy)]
 
 
-def packing(search: Search) -> list[Setting] | str:
+def packing(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+    """Return packing beside power control, since it saves little until emptied nodes are off."""
     tasks = search.workload.tasks[~search.workload.tasks["ghost"]]
     if not search.workload.named:
-        return _NO_NAMES
-    return [{"pack": True}] if (tasks["size"] <= 0.5).any() else "jobs do not share nodes"
+        return Reason.NO_NAMES
+    if not (tasks["size"] <= 0.5).any():
+        return Reason.NO_SHARING
+    packed = Candidate("packing", {"pack": True}, instructions.packing(search.scheduler))
+    if powered := tuple(each for each in plan if each.kind == "power"):
+        return [replace(packed, beside=powered)]
+    control = power(search, (packed,))
+    if isinstance(control, Reason):
+        return [packed]
+    first, second = packed.instructions, control[0].instructions
+    both = replace(
+        first,
+        summary=f"{first.summary} {second.summary}",
+        settings={**first.settings, **second.settings},
+        assumptions=(*first.assumptions, *second.assumptions),
+        apply=(*first.apply, *second.apply),
+    )
+    return [Candidate("packing", {**control[0].changes, "pack": True}, both)]
 
 
-BY_KIND: dict[str, Callable[[Search], list[Setting] | str]] = {
-    "power": power,
-    "retry_cap": retry_cap,
-    "checkpoint": checkpoint,
-    "quarantine": quarantine,
-    "node_order": node_order,
-    "packing": packing,
-}
+# Changes that free or move work come first, so that power control is tuned beside them. An order
+# of nodes gets a second try, since idle watts matter to it only once empty nodes are switched off.
+IN_ORDER = (
+    ("retry_cap", retry_cap),
+    ("quarantine", quarantine),
+    ("node_order", node_order),
+    ("power", power),
+    ("node_order", node_order),
+    ("checkpoint", checkpoint),
+    ("packing", packing),
+)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from wattback.availability.result import Nodes
 from wattback.brief import brief
 from wattback.ledger.result import Audit, Input, Period, Range, plain
+from wattback.simulation.waits import Wait
 
 KINDS = ("power", "retry_cap", "checkpoint", "quarantine", "node_order", "packing")
 
@@ -22,23 +23,52 @@ class Saving:
     co2_kg: Range | None
 
 
-@dataclass(frozen=True)
-class Effect:
-    """`saves` and `yearly` are ranges about the `saves_` figures; a year needs 90 days of history.
+NO_SAVING, NO_WAIT = Saving(Range(0.0, 0.0), None, None), Wait()
 
-    `freed_node_hours` is capacity that comes free, and no saving beyond `saves_kwh`.
+
+@dataclass(frozen=True)
+class Way:
+    """A saving and its wait under one way to start jobs: `as_logged` or `rescheduled`."""
+
+    way: str
+    saves_kwh: float
+    added_wait_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """What a change saved and cost over the scored period, all from one replay: that of `way`.
+
+    The `saves_` figures leave out `doubtful_kwh`, and `saves_cost` is after `boot_cost`. `saves` is
+    their range. The `yearly` figures come from the whole log, and need 90 days of it.
+    `freed_node_hours` is capacity that comes free, and no saving beyond `saves_kwh`. `breaks` says
+    which limits it broke. `break_even_failed_boots` is the share of boots that may fail before
+    nothing is saved.
     """
 
-    saves_kwh: float
-    saves: Saving
-    yearly: Saving | None
-    freed_node_hours: float
-    added_wait_s: float
-    boots: int
-    jobs_cut_short: int
-    unfinished_jobs: int
-    saves_cost: float | None = field(default=None, kw_only=True)
-    saves_co2_kg: float | None = field(default=None, kw_only=True)
+    saves_kwh: float = 0.0
+    saves_facility_kwh: float = 0.0
+    saves_cost: float | None = None
+    saves_co2_kg: float | None = None
+    doubtful_kwh: float = 0.0
+    saves: Saving = NO_SAVING
+    yearly_kwh: float | None = None
+    yearly_cost: float | None = None
+    yearly_co2_kg: float | None = None
+    yearly: Saving | None = None
+    freed_node_hours: float = 0.0
+    added_wait_s: float = 0.0
+    wait: Wait = NO_WAIT
+    boots: int = 0
+    saves_per_boot_kwh: float | None = None
+    saves_per_boot_cost: float | None = None
+    break_even_failed_boots: float | None = None
+    jobs_cut_short: int = 0
+    unfinished_jobs: int = 0
+    keeps_limits: bool = True
+    breaks: tuple[str, ...] = ()
+    way: str = "as_logged"
+    other_way: Way | None = None
 
 
 @dataclass(frozen=True)
@@ -49,8 +79,23 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Alternative:
+    """The strongest other way to make the same change, scored as logged."""
+
+    summary: str
+    saves_kwh: float
+    saves_cost: float | None
+    added_wait_s: float
+    boots: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Action(Effect):
-    """The effect is of this action alone. `adds_kwh` is what it adds to those listed before it."""
+    """An action or an offer. The effect is of it alone, and `adds_kwh` is what it adds to the plan.
+
+    Only an offer has `needs`: the decision, or the other people, that it waits for. An offer that
+    pays only beside some of the actions has the effect that it adds to those.
+    """
 
     kind: str
     summary: str
@@ -59,14 +104,16 @@ class Action(Effect):
     evidence: Evidence
     assumptions: tuple[str, ...]
     apply: tuple[str, ...]
+    needs: str | None
+    alternative: Alternative | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Combined(Effect):
     """All actions replayed together. `recovered_share` is of the lost and unused energy."""
 
     baseline_kwh: float
-    recovered_share: float | None
+    recovered_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -104,11 +151,18 @@ class UserNote:
 class Advice:
     """`scored` is null if the log cannot be replayed. `policy_file` is the text that `run` takes.
 
+    The operator can apply the `actions` as printed, and only they are in `combined`. Every choice
+    was made on the period `chosen_on`.
     `audit` and `nodes` are those commands' results for the whole log, and are not in the JSON.
     """
 
+    name: str | None
+    currency: str | None
+    scheduler: str | None
     actions: tuple[Action, ...]
+    offers: tuple[Action, ...]
     combined: Combined
+    chosen_on: Period | None
     scored: Period | None
     max_wait_s: float
     tried: tuple[Tried, ...]

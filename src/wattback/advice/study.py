@@ -6,40 +6,44 @@ from types import MappingProxyType
 
 from wattback import __version__
 from wattback.advice import actions, policy_file, search
-from wattback.advice.result import KINDS, Advice, Tried, UpperBound
-from wattback.advice.search import Found
+from wattback.advice.candidates import Reason
+from wattback.advice.result import KINDS, Advice, Combined, Tried, UpperBound
+from wattback.advice.scoring import RESCHEDULED, Scorer
 from wattback.availability.result import Nodes
 from wattback.errors import InputError
-from wattback.ledger.result import Audit
+from wattback.ledger.result import Audit, Period
 from wattback.provisioning import charting
+from wattback.provisioning.schedulers import Scheduler
 from wattback.provisioning.tuning import Limits
 from wattback.simulation import notes
-from wattback.simulation.periods import split
-from wattback.simulation.policy import Policy
-from wattback.simulation.scenario import Scenario
+from wattback.simulation.periods import known_at, split
 from wattback.simulation.workload import Workload
-from wattback.units import DAY_US
+from wattback.units import DAY_US, from_us
 
 _METHOD = (
-    "Actions are chosen on the first 60% of the covered time and scored on the rest. One that "
-    "breaks a limit there is made more cautious, or dropped.",
-    "A range takes in the earlier part's rate, both ways to start jobs where both were replayed, "
-    "and any doubt about the hardware. It is no confidence interval.",
+    "Every choice is made on the first 60% of the covered time. The rest is only scored, so a "
+    "change can break a limit there, and the plan then says so.",
+    "A range runs from the worst week of the whole log to the best, and takes in what the audit "
+    "assumed. It is no confidence interval.",
+    "In waits, a job's retries, a crash loop or an array count as one job.",
 )
 
 
-def is_kubernetes(audit: Audit) -> bool:
-    return any(file.format in ("kubernetes", "prometheus") for file in audit.input.files)
-
-
-def unreplayed(audit: Audit, nodes: Nodes | None, limits: Limits, need: str | None) -> Advice:
-    """What the audit alone supports. `need` is what the actions lack."""
+def unreplayed(
+    audit: Audit, nodes: Nodes | None, limits: Limits, scheduler: Scheduler, lack: Reason | None
+) -> Advice:
+    """Return what the audit alone supports. `lack` is why no change could be tried."""
     return Advice(
+        name=audit.name,
+        currency=audit.currency,
+        scheduler=scheduler.name,
         actions=(),
-        combined=replace(actions.NOTHING, baseline_kwh=audit.covered_kwh),
+        offers=(),
+        combined=Combined(baseline_kwh=audit.covered_kwh),
+        chosen_on=None,
         scored=None,
         max_wait_s=limits.wait_s,
-        tried=tuple(Tried(kind, need) for kind in KINDS if need),
+        tried=tuple(Tried(kind, lack.value) for kind in KINDS if lack),
         upper_bounds=tuple(bound for bound in _upper_bounds(audit) if bound.kwh > 1e-9),
         user=None,
         input=audit.input,
@@ -55,61 +59,72 @@ def unreplayed(audit: Audit, nodes: Nodes | None, limits: Limits, need: str | No
 
 
 def study(
-    workload: Workload, audit: Audit, nodes: Nodes | None, limits: Limits, seed: int
+    workload: Workload,
+    audit: Audit,
+    nodes: Nodes | None,
+    limits: Limits,
+    scheduler: Scheduler,
+    seed: int,
 ) -> Advice:
+    """Return the plan that the earlier part of the workload gives, scored once on the rest."""
     try:
-        early, late = split(workload)
+        earlier, later = split(workload)
     except InputError:
-        return unreplayed(audit, nodes, limits, "needs a longer log: a week or more")
-    found = search.find(workload, (early, late), limits, seed)
-    plan = actions.combined(found)
-    last = (found.steps[-1].together if found.steps else found.late.baseline).trace
-    timeline = charting.timeline(workload, found.late.baseline.trace, {"plan": last}, late)
-    days = (late[1] - late[0]) / DAY_US
-    file = policy_file.PolicyFile(_policies(last.scenario), plan.saves_kwh / days, limits.wait_s)
-    short = ["The log covers less than a week, so the plan may not suit other days."]
+        return unreplayed(audit, nodes, limits, scheduler, Reason.TOO_SHORT)
+    with known_at(workload, earlier[1]) as known:
+        plan = search.choose(known, earlier, limits, scheduler, seed)
+    scorer = Scorer(workload, audit, earlier, later, limits)
+    together = actions.combined(scorer, plan.actions)
+    baseline, trace = scorer.judge().baseline.trace, scorer.run(plan.actions).trace
+    file = None
+    if policies := tuple(action.policy for action in plan.actions if action.policy):
+        predicted = scorer.predicted_kwh_a_day(plan.actions)
+        file = policy_file.dumps(policy_file.PolicyFile(policies, predicted, limits.wait_s))
+    timeline = charting.timeline(workload, baseline, {"plan": trace}, later)
     return replace(
-        unreplayed(audit, nodes, limits, None),
-        actions=actions.actions(found, plan, is_kubernetes(audit)),
-        combined=plan,
-        scored=found.late.period,
-        tried=found.tried,
+        unreplayed(audit, nodes, limits, scheduler, None),
+        actions=actions.actions(scorer, plan.actions, together.way, scheduler),
+        offers=actions.offers(scorer, plan.offers, scheduler),
+        combined=together,
+        chosen_on=Period(*(from_us(edge, workload.settings.tz) for edge in earlier)),
+        scored=scorer.judge().period,
+        tried=plan.tried,
         assumptions=(
             *_METHOD,
-            _ways(found),
-            *notes.assumptions(workload, last.scenario),
+            _ways(together),
+            *notes.assumptions(workload, trace.scenario),
             *audit.assumptions,
         ),
         warnings=(
-            *short * (late[1] - early[0] < 7 * DAY_US),
-            *_rescheduled_wait(found, limits),
-            *notes.of_trace(workload, last),
-            *notes.warnings(workload, last.scenario),
+            *_about_plan(scorer, together),
+            *notes.of_trace(workload, trace),
+            *notes.warnings(workload, trace.scenario),
             *audit.warnings,
         ),
-        policy_file=policy_file.dumps(file) if file.policies else None,
+        policy_file=file,
         tables=MappingProxyType({"timeline": timeline, "problems": audit.tables["problems"]}),
     )
 
 
-def _policies(scenario: Scenario) -> tuple[Policy, ...]:
-    return (*filter(None, [scenario.timer]), *scenario.policies)
-
-
-def _ways(found: Found) -> str:
-    if found.rescheduled:
+def _ways(plan: Combined) -> str:
+    if plan.other_way:
         return (
-            "Our scheduler's waits are like the log's, so savings are the smaller of the two ways."
+            "Our scheduler's waits are like the log's, so each change was also replayed from the "
+            "jobs' submit times. Its figures are those of the way that saves less."
         )
-    return "Savings are with jobs started as logged; rescheduling them was not used."
+    return "Jobs start as logged. Rescheduling them was not used."
 
 
-def _rescheduled_wait(found: Found, limits: Limits) -> Iterator[str]:
-    if (plan := found.rescheduled_plan) and plan.added_wait_s > limits.wait_s:
-        yield (
-            f"The added wait is with jobs started as logged. Rescheduled, the plan adds "
-            f"{plan.added_wait_s:,.0f} s, which is over the limit."
-        )
+def _about_plan(scorer: Scorer, plan: Combined) -> Iterator[str]:
+    if plan.breaks:
+        yield f"The plan broke its limits in the scored period: {'; '.join(plan.breaks)}."
+    if plan.other_way and plan.other_way.added_wait_s > scorer.limits.wait_s:
+        how = "Rescheduled" if plan.other_way.way == RESCHEDULED else "With jobs started as logged"
+        yield f"{how}, the plan adds {plan.other_way.added_wait_s:,.0f} s, which is over the limit."
+    if scorer.later[1] - scorer.earlier[0] < 7 * DAY_US:
+        yield "The log covers less than a week, so the plan may not suit other days."
+    if scorer.workload.settings.config.boot_cost and scorer.audit.cost is None:
+        yield "boot_cost is not charged, since there is no --price to set it against."
 
 
 def _upper_bounds(audit: Audit) -> Iterator[UpperBound]:

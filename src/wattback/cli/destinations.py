@@ -51,7 +51,10 @@ class Destinations:
         if text:
             _replace(self.policy, lambda: files.with_checksum(text), files.is_policy, "policy file")
             command = "wattback run" if self.anonymise else f"wattback run {self.policy}"
-            yield f"The policy is in {name}. `{command}` tries it, and changes nothing."
+            yield (
+                f"The policy is in {name}. `{command}` tries it on Slurm or Kubernetes, and "
+                "changes nothing."
+            )
         elif files.remove(self.policy, files.is_policy):
             yield f"There is no policy to run, so the earlier one in {name} was removed."
         else:

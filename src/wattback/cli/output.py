@@ -22,9 +22,7 @@ from wattback.cli.destinations import Destinations
 from wattback.cli.options import OUTPUT
 from wattback.errors import InputError
 from wattback.ledger.anonymise import without_names
-from wattback.ledger.notes import counted
-from wattback.ledger.result import Audit, Input, plain
-from wattback.readers.importing import Stored
+from wattback.ledger.result import Audit, Input
 from wattback.report import files, nodes_words, terminal
 from wattback.report.table_folder import TableFolder
 
@@ -243,28 +241,6 @@ def _warn(warnings: Sequence[str], everything: bool) -> None:
         _caution(warning)
     if more := len(warnings) - len(shown):
         note(f"{more} more notes: see --problems, --html or --json.")
-
-
-def show_stored(stored: Stored, folder: Path, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(plain(stored), indent=2))
-    else:
-        print(
-            f"Read {counted(stored.rows, 'row')}: {counted(stored.added, 'new job record')}, "
-            f"{stored.known:,} known already. {terminal.printable(folder)} now holds "
-            f"{counted(stored.attempts, 'job record')}, {counted(stored.nodes, 'node')} and "
-            f"{counted(stored.outages, 'outage')}."
-        )
-    if stored.stale:
-        _caution(
-            f"{counted(stored.stale, 'stored job')} still running when last seen are not in "
-            "this import, so their energy stops there. Import logs that reach back to their start."
-        )
-    if stored.repaired or stored.rejected:
-        _caution(
-            f"{counted(stored.repaired, 'row')} repaired and {stored.rejected:,} set aside. "
-            f"`wattback audit {folder} --problems` lists them."
-        )
 
 
 def show_config(text: str, path: Path | None, as_json: bool) -> None:

@@ -14,6 +14,14 @@ MaxCycles = Annotated[
 Reschedule = Annotated[
     bool, Option("--reschedule", help="Start jobs by our scheduler, and not as logged.")
 ]
+Scheduler = Annotated[
+    str | None,
+    Option(
+        "--scheduler",
+        metavar="NAME",
+        help="slurm, slurm-24.11, kubernetes or pbs, if the log does not tell.",
+    ),
+]
 PolicyOut = Annotated[
     Path | None, Option("--policy-out", metavar="FILE", help="Write the policy file for `run`.")
 ]

@@ -29,6 +29,7 @@ from wattback.live.saving import GAP_S
 from wattback.live.slurm.adapter import Slurm
 from wattback.live.slurm.history import Importer
 from wattback.options import File
+from wattback.simulation.live_limits import ACTIONS_A_MINUTE, MIN_ON
 
 _EVERY_S = 30.0
 _DECISIONS_KEPT = 1_000
@@ -46,8 +47,8 @@ def run(
     state: File | None = None,
     history: File | None = None,
     every: str | timedelta | None = None,
-    min_on: int = 1,
-    max_actions: int = 60,
+    min_on: int = MIN_ON,
+    max_actions: int = ACTIONS_A_MINUTE,
     exclude: str | None = None,
     listen: str = "127.0.0.1:9877",
     kubernetes: bool = False,

@@ -112,9 +112,9 @@ def _about_placement(priced: Priced) -> Iterator[str]:
     if nameless := extent["ran"] - extent["named"]:
         sizes = " or ".join(f"{pool.kind.cpus:g}" for pool in pools)
         yield (
-            f"With no node names, {counted(nameless, 'attempt')} are each priced on a typical node "
-            f"of {sizes} CPUs, filled with jobs like it. Stranded energy then counts as idle, "
-            "but for the nodes that the widest running job keeps on."
+            f"With no node names, {counted(nameless, 'run')} are each priced on a typical node "
+            f"of {sizes} CPUs, filled with jobs like it. The unused part of busy nodes then "
+            "counts as idle, but for the nodes that the widest running job keeps on."
         )
     if count := sum(p.kind.count + p.kind.room for p in pools if p.described_by == FROM_JOBS):
         yield f"The cluster is taken to be as large as its peak use: {counted(count, 'node')}."
@@ -126,14 +126,14 @@ def _about_placement(priced: Priced) -> Iterator[str]:
         yield "No node events were given, so this assumes that nodes were on, and in service."
     asked = priced.settings.since_us is not None or priced.settings.until_us is not None
     if asked and extent["timed"] < extent["ran"]:
-        yield "Attempts with no start time count whole, if they were submitted in the period."
+        yield "Runs with no start time count whole, if they were submitted in the period."
 
 
 def _about_load(priced: Priced) -> Iterator[str]:
     extent, config = priced.extent, priced.settings.config
     if unmeasured := extent["ran"] - extent["with_cpu_time"]:
         yield (
-            f"For {counted(unmeasured, 'attempt')} with no CPU time, held CPUs run at "
+            f"For {counted(unmeasured, 'run')} with no CPU time, held CPUs run at "
             f"{config.assumed_cpu_load:.0%} load (assumed_cpu_load)."
         )
     if extent["with_cpu_time"]:
@@ -153,7 +153,7 @@ def _about_load(priced: Priced) -> Iterator[str]:
 
 def _about_readings(readings: Readings) -> Iterator[str]:
     if readings.kept:
-        yield f"Meter readings replace the model for {counted(readings.kept, 'attempt')}."
+        yield f"Meter readings replace the model for {counted(readings.kept, 'run')}."
     if readings.shared:
         yield (
             f"{counted(readings.shared, 'reading')} came from shared nodes, and are apportioned "
@@ -164,7 +164,7 @@ def _about_readings(readings: Readings) -> Iterator[str]:
         if readings.estimated_kwh:
             how = f"at {readings.estimated_kwh:,.0f} kWh, from the metered jobs of the same queue"
         yield (
-            f"Readings are blank or zero for {counted(readings.missing, 'attempt')}: their energy "
+            f"Readings are blank or zero for {counted(readings.missing, 'run')}: their energy "
             f"is estimated {how}, and not taken for zero."
         )
 
@@ -217,7 +217,7 @@ def _about_doubts(idle: Idle | None) -> Iterator[str]:
 def _about_faulty_readings(readings: Readings, named: bool) -> Iterator[str]:
     if readings.missing and readings.kept:
         yield (
-            f"{counted(readings.missing, 'attempt')} had no meter reading, so their energy is "
+            f"{counted(readings.missing, 'run')} had no meter reading, so their energy is "
             "estimated."
         )
     if readings.impossible:
@@ -292,7 +292,7 @@ def _about_rows(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
     unknown = lines["unknown"]
     if unknown.attempts:
         yield (
-            f"How {counted(unknown.attempts, 'attempt')} ended ({unknown.kwh:,.1f} kWh) is not "
+            f"How {counted(unknown.attempts, 'run')} ended ({unknown.kwh:,.1f} kWh) is not "
             "known. Give a state column, and map a site's own words under [states] in cluster.toml."
         )
     yield from about_problems(priced.queries)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from wattback import progress
 from wattback.errors import InputError
+from wattback.history import exports
 from wattback.history.history import Origin
 from wattback.history.spans import ALWAYS
 from wattback.ledger import coverage, doubts, money
@@ -50,8 +51,9 @@ class Priced:
 
     @property
     def shows_nodes_up(self) -> bool:
-        """Whether node events or a meter tell an idle node from one that was off or down."""
-        return bool(self.outage_extent["row_count"]) or self.meter_confirms
+        """Whether node events, a recording or a meter tell an idle node from one that was off."""
+        has_events = self.outage_extent["row_count"] or exports.watched(self.origin.blind)
+        return bool(has_events) or self.meter_confirms
 
 
 def survey(engine: Engine, settings: Settings, fleet: Fleet | None = None) -> tuple[Queries, Fleet]:
@@ -99,7 +101,7 @@ def price_surveyed(
     if not extent["row_count"] and not outages["row_count"]:
         raise InputError(_why_empty(origin))
     window = window or window_of(queries, origin, settings)
-    suspects = doubtful(queries, fleet) if in_full else ()
+    suspects = doubtful(queries, fleet, origin) if in_full else ()
     failures = bool(outages["failures"] and extent["named"])
     queries = queries.given(gpus_untracked=_gpus_untracked(origin, extent))
     queries = _with_terms(with_shares(queries, fleet, window, failures), fleet)
@@ -119,14 +121,17 @@ def price_surveyed(
     return Priced(queries, settings, origin, extent, outages, window, fleet, buckets, suspects)
 
 
-def doubtful(queries: Queries, fleet: Fleet) -> tuple[doubts.Suspect, ...]:
+def doubtful(queries: Queries, fleet: Fleet, origin: Origin) -> tuple[doubts.Suspect, ...]:
     """Return the idle time that is doubtful, to judge by the whole log."""
+    if exports.watched(origin.blind):  # a recording has the nodes' states
+        return ()
     if fleet.pooled:
         queries = with_shares(queries, fleet, Window(*ALWAYS), failures=False)
     elif pools := [node for node in fleet.nodes if node.kind.room]:
         # The listed nodes stand in for these pools, and so the jobs name none of them.
         counted = (replace(p, kind=replace(p.kind, count=p.kind.room, room=0)) for p in pools)
-        return () if fleet.dated else doubtful(queries, replace(fleet, nodes=tuple(counted)))
+        pooled = replace(fleet, nodes=tuple(counted))
+        return () if fleet.dated else doubtful(queries, pooled, origin)
     return doubts.find(queries, fleet)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from wattback.history.history import Span
-from wattback.provisioning import slurm_conf, teaching
+from wattback.provisioning import teaching
 from wattback.provisioning.controller import Controller
 from wattback.provisioning.oracle import oracle
 from wattback.provisioning.schedulers import Scheduler
@@ -39,10 +39,6 @@ class Chosen:
     controller: Controller | None = None
     recommended: PowerPolicy | None = None
     runner_up: PowerPolicy | None = None
-
-    def slurm_lines(self, workload: Workload) -> tuple[str, ...]:
-        named = workload.named or bool(workload.fleet.listed)
-        return slurm_conf.lines(self.timer, workload.site, named, self.other) if self.timer else ()
 
 
 def changes(policy: PowerPolicy | None, scheduler: Scheduler) -> dict[str, Any]:

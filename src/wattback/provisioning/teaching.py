@@ -12,9 +12,7 @@ from wattback.history.history import Span
 from wattback.provisioning import lessons
 from wattback.provisioning.controller import Controller
 from wattback.provisioning.tuning import Limits, Trial, Trials, bisect
-from wattback.simulation.policies import IdleTimer
 from wattback.simulation.policy import Floats
-from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
 from wattback.units import HOUR_US, KWH_J, SECOND_US
 
@@ -77,22 +75,6 @@ def teach(
         memory_jobs=max(20.0, float(len(np.unique(workload.jobs[started])) // 4)),
     )
     return tuned, _net_kwh_at(tried, aim_s)
-
-
-def best_controller(
-    workload: Workload,
-    base: Scenario,
-    span: Span,
-    limits: Limits,
-    seed: int,
-    timer: IdleTimer | None,
-) -> Controller | IdleTimer | None:
-    """Return the controller, or `timer` if that saves as much on the held-out part."""
-    trials = Trials(workload, base, held_out(span), "Tuning the controller")
-    taught = teach(trials, span, limits, seed)
-    if not taught or (timer and trials(timer=timer).net_kwh >= taught[1]):
-        return timer
-    return taught[0]
 
 
 def _best_wait_j(tried: Mapping[float, Trial], aim_s: float) -> float:

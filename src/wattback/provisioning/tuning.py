@@ -28,7 +28,6 @@ from wattback.simulation.workload import Workload
 from wattback.units import KWH_J, SECOND_US
 
 TIMERS_S = (60, 180, 600, 1_200, 2_400, 4_800, 10_800, 28_800, 86_400)
-KEPT_COUNTS = ("warm_pool", "min_on")
 _GIVE_UP_SHARE = 0.9  # of the best saving so far: below it, longer timers are not tried
 
 
@@ -251,15 +250,6 @@ class TimerSearch:
                 if best.net_kwh == best.saved_kwh:
                     break
         return best
-
-
-def best_timers(trials: Trials, limits: Limits) -> tuple[IdleTimer | None, IdleTimer | None]:
-    """Return the best timer, and the best that counts the nodes to keep the other way."""
-    search = TimerSearch(trials, limits)
-    found = filter(None, (search.keeping(kept) for kept in KEPT_COUNTS))
-    ranked = sorted(found, key=lambda trial: trial.merit, reverse=True)
-    first, second, *_ = *(trial.scenario.timer for trial in ranked), None, None
-    return first, second
 
 
 def bisect(

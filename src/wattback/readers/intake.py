@@ -76,6 +76,7 @@ class Intake:
         # The files in which tables found times without a zone, and epochs or times with one.
         self.local_files: dict[str, None] = {}
         self.fixed_files: dict[str, None] = {}
+        self.estimated_limits: list[str] = []  # files whose time limits are only users' estimates
         self.partial = False
         self.slurm_release: str | None = None
         self.may_lack_reruns = False

@@ -161,8 +161,10 @@ def _cut_runaways(intake: Intake) -> None:
     Where many jobs outlast their limits, or a job's CPU time shows that it did, limits are soft.
     """
     run_s = f"coalesce(run_s, {_SPAN_S})"
+    estimated = ", ".join(map(literal, intake.estimated_limits))
     overran = f"""outcome <> 'running' AND start_us IS NOT NULL AND {run_s} > {_CLOSED_RUNAWAY_S}
-                  AND (cpu_used_s > 2 * cpus * limit_s) IS NOT TRUE"""
+                  AND (cpu_used_s > 2 * cpus * limit_s) IS NOT TRUE
+                  AND NOT list_contains([{estimated}]::VARCHAR[], coalesce(file, ''))"""
     rare = f"""SELECT count(*) FILTER ({overran}) > 0
                       AND count(*) FILTER ({run_s} > {RUNAWAY_S}) <= 3 + count(limit_s) / 100
                FROM job_rows"""

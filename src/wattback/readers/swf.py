@@ -61,6 +61,7 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
         intake.drop("swf", "duplicate", "a part of a job that another line sums up", summed)
         intake.db.execute(_JOIN_PARTS)
         intake.add("job_rows", _jobs(_origin_s(source, intake)))
+        intake.estimated_limits.append(source.name)
         _add_nodes(source, intake)
         _note_guesses(intake)
     intake.db.execute("DROP TABLE swf")

@@ -60,18 +60,21 @@ def render_nodes(nodes: Nodes) -> str:
     )
 
 
-def render(audit: Audit, nodes: Nodes | None = None, story: dict[str, Any] | None = None) -> str:
-    """`story` adds the plan."""
+def audit_context(audit: Audit, nodes: Nodes | None) -> dict[str, Any]:
+    """Return what the audit's sections need, on its own page or below a plan."""
+    return _of_nodes(nodes) | {
+        "audit": audit,
+        "statement": statement,
+        "chart": power_over_time(audit)[0],
+        "top": lambda table: words.most_to_gain(audit, table, ROWS),
+        "rows": lambda table: audit.tables[table].to_pylist(),
+    }
+
+
+def render(audit: Audit, nodes: Nodes | None = None) -> str:
     return template("audit.html").render(
-        _of_nodes(nodes),
+        audit_context(audit, nodes),
         title="Where the cluster's energy went",
         headline=words.headline(audit),
-        result=story["result"] if story else audit,
-        audit=audit,
-        story=story,
-        statement=statement,
-        lines={name: line for name, line in audit.lines.items() if line.kwh or line.attempts},
-        chart=power_over_time(audit)[0],
-        top=lambda table: words.most_to_gain(audit, table, ROWS),
-        rows=lambda table: audit.tables[table].to_pylist(),
+        result=audit,
     )

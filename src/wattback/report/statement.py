@@ -10,6 +10,7 @@ from wattback.report.words import basis, duration, energy, figure, moment, perce
 
 _HEADERS = {
     "kwh": "kWh",
+    "facility_kwh": "with cooling",
     "cost": "cost",
     "co2_kg": "kg CO2e",
     "cpu_hours": "CPU-h",
@@ -42,7 +43,7 @@ def _covered(month: MonthTotals) -> str:
     return f"; the log covers {share:g}% of it" if month.covered_share < 1 else ""
 
 
-def month_cells(audit: Audit, month: Month, most: int, beside: int = 5) -> list[list[str]]:
+def month_cells(audit: Audit, month: Month, most: int, beside: int = 6) -> list[list[str]]:
     """A header, at most `most` owners, the rest, and the total. The first `beside` amounts have
     the month before next to them."""
     rows = _covered_rows(audit)
@@ -54,6 +55,9 @@ def month_cells(audit: Audit, month: Month, most: int, beside: int = 5) -> list[
         labelled[most - 1 :] = [(counted(len(rest), "other"), {n: _sum(rest, n) for n in total})]
     labelled += [("Unused capacity", row) for row in rows if row["use"] != "jobs"]
     known = [n for n in _HEADERS if n == "kwh" or total[n] or total[f"previous_{n}"]]
+    # Cost is at the facility's meter, so the energy that it pays for stands beside it.
+    if "cost" not in known or (audit.metrics.pue or 1) == 1:
+        known = [name for name in known if name != "facility_kwh"]
     columns = {}
     for place, name in enumerate(known):
         columns[name] = _HEADERS[name]

@@ -33,9 +33,9 @@ def say(text: object, style: str = "") -> Text:
 
 
 def verbatim(lines: Sequence[str]) -> Segments:
-    """Lines to copy, which are never broken: half a comment would be read as a command."""
+    """Lines to copy, which are never broken or indented: either would change what they do."""
     styled = (
-        Segment(f"   {printable(line)}\n", Style.parse("dim" if line.startswith("#") else "cyan"))
+        Segment(f"{printable(line)}\n", Style.parse("dim" if line.startswith("#") else "cyan"))
         for line in lines
     )
     return Segments(styled)
@@ -104,13 +104,14 @@ def summary(audit: Audit, ascii_only: bool = False, width: int = 80) -> Renderab
     if audit.month:
         return _month(audit, audit.month, width)
     coverage = audit.coverage
-    counts = {"attempt": coverage.attempts, "user": coverage.users, "queue": coverage.queues}
+    counts = {"job run": coverage.attempts, "user": coverage.users, "queue": coverage.queues}
     facts = [counted(count, noun) for noun, count in counts.items() if count]
     label = "Generated data. " if audit.generated else ""
     site = f"{audit.name}: " if audit.name else ""
+    sizes = ", ".join([*facts, words.nodes(audit)])
     return Group(
-        say(f"{site}{words.covers(audit)}; {', '.join([*facts, words.nodes(audit)])}.", "dim"),
-        Text(label + words.headline(audit), style="bold"),
+        say(f"{label}{site}{words.covers(audit)}; {sizes}.", "dim"),
+        Text(words.headline(audit), style="bold"),
         _ledger(audit, "#" if ascii_only else "█", width),
         *(Text(printable(line)) for line in (*_totals(audit), *_meter(audit), *_leads(audit))),
     )
@@ -118,7 +119,7 @@ def summary(audit: Audit, ascii_only: bool = False, width: int = 80) -> Renderab
 
 def _month(audit: Audit, month: Month, width: int) -> RenderableType:
     """As many amounts have the month before beside them as the width allows."""
-    for beside in range(5, 0, -1):
+    for beside in range(6, 0, -1):
         cells = statement.month_cells(audit, month, _OWNERS, beside)
         cells = [[shortened(name, 22), *amounts] for name, *amounts in cells]
         if _width(_sizes(cells)) <= width:
@@ -143,17 +144,20 @@ def _ledger(audit: Audit, block: str, width: int) -> Grid:
     """A narrow terminal loses the bars and then the groups, and never a figure."""
     shown = words.covered_lines(audit)
     unit, scale = ("kWh", 1) if audit.covered_kwh >= 1 else ("Wh", 1_000)
-    priced = audit.cost is not None
-    rows: list[list[object]] = [["", "", unit, "share", *["cost"] * priced, "attempts"]]
+    pue = audit.metrics.pue or 1
+    # Cost is at the facility's meter, so the energy that it pays for stands beside it.
+    priced = [] if audit.cost is None else ["cost"] if pue == 1 else ["with cooling", "cost"]
+    rows: list[list[object]] = [["", "", unit, "share", *priced, "runs"]]
     largest, group = max((line.kwh for line in shown.values()), default=0), None
     for name, line in shown.items():
+        bill = {"with cooling": figure(line.kwh * pue * scale), "cost": words.money(line.cost)}
         rows.append(
             [
                 words.GROUP_NAMES[line.group] if line.group != group else "",
                 LINE_NAMES[name],
                 figure(line.kwh * scale),
                 percent(line.kwh / audit.covered_kwh) if largest else "",
-                *[words.money(line.cost)] * priced,
+                *(bill[column] for column in priced),
                 f"{line.attempts:,}" if line.attempts else "",
             ]
         )
@@ -196,7 +200,7 @@ def _leads(audit: Audit) -> Iterator[str]:
     for node in words.most_to_gain(audit, "by_node", 1):
         yield (
             f"Costliest node, {shortened(node['node'])}: {energy(node['lost_kwh'])} lost, in "
-            f"{node['lost_attempts']:,} of {counted(node['attempts'], 'attempt')}."
+            f"{node['lost_attempts']:,} of {counted(node['attempts'], 'run')}."
         )
     if audit.uncertainty and words.wide_range(audit):
         yield f"To narrow the range most, give {audit.uncertainty.best_input}."

@@ -28,7 +28,7 @@ LINE_NAMES = {
     "unknown": "Outcome unknown",
     "uncovered": "Not covered by the log",
     "idle": "Idle nodes",
-    "stranded": "Stranded on busy nodes",
+    "stranded": "Unused part of busy nodes",
     "unavailable": "Down or drained",
     "reserved": "Reserved",
     "off": "Switched off",
@@ -129,7 +129,8 @@ def total(audit: Audit) -> str:
     """Return the one total that a report leads with, with its cost and carbon."""
     parts = [f"Total {energy(audit.covered_kwh)} at the nodes ({basis(audit)})"]
     if audit.metrics.pue:
-        parts.append(f"{energy(audit.covered_kwh * audit.metrics.pue)} with PUE")
+        pue = audit.metrics.pue
+        parts.append(f"{energy(audit.covered_kwh * pue)} with cooling (PUE {pue:g})")
     if audit.covered_cost is not None:
         parts.append(f"cost {money(audit.covered_cost, audit.currency)}")
     if audit.covered_co2_kg is not None:

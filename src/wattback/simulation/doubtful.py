@@ -116,12 +116,11 @@ def _switched(workload: Workload, trace: Trace, kind: int) -> tuple[_Loads, _Loa
 
 def _unshared(workload: Workload, trace: Trace, kind: int) -> _Loads:
     """Return the watts that could not be saved if no two jobs of this kind had shared a node."""
-    site = workload.site
-    runs = trace.runs[
-        workload.families["kind"][workload.tasks["family"][trace.runs["job"]]] == kind
-    ]
+    site, tasks = workload.site, workload.tasks
+    runs = trace.runs[workload.families["kind"][tasks["family"][trace.runs["job"]]] == kind]
     gain_w = (site.idle_w - site.off_w)[site.kind == kind].mean()
-    return runs["start"].astype(float), runs["end"].astype(float), runs["width"] * gain_w
+    watts = tasks["width"][runs["job"]] * gain_w
+    return runs["start"].astype(float), runs["end"].astype(float), watts
 
 
 def _levels(loads: Sequence[_Loads], edges: Floats) -> tuple[Floats, list[Floats]]:

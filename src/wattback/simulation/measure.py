@@ -82,10 +82,10 @@ def boots(workload: Workload, trace: Trace, span: Span) -> int:
     return int(((time >= since) & (time < until)).sum())
 
 
-def added_boots(workload: Workload, baseline: Trace, trace: Trace, span: Span) -> int:
-    """Return the boots beyond the baseline's, and beyond those of the site's own power saving."""
-    added = boots(workload, trace, span) - boots(workload, baseline, span)
-    if trace.scenario.switches_power and not baseline.scenario.switches_power:
+def added_boots(workload: Workload, trace: Trace, span: Span) -> int:
+    """Return the run's boots, less those of the site's own power saving if it replaces that."""
+    added = boots(workload, trace, span)
+    if trace.scenario.switches_power:
         since, until = _relative(workload, span)
         ends = workload.outages.spells.end[workload.outages.kind == OUTAGE_KINDS.index("off")]
         added -= int(((ends >= since) & (ends < until)).sum())
@@ -130,12 +130,14 @@ def change(
     saved_kwh = old.total_kwh - new.total_kwh - undone_kwh
     cost = saved(old.cost, new.cost, before.by_task.cost)
     co2_kg = saved(old.co2_kg, new.co2_kg, before.by_task.co2_kg)
-    wear = workload.settings.config.boot_cost * added_boots(workload, baseline, trace, span)
+    cycles = added_boots(workload, trace, span) - added_boots(workload, baseline, span)
+    wear = workload.settings.config.boot_cost * cycles
     doubt = _doubtful_share(workload, baseline, trace, span, saved_kwh)
     freed_s = ran_s - run_s(workload, trace, span) - undone
     lacking = finished(workload, baseline, span) & ~finished(workload, trace, span, True)
     cut, (since, until) = trace.states == k.CUT, _relative(workload, span)
     touches = (workload.tasks["end"] >= since) & (workload.tasks["start"] <= until)
+    first = ~workload.tasks["continued"]  # a resized run counts once
     wait = waits.summary(workload, waits.added(workload, baseline, trace, span))
     return Change(
         saved_kwh=saved_kwh,
@@ -146,8 +148,8 @@ def change(
         added_wait_s=wait.mean_s,
         p95_added_wait_s=wait.p95_s,
         wait=wait,
-        unfinished_jobs=int((lacking & ~cut).sum()),
-        jobs_cut_short=int((cut & workload.useful & touches).sum()),
+        unfinished_jobs=int((lacking & ~cut & first).sum()),
+        jobs_cut_short=int((cut & workload.useful & touches & first).sum()),
         boots=boots(workload, trace, span) - boots(workload, baseline, span),
         doubtful_kwh=doubt * saved_kwh,
         doubtful_cost=None if cost is None else doubt * cost,

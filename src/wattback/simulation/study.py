@@ -82,7 +82,7 @@ def _side(workload: Workload, trace: Trace, audit: Audit) -> Replayed:
         **{field.name: getattr(labelled, field.name) for field in fields(audit)},
         mean_wait_s=wait.mean_s,
         p95_wait_s=wait.p95_s,
-        finished_jobs=int(done.sum()),
+        finished_jobs=int((done & ~workload.tasks["continued"]).sum()),
         finished_node_hours=measure.node_hours(workload, done),
     )
 

@@ -50,7 +50,7 @@ def of_tasks(workload: Workload, trace: Trace, span: Span) -> Floats:
     stuck = (trace.states >= k.QUEUED) & (trace.states <= k.GIVEN)
     waited[stuck] += (until - tasks["submit"][stuck]).clip(0)
     counted = (trace.states >= k.QUEUED) & (trace.states <= k.DONE) & ~tasks["ghost"]
-    counted &= (tasks["start"] >= since) & (tasks["start"] <= until)
+    counted &= (tasks["start"] >= since) & (tasks["start"] <= until) & ~tasks["continued"]
     return np.where(counted, waited / SECOND_US, np.nan)
 
 

@@ -118,7 +118,7 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
             "columns: Start and End, and Submit for the waits."
         )
     window = window_of(queries, history.origin, settings)
-    suspects = doubtful(queries, fleet)
+    suspects = doubtful(queries, fleet, history.origin)
     progress.tell("Laying out the jobs")
     members = _members(fleet)
     failures = bool(queries.context["outage_extent"]["failures"] and extent["named"])

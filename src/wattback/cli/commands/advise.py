@@ -20,6 +20,7 @@ def command(
     user: Annotated[
         str | None, Option("--user", metavar="NAME", help="Write a note for one user instead.")
     ] = None,
+    scheduler: tuning.Scheduler = None,
     policy_out: tuning.PolicyOut = None,
     seed: o.Seed = 0,
     **shared: Any,
@@ -32,6 +33,7 @@ def command(
         "max_wait": max_wait,
         "max_cycles": max_cycles,
         "user": user,
+        "scheduler": scheduler,
         "seed": seed,
     }
     compute = partial(wattback.advise, sources or [], **own)

@@ -21,14 +21,7 @@ def command(
     nodes: Annotated[
         int | None, Option("--nodes", metavar="N", help="The fleet, for a demand series.")
     ] = None,
-    scheduler: Annotated[
-        str | None,
-        Option(
-            "--scheduler",
-            metavar="NAME",
-            help="slurm, slurm-24.11, kubernetes or pbs, if the log does not tell.",
-        ),
-    ] = None,
+    scheduler: tuning.Scheduler = None,
     policy_out: tuning.PolicyOut = None,
     seed: o.Seed = 0,
     **shared: Any,

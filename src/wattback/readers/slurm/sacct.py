@@ -21,7 +21,9 @@ NEEDS = (
 READINGS = ("ConsumedEnergyRaw", "ConsumedEnergy")  # either does for all of NEEDS
 _SUGGESTED = {
     ("State",): "State would split the energy by how jobs ended",
-    ("NodeList",): "NodeList would show stranded energy and the nodes that cost most",
+    (
+        "NodeList",
+    ): "NodeList would show the unused part of busy nodes, and the nodes that cost most",
     ("User", "UID"): "User would show whose jobs lost energy",
     ("JobID", "JobIDRaw"): "JobID would show crash loops",
 }

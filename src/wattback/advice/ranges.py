@@ -1,0 +1,126 @@
+"""A saving's range, from how it varies from week to week, and what it comes to in a year."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from wattback.advice.result import Saving
+from wattback.history import spans
+from wattback.history.history import Span
+from wattback.ledger.result import Audit, Range
+from wattback.simulation import doubtful, measure, outcome
+from wattback.simulation.measure import Change
+from wattback.simulation.policy import Floats
+from wattback.simulation.run import simulate
+from wattback.simulation.scenario import Scenario
+from wattback.simulation.workload import Workload
+from wattback.units import DAY_US
+
+YEAR_FROM_DAYS = 90
+_WEEK_US = 7 * DAY_US
+_SHORTEST_WEEK_DAYS = 3.5  # a week with less covered time says too little of the spread
+
+
+@dataclass(frozen=True, eq=False)
+class Weeks:
+    """One run's figures for each week, or the differences between two runs'.
+
+    `moved_share` is of the work that went to doubtful nodes.
+    """
+
+    edges_us: tuple[int, ...]
+    days: Floats  # that the log covers
+    kwh: Floats
+    cost: Floats | None
+    co2_kg: Floats | None
+    doubtful_kwh: Floats
+    boot_cost: Floats
+    moved_share: float
+
+    def __sub__(self, other: "Weeks") -> "Weeks":
+        def less(own: Floats | None, theirs: Floats | None) -> Floats | None:
+            return None if own is None or theirs is None else own - theirs
+
+        return Weeks(
+            self.edges_us,
+            self.days,
+            self.kwh - other.kwh,
+            less(self.cost, other.cost),
+            less(self.co2_kg, other.co2_kg),
+            self.doubtful_kwh - other.doubtful_kwh,
+            self.boot_cost - other.boot_cost,
+            self.moved_share,
+        )
+
+
+def covered_days(workload: Workload, span: Span) -> float:
+    return spans.length_us(spans.intersection(workload.covered, [span])) / DAY_US
+
+
+def weekly(workload: Workload, scenario: Scenario, whole: Span, split_us: int) -> Weeks:
+    """Return the ledger of one replay by week. The weeks are counted both ways from the split."""
+    inner = (*range(split_us, whole[0], -_WEEK_US), *range(split_us, whole[1], _WEEK_US))
+    edges = tuple(sorted({*whole, *inner}))
+    trace = simulate(workload, scenario, doing="Replaying the whole log")
+    amounts = outcome.amounts_between(workload, trace, edges, workload.metered_part)
+    boots = [measure.added_boots(workload, trace, week) for week in pairwise(edges)]
+    return Weeks(
+        edges_us=edges,
+        days=np.array([covered_days(workload, week) for week in pairwise(edges)]),
+        kwh=amounts.kwh,
+        cost=amounts.cost,
+        co2_kg=amounts.co2_kg,
+        doubtful_kwh=doubtful.between(workload, trace, edges),
+        boot_cost=np.array(boots) * workload.settings.config.boot_cost,
+        moved_share=doubtful.moved_share(workload, trace, whole),
+    )
+
+
+def of(
+    rise: Weeks, quoted: Change, as_logged: Change, scored: Span, audit: Audit
+) -> dict[str, Any]:
+    """Return an Effect's `saves` and its yearly figures, given what a change adds to each week.
+
+    The range is from the worst week's rate to the best week's, widened by the ledger's own range.
+    """
+    saved_kwh = -rise.kwh
+    doubt = np.divide(rise.doubtful_kwh, saved_kwh, np.zeros(len(saved_kwh)), where=saved_kwh > 0)
+    kept = (1 - doubt.clip(0, 1)) * (1 - rise.moved_share)
+    saved = {
+        "kwh": saved_kwh * kept,
+        "cost": None if rise.cost is None else -rise.cost * kept - rise.boot_cost,
+        "co2_kg": None if rise.co2_kg is None else -rise.co2_kg * kept,
+    }
+    point = {"kwh": quoted.supported_kwh, "cost": quoted.supported_cost}
+    point["co2_kg"] = quoted.supported_co2_kg
+    whole = rise.days >= min(_SHORTEST_WEEK_DAYS, np.sort(rise.days)[-2])
+    whole &= rise.days > 0
+    scored_days = rise.days[np.array(rise.edges_us[:-1]) >= scored[0]].sum()
+    factors = [1.0]
+    if audit.uncertainty and audit.covered_kwh:
+        span = audit.uncertainty.covered_kwh
+        factors += [span.low / audit.covered_kwh, span.high / audit.covered_kwh]
+
+    def spread(name: str, days: float, estimate: float | None) -> Range | None:
+        if (amounts := saved[name]) is None or estimate is None:
+            return None
+        ends = np.outer([*(amounts[whole] / rise.days[whole] * days), estimate], factors)
+        return Range(float(ends.min()), float(ends.max()))
+
+    def saving(days: float, estimates: dict[str, float | None]) -> Saving:
+        kwh, cost, co2_kg = (spread(name, days, estimates[name]) for name in saved)
+        return Saving(kwh or Range(0.0, 0.0), cost, co2_kg)
+
+    found: dict[str, Any] = {"saves": saving(scored_days, point)}
+    if rise.days.sum() >= YEAR_FROM_DAYS:
+        # Where rescheduling saved less in the scored period, a year is lowered in proportion.
+        lowered = 1.0
+        if as_logged.supported_kwh > 0:
+            lowered = max(0.0, quoted.supported_kwh / as_logged.supported_kwh)
+        scale = 365 / rise.days.sum() * lowered
+        year = {n: None if a is None else float(a.sum() * scale) for n, a in saved.items()}
+        found |= {f"yearly_{name}": amount for name, amount in year.items()}
+        found["yearly"] = saving(365, year)
+    return found

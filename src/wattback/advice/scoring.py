@@ -1,0 +1,152 @@
+"""Scores chosen changes on the later part of a History. Nothing here changes the plan."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from wattback import progress
+from wattback.advice import ranges
+from wattback.advice.candidates import Candidate, scenario_of
+from wattback.advice.result import Way
+from wattback.history.history import Span
+from wattback.ledger.result import Audit
+from wattback.provisioning.choice import reschedules_closely
+from wattback.provisioning.tuning import Limits
+from wattback.simulation.measure import Change
+from wattback.simulation.periods import Judge, Judged
+from wattback.simulation.scenario import Scenario
+from wattback.simulation.setup import REPAIR_US
+from wattback.simulation.workload import Workload
+from wattback.units import KWH_J, SECOND_US
+
+AS_LOGGED, RESCHEDULED = "as_logged", "rescheduled"
+
+Candidates = tuple[Candidate, ...]
+
+
+@dataclass
+class Scorer:
+    """Replays changes over the `later` span, and over the whole log for their ranges.
+
+    `audit` is of the whole log. Each replay is made once.
+    """
+
+    workload: Workload
+    audit: Audit
+    earlier: Span
+    later: Span
+    limits: Limits
+    _judges: dict[tuple[Any, ...], Judge] = field(default_factory=dict)
+    _runs: dict[tuple[Any, ...], Judged] = field(default_factory=dict)
+    _weeks: dict[tuple[Any, ...], ranges.Weeks] = field(default_factory=dict)
+
+    @cached_property
+    def ways(self) -> tuple[str, ...]:
+        """The ways to start jobs that are scored: rescheduled too, if its waits are the log's."""
+        close = reschedules_closely(self.workload, self.later)
+        return (AS_LOGGED, RESCHEDULED) if close else (AS_LOGGED,)
+
+    def judge(self, way: str = AS_LOGGED, beside: Candidates = ()) -> Judge:
+        key = (way, *_ids(beside))
+        if key not in self._judges:
+            base = Scenario(reschedule=way == RESCHEDULED)
+            base = scenario_of(beside, base, self.later) if beside else base
+            self._judges[key] = Judge(self.workload, base, self.later)
+        return self._judges[key]
+
+    def run(self, changes: Candidates, way: str = AS_LOGGED, beside: Candidates = ()) -> Judged:
+        """Return the later part with these changes, against that with only those `beside` them."""
+        key, judge = (way, _ids(beside), _ids(changes)), self.judge(way, beside)
+        if key not in self._runs:
+            scenario = scenario_of(changes, judge.base, self.later)
+            self._runs[key] = judge(scenario, "Scoring") if changes else judge.baseline
+        return self._runs[key]
+
+    def effect(self, changes: Candidates, beside: Candidates = ()) -> dict[str, Any]:
+        """Return the fields of an Effect, from the way to start jobs that saves less."""
+        by_way = {way: self.run(changes, way, beside).change for way in self.ways}
+        # Equal savings differ by rounding, and then the log's own starts are quoted.
+        way, *others = sorted(by_way, key=lambda each: round(by_way[each].supported_kwh, 6))
+        change = by_way[way]
+        breaks = tuple(self._breaks(change))
+        other = [Way(o, by_way[o].supported_kwh, by_way[o].added_wait_s) for o in others]
+        weeks = self._weekly((*beside, *changes)) - self._weekly(beside)
+        return {
+            "saves_kwh": change.supported_kwh,
+            "saves_facility_kwh": change.supported_kwh * self.workload.settings.pue,
+            "saves_cost": change.supported_cost,
+            "saves_co2_kg": change.supported_co2_kg,
+            "doubtful_kwh": change.doubtful_kwh,
+            **ranges.of(weeks, change, by_way[AS_LOGGED], self.later, self.audit),
+            "freed_node_hours": change.freed_node_hours,
+            "added_wait_s": change.added_wait_s,
+            "wait": change.wait,
+            **self._boots(change),
+            "jobs_cut_short": change.jobs_cut_short,
+            "unfinished_jobs": change.unfinished_jobs,
+            "keeps_limits": not breaks,
+            "breaks": breaks,
+            "way": way,
+            "other_way": other[0] if other else None,
+        }
+
+    def predicted_kwh_a_day(self, changes: Candidates) -> float:
+        """Return what `replay --policy` gives for these changes' policy file, on the later part."""
+        policies = tuple(each.policy for each in changes if each.policy)
+        scenario = Scenario(policies=policies, live_limits=True)
+        scenario = replace(scenario, since_us=self.later[0], until_us=self.later[1])
+        saved_kwh = self.judge()(scenario, "Replaying the policy file").change.saved_kwh
+        return saved_kwh / ranges.covered_days(self.workload, self.later)
+
+    def _weekly(self, changes: Candidates) -> ranges.Weeks:
+        if (key := _ids(changes)) not in self._weeks:
+            progress.tell("Replaying the whole log, week by week")
+            whole = (self.earlier[0], self.later[1])
+            scenario = scenario_of(changes, Scenario(), whole) if changes else Scenario()
+            self._weeks[key] = ranges.weekly(self.workload, scenario, whole, self.later[0])
+        return self._weeks[key]
+
+    def _breaks(self, change: Change) -> Iterator[str]:
+        limits = self.limits
+        if change.added_wait_s > limits.wait_s:
+            yield (
+                f"it added {change.added_wait_s:,.0f} s of mean wait, and the limit is "
+                f"{limits.wait_s:,.0f} s"
+            )
+        if change.boots > limits.cycles * self.workload.node_days(self.later):
+            yield f"it needed more than {limits.cycles} power cycles for each node and day"
+        if change.jobs_cut_short:
+            yield f"it cut short jobs that would have succeeded ({change.jobs_cut_short:,})"
+        if change.saved_kwh <= 0:
+            yield "it saved no energy"
+
+    def _boots(self, change: Change) -> dict[str, Any]:
+        """Return the boots, the saving for each, and the share of them that may fail.
+
+        As in `replay --boot-failure`, a failed boot wastes a boot and then an hour at idle power,
+        and another node must boot. If a boot saves s and a failure wastes w, nothing is left when
+        the share s / (s + w) of all boots fail. In money, a failure also costs `boot_cost`.
+        """
+        if change.boots <= 0:
+            return {"boots": change.boots}
+        site, audit = self.workload.site, self.judge().audit
+        wasted_j = (site.boot_w - site.off_w) * site.boot_s
+        wasted_j += (site.idle_w - site.off_w) * REPAIR_US / SECOND_US
+        kwh, wasted_kwh = change.supported_kwh / change.boots, float(np.mean(wasted_j)) / KWH_J
+        cost = None if change.supported_cost is None else change.supported_cost / change.boots
+        gain, loss = kwh, wasted_kwh
+        if (wear := self.workload.settings.config.boot_cost) and cost is not None and audit.cost:
+            gain, loss = cost, wasted_kwh * audit.cost / audit.total_kwh + wear
+        return {
+            "boots": change.boots,
+            "saves_per_boot_kwh": kwh,
+            "saves_per_boot_cost": cost,
+            "break_even_failed_boots": gain / (gain + max(0.0, loss)) if gain > 0 else 0.0,
+        }
+
+
+def _ids(changes: Candidates) -> tuple[int, ...]:
+    return tuple(id(each.changes) for each in changes)
