@@ -37,15 +37,26 @@ CONFIG = {
 OURS = mark(1_800_000_000, "odd")
 
 
-def node(name="n1", state="IDLE", reason="", partition="batch", gres="(null)", tres="", cpus=0):
+def node(
+    name="n1",
+    state="IDLE",
+    reason="",
+    partition="batch",
+    gres="(null)",
+    tres="",
+    cpus=0,
+    timer="31536000",
+):
+    """A node's line. Releases before 26.05 print no `timer`."""
     return (
         f"NodeName={name} Arch=x86_64 CoresPerSocket=4  CPUAlloc={cpus} CPUEfctv=8 CPUTot=8 "
         f"CPULoad=0.00 AvailableFeatures=(null) ActiveFeatures=(null) Gres={gres} NodeAddr={name} "
         "Version=26.05.3 OS=Linux 6.1 #1 SMP RealMemory=16000 AllocMem=0 FreeMem=N/A Sockets=1 "
         f"Boards=1 State={state} ThreadsPerCore=2 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A "
         f"NextState=RESUME Partitions={partition}  BootTime=None SlurmdStartTime=None "
-        "LastBusyTime=1700000000 ResumeAfterTime=None SuspendTime=31536000 "
-        f"CfgTRES=cpu=8,mem=16000M,billing=8 AllocTRES={tres} CurrentWatts=0 AveWatts=0 "
+        "LastBusyTime=1700000000 ResumeAfterTime=None "
+        + (f"SuspendTime={timer} " if timer else "")
+        + f"CfgTRES=cpu=8,mem=16000M,billing=8 AllocTRES={tres} CurrentWatts=0 AveWatts=0 "
         + (f"Reason={reason} [root@1700000000] " if reason else "")
         + "Comment=State=IDLE Reason=none \n"
     )
@@ -101,7 +112,7 @@ class Printed:
         ("IDLE+MAINTENANCE+RESERVED", "", "ON", "RESERVED"),
         ("IDLE+NOT_RESPONDING", "", "ON", "UNKNOWN"),
         ("IDLE", "left over", "ON", "UNKNOWN"),
-        ("IDLE+BLOCKED", "", "ON", "UNKNOWN"),
+        ("IDLE+BLOCKED", "", "ON", "FREE"),
         ("IDLE+NOT_YET_INVENTED", "", "ON", "UNKNOWN"),
     ],
 )
@@ -198,8 +209,8 @@ def test_exclusions_and_reservations():
         *(node(f"n{n}") for n in (8, 9)),
         SuspendExcNodes="n[2-4]:1,n1",
         SuspendExcParts="debug",
-        SuspendExcStates="DOWN,PLANNED",
-        partitions="PartitionName=always Nodes=n6 SuspendTime=INFINITE\n",
+        SuspendExcStates="DOWN,plan",
+        partitions="PartitionName=always Nodes=n6 SuspendTime=INFINITE\nPartitionName=debug\n",
         reservations="".join(
             f"ReservationName=r StartTime={now + ahead} EndTime={now + 9999} Nodes={name} "
             "State=INACTIVE Comment=Nodes=n4\n"
@@ -211,14 +222,93 @@ def test_exclusions_and_reservations():
 
 
 @pytest.mark.parametrize(
+    ("release", "setting", "kept", "note"),
+    [
+        ("22.05.8", "n[1-2],n[3-6]:1", "1", ""),
+        ("22.05.8", "n[1,3]:1,n[4-5]:1,n6", "146", ""),
+        ("23.02.0", "n[1-2],n[3-6]:1", "123", ""),
+        ("24.11.5", "n[1-3]:2,n4,n[5-6]:1", "1245", ""),
+        ("24.11.5", "n[1,3]", "13", ""),
+        ("24.11.5", "n[1,3-4]:1", "134", "Slurm misreads n[1,3-4]"),
+        ("24.11.5", "n[1,3],n[5-6]:1", "135", "Slurm misreads n[1,3]"),
+        ("24.11.5", "n[1-3]:0", "123", "0 is no count"),
+        ("22.05.8", "n[1-3]:two", "123", "two is no count"),
+    ],
+)
+def test_counts_in_suspend_exc_nodes(release, setting, kept, note):
+    nodes = (node(f"n{n}", timer="") for n in range(1, 7))
+    printed = Printed(*nodes, SLURM_VERSION=release, SuspendExcNodes=setting)
+    assert printed.services() == ["EXCLUDED" if n in kept else "FREE" for n in "123456"]
+    notes = [finding.text[: len(note)] for finding in printed.slurm.check() if finding.mend]
+    assert (notes, printed.slurm.observe().doubt) == ([note] if note else [], "")
+
+
+def test_a_node_with_no_timer_is_excluded():
+    own = Printed(node("n1", timer="INFINITE"), node("n2", timer="NEVER"), node("n3"))
+    assert own.services() == ["EXCLUDED", "EXCLUDED", "FREE"]
+    assert "excludes 2 of 3 nodes" in own.slurm.check()[-1].text
+    inherited = Printed(
+        node("n1", timer=""),
+        node("n2", partition="batch,green", timer=""),
+        SuspendTime="INFINITE",
+        partitions="PartitionName=batch SuspendTime=GLOBAL\nPartitionName=green SuspendTime=9999\n",
+    )
+    assert inherited.services() == ["EXCLUDED", "FREE"]
+
+
+def test_mig_instances_and_shards_are_parts_of_a_card():
+    running = "{0};RUNNING;ann;batch;7;cpu=1,{1};5:00;10;20;320;n{0};n{0};None;{0};0;a".format
+    held = {
+        # Two A100s, each cut into 3g + 3g. Accounting does not say which type the job has.
+        "gpu:3g.20gb:4(S:0)": "gres/gpu=2",
+        # An A30 has four parts.
+        "gpu:1g.6gb:4": "gres/gpu=3,gres/gpu:1g.6gb=3",
+        "gpu:v100:2,shard:v100:8(S:0)": "gres/shard=6",
+        # The plain count includes the instance.
+        "gpu:a100:1,gpu:1g.5gb:7": "gres/gpu=2,gres/gpu:1g.5gb=1",
+    }
+    seen = Printed(
+        *(node(f"n{n}", "MIXED", gres=g, tres=held[g], cpus=1) for n, g in enumerate(held)),
+        jobs=[
+            *(running(n, tres) for n, tres in enumerate(held.values())),
+            "9;PENDING;ann;gone;7;cpu=2,gres/gpu=4;5:00;10;N/A;N/A;n/a;;Resources;9;0;a",
+        ],
+    ).slurm.observe()
+    cards = [2 * 3 / 7, 3 / 4, 2 * 6 / 8, 1 + 1 / 7]
+    assert [one.facts.gpus for one in seen.nodes] == [2, 1, 2, 2]
+    assert seen.jobs["gpus"].to_pylist() == pytest.approx([*cards, 4])
+    assert [one.held * one.facts.gpus for one in seen.nodes] == pytest.approx(cards)
+
+
+@pytest.mark.parametrize(
     ("printed", "doubt", "blocks"),
     [
         (Printed(node(), node("n2", "UNKNOWN")), "just started", False),
         (Printed(node(), SuspendExcNodes="logins"), "no node, in logins", True),
         (Printed(node(), ResumeProgram="(null)"), "no ResumeProgram", True),
-        (Printed(node(), SuspendTime="INFINITE"), "power saving is off", True),
-        (Printed(node(), SuspendTime="NONE", partitions="PartitionName=p SuspendTime=60"), "", 0),
-        (Printed(node(), SLURM_VERSION="21.08.8"), "", True),
+        (Printed(node(timer=""), SuspendTime="INFINITE"), "power saving is off", True),
+        (Printed(node(timer="INFINITE")), "power saving is off", True),
+        (Printed(node(), SuspendTime="INFINITE"), "", False),
+        (Printed(node(), SuspendExcNodes="n[1-"), "no node, in n[1-", True),
+        (
+            Printed(
+                node(), SuspendExcNodes="rack[1-2]", partitions="PartitionName=p NodeSets=rack2"
+            ),
+            "no node",
+            True,
+        ),
+        (Printed(node(), SuspendExcNodes="login[1-2]"), "", False),
+        (Printed(node(), SuspendExcParts="debgu"), "debgu, which is no partition", True),
+        (Printed(node(), SLURM_VERSION="26.11.0"), "26.11.0 is not known", True),
+        (Printed(node(), SLURM_VERSION=""), "no stated release", True),
+        (
+            Printed(
+                node(timer=""), SuspendTime="NONE", partitions="PartitionName=p SuspendTime=60"
+            ),
+            "",
+            0,
+        ),
+        (Printed(node(), SLURM_VERSION="21.08.8"), "too old", True),
     ],
 )
 def test_doubts_and_checks(printed, doubt, blocks):
@@ -331,6 +421,13 @@ def test_apply_is_refused_while_a_check_blocks(options, write):
         run(**options, once=True, apply=True)
     done = cli("run", "--check")
     assert (done.returncode, "NO   Slurm has no SuspendProgram." in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("setting", [{"SuspendProgram": "(null)"}, {"SLURM_VERSION": "99.05.1"}])
+def test_shadow_mode_runs_where_apply_cannot(options, write, setting):
+    write("slurm/config", Printed(SuspendTime="INFINITE", **setting).shown["config"])
+    write("slurm/node", "".join(node(f"n{n}", timer="INFINITE") for n in (1, 2, 3)))
+    assert run(**options, once=True).holding["asleep"] == "n[2-3]"
 
 
 def test_a_failed_import_is_journalled_and_not_repeated_at_once(options, write):

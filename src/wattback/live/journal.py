@@ -34,6 +34,7 @@ class Holdings:
     asleep: dict[str, float] = field(default_factory=dict)  # when it was asked for
     quarantined: dict[str, float] = field(default_factory=dict)  # until when
     parked: dict[str, float] = field(default_factory=dict)  # when put to sleep in its quarantine
+    taken: dict[str, float] = field(default_factory=dict)  # asleep; when another marked it
     weights: dict[str, list[int]] = field(default_factory=dict)  # the site's; our highest
     failures: dict[str, int] = field(default_factory=dict)  # boots that failed in a row
     failed_at: dict[str, float] = field(default_factory=dict)  # if not tried again since
@@ -70,6 +71,11 @@ class Holdings:
                 self._settle(entry)
             case "back":
                 _drop(self.asleep, nodes)
+                _drop(self.taken, nodes)
+            case "taken":
+                self.taken |= dict.fromkeys(nodes, time_s)
+            case "given_back":
+                _drop(self.taken, nodes)
             case "unweighed":
                 _drop(self.weights, nodes)
             case "boot_failed":

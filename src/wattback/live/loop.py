@@ -12,8 +12,9 @@ import numpy as np
 from wattback import __version__
 from wattback.energy.config import NodeGroup
 from wattback.errors import InputError
-from wattback.live import lock, safety, saving
+from wattback.live import lock, ownership, retries, safety, saving
 from wattback.live.adapter import Adapter, ClusterError, Observation, Service, Verb
+from wattback.live.doubt import SetupFault
 from wattback.live.journal import Entry, Journal
 from wattback.live.notes import load_notes
 from wattback.live.picture import Hardware, Picture, picture_of
@@ -84,13 +85,15 @@ class Loop:
 
     def undo(self, retry: bool) -> bool:
         """One cycle of giving back what we hold. `retry` also wakes nodes that failed to boot."""
-        return self._turn(lambda guard, _: guard.release(retry))
+        return self._turn(lambda guard, _: guard.release(retry), retry)
 
-    def _turn(self, decide: Callable[[Guard, Picture], None]) -> bool:
+    def _turn(self, decide: Callable[[Guard, Picture], None], retry_all: bool = False) -> bool:
         answered = True
         try:
             picture = self._look()
-            guard = Guard(picture, self.journal.holdings, self._setup.limits)
+            holdings = self.journal.holdings
+            due = holdings.failed_at if retry_all else retries.needed(picture, holdings)
+            guard = Guard(picture, retries.made_due(holdings, due), self._setup.limits)
             decide(guard, picture)
             for step in guard.steps:
                 fresh = 0 <= self.clock() - picture.view.now_s <= safety.STALE_S
@@ -121,6 +124,10 @@ class Loop:
         if not seen.nodes:
             raise ClusterError("the cluster lists no nodes")
         self._claim(seen.cluster)
+        if self.apply:
+            seen = self._yielding(seen, now_s)
+        elif isinstance(seen.doubt, SetupFault):
+            seen = replace(seen, doubt="")
         seen = _excluding(seen, self._setup.limits.exclude)
         site, pool = self._hardware.site(seen.nodes)
         if not self.apply:
@@ -131,6 +138,17 @@ class Loop:
         self.trouble, self.looked_s = seen.doubt, now_s
         self._record(before, notes.picture)
         return notes.picture
+
+    def _yielding(self, seen: Observation, now_s: float) -> Observation:
+        """Return the observation, with the sleeping nodes that others have marked left to them."""
+        holdings = self.journal.holdings
+        looked_s = max(holdings.counted_s, self.picture.view.now_s if self.picture else 0)
+        watched = now_s - looked_s <= saving.GAP_S
+        if names := ownership.newly_taken(seen.nodes, holdings, watched):
+            self._write("taken", nodes=names, reason="drained or down, and not ours to resume")
+        if names := ownership.given_back(seen.nodes, holdings):
+            self._write("given_back", nodes=names)
+        return replace(seen, nodes=ownership.left_down(seen.nodes, holdings.taken))
 
     def _claim(self, cluster: str) -> None:
         known = self.journal.holdings.cluster
@@ -166,7 +184,8 @@ class Loop:
             landed |= before.view.power != Power.ON
         failed = picture.service == Service.BOOT_FAILED
         settled = (on | (view.power == Power.OFF)) & ~picture.unfinished
-        self._note("back", "on again", asleep & on & landed & settled & ~failed)
+        down = failed | (picture.service == Service.DOWN)
+        self._note("back", "on again", asleep & on & landed & settled & ~down)
         new = failed & settled & ~on & ~picture.flags(holdings.failed_at)
         self._note("boot_failed", "it did not come up in time", new)
         mended = picture.flags(holdings.failures) & settled & ~failed

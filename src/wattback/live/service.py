@@ -97,4 +97,6 @@ def _still_held(loop: Loop) -> tuple[dict[str, str], dict[str, str]]:
             stuck[name] = "it failed to boot"
         elif power != Power.ON:
             stuck[name] = f"it is off, and {Service(service).name.lower()}"
+        elif service == Service.DOWN:
+            stuck[name] = "it is on, and down"
     return coming, stuck

@@ -8,9 +8,10 @@ from math import isnan
 
 from wattback.errors import InputError
 from wattback.live.adapter import Action, ClusterError, Finding, Node, Observation, Service, Verb
+from wattback.live.doubt import SetupFault
 from wattback.live.picture import expand
+from wattback.live.slurm import exclusions, queue, setup
 from wattback.live.slurm import nodes as parse
-from wattback.live.slurm import queue, setup
 from wattback.live.slurm.nodes import SlurmNode
 from wattback.readers.slurm.fetch import call
 from wattback.simulation.policy import Power
@@ -65,12 +66,17 @@ class Slurm:
         command, end = queue.squeue()
         listing = self._ask(*command)
         found = list(parse.read_nodes(self._show("node")))  # last, so that it is the freshest
-        jobs, paused = queue.read_jobs(listing, end, [one.node for one in found])
-        excluded, doubt = parse.excluded(config, partitions, found)
-        if any("UNKNOWN" in flags and node.power == Power.ON for node, flags, _ in found):
+        jobs, paused = queue.read_jobs(listing, end, found)
+        excluded, findings = exclusions.excluded(config, partitions, found)
+        doubt = ""
+        if fault := setup.release_fault(config) or setup.power_saving_fault(
+            config, partitions, found
+        ):
+            doubt = SetupFault(fault.text.removesuffix("."))
+        if unclear := [finding for finding in findings if finding.blocking]:
+            doubt = unclear[0].text.removesuffix(".")
+        if any("UNKNOWN" in one.flags and one.node.power == Power.ON for one in found):
             doubt = "slurmctld has just started, and has not heard from every node"
-        if fault := setup.power_saving_fault(config, partitions):
-            doubt = fault.text.removesuffix(".")
         busy = {name for hosts in paused for name in expand(hosts)}
         nodes = [_told(one.node, busy, reserved, excluded) for one in found]
         return Observation(config["ClusterName"], nodes, jobs, doubt)
@@ -118,6 +124,7 @@ class Slurm:
         still_off = [one.node.name for one in self._look(names) if _is_idle_and_off(one)]
         if still_off:
             self._update(still_off, "State=POWER_DOWN")
+            self._keep_drains(still_off)
 
     def _keep_drains(self, names: Sequence[str]) -> None:
         """Set again the drains that Slurm clears: a quarantine, or one set since our look.
@@ -134,12 +141,12 @@ class Slurm:
             time.sleep(0.5)
 
     def _finish(self, nodes: Sequence[SlurmNode]) -> None:
-        booted = [one.node.name for one in nodes if one.node.service == Service.BOOT_FAILED]
-        if booted:
+        down = {Service.BOOT_FAILED, Service.DOWN}
+        if booted := [one.node.name for one in nodes if one.node.service in down]:
             self._update(booted, "State=RESUME")
-        for node, _, reason in nodes:
-            if node.service == Service.DRAINED:
-                self._update([node.name], "State=DRAIN", f"Reason={reason}")
+        for one in nodes:
+            if one.node.service == Service.DRAINED:
+                self._update([one.node.name], "State=DRAIN", f"Reason={one.reason}")
 
     def _look(self, names: Sequence[str]) -> list[SlurmNode]:
         found = {
@@ -156,12 +163,16 @@ class Slurm:
             found = list(parse.read_nodes(self._show("node")))
         except ClusterError as error:
             return [Finding(str(error), "Make `scontrol show node` work here.", blocking=True)]
-        results = list(setup.findings(config, partitions, *self._rights(config)))
-        excluded, doubt = parse.excluded(config, partitions, found)
-        if doubt:
-            results.append(Finding(f"{doubt}.", "List the nodes by name.", blocking=True))
-        else:
-            results.append(Finding(f"slurm.conf excludes {len(excluded)} of {len(found)} nodes."))
+        results = list(setup.findings(config, partitions, found, *self._rights(config)))
+        excluded, findings = exclusions.excluded(config, partitions, found)
+        results += findings
+        if not any(finding.blocking for finding in findings):
+            results.append(
+                Finding(
+                    f"slurm.conf excludes {len(excluded)} of {len(found)} nodes, by its SuspendExc "
+                    "settings or with SuspendTime=INFINITE."
+                )
+            )
         return results
 
     def _rights(self, config: Mapping[str, str]) -> tuple[str, bool]:

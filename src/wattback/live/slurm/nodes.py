@@ -11,22 +11,26 @@ from wattback.energy.kinds import Facts
 from wattback.live.adapter import ClusterError, Node, Service
 from wattback.live.journal import stamp
 from wattback.live.picture import expand
+from wattback.live.slurm import gpus
 from wattback.simulation.policy import Power
 
 AHEAD_S = 3_600  # a reservation counts from this long before it starts
 
 _WANTED = re.compile(
     r" (CPUAlloc|CPUTot|Gres|RealMemory|AllocMem|State|ThreadsPerCore|Weight|Partitions"
-    r"|LastBusyTime|AllocTRES)=(\S*)"
+    r"|LastBusyTime|SuspendTime|AllocTRES)=(\S*)"
 )
 _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
 _REASON = re.compile(r" Reason=(.*?)(?: \[[^@\s]*@[^\s\]]*\]|$)")
 _MARK = re.compile(r"wattback: quarantined until (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ): ")
 _TIMED_OUT = "ResumeTimeout reached"
+_UNEXPECTED = "Node unexpectedly rebooted"
 
 _BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 _POWER = {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWER_UP", "POWERING_UP"}
-_ORDINARY = {"IDLE", "PLANNED", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "NOT_RESPONDING"} | _BUSY | _POWER
+# BLOCKED is an empty node beside a job that keeps others out of its part of the network.
+_HARMLESS = {"PLANNED", "BLOCKED", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
+_ORDINARY = {"IDLE", "NOT_RESPONDING"} | _HARMLESS | _BUSY | _POWER
 # Cloud nodes come and go by their own autoscaler, and the others are no machines of this site.
 _NO_MACHINE = {"CLOUD", "FUTURE", "EXTERNAL"}
 
@@ -35,6 +39,8 @@ class SlurmNode(NamedTuple):
     node: Node
     flags: frozenset[str]
     reason: str
+    gpus: gpus.NodeGpus
+    suspend_time: str  # empty before 26.05, which prints the one in force for the node
 
 
 def mark(until_s: float, reason: str) -> str:
@@ -63,13 +69,14 @@ def _node(line: str) -> SlurmNode:
     reason = found[1] if (found := _REASON.match(line, end)) else ""
     ours = _MARK.match(reason)
     facts = _facts(fields["CPUTot"], fields["ThreadsPerCore"], fields["RealMemory"], fields["Gres"])
+    cards = gpus.of_node(fields["Gres"])
     flags, power, service, unfinished = _state(fields["State"], reason)
     held = 0.0
     if flags & _BUSY:
         held = max(
             max(1, int(fields["CPUAlloc"])) / (facts.cpus or 1),
             int(fields["AllocMem"]) / max(1, int(fields["RealMemory"])),
-            amounts(fields.get("AllocTRES", ""))[2] / (facts.gpus or 1),
+            gpus.cards_held(gpus.items(fields.get("AllocTRES", "")), cards) / (cards.cards or 1),
         )
     busy_s = fields.get("LastBusyTime", "")
     node = Node(
@@ -86,41 +93,20 @@ def _node(line: str) -> SlurmNode:
         weight=int(fields["Weight"]),
         unfinished=unfinished,
     )
-    return SlurmNode(node, flags, reason)
+    return SlurmNode(node, flags, reason, cards, fields.get("SuspendTime", ""))
 
 
 @lru_cache(1_024)
 def _facts(cpus: str, threads: str, memory_mb: str, gres: str) -> Facts:
-    cards = re.findall(r"(?:^|,)gpu(?::([^:,(]+))?(?::no_consume)?:(\d+)", gres)
+    cards = gpus.of_node(gres)
     return Facts(
         cpus=float(cpus),
         threads_per_core=int(threads),
         memory_bytes=float(memory_mb) * 2**20 if int(memory_mb) > 1 else None,
-        gpus=sum(int(count) * _card_part(model) for model, count in cards),
-        gpu_model=(cards and cards[0][0]) or None,
+        gpus=cards.cards,
+        gpu_model=cards.model,
+        gpu_slices=cards.slices,
     )
-
-
-def _card_part(model: str) -> float:
-    """A MIG profile such as `3g.20gb` is that many sevenths of a card."""
-    return int(found[1]) / 7 if (found := re.search(r"(\d)g\.\d+gb", model)) else 1
-
-
-@lru_cache(16_384)
-def amounts(tres: str) -> tuple[float, float, float]:
-    """CPUs, bytes of memory and GPUs in a list such as `cpu=4,mem=8G,gres/gpu=1`."""
-    cpus, memory, typed, plain = 0.0, 0.0, 0.0, 0.0
-    for name, number, unit in re.findall(r"([^=,]+)=(\d+(?:\.\d+)?)([KMGTP]?)", tres):
-        amount = float(number) * 1024 ** ("KMGTP".index(unit) + 1 if unit else 0)
-        if name == "cpu":
-            cpus = amount
-        elif name == "mem":
-            memory = amount
-        elif name == "gres/gpu":
-            plain = amount
-        elif name.startswith("gres/gpu:"):
-            typed += amount * _card_part(name)
-    return cpus, memory, typed or plain
 
 
 @lru_cache(1_024)
@@ -143,6 +129,10 @@ def _state(state: str, reason: str) -> tuple[frozenset[str], Power, Service, boo
     elif "DOWN" in flags and reason in {_TIMED_OUT, ""} and "INVALID_REG" not in flags:
         # A new try erases the reason. Nobody else can set a node DOWN without giving one.
         service, unfinished = Service.BOOT_FAILED, power == Power.ON and not silent
+    elif "DOWN" in flags and reason == _UNEXPECTED and "INVALID_REG" not in flags:
+        # Unless ReturnToService=2, this is what a boot gets that ends after ResumeTimeout. So does
+        # one after a crash, but the loop finishes only nodes that it has not seen come back.
+        service, unfinished = Service.DOWN, power == Power.ON and not silent
     elif flags & {"DOWN", "INVALID_REG"}:
         service = Service.DOWN
     elif "DRAIN" in flags:
@@ -176,30 +166,3 @@ def reserved(reservations: Sequence[Mapping[str, str]], now_s: float) -> set[str
         return not later and not (end.isdigit() and int(end) < now_s)
 
     return {name for one in reservations if near(one) for name in expand(one.get("Nodes", ""))}
-
-
-def excluded(
-    config: Mapping[str, str], partitions: Sequence[Mapping[str, str]], nodes: Sequence[SlurmNode]
-) -> tuple[set[str], str]:
-    """The nodes that slurm.conf keeps out of power saving, and any doubt about that."""
-    parts = set(config.get("SuspendExcParts", "").split(","))
-    parts |= {p["PartitionName"] for p in partitions if p.get("SuspendTime") == "INFINITE"}
-    parts.discard("")
-    states = set(config.get("SuspendExcStates", "").upper().split(","))
-    names = {
-        node.name
-        for node, flags, _ in nodes
-        if flags & states or not parts.isdisjoint(node.pool.split(","))
-    }
-    known = {one.node.name: one.node for one in nodes}
-    doubt = ""
-    for hosts, count in re.findall(r",?([^:]+)(?::(\d+))?", config.get("SuspendExcNodes", "")):
-        listed = expand(hosts)
-        # A NodeSet has a name of its own, and Slurm does not show which nodes it stands for.
-        if not listed or any(name not in known and name in hosts.split(",") for name in listed):
-            doubt = f"SuspendExcNodes has a name that is no node, in {hosts[:60]}"
-        if count:
-            up = [n for n in listed if n in known and known[n].service == Service.FREE]
-            listed = sorted(up, key=lambda name: known[name].power != Power.ON)[: int(count)]
-        names.update(listed)
-    return names, doubt

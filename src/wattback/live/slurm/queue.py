@@ -5,6 +5,7 @@ import re
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from math import inf
 from typing import Any
 
@@ -13,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.live.adapter import JOBS, ClusterError, Node
-from wattback.live.slurm.nodes import amounts
+from wattback.live.slurm import gpus
+from wattback.live.slurm.nodes import SlurmNode
 
 FIELDS = (
     "JobID State UserName Partition PriorityLong tres-alloc TimeLimit SubmitTime StartTime EndTime "
@@ -36,15 +38,17 @@ def squeue() -> tuple[list[str], str]:
     return ["squeue", *options, f"--Format={layout}"], end
 
 
-def read_jobs(listing: bytes, end: str, nodes: Sequence[Node]) -> tuple[pa.Table, list[str]]:
+def read_jobs(listing: bytes, end: str, nodes: Sequence[SlurmNode]) -> tuple[pa.Table, list[str]]:
     """JOBS, and the host lists of suspended jobs, whose nodes Slurm shows as idle."""
-    typical, names = _typical(nodes), pa.array([node.name for node in nodes], pa.string())
+    typical = _typical([one.node for one in nodes])
+    names = pa.array([one.node.name for one in nodes], pa.string())
+    node_gpus = [one.gpus for one in nodes]
     tables, paused, rest = [JOBS.empty_table()], [], ""
     blocks = (listing[n : n + _BLOCK_BYTES] for n in range(0, len(listing), _BLOCK_BYTES))
     for text in codecs.iterdecode(blocks, "utf-8", "replace"):
         cells = pc.split_pattern(pa.array([rest + text]), end).flatten()
         if whole := (len(cells) - 1) // len(FIELDS) * len(FIELDS):
-            table, hosts = _jobs(cells[:whole], typical, names)
+            table, hosts = _jobs(cells[:whole], typical, names, node_gpus)
             tables.append(table)
             paused += hosts
         rest = end.join(cells[whole:].to_pylist())
@@ -65,7 +69,10 @@ def _one_of_each_id(jobs: pa.Table) -> pa.Table:
 
 
 def _jobs(
-    cells: pa.Array, typical: Mapping[tuple[str, bool], str], names: pa.Array
+    cells: pa.Array,
+    typical: Mapping[tuple[str, bool], str],
+    names: pa.Array,
+    node_gpus: Sequence[gpus.NodeGpus],
 ) -> tuple[pa.Table, list[str]]:
     starts = np.arange(0, len(cells), len(FIELDS))
     cell = {field: cells.take(starts + n) for n, field in enumerate(FIELDS)}
@@ -85,14 +92,17 @@ def _jobs(
     started = pc.or_(ended, state(*_RUNNING))
     given = pc.or_(started, state("CONFIGURING"))
     waiting = pc.and_(state("PENDING"), pc.match_substring_regex(cell["Reason"], _WANTS_NODES))
-    sizes = each("tres-alloc", amounts, pa.list_(pa.float64(), 3))
-    cpus, memory_bytes, gpus = sizes.flatten().to_numpy().reshape(-1, 3).T
+    sizes = each("tres-alloc", _cpus_and_memory, pa.list_(pa.float64(), 2))
+    cpus, memory_bytes = sizes.flatten().to_numpy().reshape(-1, 2).T
+    gpu_items = each("tres-alloc", gpus.items, pa.string())
     plain, with_gpus = (
         each("Partition", lambda text, g=g: typical.get((text.split(",")[0], g)), pa.string())  # type: ignore[misc]
         for g in (False, True)
     )
-    like = pc.if_else(gpus > 0, pc.coalesce(with_gpus, plain), pc.coalesce(plain, with_gpus))
+    wants_gpus = pc.not_equal(gpu_items, "")
+    like = pc.if_else(wants_gpus, pc.coalesce(with_gpus, plain), pc.coalesce(plain, with_gpus))
     host_known = pc.is_in(cell["BatchHost"], names)
+    like = pc.if_else(pc.and_(given, host_known), cell["BatchHost"], like)
     try:
         job = pc.utf8_trim_whitespace(cell["JobID"]).cast(pa.int64())
     except pa.ArrowInvalid:
@@ -105,8 +115,8 @@ def _jobs(
         "priority": number("PriorityLong"),
         "cpus": cpus,
         "memory_bytes": memory_bytes,
-        "gpus": gpus,
-        "like": pc.if_else(pc.and_(given, host_known), cell["BatchHost"], like),
+        "gpus": _cards(gpu_items, pc.index_in(like, names), node_gpus),
+        "like": like,
         "limit_s": each("TimeLimit", _limit_s, pa.float64()),
         "submit_s": number("SubmitTime"),
         "given_s": number("StartTime", given),
@@ -121,6 +131,32 @@ def _jobs(
     }
     paused = cell["NodeList"].filter(state(*_PAUSED)).to_pylist()
     return pa.table(columns, JOBS).filter(pc.or_(given, waiting)), paused
+
+
+@lru_cache(16_384)
+def _cpus_and_memory(tres: str) -> tuple[float, float]:
+    """Return the CPUs and the bytes of memory in a list such as `cpu=4,mem=8G,gres/gpu=1`."""
+    amounts = {
+        name: float(number) * 1024 ** ("KMGTP".index(unit) + 1 if unit else 0)
+        for name, number, unit in re.findall(r"([^=,]+)=(\d+(?:\.\d+)?)([KMGTP]?)", tres)
+    }
+    return amounts.get("cpu", 0.0), amounts.get("mem", 0.0)
+
+
+def _cards(gpu_items: pa.Array, node: pa.Array, node_gpus: Sequence[gpus.NodeGpus]) -> Any:
+    """Return each job's GPUs in cards. The size of a MIG instance or a shard goes by its node."""
+    sorts = {gpus.NodeGpus(): 0}  # the first is for jobs whose node is not known
+    sort_of_node = np.array([*(sorts.setdefault(one, len(sorts)) for one in node_gpus), 0])
+    asked = gpu_items.dictionary_encode()
+    pairs = asked.indices.to_numpy().astype(np.int64) * len(sorts)
+    pairs += sort_of_node[node.fill_null(-1).to_numpy()]
+    distinct, of_job = np.unique(pairs, return_inverse=True)
+    texts, sort_list = asked.dictionary.to_pylist(), list(sorts)
+    cards = [
+        gpus.cards_held(texts[pair // len(sorts)], sort_list[pair % len(sorts)])
+        for pair in distinct
+    ]
+    return np.array(cards, float)[of_job]
 
 
 def _typical(nodes: Sequence[Node]) -> dict[tuple[str, bool], str]:
