@@ -114,13 +114,15 @@ def power_control(workload, args):
 
 def advise(source, given, args):
     advice = wattback.advise(source, **given)
-    plan = advice.combined
+    plan, wait = advice.combined, advice.combined.wait
     yield (
-        f"{plan.saves_kwh:,.0f} kWh ({plan.saves_kwh / plan.baseline_kwh:.1%}); "
-        f"{plan.recovered_share or 0:.1%} of lost and unused; {plan.added_wait_s:.1f} s; "
-        f"{plan.jobs_cut_short} cut short; {plan.unfinished_jobs} unfinished"
+        f"{plan.saves_kwh:,.0f} kWh ({plan.saves_kwh / plan.baseline_kwh:.1%}), range "
+        f"{plan.saves.kwh.low:,.0f} to {plan.saves.kwh.high:,.0f}; {plan.doubtful_kwh:,.0f} kWh "
+        f"doubtful; {plan.added_wait_s:.1f} s, {wait.by_size_s:.0f} s by size, {wait.max_s:.0f} s "
+        f"at most; {plan.jobs_cut_short} cut short; {plan.unfinished_jobs} unfinished"
     )
     yield from (f"{action.summary} {action.adds_kwh:,.0f} kWh" for action in advice.actions)
+    yield from (f"offer: {offer.summary} {offer.saves_kwh:,.0f} kWh" for offer in advice.offers)
     yield from (f"{tried.kind}: {tried.reason}" for tried in advice.tried)
 
 

@@ -53,12 +53,13 @@ FILES = {
 }
 WRITTEN = ("--html", "--policy-out")
 NEEDS_A_CLUSTER = {"run", "record", "-", "--slurm", "--prometheus", "--engine", "--month"}
+NEEDS_A_STORE = {"--list", "--undo"}
 
 
 def can_run(words):
     read = (w for before, w in zip(["", *words], words, strict=False) if before not in WRITTEN)
     files = [word for word in read if re.search(r"\.[a-z]+$", word) and "examples/" not in word]
-    return set(files) <= FILES.keys() and NEEDS_A_CLUSTER.isdisjoint(words)
+    return set(files) <= FILES.keys() and (NEEDS_A_CLUSTER | NEEDS_A_STORE).isdisjoint(words)
 
 
 @pytest.mark.parametrize("words", list(command_lines()))

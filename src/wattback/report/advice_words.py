@@ -14,7 +14,7 @@ from wattback.report.words import carbon, duration, energy, figure, money, perce
 TITLES = {
     "power": "Switching idle nodes off",
     "retry_cap": "Stopping crash loops",
-    "checkpoint": "Checkpoints",
+    "checkpoint": "Taking checkpoints",
     "quarantine": "Taking bad nodes out of service",
     "node_order": "Using efficient nodes first",
     "packing": "Filling busy nodes first",
@@ -80,7 +80,8 @@ def figures(advice: Advice) -> list[Figure]:
         return []
     found = []
     if plan.saves_cost is not None and plan.saves.cost:
-        span = f"{money(plan.saves.cost.low)} to {money(plan.saves.cost.high, advice.currency)}"
+        low, high = plan.saves.cost.low, plan.saves.cost.high
+        span = f"{figure(low) if high >= 100 else money(low)} to {money(high, advice.currency)}"
         year = None if plan.yearly_cost is None else money(plan.yearly_cost, advice.currency)
         found.append(Figure("Money saved", _money(advice, plan.saves_cost), _detail(span, year)))
     span = words.energy_range(Range(plan.saves.kwh.low * pue, plan.saves.kwh.high * pue))
@@ -164,8 +165,8 @@ def _waits(effect: Effect) -> str:
         return "It adds no wait."
     text = (
         f"Jobs wait {_wait(effect.added_wait_s)} longer on average, and {_wait(wait.by_size_s)} if "
-        f"weighed by their size. One in 20 waits {_wait(wait.p95_s)} or more, one in 100 "
-        f"{_wait(wait.p99_s)}, and the worst {_wait(wait.max_s)}."
+        f"weighed by their size. For 95% of them it is at most {_wait(wait.p95_s)}, for 99% "
+        f"at most {_wait(wait.p99_s)}, and for the worst {_wait(wait.max_s)}."
     )
     if wait.worst_queue and (wait.worst_queue_s or 0) > 1.05 * effect.added_wait_s:
         queue = words.shortened(wait.worst_queue)
@@ -182,8 +183,8 @@ def _boots(advice: Advice, effect: Effect) -> str | None:
     text = f"It takes {counted(effect.boots, 'boot')}, and saves {each} for each."
     if effect.break_even_failed_boots:
         text += (
-            f" Nothing is left if {percent(effect.break_even_failed_boots)} of boots fail, and "
-            "each such node is mended within an hour."
+            f" It pays until {percent(effect.break_even_failed_boots)} of boots fail, if each "
+            "such node is mended within an hour."
         )
     return text
 
