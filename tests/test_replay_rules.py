@@ -236,3 +236,15 @@ def test_a_job_is_split_over_unequal_nodes_by_their_sizes(load, reschedule):
     trace = simulate(workload, Scenario(reschedule, timer=IdleTimer(60)))
     assert trace.runs["start"][1] == 3 * HOUR + 300e6
     assert sorted(trace.placed[2:][["node", "cpus"]].tolist()) == [(0, 12), (1, 4)]
+
+
+@pytest.mark.parametrize("reschedule", [False, True])
+def test_the_order_of_a_logs_rows_changes_no_replay(load, reschedule):
+    rng = np.random.default_rng(0)
+    hours = rng.integers(0, 12, 60).tolist()
+    rows = [(n, h, h, h + 1 + n % 3, "completed", "", 1 + n % 4) for n, h in enumerate(hours)]
+    scenario, traces = Scenario(reschedule, timer=IdleTimer(60)), []
+    for order in (range(60), rng.permutation(60)):
+        workload = load(jobs(*(rows[n] for n in order)), nodes("n[1-12]"))
+        traces.append(simulate(workload, scenario))
+    assert len(traces[0].switches) and traces[0].runs.tolist() == traces[1].runs.tolist()

@@ -53,8 +53,9 @@ def _described(
         told = replace(
             instructions.quarantine(held, candidate.policy.for_s, scheduler), needs=told.needs
         )
+    effect, rival = scorer.effect((candidate,), candidate.beside), candidate.rival
     return Action(
-        **scorer.effect((candidate,), candidate.beside),
+        **effect,
         kind=candidate.kind,
         summary=told.summary,
         adds_kwh=adds_kwh,
@@ -63,12 +64,12 @@ def _described(
         assumptions=told.assumptions,
         apply=told.apply,
         needs=told.needs,
-        alternative=_alternative(scorer, candidate.rival) if candidate.rival else None,
+        alternative=_alternative(scorer, rival, effect["way"]) if rival else None,
     )
 
 
-def _alternative(scorer: Scorer, rival: Candidate) -> Alternative:
-    change = scorer.run((rival,)).change
+def _alternative(scorer: Scorer, rival: Candidate, way: str) -> Alternative:
+    change = scorer.run((rival,), way).change
     return Alternative(
         rival.instructions.summary,
         change.supported_kwh,

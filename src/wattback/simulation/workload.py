@@ -32,8 +32,8 @@ _JOB = 'CASE WHEN job IS NULL THEN hash(attempt) ELSE hash(cluster, job, "user")
 # Orders jobs submitted at one instant. The log's own order would tell of their starts or ends.
 _TIE = "hash(job, task)"
 _TASKS = f"""
-SELECT attempt, chain, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, priority, cause, line,
-       false AS ghost, start_us, end_us,
+SELECT job AS id, task, attempt, chain, {_JOB} AS job, {_TIE} AS tie, "user", name, queue,
+       priority, cause, line, false AS ghost, start_us, end_us,
        least(coalesce(submit_us, start_us), start_us) AS submit_us, limit_s, node_count, nodes,
        continued, exclusive, saved_s, node_cpus, node_gpus, cpus, gpus,
        CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
@@ -41,10 +41,14 @@ SELECT attempt, chain, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, priori
        energy_j * 1e6 / nullif(end_us - start_us, 0) AS metered_w
 FROM classified WHERE start_us NOTNULL
 UNION ALL BY NAME
-SELECT attempt, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, priority, true AS ghost,
-       end_us AS start_us, end_us, submit_us, limit_s, node_count, cpus, gpus, memory_bytes,
-       exclusive
+SELECT job AS id, task, attempt, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, priority,
+       true AS ghost, end_us AS start_us, end_us, submit_us, limit_s, node_count, cpus, gpus,
+       memory_bytes, exclusive
 FROM attempts WHERE NOT ran AND end_us > submit_us"""
+# Tasks are sorted as a scheduler numbers them, so that no result depends on the order of the rows.
+_SORTED_TASKS = f"""
+SELECT * EXCLUDE (id, task) FROM ({_TASKS})
+ORDER BY submit_us, length(id), id, task, start_us, attempt"""
 _OUTAGES = "SELECT node, start_us, end_us, kind FROM site_outages"
 
 
@@ -123,7 +127,7 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
     members = _members(fleet)
     failures = bool(queries.context["outage_extent"]["failures"] and extent["named"])
     queries = with_shares(queries, fleet, Window(-windows.NEVER_US, windows.NEVER_US), failures)
-    rows = engine.fetch(_TASKS)
+    rows = engine.fetch(_SORTED_TASKS)
     names = pa.array([node.name for node in members], pa.string())
     outages = _outages(engine.fetch(_OUTAGES), members, names)
     # Failures from before the first job are known to a policy, and so the clock starts with them.
