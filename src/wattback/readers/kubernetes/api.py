@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from wattback.errors import InputError
 from wattback.readers import extra
 from wattback.readers.kubernetes.objects import MALFORMED, Object
+from wattback.readers.throttling import retry_after_s
 
 with extra.needed():
     import httpx2
@@ -24,15 +25,20 @@ _ANSWER_S = 30
 _WATCH_S = 60  # the server ends each watch after this, which shows that it is still there
 _RETRY_S = (0.2, 15.0)
 _STOP_S = 5
-_GONE = 410
+_GONE, _TOO_MANY_REQUESTS = 410, 429
+_THROTTLED_TRIES = 3
+_LONGEST_PAUSE_S = 10.0  # within a call. A watch waits for as long as it is asked to
 
 
 class ApiError(Exception):
-    """The API server refused, with this `status`, or did not answer."""
+    """The API server refused, with this `status`, or did not answer.
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    `pause_s` is how long it asked us to wait before the next try.
+    """
+
+    def __init__(self, message: str, status: int | None = None, pause_s: float = 0.0) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.pause_s = status, pause_s
 
 
 class Api:
@@ -57,17 +63,32 @@ class Api:
         self._http.close()
 
     def call(self, method: str, path: str, body: object = None, **query: Any) -> Object:
+        """Return the answer. A request that was throttled had no effect, and so is sent again."""
+        for _ in range(_THROTTLED_TRIES):
+            try:
+                return self._call(method, path, body, query)
+            except ApiError as error:
+                if error.status != _TOO_MANY_REQUESTS or error.pause_s > _LONGEST_PAUSE_S:
+                    raise
+                time.sleep(error.pause_s or 1)
+        return self._call(method, path, body, query)
+
+    def _call(self, method: str, path: str, body: object, query: Mapping[str, Any]) -> Object:
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = {"Content-Type": f"application/{kind}"}
         with self._reply(method, path, json=body, params=query, headers=headers) as reply:
             answer: Object = json.loads(reply.read())
             return answer
 
-    def pages(self, resource: str, **query: Any) -> Iterator[Object]:
+    def items(self, resource: str, root: str = "api/v1", **query: Any) -> Iterator[Object]:
+        for page in self.pages(resource, root, **query):
+            yield from page.get("items") or ()
+
+    def pages(self, resource: str, root: str = "api/v1", **query: Any) -> Iterator[Object]:
         token = ""
         while True:
             page = self.call(
-                "GET", f"/api/v1/{resource}", limit=_PAGE, **query, **{"continue": token}
+                "GET", f"/{root}/{resource}", limit=_PAGE, **query, **{"continue": token}
             )
             yield page
             if not (token := page["metadata"].get("continue")):
@@ -94,7 +115,8 @@ class Api:
                     said = reply.read().decode(errors="replace")
                     cause = json.loads(said).get("message") if said.startswith("{") else said
                     status = reply.status_code
-                    raise ApiError(f"{self.server} answered {status}: {str(cause)[:300]}", status)
+                    message = f"{self.server} answered {status}: {str(cause)[:300]}"
+                    raise ApiError(message, status, retry_after_s(reply.headers))
                 yield reply
         except httpx2.LocalProtocolError:  # its message would quote the header
             raise ApiError("The kubeconfig's token has a character that no token may.") from None
@@ -199,7 +221,8 @@ class Follower:
                 if isinstance(error, ApiError) and error.status == _GONE:
                     self._version = None
                 self.fault = str(error) or repr(error)
-                pause_s = min(2 * pause_s, _RETRY_S[1])
+                asked_s = error.pause_s if isinstance(error, ApiError) else 0
+                pause_s = max(min(2 * pause_s, _RETRY_S[1]), asked_s)
             self._stopped.wait(pause_s)
 
     def _watch(self, version: str) -> None:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from wattback.errors import InputError
 from wattback.readers import extra
+from wattback.readers.throttling import retry_after_s
 
 with extra.needed():
     import httpx2
@@ -43,7 +44,11 @@ class _TooMuchError(Exception):
 
 
 class _PassingError(Exception):
-    """Another try may do."""
+    """Another try may do, after at least `pause_s`."""
+
+    def __init__(self, message: str, pause_s: float = 0.0) -> None:
+        super().__init__(message)
+        self.pause_s = pause_s
 
 
 class Prometheus:
@@ -112,7 +117,7 @@ class Prometheus:
             except _PassingError as error:
                 if (pause_s := next(pauses, None)) is None:
                     raise self._failure(str(error)) from None
-                time.sleep(pause_s)
+                time.sleep(max(pause_s, error.pause_s))
                 continue
             if whole or not again:
                 self.partial += [] if whole else [(since_s, until_s)]
@@ -146,18 +151,22 @@ class Prometheus:
             answer = {}
         data = answer.get("data")
         if not reply.is_success or not isinstance(data, dict) or "result" not in data:
-            raise self._refusal(reply.status_code, str(answer.get("error") or "")[:300])
+            raise self._refusal(reply, str(answer.get("error") or "")[:300])
         warnings = [w for w in answer.get("warnings") or () if not str(w).startswith("PromQL")]
         return data["result"] or [], not (warnings or answer.get("isPartial"))
 
-    def _refusal(self, status: int, said: str) -> Exception:
+    def _refusal(self, reply: httpx2.Response, said: str) -> Exception:
+        status = reply.status_code
         if status in {401, 403}:
             mend = "Check" if self._token else "Put a bearer token in"
             return self._failure(f"refused us ({status}). {mend} {TOKEN_VARIABLE}")
-        if status == 504 or re.search("too many|exceed|limit|timed out|timeout", said):
+        # A rate limit's words are much like those for a query that is too large.
+        too_much = status == 504 or re.search("too many|exceed|limit|timed out|timeout", said)
+        if too_much and status != 429:
             return _TooMuchError(said or "it timed out")
         if status == 429 or status >= 500:
-            return _PassingError(f"answered {status} {said}".strip() + ". Try later")
+            message = f"answered {status} {said}".strip() + ". Try later"
+            return _PassingError(message, retry_after_s(reply.headers))
         if said:
             return self._failure(f"answered {status}: {said}")
         moved = "a redirect, which is not followed" if 300 <= status < 400 else "no Prometheus API"
