@@ -36,6 +36,9 @@ class Fake:
             self.changed.notify_all()
 
     def answer(self, resource, query):
+        if resource == "apis":
+            yield '{"groups": []}'
+            return
         if "watch" not in query:
             first, limit = int(query.get("continue", 0)), int(query["limit"])
             with self.changed:

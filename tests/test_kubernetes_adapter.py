@@ -182,7 +182,8 @@ def affinity(**rule):
         ([waiting("p", affinity=affinity(key="disks", operator="In", values=["3"]))], ""),
         ([waiting("p", "5", tolerations=[{"key": "gpu", "operator": "Exists"}])], "c"),
         ([waiting("p", message="1 node(s) had volume node affinity conflict")], "ab"),
-        ([waiting("p"), node("empty")], ""),
+        ([waiting("p"), node("just-up", since="2100-01-01T00:00:00Z")], ""),
+        ([waiting("p"), node("refused-it")], "ab"),
         ([waiting("p"), marked("starting", "starting", 1)], ""),
         ([pod("put-there", "b", cpus="0")], "b"),
         ([pod("agent", "b", owner="DaemonSet/agent"), pod("not-yet-tried")], ""),
@@ -220,6 +221,9 @@ def test_commands_get_the_name_as_a_word_and_say_why_they_failed(monkeypatch):
     assert run(echo) == "--power-on ended with status 1: ['n1']"
     assert run(echo, words="{node}-bmc on").endswith("['n1-bmc', 'on']")
     assert (run("pass"), "no node's name" in run("pass", "-x; y")) == ("", True)
+    for said, failed in (("Connection to n1 closed by remote host.", False), ("No route", True)):
+        ssh = switch.Command("--power-off", f"sh -c 'echo {said}; exit 255'", may_hang_up=True)
+        assert bool(ssh.run("n1")) == failed
     monkeypatch.setattr(switch, "TIMEOUT_S", 0.1)
     assert "did not end" in run("import time; time.sleep(60)")
     assert switch.Command("--power-on", "no-such-program").check(needed=False).blocking

@@ -40,9 +40,10 @@ def test_a_real_kubernetes(tmp_path, monkeypatch):
     with real.running_cluster(tmp_path) as cluster:
         for check in (
             check_the_scheduler_binds_by_our_scores,
-            check_a_node_is_cordoned_and_woken,
+            check_a_node_is_switched_off_and_woken,
             check_the_command_wakes_ahead_of_demand,
             check_the_account_can_do_no_more,
+            check_the_findings,
             check_the_recorder,
         ):
             folder = tmp_path / check.__name__
@@ -85,7 +86,7 @@ def check_the_scheduler_binds_by_our_scores(cluster, _):
     assert choice("while-down") == "brief"
 
 
-def check_a_node_is_cordoned_and_woken(cluster, folder):
+def check_a_node_is_switched_off_and_woken(cluster, folder):
     cluster.create(node("a"))
     cluster.create(node("b"))
     cluster.create(node("control", labels={"node-role.kubernetes.io/control-plane": ""}, cpus=1))
@@ -100,8 +101,14 @@ def check_a_node_is_cordoned_and_woken(cluster, folder):
     setup = Setup([IdleTimer(after_s=0, every_s=0)])
 
     def cordoned():
-        nodes = cluster.call("GET", "nodes")["items"]
-        return {n["metadata"]["name"] for n in nodes if n["spec"].get("unschedulable")}
+        """Or tainted."""
+        return {n["metadata"]["name"] for n in cluster.call("GET", "nodes")["items"] if n["spec"]}
+
+    def set_ready(status):
+        """The node controller would bar pods from a node that is silent."""
+        cluster.set_status("nodes/b", ready(status, now()))
+        taint = "node.kubernetes.io/unreachable:NoSchedule"
+        cluster.kubectl("taint", "node", "b", f"{taint}-" if status == "True" else taint)
 
     def cycle_until(condition, apply=True):
         """Each cycle is a new adapter's and a new loop's, as after a crash."""
@@ -125,8 +132,10 @@ def check_a_node_is_cordoned_and_woken(cluster, folder):
 
     cycle_until(lambda _: log.read_text())
     assert (cordoned(), log.read_text()) == ({"b", "drained"}, "off b\n")
-    cluster.set_status("nodes/b", ready("Unknown", now()))
-    cycle_until(lambda _: cluster.call("GET", "nodes/b")["spec"]["taints"][0]["value"] == "off")
+    set_ready("Unknown")
+    cycle_until(
+        lambda _: cluster.call("GET", "nodes/b")["spec"]["taints"][-1].get("value") == "off"
+    )
 
     cluster.create(pod("huge", cpus="64"))
     wait_for(lambda: cluster.call("GET", "pods/huge")["status"].get("conditions"))
@@ -135,7 +144,7 @@ def check_a_node_is_cordoned_and_woken(cluster, folder):
     cluster.create(pod("next", cpus="3"))
     cycle_until(lambda _: "on" in log.read_text())
     assert (cordoned(), cluster.node_of("next")) == ({"b", "drained"}, None)
-    cluster.set_status("nodes/b", ready("True", now()))
+    set_ready("True")
     cycle_until(lambda _: cordoned() == {"drained"})
     assert wait_for(lambda: cluster.node_of("next")) == "b"
     woken = cluster.call("GET", "nodes/b")
@@ -146,9 +155,9 @@ def check_a_node_is_cordoned_and_woken(cluster, folder):
     with closing(kubernetes.connect(**options, apply=True)) as adapter:
         assert adapter.act(Action(Verb.SLEEP, ("a",), "idle")) == {"a": "a pod arrived"}
         assert not adapter.act(Action(Verb.QUARANTINE, ("a", "b"), "crashes", until_s=0))
-        cluster.kubectl("uncordon", "a")
         cluster.kubectl("cordon", "a")
-        assert set(adapter.act(Action(Verb.LIFT, ("a", "b", "drained"), ""))) == {"a", "drained"}
+        assert set(adapter.act(Action(Verb.LIFT, ("a", "b", "drained"), ""))) == {"drained"}
+        assert cluster.call("GET", "nodes/a")["spec"] == {"unschedulable": True}
     assert (cordoned(), log.read_text()) == ({"a", "drained"}, "off b\non b\n")
 
     def b_is(*state):
@@ -212,6 +221,55 @@ def check_the_account_can_do_no_more(cluster, folder):
     token = cluster.kubectl("create", "token", "wattback", "-n", "wattback").strip()
     done = cli("record", "-o", folder, "--kubeconfig", cluster.kubeconfig("wrong", token + "x"))
     assert (done.returncode, "401" in done.stderr, token in done.stderr) == (2, True, False)
+
+
+def check_the_findings(cluster, folder):
+    """With Kueue's kind installed, under this release's rules and then under narrower ones."""
+
+    def findings():
+        with closing(kubernetes.connect(kubeconfig=cluster.account, extender="0")) as adapter:
+            found = adapter.check()
+            wanted = {one.wanted for one in adapter.observe().nodes}
+        return [f.text for f in found if f.blocking], " ".join(f.text for f in found), wanted
+
+    def apply(text):
+        (folder / "applied.yaml").write_text(text)
+        cluster.kubectl("apply", "-f", folder / "applied.yaml")
+
+    for name in "abcdef":
+        cluster.create(node(name))
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1beta2", "served": True, "storage": True}
+    definition = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "workloads.kueue.x-k8s.io"},
+        "spec": {
+            "group": "kueue.x-k8s.io",
+            "scope": "Namespaced",
+            "names": {"plural": "workloads", "kind": "Workload"},
+            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+    apply(json.dumps(definition))
+    wait_for(lambda: "Kueue admits" in findings()[1])
+    refusal = {"type": "QuotaReserved", "status": "False", "message": "no topology domains"}
+    workload = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload"}
+    workload["metadata"], workload["status"] = {"name": "train"}, {"conditions": [refusal]}
+    workload["spec"] = {"podSets": [{"template": {"spec": pod("train")["spec"]}}]}
+    apply(json.dumps(workload))
+    blocking, text, wanted = findings()
+    assert (blocking, wanted) == ([], {"a job waits in Kueue's queue"})
+    assert "At most 2 of 6 nodes will be off" in text
+
+    rules = (real.DEPLOY / "rbac.yaml").read_text()
+    narrower = rules.replace('== "NoExecute"', '!= "PreferNoSchedule"')
+    apply(narrower.replace("[workloads]", "[other]"))
+    wait_for(lambda: len(findings()[0]) == 2)
+    blocking, _, wanted = findings()
+    assert "may not taint" in blocking[0] and "may not list its workloads" in blocking[1]
+    assert wanted == {"this account may not read Kueue's queue"}
+    apply(rules)
 
 
 def check_the_recorder(cluster, folder):

@@ -3,8 +3,9 @@
 import json
 import threading
 import tomllib
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
@@ -13,10 +14,12 @@ import kubernetes_story as stories
 import pyarrow.parquet as pq
 import pytest
 from helpers import cli, close, pluck, us
+from kubernetes_cluster import write_kubeconfig
 from kubernetes_story import Pod, Run, Scraper
 
 import wattback
 from wattback.history import store
+from wattback.readers.kubernetes import api
 from wattback.readers.prometheus import client
 from wattback.readers.prometheus.client import TOKEN_VARIABLE, Prometheus, Query
 
@@ -52,9 +55,7 @@ def cases():
     """Stretches of up to ten hours, each with nodes of its own."""
     gap = Scraper(by_hand(0), by_hand(10) + 1, gaps=[(by_hand(4) + 1, by_hand(6))], offset_s=0)
     yield from gap.node("a")
-    yield from gap.node(
-        "b", [(by_hand(7), by_hand(9), kind) for kind in ("failure", "maintenance")]
-    )
+    yield from gap.node("b", [(by_hand(7), by_hand(9), "failure")])
     ours = {"node": "b", "key": "wattback/power", "value": "off"}
     yield gap.series("kube_node_spec_taint", ours, by_hand(7), by_hand(9), 1)
     yield from gap.node("c", life=(by_hand(1), by_hand(3) + 1))
@@ -284,8 +285,10 @@ def answering(answer):
             asked.append(
                 dict(parse_qsl(url.query), path=url.path, auth=self.headers["Authorization"])
             )
-            status, body = answer(asked[-1])
+            status, body, *headers = answer(asked[-1])
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
@@ -320,6 +323,25 @@ def minutes(monkeypatch):
         return [t / 60 for page in pages for t in page["t"].to_pylist()], server.partial
 
     return ask
+
+
+def test_a_rate_limit_is_waited_out_and_the_span_is_kept(minutes, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=pauses.append))
+    refusal = 429, {"error": "too many outstanding requests"}, ("Retry-After", "7")
+    with answering(lambda form: points(form) if pauses else refusal) as (url, asked):
+        assert minutes(url, 60) == (list(range(1, 61)), [])
+    assert (pauses, asked[0]) == ([7], asked[1])
+
+
+def test_the_api_servers_rate_limit_is_waited_out(monkeypatch, tmp_path):
+    pauses = []
+    monkeypatch.setattr(api, "time", SimpleNamespace(sleep=pauses.append))
+    refusal = 429, {"message": "too many requests"}, ("Retry-After", "3")
+    with answering(lambda _: (200, {"kind": "Node"}) if pauses else refusal) as (url, _):
+        kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", {"server": url}, "testonly")
+        with closing(api.Api(kubeconfig)) as server:
+            assert (server.call("GET", "/api/v1/nodes/a"), pauses) == ({"kind": "Node"}, [3])
 
 
 def test_pages_keep_under_the_limit_and_give_each_point_once(minutes):

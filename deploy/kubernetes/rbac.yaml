@@ -19,6 +19,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes]
     verbs: [list, watch]
+  # Rollouts and queued jobs need nodes too. Kueue and Volcano need not be installed.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -28,7 +32,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: wattback
 subjects:
   - {kind: ServiceAccount, name: wattback, namespace: wattback}
 ---
-# For --apply: a cordon is a patch of the node.
+# For --apply: a taint is a patch of the node.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -62,10 +66,10 @@ spec:
   validations:
     - message: wattback may change no label
       expression: object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})
-    - message: wattback may change no taint but its own, which must be PreferNoSchedule
+    - message: wattback may change no taint but its own, which must not be NoExecute
       expression: >-
         object.spec.?taints.orValue([]).filter(t,
-          t.key != "wattback/power" || t.effect != "PreferNoSchedule")
+          t.key != "wattback/power" || t.effect == "NoExecute")
         == oldObject.spec.?taints.orValue([]).filter(t, t.key != "wattback/power")
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -49,6 +49,9 @@ class Node(NamedTuple):
     weight: int | None = None  # new jobs go to the lowest. None if that cannot be set
     marked: bool = False  # the cluster records that we switched it off. If not, the journal does
     unfinished: bool = False  # if we switched it off, it needs a FINISH
+    wanted: str = ""  # why it must be on, though no job holds it
+    zone: str | None = None  # only `most_not_ready` of one zone's nodes may be off or not ready
+    ready: bool = True  # it answers. Only a node in a zone need say so
 
     def excluded(self) -> "Node":
         """The same node, never to be switched."""
@@ -106,7 +109,7 @@ class Verb(StrEnum):
     QUARANTINE = "quarantine"  # keep new jobs off; leave a mark with `reason` and `until_s`
     LIFT = "lift"  # undo QUARANTINE, if the mark is still ours
     WEIGH = "weigh"  # set `weight`
-    FINISH = "finish"  # do what `unfinished` stood for, such as uncordoning a node that is up
+    FINISH = "finish"  # do what `unfinished` stood for, such as unmarking a node that is up
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,17 @@ class Picture:
     unfinished: Flags
     ended_keys: Ints
     numbers: dict[str, dict[str, int]]  # what stands for each user, job name and queue
+    wanted: Mapping[str, Flags]  # the nodes that must be on, by the reason
+    zone: Ints  # -1 for none
+    ready: Flags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """In notes that have no pools, the kinds are pools."""
+        """In notes that have no pools, the kinds are pools. They may have no zones either."""
         view = state["view"]
-        vars(self).update({"pool": view.site.kind, "queue_pool": view.queue["kind"]} | state)
+        count = len(view.power)
+        vars(self).update(pool=view.site.kind, queue_pool=view.queue["kind"], wanted={})
+        vars(self).update(zone=np.full(count, -1), ready=np.ones(count, bool))
+        vars(self).update(state)
 
     def flags(self, names: Iterable[str]) -> Flags:
         """Which nodes are among these names."""
@@ -129,6 +135,8 @@ def picture_of(
         seats=_seats(seen.jobs["nodes"].take(rows).fill_null("").to_pylist(), index),
         failed=np.flatnonzero(failed),
     )
+    zones = {name: n for n, name in enumerate(dict.fromkeys(column["zone"]))} | {None: -1}
+    reasons = np.array(column["wanted"], object)
     return Picture(
         view,
         index,
@@ -141,6 +149,9 @@ def picture_of(
         np.array(column["unfinished"], bool),
         keys,
         numbers,
+        {reason: reasons == reason for reason in sorted(set(column["wanted"])) if reason},
+        np.array([zones[name] for name in column["zone"]], np.int64),
+        np.array(column["ready"], bool),
     )
 
 

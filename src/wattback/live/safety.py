@@ -4,7 +4,7 @@ Adapters look at each node again as they act. These rules are the same for every
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +13,14 @@ import numpy as np
 from wattback.live.adapter import Action, Service, Verb
 from wattback.live.journal import Holdings
 from wattback.live.picture import Picture
+from wattback.live.retries import QUICK_TRIES, SLOW_S
 from wattback.simulation.live_limits import (
     ACTIONS_A_MINUTE,
     MIN_ON,
     QUARANTINE_S,
     SLEEPS_A_DAY,
     most_in_quarantine,
+    most_not_ready,
 )
 from wattback.simulation.policy import Flags, Floats, Hold, Ints, Plan, Power
 
@@ -26,6 +28,7 @@ STALE_S = 30  # from the start of a look to taking a node out of service
 RETRY_S = 600  # after a failed boot; it doubles each time
 BOOT_TRIES = 4
 WEIGHT_STEPS = 8
+_ZONE_LIMIT = "with more of a zone NotReady, Kubernetes would not replace a failed node's pods"
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Guard:
         self._on = picture.serving & (view.power == Power.ON) & ~asleep
         self._free = view.usable.copy()
         self._wakeable = view.usable & (view.power == Power.OFF)
+        self._not_ready = ~picture.ready | (view.power != Power.ON) | asleep
         self._site_weight = self._site_weights()
 
     def decide(self, plans: Sequence[Plan], holds: Iterable[Hold], doubt: str, park: bool) -> None:
@@ -65,6 +69,8 @@ class Guard:
         view, picture = self._view, self._picture
         self._finish()
         self._substitute()
+        for reason, nodes in picture.wanted.items():
+            self._wake(np.flatnonzero(nodes & self._wakeable), reason)
         up = picture.serving & np.isin(view.power, (Power.ON, Power.STARTING))
         lacking = self._limits.min_on - up.sum() - self._woken()
         reason = f"fewer than {self._limits.min_on} nodes are on"
@@ -73,6 +79,7 @@ class Guard:
         for plan in plans:
             wanted[plan.wake] = True
             self._wake(_among(plan.wake, self._wakeable), plan.reason)
+        self._restore_zones()
         self._lift(picture.quarantined_until_s <= view.now_s, "its quarantine has ended")
         if doubt:
             self._withhold(doubt, sum(len(plan.sleep) for plan in plans))
@@ -138,6 +145,33 @@ class Guard:
             names = self._picture.names(failed[: len(nodes)])
             self._add(Verb.WAKE, nodes, "in place of a node that failed to boot", instead_of=names)
 
+    def _zones(self) -> Iterator[tuple[Flags, int]]:
+        """Yield each zone's nodes, and how many of them may be not ready."""
+        zone = self._picture.zone
+        for number in np.unique(zone[zone >= 0]):
+            yield zone == number, most_not_ready(int(np.count_nonzero(zone == number)))
+
+    def _restore_zones(self) -> None:
+        """Wake nodes where failures have taken a zone past its limit."""
+        power = self._view.power
+        woken = self._view.usable & (power == Power.OFF) & ~self._wakeable
+        lasting = self._not_ready & (power != Power.STARTING) & ~woken
+        for members, most in self._zones():
+            excess = max(0, np.count_nonzero(lasting & members) - most)
+            self._wake(np.flatnonzero(self._wakeable & members)[:excess], _ZONE_LIMIT)
+
+    def _may_stop(self, nodes: Ints) -> Ints:
+        """Return those of these nodes that the cluster's own controllers can do without."""
+        for reason, wanted in self._picture.wanted.items():
+            self._withhold(reason, int(np.count_nonzero(wanted[nodes])))
+            nodes = _among(nodes, ~wanted)
+        for members, most in self._zones():
+            room = max(0, most - np.count_nonzero(self._not_ready & members))
+            beyond = _among(nodes, members)[room:]
+            self._withhold(_ZONE_LIMIT, len(beyond))
+            nodes = nodes[~np.isin(nodes, beyond)]
+        return nodes
+
     def _retry(self, after_s: float) -> None:
         picture, failures = self._picture, self._holdings.failures
         due = {
@@ -145,6 +179,14 @@ class Guard:
             for name, time_s in self._holdings.failed_at.items()
             if failures[name] < BOOT_TRIES
             and self._view.now_s - time_s >= after_s * 2 ** (failures[name] - 1)
+        }
+        # A job waits for these, having no other node.
+        awaited = picture.names(np.flatnonzero(picture.marked & (self._view.held > 0)))
+        due |= {
+            name
+            for name in self._holdings.failed_at.keys() & awaited
+            if failures[name] < QUICK_TRIES
+            or self._view.now_s - self._holdings.failed_at[name] >= SLOW_S
         }
         ready = self._ours & (picture.service == Service.BOOT_FAILED) & ~picture.unfinished
         self._wake(np.flatnonzero(picture.flags(due) & ready), "another try after a failed boot")
@@ -182,14 +224,16 @@ class Guard:
         worn = {name for name, n in self._holdings.sleeps_today.items() if n >= SLEEPS_A_DAY}
         rested = _among(nodes, ~self._picture.flags(worn))
         self._withhold(f"at most {SLEEPS_A_DAY} power cycles a day", len(nodes) - len(rested))
-        self._add(Verb.SLEEP, self._spare(rested), reason)
+        nodes = self._spare(self._may_stop(rested))
+        self._not_ready[nodes] = True
+        self._add(Verb.SLEEP, nodes, reason)
 
     def _park(self) -> None:
         """Only once in a quarantine: whoever switches the node on again is working on it."""
         picture, view = self._picture, self._view
         held = (picture.service == Service.QUARANTINED) & (picture.quarantined_until_s > view.now_s)
         empty = (view.power == Power.ON) & (view.held == 0) & ~picture.flags(self._holdings.parked)
-        nodes = self._afford(np.flatnonzero(held & empty))
+        nodes = self._afford(self._may_stop(np.flatnonzero(held & empty)))
         self._add(Verb.SLEEP, nodes, "it is empty, and in quarantine", quarantined=True)
 
     def _site_weights(self) -> Floats:

@@ -7,6 +7,7 @@ from collections import deque
 
 import numpy as np
 
+from wattback.history.history import Origin
 from wattback.simulation.policy import NOTHING, Hold, Ints, Plan, Power, View
 from wattback.units import DAY_S
 
@@ -25,21 +26,37 @@ def most_in_quarantine(nodes: int) -> int:
     return max(1, int(QUARANTINE_SHARE * nodes))
 
 
+def most_not_ready(nodes: int) -> int:
+    """Return how many of a Kubernetes zone's nodes may be NotReady, with room for one to fail.
+
+    The node controller all but stops evicting pods once at least 3 nodes, and 55% of the zone, are
+    NotReady (`ComputeZoneState`, with the default --unhealthy-zone-threshold).
+    """
+    unhealthy = max(3, -(-55 * nodes // 100))
+    return unhealthy - 2
+
+
+def is_zoned(origin: Origin) -> bool:
+    """Return whether `most_not_ready` holds for this log's cluster: whether it is Kubernetes."""
+    return any(file.format.startswith(("kubernetes", "prometheus")) for file in origin.files)
+
+
 class Limiter:
     """Cuts the plans of one replay down to what the live loop would do.
 
     As there, a wake that is held back stands until its policy is next asked, a quarantine stands
     until it would have ended, and a sleep is dropped. Without `keeps_one_on`, it wakes no node of
-    its own accord: a timer would only stop that node again.
+    its own accord: a timer would only stop that node again. With `zoned`, the nodes in service
+    are one Kubernetes zone: a History does not tell zones apart.
     """
 
-    def __init__(self, nodes: int, keeps_one_on: bool) -> None:
+    def __init__(self, nodes: int, keeps_one_on: bool, zoned: bool = False) -> None:
         self.wakes: dict[int, Ints] = {}  # held back, by policy
         self._holds: dict[int, Hold] = {}  # not yet in force, by node
         self._held_until_s: list[float] = []
         self._recent: deque[tuple[float, int]] = deque()  # the time and count of actions
         self._day, self._sleeps = 0.0, np.zeros(nodes, np.int64)
-        self._keeps_one_on = keeps_one_on
+        self._keeps_one_on, self._zoned = keeps_one_on, zoned
         self._last_up = 0  # a node that was last seen up, which spares a look at them all
 
     def allowed(self, policy: int, plan: Plan, view: View) -> Plan:
@@ -113,6 +130,9 @@ class Limiter:
         if holds or len(plan.wake):
             may &= ~np.isin(nodes, [*plan.wake, *(hold.node for hold in holds)])
         nodes = nodes[may][: max(0, _spare(view) - len(holds))]
+        if self._zoned:
+            not_on = np.count_nonzero(view.usable & (view.power != _ON))
+            nodes = nodes[: max(0, most_not_ready(int(view.usable.sum())) - not_on)]
         nodes = nodes[: self._afford(len(nodes), view.now_s)]
         self._sleeps[nodes] += 1
         return np.asarray(nodes)

@@ -127,6 +127,12 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
             f"{counted(live_limits.MIN_ON, 'node')} always on, and "
             f"{live_limits.SLEEPS_A_DAY} power cycles a day for each node."
         )
+        if scenario.switches_power and live_limits.is_zoned(workload.history.origin):
+            yield (
+                "Under 55% of the nodes are off, with room for one more to fail: past that, "
+                "Kubernetes stops replacing a failed node's pods. The cluster counts as one zone. "
+                "With several, up to two more nodes in each stay on."
+            )
     if scenario.switches_power and any(isinstance(p, Quarantine) for p in scenario.policies):
         yield "A node in quarantine is switched off once it is empty."
     if scenario.boot_failure:

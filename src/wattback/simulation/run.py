@@ -21,7 +21,7 @@ from wattback.ledger.settings import Settings
 from wattback.simulation import setup
 from wattback.simulation.kernel import events
 from wattback.simulation.kernel import layout as k
-from wattback.simulation.live_limits import Limiter
+from wattback.simulation.live_limits import Limiter, is_zoned
 from wattback.simulation.policy import Ints, Plan, Policy, Records, View, ask
 from wattback.simulation.scenario import Scenario, switches_power
 from wattback.simulation.workload import Workload, load
@@ -198,7 +198,10 @@ def simulate(
     simulation, policies = Simulation(workload, scenario), copy.deepcopy(scenario.policies)
     read = [[0, 0, 0] for _ in policies]
     last = k.NEVER if until_us is None else until_us - workload.origin_us
-    limiter = Limiter(len(workload.nodes), scenario.timer is None) if scenario.live_limits else None
+    limiter = None
+    if scenario.live_limits:
+        zoned = is_zoned(workload.history.origin)
+        limiter = Limiter(len(workload.nodes), scenario.timer is None, zoned)
     power_us = scenario.power_since_us or 0
     pieces = ((a, min(b, power_us), False) for a, b in workload.covered)
     for *span, switching in [*pieces, *((max(a, power_us), b, True) for a, b in workload.covered)]:

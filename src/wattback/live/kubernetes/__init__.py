@@ -1,4 +1,4 @@
-"""The adapter for Kubernetes. It cordons empty nodes, and the site's commands switch them."""
+"""The adapter for Kubernetes. It taints empty nodes, and the site's commands switch them."""
 
 from collections.abc import Mapping
 from os import PathLike
@@ -26,7 +26,7 @@ def connect(
     from wattback.live.kubernetes.switch import Command
     from wattback.readers.kubernetes.api import Api
 
-    commands = Command("--power-off", power_off), Command("--power-on", power_on)
+    commands = Command("--power-off", power_off, may_hang_up=True), Command("--power-on", power_on)
     adapter = Kubernetes(Api(kubeconfig), *commands, groups or {})
     try:
         if extender is not None:

@@ -45,35 +45,42 @@ class Actions:
         return _each(steps[action.verb], action.nodes)
 
     def _sleep(self, action: Action, needed: Collection[str]) -> dict[str, str]:
-        def cordon(name: str) -> str:
+        def taint(name: str) -> str:
             if not (self._power_off.words and self._power_on.words):
                 return "it takes both --power-off and --power-on"
             if name in needed:
                 return "a pod is waiting for it"
             return self._mark(name, self._new(State.EMPTYING, action.reason), _may_sleep)
 
-        def switch_off(name: str) -> str:
-            if not self._is_empty(name):
-                self._mark(name, None, _emptying)
-                return "a pod arrived"
-            # If the command fails the node may yet go down, so it stays cordoned for a while.
-            mark = self._new(State.STOPPING, action.reason)
-            return self._mark(name, mark, _emptying) or self._power_off.run(name)
-
-        refused = _each(cordon, action.nodes)
-        if cordoned := [name for name in action.nodes if name not in refused]:
+        refused = _each(taint, action.nodes)
+        if tainted := [name for name in action.nodes if name not in refused]:
             time.sleep(SETTLE_S)
-            refused |= _each(switch_off, cordoned)
+            refused |= _each(lambda name: self._stop(name, action.reason, _emptying), tainted)
         return refused
 
+    def _stop(self, name: str, reason: str, test: Test) -> str:
+        """The mark says that the command is still to run until it has, in case we are killed."""
+        if not self._power_off.words:
+            return "it takes --power-off"
+        if not self._is_empty(name):
+            self._mark(name, None, test)
+            return "a pod arrived"
+        if cause := self._mark(name, self._new(State.STOPPING, reason)._replace(unsent=True), test):
+            return cause
+        # If the command fails the node may yet go down, so it stays tainted for a while.
+        cause = self._power_off.run(name)
+        self._mark(name, self._new(State.STOPPING, reason), _stopping)
+        return cause
+
     def _wake(self, name: str, reason: str) -> str:
+        """The command comes before the mark: if we are killed between, it is merely run again."""
         if not self._power_on.words:
             return "it takes --power-on"
-        if cause := self._mark(name, self._new(State.STARTING, reason), _asleep):
+        if cause := self._patch(name, None, _asleep):
             return cause
-        if cause := self._power_on.run(name):
-            mark = self._new(State.FAILURE, cause)
-            self._mark(name, mark, lambda phase, _: phase.power == Power.STARTING)
+        cause = self._power_on.run(name)
+        mark = self._new(State.FAILURE, cause) if cause else self._new(State.STARTING, reason)
+        self._mark(name, mark, lambda phase, _: phase.power == Power.OFF)
         return cause
 
     def _finish(self, name: str, needed: bool) -> str:
@@ -84,6 +91,8 @@ class Actions:
             return "nothing is left to do"
         if step == Next.WAKE:
             return self._wake(name, "a pod is waiting for it" if needed else "it is wanted back")
+        if step == Next.STOP:
+            return self._stop(name, machine.mark.reason, lambda phase, _: phase.next == step)
         mark = {
             Next.RELEASE: None,
             Next.NOTE_OFF: self._new(State.OFF, machine.mark.reason),
@@ -101,14 +110,16 @@ class Actions:
         """Only a lift ends a quarantine."""
 
         def written(machine: Machine) -> Mark | None:
+            new = mark and mark._replace(devices=tuple(machine.devices.items()))
             if not (machine.mark and machine.quarantined):
-                return mark
-            state = mark.state if mark else State.QUARANTINE
-            return machine.mark._replace(state=state, since_s=self._mirror.clock())
+                return new
+            new = new or self._new(State.QUARANTINE, "")
+            return new._replace(reason=machine.mark.reason, until_s=machine.mark.until_s)
 
         return self._patch(name, written, test)
 
-    def _patch(self, name: str, mark: Callable[[Machine], Mark | None], test: Test) -> str:
+    def _patch(self, name: str, mark: Callable[[Machine], Mark | None] | None, test: Test) -> str:
+        """With no `mark`, it only tests the node."""
         path = f"/api/v1/nodes/{name}"
         for _ in range(_TRIES):
             try:
@@ -116,8 +127,9 @@ class Actions:
                 machine = machine_of(node)
                 if not test(phase := self._phase(machine), machine):
                     return f"it is now {phase.power.name} and {phase.service.name}".lower()
-                patch = marks.patch(node, mark(machine))
-                node = self._api.call("PATCH", path, patch, fieldManager=marks.MANAGER)
+                if mark:
+                    patch = marks.patch(node, mark(machine))
+                    node = self._api.call("PATCH", path, patch, fieldManager=marks.MANAGER)
             except ApiError as error:
                 if error.status == _NOT_FOUND:
                     return "it is gone"
@@ -132,8 +144,7 @@ class Actions:
 
     def _is_empty(self, name: str) -> bool:
         """Asks the API server itself, since the watch may be behind."""
-        pages = self._api.pages("pods", fieldSelector=f"spec.nodeName={name}")
-        pods = (pod_of(item) for page in pages for item in page.get("items") or ())
+        pods = map(pod_of, self._api.items("pods", fieldSelector=f"spec.nodeName={name}"))
         return all(pod.daemon or pod.ended for pod in pods)
 
 
@@ -153,13 +164,17 @@ def _may_sleep(phase: Phase, machine: Machine) -> bool:
     return ours and phase.power == Power.ON
 
 
-def _asleep(phase: Phase, _: Machine) -> bool:
-    return phase.power == Power.OFF and phase.service != Service.DRAINED
+def _asleep(phase: Phase, machine: Machine) -> bool:
+    return phase.power == Power.OFF and not (machine.drained or machine.excluded)
 
 
 def _emptying(_: Phase, machine: Machine) -> bool:
-    mark = machine.mark
-    return bool(mark and mark.state == State.EMPTYING and machine.cordoned and not machine.drained)
+    ours = machine.in_force and not (machine.drained or machine.excluded)
+    return bool(ours and machine.mark and machine.mark.state == State.EMPTYING)
+
+
+def _stopping(_: Phase, machine: Machine) -> bool:
+    return bool(machine.mark and machine.mark.state == State.STOPPING)
 
 
 def _quarantined(_: Phase, machine: Machine) -> bool:

@@ -1,6 +1,7 @@
 """Shows the live loop a Kubernetes cluster, and passes on its actions."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from math import nan
 
 import numpy as np
@@ -17,7 +18,7 @@ from wattback.live.adapter import (
     Service,
     Verb,
 )
-from wattback.live.kubernetes import demand
+from wattback.live.kubernetes import checks, demand, queues, rollouts
 from wattback.live.kubernetes.actions import Actions
 from wattback.live.kubernetes.extender import Extender
 from wattback.live.kubernetes.mirror import HELD, PODS, ROOM, WEIGHT, Mirror
@@ -30,26 +31,27 @@ from wattback.simulation.policy import Floats, Ints, Power
 
 _LEAST_HELD = 0.01  # by pods that request nothing
 _BEHIND_S = 120  # with the watch broken for longer, nothing is known
-_RIGHTS = (
-    *((verb, resource) for resource in ("pods", "nodes") for verb in ("list", "watch")),
-    *(("get", "nodes"), ("patch", "nodes")),
-)
-_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_RETRY_S = 30  # the scheduler tries its waiting pods again within 10 s of a node becoming free
 
 
 class Kubernetes:
     """Weights live in memory, since only this process's extender reads them."""
 
     def __init__(
-        self, api: Api, power_off: Command, power_on: Command, groups: Mapping[str, NodeGroup]
+        self,
+        api: Api,
+        power_off: Command,
+        power_on: Command,
+        groups: Mapping[str, NodeGroup],
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        self.mirror = mirror = Mirror(groups)
+        self.mirror = mirror = Mirror(groups, clock)
         self.extender: Extender | None = None
         self._api, self._commands = api, (power_off, power_on)
         self._actions = Actions(api, mirror, power_off, power_on)
         self._followers = (
-            Follower(api, "nodes", mirror.node_events, mirror.lock),
-            Follower(api, "pods", mirror.pod_events, mirror.lock),
+            Follower(api, "nodes", mirror.node_events, mirror.lock, clock),
+            Follower(api, "pods", mirror.pod_events, mirror.lock, clock),
         )
         self._unstarted = list(self._followers)
         self._needed: set[str] = set()
@@ -70,20 +72,12 @@ class Kubernetes:
         self._api.close()
 
     def check(self) -> Sequence[Finding]:
-        lacking = []
         try:
-            for verb, resource in _RIGHTS:
-                review = {"spec": {"resourceAttributes": {"verb": verb, "resource": resource}}}
-                if not self._api.call("POST", _REVIEWS, review).get("status", {}).get("allowed"):
-                    lacking.append(f"{verb} {resource}")
+            found = list(checks.findings(self._api))
         except ApiError as error:
             return [Finding(str(error), "Try the same kubeconfig with kubectl.", blocking=True)]
-        rights = Finding(f"This account may watch and cordon the nodes of {self._api.server}.")
-        if lacking:
-            mend = "Apply deploy/kubernetes/rbac.yaml, and use its account."
-            rights = Finding(f"This account may not {', '.join(lacking)}.", mend, blocking=True)
         needed = not self.extender or any(command.words for command in self._commands)
-        return [rights, *(command.check(needed) for command in self._commands)]
+        return [*found, *(command.check(needed) for command in self._commands)]
 
     def act(self, action: Action) -> Mapping[str, str]:
         if action.verb == Verb.WEIGH:
@@ -106,12 +100,20 @@ class Kubernetes:
             machines = [mirror.machines[name] for name in sorted(mirror.machines)]
             table = mirror.table[[mirror.rows[machine.name] for machine in machines]]
             pods, mirror.gone = [*mirror.pods.values(), *mirror.gone], []
+        wanted = rollouts.wanted(self._api, pods, machines)
+        try:
+            wanted |= queues.wanted(self._api, machines, now_s)
+        except ApiError as error:
+            doubt = doubt or f"it is not known whether jobs wait in a queue: {error}"
         pods = [pod for pod in pods if not pod.daemon]
         phases = [phase_of(machine, mirror.kind(machine), now_s) for machine in machines]
         room, taken, busy = table[:, ROOM:HELD], table[:, HELD:PODS], table[:, PODS] > 0
         waiting = (pod for pod in pods if pod.wants and not pod.ended)
         turns = _turns(phases, table)
-        claims = list(demand.claims(waiting, machines, room - taken, turns, now_s))
+        on = np.array([phase.power == Power.ON for phase in phases], bool)
+        free_s = np.array([max(m.ready_s, left_s.get(m.name, 0)) for m in machines])
+        refused = on & (now_s - free_s > _RETRY_S)
+        claims = list(demand.claims(waiting, machines, room - taken, turns, refused, now_s))
         for claim in claims:
             taken[claim.nodes] += claim.pod.size
             busy[claim.nodes] = True
@@ -122,6 +124,7 @@ class Kubernetes:
             self._node(machine, share, int(weight), left_s.get(machine.name, nan), now_s)
             for machine, share, weight in zip(machines, held, table[:, WEIGHT], strict=True)
         ]
+        nodes = [node._replace(wanted=wanted.get(node.name, "")) for node in nodes]
         listed = [pod for pod in pods if pod.node]
         listed += [
             claim.pod._replace(
@@ -155,7 +158,7 @@ class Kubernetes:
         self, machine: Machine, held: float, weight: int, left_s: float, now_s: float
     ) -> Node:
         phase, mark = phase_of(machine, self.mirror.kind(machine), now_s, held > 0), machine.mark
-        node = Node(
+        return Node(
             machine.name,
             machine.facts,
             phase.power,
@@ -167,23 +170,29 @@ class Kubernetes:
             weight=weight if self.extender else None,
             marked=phase.marked,
             unfinished=phase.next is not None,
+            zone=machine.zone,
+            ready=machine.ready,
         )
-        return node.excluded() if machine.excluded and machine.quarantined else node
 
 
 def _turns(phases: Sequence[Phase], table: Floats) -> Ints:
-    """The nodes that a waiting pod could get, soonest first.
+    """The nodes that a waiting pod could get, soonest first, and last any that failed to boot.
 
     The scheduler has turned it away from any that is on and busy, for reasons that we may not see.
     """
     soonest = {Power.ON: 0, Power.STARTING: 1, Power.OFF: 2, Power.STOPPING: 3}
     able = [
-        (soonest[phase.power], table[n, WEIGHT], n)
+        (phase.service == Service.BOOT_FAILED, soonest[phase.power], table[n, WEIGHT], n)
         for n, phase in enumerate(phases)
-        if phase.service in {Service.FREE, Service.EXCLUDED}
-        and not (phase.power == Power.ON and table[n, PODS])
+        if _could_take_pods(phase) and not (phase.power == Power.ON and table[n, PODS])
     ]
     return np.array([n for *_, n in sorted(able)], np.int64)
+
+
+def _could_take_pods(phase: Phase) -> bool:
+    if phase.service == Service.EXCLUDED:  # we do not switch it on
+        return phase.power in {Power.ON, Power.STARTING}
+    return phase.service in {Service.FREE, Service.BOOT_FAILED}
 
 
 def _jobs(pods: Sequence[Pod], cards_in_unit: dict[str, float]) -> pa.Table:

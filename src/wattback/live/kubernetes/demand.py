@@ -1,6 +1,6 @@
 """Which nodes the pods that found no place are waiting for.
 
-The scheduler does not see a cordoned node, so unlike Slurm it never asks for one to be woken.
+The scheduler passes over a node that is off, so unlike Slurm it never asks for one to be woken.
 """
 
 import json
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wattback.live.kubernetes.model import Machine, Pod
+from wattback.live.kubernetes.model import Machine, Pod, Wants
 from wattback.readers.kubernetes.sizes import Size
 from wattback.simulation.policy import Flags, Floats, Ints
 
@@ -25,52 +25,82 @@ class Claim(NamedTuple):
     nodes: Sequence[int]  # those that it waits for: none if they are all busy
 
 
+class _Candidates(NamedTuple):
+    """The nodes for all pods of one size that ask for the same."""
+
+    needs: Floats
+    like: int
+    untried: list[int]  # those that had room, soonest last
+    tried: list[int]
+
+
 def claims(
-    pods: Iterable[Pod], machines: Sequence[Machine], free: Floats, turns: Ints, now_s: float
+    pods: Iterable[Pod],
+    machines: Sequence[Machine],
+    free: Floats,
+    turns: Ints,
+    refused: Flags,
+    now_s: float,
 ) -> Iterator[Claim]:
     """Fit waiting pods, first come first served, into the `free` room of the nodes in `turns`.
 
-    A pod that no node could ever take has no claim.
+    `refused` are the empty nodes that the scheduler has had time to use. A pod that seems to fit
+    one has a need that we do not see, and so is pinned. A pinned pod waits for one node of each
+    kind, and after `PATIENCE_S` for all. It also holds those that refused it, or they would go off
+    and be woken for it again. A pod that no node could ever take has no claim.
     """
+    pods = sorted(pods, key=lambda pod: (-pod.priority, pod.submit_s, pod.key))
+    wants = {text: Wants(*json.loads(text)) for text in {pod.wants for pod in pods}}
+    devices = sorted({name for asked in wants.values() for name in asked.devices})
+    offers = np.array([[m.devices.get(name, 0) for name in devices] for m in machines], float)
+    offers = offers.reshape(len(machines), len(devices))
     room = np.array([machine.room for machine in machines]).reshape(-1, 3)
-    left, seats = free[turns], np.full(len(turns), _MOST_PODS)
+    # A node's pod count is one more resource, of which each pod takes one.
+    left = np.column_stack([free, offers, np.full(len(machines), _MOST_PODS)])
+    traits = [(machine.facts, machine.zone, *machine.devices) for machine in machines]
+    numbers = {each: number for number, each in enumerate(set(traits))}
+    kind = np.array([numbers[each] for each in traits], np.int64)
 
     @cache
-    def allowed(wants: str) -> Flags:
-        asked = json.loads(wants)
-        return np.array([admits(machine, *asked) for machine in machines], bool)
+    def allowed(text: str) -> Flags:
+        return np.array([admits(machine, wants[text]) for machine in machines], bool)
 
     @lru_cache(256)
-    def candidates(wants: str, needs: Size) -> tuple[int | None, list[int]]:
-        """A node that could take such a pod, and the turns that had room for it, soonest last."""
-        size = np.array(needs) * _SLACK
-        able = allowed(wants) & (room >= size).all(axis=1)
-        fits = np.flatnonzero(able[turns] & (left >= size).all(axis=1) & (seats > 0))
-        return int(able.argmax()) if able.any() else None, fits[::-1].tolist()
+    def candidates(text: str, size: Size) -> _Candidates | None:
+        needs = np.array([*size, *(wants[text].devices.get(name, 0) for name in devices), 1])
+        needs = needs * _SLACK
+        able = allowed(text) & (room >= needs[:3]).all(axis=1)
+        if not able.any():
+            return None
+        fits = turns[(able & (left >= needs).all(axis=1))[turns]]
+        untried, tried = fits[~refused[fits]], fits[refused[fits]]
+        return _Candidates(needs, int(able.argmax()), untried[::-1].tolist(), tried.tolist())
 
-    for pod in sorted(pods, key=lambda pod: (-pod.priority, pod.submit_s, pod.key)):
-        like, stack = candidates(pod.wants, pod.size)
-        if like is None:
+    for pod in pods:
+        if not (found := candidates(pod.wants, pod.size)):
             continue
-        size = np.array(pod.size) * _SLACK
+        needs, like, stack, tried = found
         # Room only shrinks, so a node that is too full is dropped for all pods like this one.
-        while stack and not (seats[stack[-1]] and (left[stack[-1]] >= size).all()):
+        while stack and not (left[stack[-1]] >= needs).all():
             stack.pop()
-        fits = stack[-1:]
-        if pod.pinned and now_s - pod.submit_s > PATIENCE_S:
+        fits, pinned = stack[-1:], pod.pinned or bool(tried)
+        if pinned:
             every = np.array(stack[::-1], np.int64)
-            fits = every[(left[every] >= size).all(axis=1) & (seats[every] > 0)].tolist()
-        else:
-            left[fits] -= size
-            seats[fits] -= 1
-        yield Claim(pod, int(turns[fits[0]]) if fits else like, turns[fits].tolist())
+            fits = every[(left[every] >= needs).all(axis=1)].tolist()
+        if not pinned or now_s - pod.submit_s <= PATIENCE_S:
+            if len(fits) > 1:
+                fits = [fits[n] for n in sorted(np.unique(kind[fits], return_index=True)[1])]
+            left[fits] -= needs
+        yield Claim(pod, fits[0] if fits else like, [*fits, *tried])
 
 
-def admits(machine: Machine, selector: dict[str, str], terms: Any, tolerations: Any) -> bool:
-    """Whether a pod's node selector, required node affinity and tolerations allow this node."""
+def admits(machine: Machine, wants: Wants) -> bool:
+    """Whether a pod's node selector, node affinity, tolerations and devices allow this node."""
+    selector, terms, tolerations, devices = wants
     labels, fields = machine.labels, {"metadata.name": machine.name}
     return (
         selector.items() <= labels.items()
+        and all(machine.devices.get(name, 0) >= amount for name, amount in devices.items())
         and all(any(_tolerates(t, *taint) for t in tolerations or ()) for taint in machine.taints)
         and (
             terms is None

@@ -1,4 +1,8 @@
-"""What a node's own record says that we did to it, and the patches that write it there."""
+"""What a node's own record says that we did to it, and the patches that write it there.
+
+We keep pods off a node with a taint, and leave cordons to administrators: `kubectl cordon` and
+`kubectl drain` send nothing for a node that is already cordoned, so ours would hide theirs.
+"""
 
 import json
 from contextlib import suppress
@@ -11,12 +15,13 @@ from wattback.readers.kubernetes.objects import POWER_TAINT, Object
 
 MANAGER = "wattback"
 ANNOTATION = "wattback/state"
+_FORMAT = 2  # a mark with no format came with a cordon
 
 
 class State(StrEnum):
     """Those from STOPPING to FAILURE are also kinds of outage."""
 
-    EMPTYING = "emptying"  # cordoned, and not yet seen to have stayed empty
+    EMPTYING = "emptying"  # tainted, and not yet seen to have stayed empty
     STOPPING = "stopping"
     OFF = "off"
     STARTING = "starting"
@@ -24,56 +29,94 @@ class State(StrEnum):
     QUARANTINE = "quarantine"
 
 
+_OUTAGE_KINDS = {State.EMPTYING: "stopping", State.QUARANTINE: "maintenance"}
+
+
 class Mark(NamedTuple):
     state: State
     since_s: float
     reason: str = ""
     until_s: float = nan  # the end of its quarantine, which lasts through the other states
+    unsent: bool = False  # it is STOPPING, but --power-off may not have run
+    devices: tuple[tuple[str, float], ...] = ()  # what the node offered before it was switched off
+    with_cordon: bool = False
 
 
 def mark_of(node: Object) -> Mark | None:
     with suppress(*objects.MALFORMED, RecursionError):
         told = json.loads(node["metadata"]["annotations"][ANNOTATION])
-        until_s = float(told.get("until_s", nan))
-        return Mark(State(told["state"]), float(told["since_s"]), str(told["reason"]), until_s)
+        return Mark(
+            State(told["state"]),
+            float(told["since_s"]),
+            str(told["reason"]),
+            float(told.get("until_s", nan)),
+            bool(told.get("unsent")),
+            tuple((name, float(amount)) for name, amount in told.get("devices", {}).items()),
+            with_cordon="format" not in told,
+        )
     return None
 
 
-def cordoned_by_others(node: Object) -> bool:
+def cordoned_by_us(node: Object) -> bool:
     """The API server notes who set each field, so a mark left behind claims no later cordon."""
-    if not node.get("spec", {}).get("unschedulable"):
+    mark = mark_of(node)
+    if not (mark and mark.with_cordon and node.get("spec", {}).get("unschedulable")):
         return False
-    managers = {
-        entry.get("manager")
+    return all(
+        entry.get("manager") == MANAGER
         for entry in node["metadata"].get("managedFields") or ()
         if "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
-    }
-    return not mark_of(node) or bool(managers - {MANAGER})
+    )
+
+
+def is_in_force(node: Object) -> bool:
+    """Return whether the node has our mark, and nobody has undone what came with it."""
+    mark = mark_of(node)
+    if mark and mark.with_cordon:
+        return cordoned_by_us(node)
+    return mark is not None and POWER_TAINT in objects.taints(node)
 
 
 def patch(node: Object, mark: Mark | None) -> Object:
-    """Cordon and mark a node, or with None undo that. It fails if the node has changed since.
+    """Return a patch that taints and marks a node, or with None undoes that.
 
-    The taint keeps no pod off: it is there because kube-state-metrics exports taints, so that an
-    audit can tell a node that is off from one that has failed.
+    The API server refuses it if the node has changed since it was read.
     """
-    spec: Object = {}
     taints = [t for t in node.get("spec", {}).get("taints") or () if t["key"] != POWER_TAINT]
-    text = None
     if mark:
-        told = {"state": mark.state, "since_s": mark.since_s, "reason": mark.reason}
-        if not isnan(mark.until_s):
-            told["until_s"] = mark.until_s
-        if mark.state != State.QUARANTINE:
-            kind = State.STOPPING if mark.state == State.EMPTYING else mark.state
-            taints.append({"key": POWER_TAINT, "value": kind, "effect": "PreferNoSchedule"})
-        text = json.dumps(told)
-    if not cordoned_by_others(node):
-        spec["unschedulable"] = True if mark else None
+        taints.append(_taint(mark))
+    spec: Object = {"taints": taints or None}
+    if cordoned_by_us(node):
+        spec["unschedulable"] = None
     return {
         "metadata": {
             "resourceVersion": node["metadata"]["resourceVersion"],
-            "annotations": {ANNOTATION: text},
+            "annotations": {ANNOTATION: mark and _text(mark)},
         },
-        "spec": spec | {"taints": taints or None},
+        "spec": spec,
     }
+
+
+def _taint(mark: Mark) -> Object:
+    """Kubernetes itself keeps pods off a node that is NotReady, so one that is off needs no bar.
+
+    It then takes pods as soon as it is up, even if we are not running. Its taint stays because
+    kube-state-metrics exports taints, by which an audit tells it from a node that has failed.
+    """
+    barred = mark.state in {State.EMPTYING, State.STOPPING} or not isnan(mark.until_s)
+    return {
+        "key": POWER_TAINT,
+        "value": _OUTAGE_KINDS.get(mark.state, mark.state),
+        "effect": "NoSchedule" if barred else "PreferNoSchedule",
+    }
+
+
+def _text(mark: Mark) -> str:
+    told = {"format": _FORMAT, "state": mark.state, "since_s": mark.since_s, "reason": mark.reason}
+    if not isnan(mark.until_s):
+        told["until_s"] = mark.until_s
+    if mark.unsent:
+        told["unsent"] = True
+    if mark.devices:
+        told["devices"] = dict(mark.devices)
+    return json.dumps(told)

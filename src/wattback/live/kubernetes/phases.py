@@ -16,10 +16,12 @@ from wattback.simulation.policy import Power
 # A node is given this many times its stop_s or boot_s. Kubernetes takes up to a minute to notice
 # that one has gone silent.
 _STOP_TIMES, _NOTICE_S, _BOOT_TIMES = 3, 420, 3
+_DEVICES_S = 600  # for device plug-ins to start, which they do after the node is Ready
 
 
 class Next(Enum):
-    RELEASE = auto()  # take our mark off, and our cordon with it. A quarantine stays
+    RELEASE = auto()  # take our mark off, and our taint with it. A quarantine stays
+    STOP = auto()
     NOTE_OFF = auto()
     NOTE_FAILURE = auto()
     WAKE = auto()
@@ -34,32 +36,38 @@ class Phase(NamedTuple):
 
 def phase_of(machine: Machine, kind: Kind, now_s: float, needed: bool = False) -> Phase:
     """`needed` says that a pod is waiting for this node, or has been put on it."""
-    mark, ready = machine.mark, machine.ready
-    service = Service.EXCLUDED if machine.excluded else Service.FREE
+    mark, ready, service = machine.mark, machine.ready, _service(machine)
     if not mark or mark.state == State.QUARANTINE:
-        if machine.drained:
-            service = Service.DRAINED
-        elif not ready:
+        if not ready and not machine.drained:
             service = Service.DOWN
-        elif machine.cordoned:
-            service = Service.QUARANTINED
-        return Phase(Power.ON, service, marked=False)
-    if machine.drained:
-        return Phase(Power.ON if ready else Power.OFF, Service.DRAINED, Next.RELEASE)
-    service = Service.QUARANTINED if machine.quarantined else service
+        undone = mark is not None and not machine.in_force
+        return Phase(Power.ON, service, Next.RELEASE if undone else None, marked=undone)
+    may_switch = not (machine.drained or machine.excluded)
     age_s = now_s - mark.since_s
-    if mark.state == State.EMPTYING or (ready and not machine.cordoned):
+    if mark.state == State.EMPTYING:
         return Phase(Power.STOPPING, service, Next.RELEASE)
-    if mark.state == State.STOPPING and (ready or age_s < kind.stop_s):
-        refused = age_s > _STOP_TIMES * kind.stop_s + _NOTICE_S
-        return Phase(Power.STOPPING, service, Next.RELEASE if refused else None)
+    if mark.state == State.STOPPING and ready:
+        if not machine.in_force or age_s > _STOP_TIMES * kind.stop_s + _NOTICE_S:
+            return Phase(Power.STOPPING, service, Next.RELEASE)
+        return Phase(Power.STOPPING, service, Next.STOP if mark.unsent and may_switch else None)
+    if mark.state == State.STOPPING and age_s < kind.stop_s:
+        return Phase(Power.STOPPING, service)
     if ready:
-        return Phase(Power.STARTING, service, Next.RELEASE)
+        early = machine.lacks_devices and now_s - machine.ready_s < _DEVICES_S
+        return Phase(Power.STARTING, service, None if early else Next.RELEASE)
     if mark.state == State.FAILURE:
-        return Phase(Power.OFF, Service.BOOT_FAILED)
+        return Phase(Power.OFF, Service.BOOT_FAILED if may_switch else service)
     if mark.state == State.STARTING:
         late = age_s > _BOOT_TIMES * kind.boot_s
         return Phase(Power.STARTING, service, Next.NOTE_FAILURE if late else None)
-    if needed or machine.excluded or not machine.cordoned:
+    if may_switch and (needed or not machine.in_force):
         return Phase(Power.OFF, service, Next.WAKE)
     return Phase(Power.OFF, service, Next.NOTE_OFF if mark.state == State.STOPPING else None)
+
+
+def _service(machine: Machine) -> Service:
+    if machine.drained:
+        return Service.DRAINED
+    if machine.quarantined:
+        return Service.DRAINED if machine.excluded else Service.QUARANTINED
+    return Service.EXCLUDED if machine.excluded else Service.FREE

@@ -13,13 +13,18 @@ from wattback.errors import InputError
 from wattback.live.adapter import Finding
 
 TIMEOUT_S = 60
+_SSH_ERROR = 255
+_HUNG_UP = re.compile(r"closed by remote host|^Connection to \S+ closed|client_loop: ")
 
 
 class Command:
-    """Run without a shell. A node's name takes the place of `{node}`, or else comes last."""
+    """Run without a shell. A node's name takes the place of `{node}`, or else comes last.
 
-    def __init__(self, option: str, text: str | None) -> None:
-        self.option = option
+    With `may_hang_up`, it is no failure if the node goes down under an ssh session.
+    """
+
+    def __init__(self, option: str, text: str | None, may_hang_up: bool = False) -> None:
+        self.option, self._may_hang_up = option, may_hang_up
         try:
             self.words = shlex.split(text or "")
         except ValueError as error:
@@ -60,4 +65,6 @@ class Command:
                 return f"{self.option} did not end in {TIMEOUT_S} s"
             said.seek(max(0, said.seek(0, os.SEEK_END) - 200))
             last = said.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if self._may_hang_up and status == _SSH_ERROR and _HUNG_UP.search(last):
+            return ""
         return f"{self.option} ended with status {status}: {last}".strip(": ") if status else ""

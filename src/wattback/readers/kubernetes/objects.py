@@ -13,11 +13,22 @@ Object = dict[str, Any]
 MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 POWER_TAINT = "wattback/power"  # on a node that we switched off; its value is the kind of outage
+# With these values it keeps pods off. With any other, a node that is Ready is in service again.
+BARRING_VALUES = ("stopping", "maintenance")
 LEAVING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 JOINING_S = 900  # a node that is not ready this soon after it was made has not failed
 
 _TEMPLATE_HASH = re.compile(r"-[bcdfghjklmnpqrstvwxz2456789]{5,10}$")
 _SCHEDULED_MINUTE = re.compile(r"-\d{8}$")
+# Static pods that only connect their own node to the cluster. Any other may serve other nodes.
+_NODE_PROXIES = {
+    "kube-proxy",
+    "nginx-proxy",  # Kubespray's two load balancers for the API servers
+    "haproxy",
+    "kube-rbac-proxy-crio",  # OpenShift
+    "kubernetes-api-proxy",  # Deckhouse
+    "nllb",  # k0s
+}
 _SERVICES = {
     "Deployment",
     "ReplicaSet",
@@ -39,7 +50,7 @@ class Owner(NamedTuple):
     @property
     def daemon(self) -> bool:
         """Whether its pods are there only because their node is."""
-        return self.kind == "DaemonSet" or (self.kind, self.job) == ("Node", "kube-proxy")
+        return self.kind == "DaemonSet" or (self.kind == "Node" and self.job in _NODE_PROXIES)
 
 
 class Run(NamedTuple):
@@ -227,7 +238,8 @@ def outage_of(node: Object) -> Outage | None:
     down = ready.get("status", "True") != "True"
     since_s = seconds(ready.get("lastTransitionTime")) if down else None
     cordoned = (node.get("spec") or {}).get("unschedulable")
-    if cordoned and (ours := marks.get(POWER_TAINT)):
+    ours = marks.get(POWER_TAINT)
+    if ours and (cordoned or down or ours.get("value") in BARRING_VALUES):
         return Outage(str(ours.get("value")), "wattback", seconds(ours.get("timeAdded")))
     if cordoned or not marks.keys().isdisjoint(LEAVING_TAINTS):
         added = marks.get("node.kubernetes.io/unschedulable", {}).get("timeAdded")

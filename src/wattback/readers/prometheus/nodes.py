@@ -8,7 +8,7 @@ from wattback.errors import InputError
 from wattback.history.history import Span
 from wattback.readers.intake import Intake
 from wattback.readers.kubernetes import gpus
-from wattback.readers.kubernetes.objects import JOINING_S, POWER_TAINT
+from wattback.readers.kubernetes.objects import BARRING_VALUES, JOINING_S, POWER_TAINT
 from wattback.readers.prometheus.period import Period
 from wattback.units import SECOND_US
 
@@ -113,7 +113,9 @@ def add(intake: Intake, file: str, period: Period) -> None:
         f"""WITH states AS (
                 SELECT node, t, arg_min(kind, rank) AS kind, arg_min(reason, rank) AS reason FROM (
                     SELECT node, t, 1 AS rank, mark AS kind, 'wattback' AS reason
-                    FROM taints SEMI JOIN cordons USING (node, t) WHERE key = '{POWER_TAINT}'
+                    FROM taints WHERE key = '{POWER_TAINT}' AND (
+                        mark IN {BARRING_VALUES} OR (node, t) IN (
+                            SELECT (node, t) FROM cordons UNION ALL SELECT (node, t) FROM unready))
                     UNION ALL
                     SELECT node, t, 2, 'maintenance', 'cordoned'
                     FROM (SELECT node, t FROM cordons UNION ALL

@@ -1,0 +1,97 @@
+"""The findings of `--check`: this account's rights, and what will keep nodes on."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from wattback.live.adapter import Finding
+from wattback.live.kubernetes import marks, queues
+from wattback.live.kubernetes.marks import Mark, State
+from wattback.live.kubernetes.model import NO_DISRUPTION_LABEL, Machine, Pod, machine_of, pod_of
+from wattback.readers.kubernetes.api import Api, ApiError
+from wattback.readers.kubernetes.objects import Object
+from wattback.simulation.live_limits import most_not_ready
+
+_RIGHTS = (
+    *((verb, resource) for resource in ("pods", "nodes") for verb in ("list", "watch")),
+    *(("get", "nodes"), ("patch", "nodes")),
+)
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_APPLY = "Apply this release's deploy/kubernetes/rbac.yaml, and use its account."
+_REFUSED = (403, 422)
+
+
+def findings(api: Api) -> Iterator[Finding]:
+    """Raises `ApiError`."""
+    if lacking := [f"{verb} {what}" for verb, what in _RIGHTS if not _may(api, verb, what)]:
+        yield Finding(f"This account may not {', '.join(lacking)}.", _APPLY, blocking=True)
+        return
+    nodes = list(api.items("nodes"))
+    if nodes and (refusal := _refusal_of_taint(api, nodes[0])):
+        yield Finding(f"This account may not taint a node: {refusal}.", _APPLY, blocking=True)
+    else:
+        yield Finding(f"This account may watch and taint the nodes of {api.server}.")
+    machines = [machine_of(node) for node in nodes]
+    yield _of_zones(machines)
+    yield from _of_controllers(api)
+    yield from _of_pods([pod_of(item) for item in api.items("pods")], machines)
+
+
+def _may(api: Api, verb: str, resource: str, group: str = "") -> bool:
+    review = {"spec": {"resourceAttributes": {"verb": verb, "resource": resource, "group": group}}}
+    return bool(api.call("POST", _REVIEWS, review).get("status", {}).get("allowed"))
+
+
+def _refusal_of_taint(api: Api, node: Object) -> str:
+    """Return why an admission policy would refuse our taint, if a dry run shows that it would."""
+    patch = marks.patch(node, Mark(State.EMPTYING, 0))
+    try:
+        api.call("PATCH", f"/api/v1/nodes/{node['metadata']['name']}", patch, dryRun="All")
+    except ApiError as error:
+        if error.status in _REFUSED:
+            return str(error)
+    return ""
+
+
+def _of_zones(machines: Sequence[Machine]) -> Finding:
+    sizes = Counter(machine.zone for machine in machines if machine.zone is not None)
+    if all(machine.excluded or machine.zone is None for machine in machines):
+        return Finding("No node that may be switched off counts toward its zone's health.")
+    most = sum(map(most_not_ready, sizes.values()))
+    return Finding(
+        f"At most {most:,} of {sizes.total():,} nodes will be off, because Kubernetes stops "
+        "replacing a failed node's pods once 55% of its zone is NotReady. Nodes with the label "
+        f"{NO_DISRUPTION_LABEL} do not count."
+    )
+
+
+def _of_controllers(api: Api) -> Iterator[Finding]:
+    if _may(api, "list", "daemonsets", "apps"):
+        yield Finding("A DaemonSet's nodes are woken for its rollout, which would stall otherwise.")
+    else:
+        yield Finding(
+            "This account may not list DaemonSets, so one that is updated OnDelete keeps its nodes "
+            "on until all its pods are new.",
+            _APPLY,
+        )
+    for queue, _ in queues.installed(api):
+        cause = f"{queue.product} admits jobs only to nodes that are on"
+        if _may(api, "list", queue.resource, queue.group):
+            yield Finding(f"{cause}, so a job in its queue wakes every node that it may need.")
+        else:
+            text = f"{cause}, and this account may not list its {queue.resource}."
+            yield Finding(text, _APPLY, blocking=True)
+
+
+def _of_pods(pods: Sequence[Pod], machines: Sequence[Machine]) -> Iterator[Finding]:
+    ours = {machine.name for machine in machines if not machine.excluded}
+    work = [pod for pod in pods if pod.node in ours and not (pod.daemon or pod.ended)]
+    if static := sorted({pod.owner for pod in work if pod.kind == "Node"}):
+        yield Finding(f"These static pods keep their nodes on: {', '.join(static[:10])}.")
+    if stores := sorted({pod.owner for pod in work if pod.kind == "DaemonSet"}):
+        yield Finding(f"These DaemonSets keep their nodes on: {', '.join(stores[:10])}.")
+    if any("cluster-autoscaler" in pod.owner and not pod.ended for pod in pods):
+        yield Finding(
+            "cluster-autoscaler runs here. It stops scaling once 45% of all nodes are NotReady, "
+            "and may delete those of its own groups.",
+            "Raise its --max-total-unready-percentage, and label its nodes wattback/exclude.",
+        )
