@@ -1,6 +1,6 @@
-"""A real etcd, kube-apiserver, kube-scheduler and Prometheus, on free loopback ports.
+"""A real etcd, Kubernetes control plane and Prometheus, on free loopback ports.
 
-No kubelet runs: tests write the status that one would.
+No kubelet runs: tests write the status that one would, or use kubernetes_kubelets.py.
 """
 
 import json
@@ -26,6 +26,7 @@ KUBERNETES = (
     "kubectl",
     "openssl",
 )
+CONTROLLERS = "nodelifecycle,taint-eviction-controller,job,daemonset,deployment,replicaset"
 PROMETHEUS = ("prometheus", "promtool")
 
 
@@ -199,9 +200,20 @@ class Cluster:
         return serving(self.folder, "kube-scheduler", f"--config={file}", "--secure-port=0")
 
     def job_controller(self):
-        options = ("--controllers=job", "--leader-elect=false", "--secure-port=0")
+        return self.controllers("job")
+
+    def controllers(self, names=CONTROLLERS):
+        """They notice a silent node sooner than by default. The rule for zones is unchanged."""
         return serving(
-            self.folder, "kube-controller-manager", f"--kubeconfig={self.admin}", *options
+            self.folder,
+            "kube-controller-manager",
+            f"--kubeconfig={self.admin}",
+            f"--controllers={names}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--node-monitor-period=1s",
+            "--node-monitor-grace-period=10s",
+            "--node-eviction-rate=10",
         )
 
     def kubeconfig(self, name, token):
