@@ -11,6 +11,8 @@ from clusters import cluster, full, log, office_hours
 from helpers import EXAMPLE, at, cli, close, csv
 
 import wattback
+from wattback.policies import IdleTimer
+from wattback.provisioning import choice
 from wattback.report import advice as report
 from wattback.report import advice_words
 
@@ -153,6 +155,15 @@ class TestCrashLoops:
         )
         predicted = tomllib.loads(advice.policy_file)["predicted_kwh_a_day"]
         assert predicted == pytest.approx(replayed.change.saved_kwh / 8, rel=1e-4) == near(4 * 0.09)
+
+    def test_an_action_must_keep_the_limits_without_the_cap_too(self, advise, monkeypatch):
+        """A 1-minute timer boots a node for each retry: 4 a day for each node, until the cap."""
+        retries = [(*row[:3], row[3] - 0.5, *row[4:]) for row in loops()]
+        timers = choice.Chosen(recommended=IdleTimer(60), runner_up=IdleTimer(7200))
+        monkeypatch.setattr(choice, "choose", lambda *_: timers)
+        advice = advise(full(range(1, 5), 20) + retries, cluster(5), max_cycles=3)
+        assert only(advice.actions, "power").settings["after_s"] == 7200
+        assert all(action.keeps_limits for action in advice.actions)
 
     def test_no_cap_is_advised_where_retries_succeed(self, advise):
         advice = advise(full(range(1, 5), 20) + loops("completed"), cluster(5), max_cycles=0)

@@ -33,8 +33,9 @@ class Plan:
 def choose(earlier: Workload, span: Span, limits: Limits, scheduler: Scheduler, seed: int) -> Plan:
     """Return the plan for a workload that ends with `span`.
 
-    Each kind of change is tried in turn. An action must pay beside the actions before it, and keep
-    the limits together with them. An offer must do so by itself.
+    Each kind of change is tried in turn. An action must pay beside the actions before it. It must
+    keep the limits both with them and alone, since operators apply one change at a time. If it
+    does not, its rival is tried. An offer must pay and keep the limits by itself.
     """
     search = Search(Judge(earlier, Scenario(), span), limits, scheduler, seed)
     known: dict[tuple[int, ...], Change] = {(): search.judge.baseline.change}
@@ -58,12 +59,17 @@ def choose(earlier: Workload, span: Span, limits: Limits, scheduler: Scheduler, 
             reasons[kind] = found
             continue
         considered += found
-        for candidate in found:
+        while found:
+            candidate, *found = found
             is_offer = candidate.instructions.needs is not None
             others = candidate.beside if is_offer else actions
             before, after = change_of(others), change_of((*others, candidate))
-            if fault := _fault(search, before, after):
+            fault = _fault(search, before, after)
+            if not fault and not is_offer:
+                fault = _broken_limit(search, change_of(()), change_of((candidate,)))
+            if fault:
                 reasons[kind] = fault
+                found += [candidate.rival] if candidate.rival else []
             elif after.supported_kwh - before.supported_kwh <= _least_kwh(search):
                 told = replace(candidate.instructions, needs=_UNSUPPORTED)
                 offers += (replace(candidate, instructions=told),)
@@ -82,16 +88,20 @@ def _least_kwh(search: Search) -> float:
 
 def _fault(search: Search, before: Change, after: Change) -> Reason | None:
     """Return why a change that turns `before` into `after` is not worth making, if it is not."""
-    judge, limits = search.judge, search.limits
     if after.jobs_cut_short:
         return Reason.CUTS_JOBS
     if after.saved_kwh < before.saved_kwh:
         return Reason.COSTS_ENERGY
     if after.saved_kwh - before.saved_kwh <= _least_kwh(search):
         return Reason.TOO_LITTLE
-    charged = judge.workload.settings.config.boot_cost and after.boots > before.boots
+    charged = search.workload.settings.config.boot_cost and after.boots > before.boots
     if charged and (after.saved_cost or 0) < (before.saved_cost or 0):
         return Reason.BOOTS_COST
+    return _broken_limit(search, before, after)
+
+
+def _broken_limit(search: Search, before: Change, after: Change) -> Reason | None:
+    judge, limits = search.judge, search.limits
     if after.added_wait_s > max(limits.wait_s, before.added_wait_s):
         return Reason.TOO_MUCH_WAIT
     if after.boots > limits.cycles * judge.workload.node_days(judge.span):

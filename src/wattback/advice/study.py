@@ -118,7 +118,7 @@ def _ways(plan: Combined) -> str:
 def _about_plan(scorer: Scorer, plan: Combined) -> Iterator[str]:
     if plan.breaks:
         yield f"The plan broke its limits in the scored period: {'; '.join(plan.breaks)}."
-    if plan.other_way and plan.other_way.added_wait_s > scorer.limits.wait_s:
+    elif plan.other_way and plan.other_way.added_wait_s > scorer.limits.wait_s:
         how = "Rescheduled" if plan.other_way.way == RESCHEDULED else "With jobs started as logged"
         yield f"{how}, the plan adds {plan.other_way.added_wait_s:,.0f} s, which is over the limit."
     if scorer.later[1] - scorer.earlier[0] < 7 * DAY_US:
