@@ -16,6 +16,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from wattback.readers.slurm.fetch import call
+
 PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "unshare", "nsenter", "ip")
 ROOTS = {"22.05": None, "24.11": Path("/opt/wattback-slurm-24.11")}
 RELEASES = tuple(ROOTS)
@@ -37,7 +39,7 @@ StoragePass=testonly
 PidFile={dir}/slurmdbd.pid
 """
 SLURM_CONF = """\
-ClusterName=lab
+ClusterName={name}
 SlurmctldHost=ctl01(127.0.0.1)
 SlurmUser=root
 AuthInfo=socket={dir}/munge/sock
@@ -113,6 +115,8 @@ class Cluster:
 
     def __init__(self, folder, release="22.05", nodes=None, settings=()):
         self.folder, self.release, self.settings = folder, release, settings
+        # Only one loop on a host may apply to a cluster of a given name.
+        self.name = f"lab{os.getpid()}"
         self.nodes = nodes or dict.fromkeys(NODES, "Weight=10")
         self.env = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
         (folder / "hosts").write_text("127.0.0.1 localhost ctl01\n")
@@ -158,6 +162,12 @@ class Cluster:
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
+    def call(self, command, timeout_s):
+        """Run a command for a live adapter that is in the test's own process."""
+        return call(
+            [*self.enter, "env", f"SLURM_CONF={self.env['SLURM_CONF']}", *command], timeout_s
+        )
+
     def serve(self, *command):
         with (self.folder / f"{Path(command[0]).name}.log").open("ab") as log:
             command = [*self.enter, *map(str, command)]
@@ -172,7 +182,7 @@ class Cluster:
             NODE.format(name=name, port=port, options=options)
             for port, (name, options) in enumerate(self.nodes.items(), 17001)
         )
-        conf = SLURM_CONF.format(dir=folder, nodes="\n".join(nodes))
+        conf = SLURM_CONF.format(name=self.name, dir=folder, nodes="\n".join(nodes))
         settings = [line.format(dir=folder) for line in self.settings]
         (folder / "slurm.conf").write_text(pasted(conf, settings))
         (folder / "slurmdbd.conf").write_text(SLURMDBD_CONF.format(dir=folder))
@@ -188,7 +198,7 @@ class Cluster:
         wait_for(lambda: self.run("mariadb", "--no-defaults", socket, "-e", grant, check=False))
         self.serve("slurmdbd", "-D")
         wait_for(lambda: self.run("sacctmgr", "show", "cluster", check=False))
-        self.run("sacctmgr", "-i", "add", "cluster", "lab")
+        self.run("sacctmgr", "-i", "add", "cluster", self.name)
         for name, switch in SWITCHES.items():
             (folder / name).write_text(PROGRAM.replace("{switch}", switch).format(dir=folder))
             (folder / name).chmod(0o755)
@@ -196,6 +206,10 @@ class Cluster:
         for node in self.nodes:
             self.run("slurmd", "-N", node)
         self.wait_until(dict.fromkeys(self.nodes, "IDLE"))
+
+    def boot(self, node):
+        """Start a node as its power button would, with no word to slurmctld."""
+        self.run("slurmd", "-b", "-N", node)
 
     def start_controller(self):
         self.controller = self.serve("slurmctld", "-D")

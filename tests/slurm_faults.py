@@ -20,7 +20,9 @@ from wattback.live.slurm.adapter import Slurm
 from wattback.simulation.policy import Hold, Plan, Power
 
 SLURMS_REASONS = {"", "ResumeTimeout reached", "Node unexpectedly rebooted"}
+BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 QUARANTINE_TICKS = 3
+SHOW_NODES = ["scontrol", "--all", "--local", "--oneliner", "show", "node"]
 
 
 @dataclass
@@ -56,23 +58,27 @@ class Mark:
     seen: bool = False
 
 
+def read_nodes(listing):
+    """Return each node's flags, reason and weight, read without wattback's parser."""
+    line = r"(?m)^NodeName=(\S+) .*? State=(\S+) .*?Weight=(\d+) .*?(?: Reason=(.*) \[.*)?$"
+    found = re.findall(line, listing.decode())
+    return {name: (set(state.split("+")), why, weight) for name, state, weight, why in found}
+
+
 class Trial:
     def __init__(self, slurm, state, seed):
         self.slurm, self.state, self.rng = slurm, state, random.Random(seed)
         self.policy = Restless(random.Random(seed), slurm.tick_s)
         self.marks, self.commands = {}, []
         self.resumed = set()  # by the administrator, since the loop's last look
+        self.shown = {}  # each node as the loop last read it
         self.loop, self.locks = None, ExitStack()
         self.commands_to_live = None  # each command counts twice: before and after it
         self.found = self.nodes()
         self.others = [name for name in self.found if name != slurm.protected]
 
     def nodes(self):
-        """Return each node's flags, reason and weight, read without wattback's parser."""
-        show = ["scontrol", "--all", "--local", "--oneliner", "show", "node"]
-        line = r"(?m)^NodeName=(\S+) .*? State=(\S+) .*?Weight=(\d+) .*?(?: Reason=(.*) \[.*)?$"
-        found = re.findall(line, self.slurm.call(show, 60).decode())
-        return {name: (set(state.split("+")), why, weight) for name, state, weight, why in found}
+        return read_nodes(self.slurm.call(SHOW_NODES, 60))
 
     def run(self, ticks):
         with self.locks:
@@ -101,10 +107,9 @@ class Trial:
         self.loop = None
         for name in self.others:
             slurm.set_boot(name, "normal")
-        self.wait_for(lambda: self.nodes())
+        self.wait_for(lambda: slurm.cancel_waiting() or self.is_quiet())
         slurm.cancel_waiting()
-        self.wait_for(self.is_quiet)
-        self.allow_for_erasures()
+        self.allow_for_erasures(self.nodes())
         job, began_s = slurm.submit(len(self.found) - len(self.marks)), slurm.time()
         # A node that was stopping has to finish that first.
         allowed_s = slurm.stop_s + slurm.boot_s + 2 * slurm.tick_s
@@ -138,8 +143,6 @@ class Trial:
             setup = Setup([self.policy], str(self.policy.calm), limits=Limits(min_on=1))
             loop = Loop(Slurm(self.call), setup, self.state, True, clock=self.slurm.time)
             self.loop = self.locks.enter_context(loop)
-        with suppress(InputError):
-            self.allow_for_erasures()
         marks, resumed, looked_s = [*self.marks.values()], {*self.resumed}, self.loop.looked_s
         try:
             answered = self.loop.cycle()
@@ -168,6 +171,10 @@ class Trial:
                 self.step_in(self.rng.choice(names))
             self.commands.append(command[3])
         answer = self.slurm.call(command, timeout_s)
+        if command[: len(SHOW_NODES)] == SHOW_NODES:
+            self.shown |= read_nodes(answer)
+        if command == SHOW_NODES:
+            self.allow_for_erasures(self.shown)
         self.maybe_kill()
         return answer
 
@@ -202,18 +209,23 @@ class Trial:
             slurm.restart()
 
     def act_as_administrator(self, name):
-        self.allow_for_erasures()
-        flags = self.nodes()[name][0]
+        self.allow_for_erasures(nodes := self.nodes())
+        flags = nodes[name][0]
+        if name not in self.marks and len(self.marks) >= len(self.others) // 2:
+            name = min(self.marks)
+            flags = nodes[name][0]
         if name not in self.marks:
             # DOWN would end the jobs of a node that is on.
             off = "POWERED_DOWN" in flags
             self.mark(name, self.rng.choice(("DRAIN", "DOWN")) if off else "DRAIN")
+        elif not flags & {"DRAIN", "DOWN"}:
+            return  # a power-down has cleared it for now
         elif "POWERED_DOWN" in flags and "POWER_UP" not in flags and self.rng.random() < 0.5:
             self.update(name, "State=POWER_UP")  # to examine it
-        elif flags & {"DRAIN", "DOWN"} and "POWERING_DOWN" not in flags:
+        elif "POWERING_DOWN" not in flags:
             self.update(name, "State=RESUME")
-            del self.marks[name]
-            self.resumed.add(name)
+            if self.marks.pop(name).seen:
+                self.resumed.add(name)
 
     def mark(self, name, state):
         reason = f"ticket {self.rng.randrange(1000)}"
@@ -225,14 +237,14 @@ class Trial:
 
     # What must hold.
 
-    def allow_for_erasures(self):
+    def allow_for_erasures(self, nodes):
         """Allow for what Slurm has erased while the loop was not looking.
 
         A mark that went with a boot is lost. And a node that was resumed, and is down again, cannot
         be told from one that never was: it stays the administrator's.
         """
-        for name, (flags, reason, _) in self.nodes().items():
-            mark = self.marks.get(name)
+        for name, (flags, reasons, _) in nodes.items():
+            mark, reason = self.marks.get(name), reasons.partition(" : ")[0]
             erased = mark and reason != mark.reason and "DRAIN" not in flags
             if name in self.resumed and "DOWN" in flags and reason in SLURMS_REASONS:
                 self.marks[name] = Mark(reason, seen=True)
@@ -240,13 +252,18 @@ class Trial:
                 del self.marks[name]
 
     def check_marks(self):
-        for name, (flags, reason, _) in self.nodes().items():
-            if mark := self.marks.get(name):
+        for name, (flags, reasons, _) in self.nodes().items():
+            reason = reasons.partition(" : ")[0]  # Slurm may add its own after a colon
+            # A power-down that waited for a job clears a drain at a time of Slurm's choosing. The
+            # loop has until its next cycle to set that again.
+            shown = self.shown[name][0]
+            waited = shown & BUSY and shown & {"POWER_DOWN", "POWERED_DOWN"}
+            if (mark := self.marks.get(name)) and not waited:
                 assert flags & {"DRAIN", "DOWN"}, f"{name} is in service despite {mark}"
                 assert reason in SLURMS_REASONS | {mark.reason}, f"{name} has lost {mark}"
 
     def is_quiet(self):
-        busy = {"ALLOCATED", "MIXED", "COMPLETING", "UNKNOWN", "POWER_UP", "POWERING_UP"}
+        busy = BUSY | {"UNKNOWN", "POWER_UP", "POWERING_UP"}
         return not any(flags & busy for flags, _, _ in self.nodes().values())
 
     def wait_for(self, condition):

@@ -229,7 +229,10 @@ class SlurmModel:
 
     def _set_down(self, node, reason):
         node.flags.add("DOWN")
-        node.reason = reason
+        if self.release == "22.05" or not node.reason:
+            node.reason = reason
+        elif f" : {reason}" not in node.reason:
+            node.reason += f" : {reason}"
         self._requeue(node)
 
     def _requeue(self, node):

@@ -1,4 +1,7 @@
-"""`run` and `audit --slurm` on a real Slurm. The tests share one cluster, in any order."""
+"""`run` and `audit --slurm` on real Slurm 22.05. The tests share one cluster, in any order.
+
+test_live_real_slurm_24_11.py runs them all again on that release.
+"""
 
 import json
 import re
@@ -6,33 +9,40 @@ import shutil
 import signal
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import slurm_cluster
 from fake_cluster import Asks
 from helpers import close, read_history
-from slurm_cluster import NODES, wait_for
+from slurm_cluster import NODES, pasted, wait_for
+from slurm_faults import Trial
 
+from wattback.live.adapter import Service
 from wattback.live.loop import Loop, Setup
+from wattback.live.safety import Limits
 from wattback.live.slurm.adapter import Slurm
-from wattback.readers.slurm.fetch import call
 from wattback.simulation.policy import Hold
 
 pytestmark = pytest.mark.real
 
+RELEASE = "22.05"
 WATTBACK = (sys.executable, "-m", "wattback")
 OFF = "IDLE+POWERED_DOWN"
+TIMED_OUT, REBOOTED = "ResumeTimeout reached", "Node unexpectedly rebooted"
 TIMER = 'predicted_kwh_a_day = 5\n[[policies]]\nkind = "idle_timer"\nafter_s = {}\nevery_s = 1\n'
 CLUSTER = '[[nodes]]\nnames = "cn[1-4]"\nwatts = [100, 300]\nboot_s = 3\nstop_s = 2\n'
 GET = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
 
 
 @pytest.fixture(scope="module")
-def shared():
-    if not slurm_cluster.can_start():
+def shared(request):
+    if not slurm_cluster.can_start(request.module.RELEASE):
         pytest.skip("needs root, Slurm and MariaDB: run `make test-real`")
-    with slurm_cluster.running_cluster() as cluster:
+    # A requeued job waits for its credential to expire, by default for two minutes.
+    settings = ["AuthInfo=socket={dir}/munge/sock,cred_expire=10", "ResumeTimeout=15"]
+    with slurm_cluster.running_cluster(request.module.RELEASE, settings=settings) as cluster:
         yield cluster
 
 
@@ -57,16 +67,15 @@ def command(write, tmp_path):
     return line
 
 
-def applying(slurm, state, policy, before_update=lambda _: None):
+def applying(slurm, state, policy, before_update=lambda _: None, **limits):
     """The loop in this process, so that a test can step in just before a command changes a node."""
 
     def run(command, timeout_s):
         if command[1] == "update":
             before_update(command)
-        conf = f"SLURM_CONF={slurm.env['SLURM_CONF']}"
-        return call([*slurm.enter, "env", conf, *command], timeout_s)
+        return slurm.call(command, timeout_s)
 
-    return Loop(Slurm(run), Setup([policy]), state, apply=True)
+    return Loop(Slurm(run), Setup([policy], limits=Limits(**limits)), state, apply=True)
 
 
 def test_slurm_audit_of_jobs_that_failed_timed_out_and_lost_their_node(slurm):
@@ -205,7 +214,13 @@ def test_slurm_still_records_a_node_as_off_after_its_quarantine(slurm, tmp_path)
         wait_for(lambda: loop.cycle() and open_events() == ["Unknown|DRAIN~"], show=open_events)
         loop.clock = lambda: time.time() + 3600
         loop.cycle()
-    wait_for(lambda: open_events() == ["Unknown|IDLE~"], 30, open_events)
+    wait_for(lambda: open_events() == ["Unknown|IDLE~"], show=open_events)
+    # A new weight leaves the event open. Slurm sends events in order, so cn3's shows that.
+    slurm.update("cn2", "weight=11")
+    marker = f"after-the-weight-{time.time()}"
+    slurm.update("cn3", "state=drain", f"reason={marker}")
+    wait_for(lambda: marker in slurm.run("sacctmgr", "-P", "show", "event"))
+    assert open_events() == ["Unknown|IDLE~"]
     assert (slurm.states()["cn2"], slurm.reason("cn2")) == (OFF, "none")
 
 
@@ -228,24 +243,123 @@ def test_slurm_export_recipe_gives_every_time_as_an_epoch(slurm, tmp_path):
     assert starts == [pytest.approx(time.time() * 1e6, abs=600e6)] * 3
 
 
-def test_slurm_failed_boot_gets_a_substitute_and_a_later_try(slurm, command, tmp_path):
-    policy = Asks(sleep=(2, 3))
-    with applying(slurm, tmp_path / "s", policy) as loop:
+def test_slurm_boots_that_fail_or_end_late(slurm, command, tmp_path):
+    """cn2 boots late, cn3 not at all, and cn4 stands in. cn1 is under repair."""
+    policy = Asks(sleep=(0, 1, 2, 3), every_s=0)
+    with applying(slurm, tmp_path / "s", policy, min_on=0) as loop:
+
+        def cycle_until(states):
+            wait_for(
+                lambda: loop.cycle() and states.items() <= slurm.states().items(), show=slurm.states
+            )
+
+        cycle_until(dict.fromkeys(NODES, OFF))
+        for node in ("cn2", "cn3"):
+            (slurm.folder / f"broken-{node}").touch()
+        slurm.update("cn1", "state=down", "reason=bad fan")
+        policy.sleep, policy.wake = (), (1, 2)
         loop.cycle()
-        slurm.wait_until({"cn3": OFF, "cn4": OFF})
-        (slurm.folder / "broken-cn3").touch()
-        policy.sleep, policy.wake = (), (2,)
-
-        def replaced():
-            time.sleep(0.7)
-            return loop.cycle() and slurm.states()["cn4"] == "IDLE"
-
-        wait_for(replaced, show=slurm.states)
-    assert (slurm.states()["cn3"][:4], slurm.reason("cn3")) == ("DOWN", "ResumeTimeout reached")
-    assert loop.journal.holdings.totals["failed_boots"] == 1
+        slurm.boot("cn1")
+        cycle_until({"cn1": "DOWN", "cn4": "IDLE"})
+        wait_for(lambda: loop.cycle() and loop.journal.holdings.totals["failed_boots"] == 2)
+        slurm.boot("cn2")
+        slurm.wait_until({"cn2": "DOWN"})
+        assert [slurm.reason(node) for node in NODES[:3]] == [REBOOTED, REBOOTED, TIMED_OUT]
+        # A job that waits brings cn3's next try forward. That fails too.
+        job = slurm.submit("true", "-w", "cn3")
+        wait_for(lambda: loop.cycle() and slurm.switched().count("resume cn3") == 2)
+        slurm.run("scancel", job)
+        wait_for(lambda: loop.cycle() and loop.journal.holdings.failures.get("cn3") == 2)
+        cycle_until({"cn2": "IDLE"})
     (slurm.folder / "broken-cn3").unlink()
-    assert json.loads(slurm.run(*command("--release", "--json")))["left"] == {}
-    slurm.wait_until(dict.fromkeys(NODES, "IDLE"))
+    left = json.loads(slurm.run(*command("--release", "--json")))["left"]
+    assert left == {"cn1": "it is on, and down"}
+    slurm.wait_until(dict.fromkeys(NODES, "IDLE") | {"cn1": "DOWN"})
+
+
+@contextmanager
+def configured(slurm, *lines):
+    """Restart slurmctld with these lines in slurm.conf, and afterwards without them."""
+    conf = slurm.folder / "slurm.conf"
+    before = conf.read_text()
+
+    def restart(text):
+        conf.write_text(text)
+        slurm.stop_controller()
+        slurm.start_controller()
+        wait_for(lambda: "UNKNOWN" not in str(slurm.states()), show=slurm.states)
+
+    restart(pasted(before, lines))
+    try:
+        yield
+    finally:
+        restart(before)
+
+
+def test_slurm_exclusions_are_read_as_its_own_timer_reads_them(slurm):
+    def on():
+        return [node for node, state in slurm.states().items() if "POWER" not in state]
+
+    # 22.05 keeps one of all four nodes on. Later releases keep two, and one of the other two.
+    kept = ["cn1"] if slurm.release == "22.05" else ["cn1", "cn2", "cn3"]
+    with configured(slurm, "SuspendExcNodes=cn[1-2],cn[3-4]:1", "SuspendTime=1"):
+        wait_for(lambda: on() == kept and slurm.states()["cn4"] == OFF, show=slurm.states)
+        nodes = Slurm(slurm.call).observe().nodes
+        assert [node.name for node in nodes if node.service == Service.EXCLUDED] == on() == kept
+
+
+class Faulty:
+    """A real cluster with the methods of `SlurmModel`. Its times allow for a busy machine."""
+
+    protected = "cn1"
+    tick_s, boot_s, stop_s = 1, 60, 30
+
+    def __init__(self, slurm):
+        self.slurm, self.call, self.time = slurm, slurm.call, time.time
+        self.log, self.late, self.cancelled = slurm.folder / "runs", set(), []
+        self.log.write_text("")
+
+    def sleep(self, seconds):
+        time.sleep(seconds)
+        for node in [node for node in self.late if self.has_timed_out(node)]:
+            self.set_boot(node, "normal")
+            self.slurm.boot(node)
+
+    def has_timed_out(self, node):
+        return "POWERED_DOWN" in self.slurm.states()[node] and TIMED_OUT in self.slurm.reason(node)
+
+    def submit(self, size=1, ticks=0, only=None):
+        note = f"echo {{}} $SLURM_JOB_ID >> {self.log}".format
+        script = f"{note('started')}; sleep {ticks * self.tick_s}; {note('ended')}"
+        where = ("-w", only) if only else ()
+        return int(self.slurm.submit(script, "--exclusive", "-N", size, *where))
+
+    def cancel_waiting(self):
+        if waiting := self.slurm.run("squeue", "-h", "--states=PENDING", "-o", "%i").split():
+            self.cancelled += waiting  # one of them may start in this instant
+            self.slurm.run("scancel", *waiting, check=False)
+
+    def set_boot(self, node, boot):
+        self.late = self.late | {node} if boot == "late" else self.late - {node}
+        (self.slurm.folder / f"broken-{node}").unlink(missing_ok=True)
+        if boot != "normal":
+            (self.slurm.folder / f"broken-{node}").touch()
+
+    def restart(self):
+        self.slurm.stop_controller()
+        self.slurm.start_controller()
+
+    def runs(self):
+        lines = [line.split() for line in self.log.read_text().splitlines()]
+        lines = [(word, job) for word, job in lines if job not in self.cancelled]
+        return [sorted(int(job) for w, job in lines if w == word) for word in ("started", "ended")]
+
+
+def test_slurm_with_random_faults(slurm, tmp_path):
+    with configured(slurm, "SuspendExcNodes=cn1", "SuspendTimeout=4"):
+        trial = Trial(Faulty(slurm), tmp_path, seed=1)
+        trial.run(ticks=15)
+    assert "State=POWER_DOWN" in trial.commands
 
 
 def test_slurm_restart_and_a_kill_in_mid_action(slurm, command, write, tmp_path):
@@ -280,12 +394,8 @@ def test_slurm_restart_and_a_kill_in_mid_action(slurm, command, write, tmp_path)
 
 
 def test_slurm_array_counts_as_one_job(slurm):
-    def run(command, timeout_s):
-        conf = f"SLURM_CONF={slurm.env['SLURM_CONF']}"
-        return call([*slurm.enter, "env", conf, *command], timeout_s)
-
     def repeats(name):
-        jobs = Slurm(run).observe().jobs.to_pylist()
+        jobs = Slurm(slurm.call).observe().jobs.to_pylist()
         return sorted(job["repeat"] for job in jobs if job["name"] == name)
 
     slurm.submit("sleep 100", "--job-name=alone")

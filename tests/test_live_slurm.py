@@ -100,6 +100,13 @@ class Printed:
         ("MIXED+POWERED_DOWN", "", "STARTING", "FREE"),
         ("IDLE+NOT_RESPONDING+POWERING_UP", "", "STARTING", "FREE"),
         ("DOWN+POWERED_DOWN+NOT_RESPONDING", "ResumeTimeout reached", "OFF", "BOOT_FAILED"),
+        (
+            "DOWN+POWERED_DOWN",
+            "ResumeTimeout reached : ResumeTimeout reached",
+            "OFF",
+            "BOOT_FAILED",
+        ),
+        ("DOWN+POWERED_DOWN", "bad fan : ResumeTimeout reached", "OFF", "DOWN"),
         ("DOWN+POWERED_DOWN", "bad fan", "OFF", "DOWN"),
         ("DOWN+DRAIN+POWERED_DOWN", "ResumeTimeout reached", "OFF", "DRAINED"),
         ("IDLE+DRAIN", "bad dimm | State=IDLE", "ON", "DRAINED"),

@@ -126,8 +126,13 @@ def _state(state: str, reason: str) -> tuple[frozenset[str], Power, Service, boo
         service = Service.DRAINED
     elif flags & {"RESERVED", "MAINTENANCE"}:
         service = Service.RESERVED
-    elif "DOWN" in flags and reason in {_TIMED_OUT, ""} and "INVALID_REG" not in flags:
-        # A new try erases the reason. Nobody else can set a node DOWN without giving one.
+    elif (
+        "DOWN" in flags
+        and set(reason.split(" : ")) <= {_TIMED_OUT, ""}
+        and "INVALID_REG" not in flags
+    ):
+        # In 22.05 a new try erases the reason, and nobody can set a node DOWN without giving one.
+        # Later releases keep it, and add the next failure's after a colon.
         service, unfinished = Service.BOOT_FAILED, power == Power.ON and not silent
     elif "DOWN" in flags and reason == _UNEXPECTED and "INVALID_REG" not in flags:
         # Unless ReturnToService=2, this is what a boot gets that ends after ResumeTimeout. So does
