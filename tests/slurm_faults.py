@@ -71,6 +71,7 @@ class Trial:
         self.policy = Restless(random.Random(seed), slurm.tick_s)
         self.marks, self.commands = {}, []
         self.resumed = set()  # by the administrator, since the loop's last look
+        self.just_stopped = set()  # the nodes that this cycle has told Slurm to power down
         self.shown = {}  # each node as the loop last read it
         self.loop, self.locks = None, ExitStack()
         self.commands_to_live = None  # each command counts twice: before and after it
@@ -143,6 +144,7 @@ class Trial:
             setup = Setup([self.policy], str(self.policy.calm), limits=Limits(min_on=1))
             loop = Loop(Slurm(self.call), setup, self.state, True, clock=self.slurm.time)
             self.loop = self.locks.enter_context(loop)
+        self.just_stopped.clear()
         marks, resumed, looked_s = [*self.marks.values()], {*self.resumed}, self.loop.looked_s
         try:
             answered = self.loop.cycle()
@@ -167,8 +169,9 @@ class Trial:
             assert self.slurm.protected not in names, f"a protected node was touched: {command}"
             if command[3] in {"State=RESUME", "State=UNDRAIN", "State=POWER_UP"}:
                 assert not self.marks.keys() & names, f"a mark was overridden: {command}"
-            if command[3] == "State=POWER_DOWN" and not self.policy.calm:
+            if command[3].startswith("State=POWER_DOWN") and not self.policy.calm:
                 self.step_in(self.rng.choice(names))
+                self.just_stopped.update(names)
             self.commands.append(command[3])
         answer = self.slurm.call(command, timeout_s)
         if command[: len(SHOW_NODES)] == SHOW_NODES:
@@ -260,6 +263,8 @@ class Trial:
             waited = shown & BUSY and shown & {"POWER_DOWN", "POWERED_DOWN"}
             if (mark := self.marks.get(name)) and not waited:
                 assert flags & {"DRAIN", "DOWN"}, f"{name} is in service despite {mark}"
+                doomed = name in self.just_stopped and "POWER_DOWN" in flags
+                assert not doomed, f"the loop did not stay to set {mark} again"
                 assert reason in SLURMS_REASONS | {mark.reason}, f"{name} has lost {mark}"
 
     def is_quiet(self):
