@@ -192,6 +192,11 @@ def test_seeded_faults_do_no_harm(lab):
         controllers.enter_context(cluster.controllers())
         with lab.applying():
             wait_for(lambda: len(lab.asleep()) == 7)
+            cluster.api_server.close()
+            cluster.start_api_server()
+            jobs["first"] = 2
+            lab.submit("first", 2, run_s=1)
+            wait_for(lambda: len(kubelets.off()) < 7)
         for step in range(5):
             with lab.applying():
                 jobs[f"job{step}"] = pods = chance.randint(2, 4)

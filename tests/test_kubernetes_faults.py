@@ -86,6 +86,14 @@ class Trial:
             self.set_cordon(name, name not in self.cordoned)
         model.advance(seconds)
 
+    def settle(self, seconds):
+        """The scheduler may have chosen a node just before it was tainted."""
+        model = self.model
+        for name in model.nodes:
+            if model.mark(name).get("state") == "emptying" and self.random.random() < 0.15:
+                model.submit(f"p{len(model.ends_s)}", model.now_s + 60, on=name)
+        self.meanwhile(seconds)
+
     def set_cordon(self, name, wanted):
         """Like kubectl, it sends nothing if the node is already as wanted."""
         model = self.model
@@ -95,10 +103,14 @@ class Trial:
         self.due_s.clear()
 
     def tick(self, loop):
-        model, began_s = self.model, self.model.now_s
+        model, began_s, cordoned = self.model, self.model.now_s, self.cordoned
         model.api_is_up = self.random.random() > 0.04
-        model.calls_left = self.random.randrange(16) if self.random.random() < 0.25 else inf
-        if not loop.cycle():
+        if model.calls_left == inf and self.random.random() < 0.5:
+            model.calls_left = self.random.randrange(40)
+        if loop.cycle():
+            half_stopped = (name for name in model.nodes if model.mark(name).get("unsent"))
+            assert all(name in model.off() or name in cordoned for name in half_stopped)
+        else:
             self.due_s.clear()
         self.meanwhile(began_s + TICK_S - model.now_s)
         self.check()
@@ -139,7 +151,7 @@ class Trial:
                     while model.now_s < end_s:
                         self.tick(loop)
             except Killed:
-                self.kills += 1
+                self.kills, model.calls_left = self.kills + 1, inf
                 self.meanwhile(self.random.choice([5, 30, 150]))
                 self.due_s.clear()
 
@@ -156,15 +168,14 @@ class Trial:
 def test_faults_do_no_harm_and_release_undoes_everything(tmp_path, monkeypatch, seed):
     trial = Trial(tmp_path, seed)
     monkeypatch.setattr(actions, "_AT_ONCE", 1)  # so that a seed always does the same
-    monkeypatch.setattr(actions, "time", SimpleNamespace(sleep=trial.meanwhile))
+    monkeypatch.setattr(actions, "time", SimpleNamespace(sleep=trial.settle))
     monkeypatch.setattr(os, "fsync", lambda _: None)
     trial.run()
     assert trial.kills and trial.model.switched
     monkeypatch.setattr(actions, "time", SimpleNamespace(sleep=trial.model.advance))
-    hung = [name for name, machine in trial.model.machines.items() if machine.up_s == inf]
-    # A boot that was already hanging is reported, and the next release tries it again.
+    # A bad boot that was already under way is reported, and the next release tries it again.
     left, finished = trial.release()
-    assert finished and left.items() <= dict.fromkeys(hung, "it failed to boot").items()
+    assert finished and left.items() <= dict.fromkeys(trial.bad_boots, "it failed to boot").items()
     assert trial.release() == ({}, True)
     assert (trial.state(), trial.model.off()) == (trial.found, set())
     assert all(map(trial.model.is_ready, trial.model.nodes))

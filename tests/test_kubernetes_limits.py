@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 from kubernetes_model import BOOT_S, GPU, TICK_S, Model, looping, run_for
+from kubernetes_objects import node
 
 from wattback.live.kubernetes import actions
+from wattback.readers.kubernetes import objects
 from wattback.simulation.live_limits import most_not_ready
 from wattback.simulation.policies import IdleTimer
 
@@ -170,6 +172,21 @@ def test_a_daemon_sets_nodes_are_on_while_it_rolls(model, loop, strategy, left_o
         agent["metadata"]["labels"] = {"controller-revision-hash": revision}
     run_for(model, loop, WOKEN_S + 120)
     assert model.off() == set(left_off)
+
+
+@pytest.mark.parametrize(
+    ("value", "ready", "kind"),
+    [
+        ("off", "Unknown", "off"),
+        ("off", "True", None),  # someone has switched it on, and it takes pods
+        ("stopping", "True", "stopping"),
+        ("maintenance", "True", "maintenance"),
+    ],
+)
+def test_an_audit_reads_our_taint_without_a_cordon(value, ready, kind):
+    taints = [{"key": "wattback/power", "value": value}]
+    outage = objects.outage_of(node("a", spec={"taints": taints}, status=ready))
+    assert (outage and outage.kind) == kind
 
 
 def test_only_a_nodes_own_agents_let_it_go_off(model):

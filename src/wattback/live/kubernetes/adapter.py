@@ -73,8 +73,13 @@ class Kubernetes:
 
     def check(self) -> Sequence[Finding]:
         try:
-            found = list(checks.findings(self._api))
-        except ApiError as error:
+            found = [checks.of_rights(self._api)]
+            if not found[0].blocking:
+                self._follow()
+                with self.mirror.lock:
+                    machines, pods = [*self.mirror.machines.values()], [*self.mirror.pods.values()]
+                found += checks.of_cluster(self._api, machines, pods)
+        except (ApiError, ClusterError) as error:
             return [Finding(str(error), "Try the same kubeconfig with kubectl.", blocking=True)]
         needed = not self.extender or any(command.words for command in self._commands)
         return [*found, *(command.check(needed) for command in self._commands)]

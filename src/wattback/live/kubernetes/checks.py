@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from wattback.live.adapter import Finding
 from wattback.live.kubernetes import marks, queues
 from wattback.live.kubernetes.marks import Mark, State
-from wattback.live.kubernetes.model import NO_DISRUPTION_LABEL, Machine, Pod, machine_of, pod_of
+from wattback.live.kubernetes.model import NO_DISRUPTION_LABEL, Machine, Pod
 from wattback.readers.kubernetes.api import Api, ApiError
-from wattback.readers.kubernetes.objects import Object
 from wattback.simulation.live_limits import most_not_ready
 
 _RIGHTS = (
@@ -20,20 +19,20 @@ _APPLY = "Apply this release's deploy/kubernetes/rbac.yaml, and use its account.
 _REFUSED = (403, 422)
 
 
-def findings(api: Api) -> Iterator[Finding]:
+def of_rights(api: Api) -> Finding:
     """Raises `ApiError`."""
     if lacking := [f"{verb} {what}" for verb, what in _RIGHTS if not _may(api, verb, what)]:
-        yield Finding(f"This account may not {', '.join(lacking)}.", _APPLY, blocking=True)
-        return
-    nodes = list(api.items("nodes"))
-    if nodes and (refusal := _refusal_of_taint(api, nodes[0])):
+        return Finding(f"This account may not {', '.join(lacking)}.", _APPLY, blocking=True)
+    return Finding(f"This account may watch and patch the nodes of {api.server}.")
+
+
+def of_cluster(api: Api, machines: Sequence[Machine], pods: Sequence[Pod]) -> Iterator[Finding]:
+    """Raises `ApiError`."""
+    if machines and (refusal := _refusal_of_taint(api, machines[0].name)):
         yield Finding(f"This account may not taint a node: {refusal}.", _APPLY, blocking=True)
-    else:
-        yield Finding(f"This account may watch and taint the nodes of {api.server}.")
-    machines = [machine_of(node) for node in nodes]
     yield _of_zones(machines)
     yield from _of_controllers(api)
-    yield from _of_pods([pod_of(item) for item in api.items("pods")], machines)
+    yield from _of_pods(pods, machines)
 
 
 def _may(api: Api, verb: str, resource: str, group: str = "") -> bool:
@@ -41,11 +40,12 @@ def _may(api: Api, verb: str, resource: str, group: str = "") -> bool:
     return bool(api.call("POST", _REVIEWS, review).get("status", {}).get("allowed"))
 
 
-def _refusal_of_taint(api: Api, node: Object) -> str:
+def _refusal_of_taint(api: Api, name: str) -> str:
     """Return why an admission policy would refuse our taint, if a dry run shows that it would."""
-    patch = marks.patch(node, Mark(State.EMPTYING, 0))
+    path = f"/api/v1/nodes/{name}"
     try:
-        api.call("PATCH", f"/api/v1/nodes/{node['metadata']['name']}", patch, dryRun="All")
+        patch = marks.patch(api.call("GET", path), Mark(State.EMPTYING, 0))
+        api.call("PATCH", path, patch, dryRun="All")
     except ApiError as error:
         if error.status in _REFUSED:
             return str(error)

@@ -230,7 +230,10 @@ def machine_of(item: Object) -> Machine:
     # The kubelet offers none of a device whose plug-in has stopped, as it does at a shutdown.
     offered = status.get("allocatable") or status.get("capacity") or {}
     present = devices_in(offered)
-    missing = {name: n for name, n in (mark.devices if mark else ()) if name not in present}
+    had = dict(mark.devices) if mark else {}
+    if mark and mark.with_cordon:  # such a mark has no devices, but capacity is slower to fall
+        had = devices_in(status.get("capacity") or {})
+    missing = {name: amount for name, amount in had.items() if present.get(name, 0) < amount}
     facts = {name: row[name] for name in ("cpus", "memory_bytes", "gpus", "gpu_model", "kind")}
     return Machine(
         name=meta["name"],

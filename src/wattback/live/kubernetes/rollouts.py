@@ -7,6 +7,7 @@ The controller counts the pod of a node that is off against `maxUnavailable`, wh
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from wattback.live.kubernetes.marks import State
 from wattback.live.kubernetes.model import DaemonPod, Machine, Pod
 from wattback.readers.kubernetes.api import Api, ApiError
 
@@ -14,7 +15,7 @@ from wattback.readers.kubernetes.api import Api, ApiError
 def wanted(api: Api, pods: Iterable[Pod], machines: Sequence[Machine]) -> dict[str, str]:
     """Return the nodes that a rollout needs, each with the reason."""
     # A node that is down for a cause of its own may hold an old pod for good.
-    reachable = {machine.name for machine in machines if machine.ready or machine.mark}
+    reachable = {machine.name for machine in machines if machine.ready or _may_wake(machine)}
     by_set: dict[str, list[DaemonPod]] = defaultdict(list)
     for pod in pods:
         if pod.of_daemon_set and not pod.ended and pod.of_daemon_set.node in reachable:
@@ -29,6 +30,11 @@ def wanted(api: Api, pods: Iterable[Pod], machines: Sequence[Machine]) -> dict[s
         for pod in own
         if pod.leaving or name in rolling
     }
+
+
+def _may_wake(machine: Machine) -> bool:
+    ours = machine.mark is not None and machine.mark.state != State.FAILURE
+    return ours and not (machine.drained or machine.excluded or machine.quarantined)
 
 
 def _updated_by_hand(api: Api) -> set[str]:
