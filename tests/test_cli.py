@@ -36,7 +36,7 @@ def test_json_has_the_contracts_keys():
     assert document["assumptions"]
 
 
-def test_the_summary_leads_with_the_finding_in_any_locale():
+def test_the_summary_leads_with_coverage_and_the_finding_in_any_locale():
     env = os.environ | {
         "LC_ALL": "C",
         "PYTHONUTF8": "0",
@@ -44,7 +44,8 @@ def test_the_summary_leads_with_the_finding_in_any_locale():
         "COLUMNS": "80",
     }
     lines = cli(*WHOLE, env=env).stdout.splitlines()
-    assert lines[1].startswith("Of 2.1 kWh, 46% went to completed jobs, 14% was lost")
+    assert "the log covers all" in lines[0]
+    assert lines[2].startswith("Of 2.1 kWh, 46% went to completed jobs, 14% was lost")
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
 
 

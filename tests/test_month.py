@@ -2,13 +2,13 @@
 
 import json
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 from helpers import cli, close, csv, pluck
 
 import wattback
 from wattback import InputError, inputs
+from wattback.readers.slurm.fetch import Fetched
 from wattback.report import page
 
 CLUSTER = (
@@ -74,7 +74,7 @@ def test_slurm_is_asked_for_both_months_and_their_edges(write, monkeypatch):
     def fetch(since, until, folder):
         asked.extend([since, until])
         file = write("log.csv", LOG.replace("2026", "2022"))
-        return SimpleNamespace(files=[file], warnings=(), partial=False, complete_since=since)
+        return Fetched([file], [], False, since, None, None)
 
     monkeypatch.setattr(inputs, "fetch", fetch)
     result = wattback.audit(slurm=True, month="2022-10", cluster=write("c.toml", CLUSTER))
