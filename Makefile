@@ -11,10 +11,10 @@ test: .venv/dev
 	$(BIN)/pytest -n auto --dist worksteal -m "not real"
 
 # Installs Debian's Chromium, Java and Slurm if they are missing, so it needs root.
-# A file keeps to one worker, since only one `run --apply` may drive a cluster of a given name.
+# Each file starts its own servers and mostly waits, so there are more workers than cores.
 test-real: .venv/dev
 	scripts/install-system-packages
-	$(BIN)/pytest -n 2 --dist loadfile -m real
+	$(BIN)/pytest -n 4 --dist loadfile -m real
 
 test-wheel:
 	PYTHON=$(PYTHON) scripts/test-wheel

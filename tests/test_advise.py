@@ -11,7 +11,8 @@ from clusters import cluster, full, log, office_hours
 from helpers import EXAMPLE, at, cli, close, csv
 
 import wattback
-from wattback.policies import IdleTimer
+from wattback.advice import policy_file
+from wattback.policies import IdleTimer, Quarantine
 from wattback.provisioning import choice
 from wattback.report import advice as report
 from wattback.report import advice_words
@@ -194,7 +195,8 @@ def test_work_lost_to_preemption_is_an_offer(advise):
     assert advice.combined.saves_kwh == 0
 
 
-def test_a_node_that_eats_jobs(advise):
+def eaten_jobs():
+    """Each hour a job fails on n1 after a quarter of an hour, and its retry completes on n2."""
     rows = []
     for h in range(481):
         user = f"u{h % 7}"
@@ -203,8 +205,25 @@ def test_a_node_that_eats_jobs(advise):
             (h, h + 0.25, h + 0.25, h + 0.75, "completed", "n2", user),
         ]
         rows.append((f"other{h}", h, h, h + 1, "completed", "n3", user))
-    action = only(advise(rows, cluster(3), max_cycles=0).actions, "quarantine")
+    return rows
+
+
+def test_a_node_that_eats_jobs(advise):
+    action = only(advise(eaten_jobs(), cluster(3), max_cycles=0).actions, "quarantine")
     assert (action.saves_kwh, action.evidence.nodes) == (near(192 * 0.25 * 0.2), ("n1",))
+
+
+def test_a_small_saving_that_delays_jobs_is_an_offer(advise, write):
+    """Quarantine spares 50 W beside the 3,600 W of 40 idle nodes. Without n1, a job must wait."""
+    burst = [(f"b{n}", 200.8, 200.8, 200.85, "completed", f"n{n}", "ann") for n in (1, 2)]
+    spare = cluster(40, first=4).replace("cpus = 4", "cpus = 2")
+    advice = advise(eaten_jobs() + burst, cluster(3) + spare, scheduler="slurm")
+    offer = only(advice.offers, "quarantine")
+    assert "adds little" in offer.needs and "quarantine" not in advice.policy_file
+    added = "\n".join(line for line in offer.apply if not line.startswith("wattback"))
+    assert isinstance(
+        policy_file.load(write("p", advice.policy_file + added)).policies[-1], Quarantine
+    )
 
 
 def test_work_on_the_thirstier_nodes(advise):

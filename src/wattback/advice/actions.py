@@ -6,10 +6,11 @@ from types import MappingProxyType
 
 import numpy as np
 
-from wattback.advice import instructions
-from wattback.advice.candidates import Candidate
+from wattback.advice import instructions, policy_file
+from wattback.advice.candidates import Candidate, Candidates
 from wattback.advice.result import Action, Alternative, Combined, Evidence
-from wattback.advice.scoring import Candidates, Scorer
+from wattback.advice.scoring import Scorer
+from wattback.provisioning.controller import Controller
 from wattback.provisioning.schedulers import Scheduler
 from wattback.simulation import measure, notes
 from wattback.simulation.periods import Judged
@@ -62,10 +63,21 @@ def _described(
         settings=MappingProxyType(dict(told.settings)),
         evidence=_evidence(scorer, candidate, alone),
         assumptions=told.assumptions,
-        apply=told.apply,
+        apply=(*_not_in_file(candidate, scheduler), *told.apply),
         needs=told.needs,
         alternative=_alternative(scorer, rival, effect["way"]) if rival else None,
     )
+
+
+def _not_in_file(candidate: Candidate, scheduler: Scheduler) -> tuple[str, ...]:
+    """Return how to get an offer that `wattback run` carries out into the policy file."""
+    runs = scheduler.runs_live and "policies" in candidate.changes
+    if not (runs and candidate.policy and candidate.instructions.needs):
+        return ()
+    if isinstance(candidate.policy, Controller):
+        return ("# The plan's policy file leaves this out. `wattback capacity` writes its own.",)
+    first = "# The plan's policy file leaves this out. To take it, add these lines to the file:"
+    return first, *policy_file.table(candidate.policy)
 
 
 def _alternative(scorer: Scorer, rival: Candidate, way: str) -> Alternative:

@@ -76,7 +76,10 @@ class Candidate:
     beside: tuple["Candidate", ...] = field(default=())
 
 
-def scenario_of(candidates: tuple[Candidate, ...], base: Scenario, span: Span) -> Scenario:
+Candidates = tuple[Candidate, ...]
+
+
+def scenario_of(candidates: Candidates, base: Scenario, span: Span) -> Scenario:
     """Return `base` with these changes. Policies that learn of nodes run before the span too."""
     scenario = base
     for candidate in candidates:
@@ -115,7 +118,7 @@ class Search:
         return measure.run_s(self.workload, self.judge.baseline.trace, self.judge.span)
 
 
-def power(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+def power(search: Search, plan: Candidates) -> list[Candidate] | Reason:
     """Return the simplest power control that saves nearly the most, beside the plan so far."""
     workload, span, lines = search.workload, search.judge.span, search.judge.audit.lines
     if not plan and not lines["idle"].kwh and not lines["off"].kwh:
@@ -136,7 +139,7 @@ def power(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reas
     return [replace(candidate(chosen.recommended), rival=rival)]
 
 
-def retry_cap(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+def retry_cap(search: Search, plan: Candidates) -> list[Candidate] | Reason:
     """Return a cap on restarts under one id, and one on loops that users resubmit."""
     if not search.has_states:
         return Reason.NO_STATES
@@ -180,7 +183,7 @@ def _cap(search: Search, counts: Floats | Ints, needed: Flags) -> int | None:
     return max(cap for cap in caps if spared_j[cap] >= _NEARLY_ALL * spared_j[caps[0]])
 
 
-def checkpoint(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+def checkpoint(search: Search, plan: Candidates) -> list[Candidate] | Reason:
     """Return checkpoints with, for each queue, the interval that spares it most, if any does."""
     if not search.has_states:
         return Reason.NO_STATES
@@ -221,7 +224,7 @@ def _typical_s(workload: Workload, checkpoints: Checkpoints) -> float | None:
     return float(300 * max(1, round((runs["end"] - runs["start"]).sum() / SECOND_US / taken / 300)))
 
 
-def quarantine(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+def quarantine(search: Search, plan: Candidates) -> list[Candidate] | Reason:
     """Return the quarantine that spares most, if some node fails its jobs."""
     workload = search.workload
     if not workload.named:
@@ -236,7 +239,7 @@ def quarantine(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] |
     return [Candidate("quarantine", {"policies": (best,), "live_limits": True}, told, best)]
 
 
-def node_order(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+def node_order(search: Search, plan: Candidates) -> list[Candidate] | Reason:
     """Return an order of nodes, if those of a kind differ in their watts or their failures."""
     workload, site = search.workload, search.workload.site
     if not workload.named:
@@ -250,7 +253,7 @@ def node_order(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] |
     return [Candidate("node_order", {"policies": (policy,), "live_limits": True}, told, policy)]
 
 
-def packing(search: Search, plan: tuple[Candidate, ...]) -> list[Candidate] | Reason:
+def packing(search: Search, plan: Candidates) -> list[Candidate] | Reason:
     """Return packing beside power control, since it saves little until emptied nodes are off."""
     tasks = search.workload.tasks[~search.workload.tasks["ghost"]]
     if not search.workload.named:

@@ -38,14 +38,19 @@ def dumps(file: PolicyFile) -> str:
         f"format = {FORMAT_VERSION}",
     ]
     lines += [f"{n} = {getattr(file, n):.6g}" for n in _FIGURES if getattr(file, n) is not None]
-    kinds = {cls: kind for kind, cls in KINDS.items()}
     for policy in file.policies:
-        lines += ["", "[[policies]]", f'kind = "{kinds[type(policy)]}"']
-        lines += [
-            f"{n} = {json.dumps(getattr(policy, n), separators=_TIGHT)}"
-            for n in _settings(type(policy))
-        ]
+        lines += ["", *table(policy)]
     return "\n".join([*lines, ""])
+
+
+def table(policy: Policy) -> tuple[str, ...]:
+    """Return the lines of one policy in the file."""
+    kind = next(name for name, cls in KINDS.items() if cls is type(policy))
+    settings = (
+        f"{name} = {json.dumps(getattr(policy, name), separators=_TIGHT)}"
+        for name in _settings(type(policy))
+    )
+    return "[[policies]]", f'kind = "{kind}"', *settings
 
 
 def load(path: str | Path) -> PolicyFile:

@@ -9,7 +9,7 @@ import numpy as np
 
 from wattback import progress
 from wattback.advice import ranges
-from wattback.advice.candidates import Candidate, scenario_of
+from wattback.advice.candidates import Candidates, scenario_of
 from wattback.advice.result import Way
 from wattback.history.history import Span
 from wattback.ledger.result import Audit
@@ -23,8 +23,6 @@ from wattback.simulation.workload import Workload
 from wattback.units import KWH_J, SECOND_US
 
 AS_LOGGED, RESCHEDULED = "as_logged", "rescheduled"
-
-Candidates = tuple[Candidate, ...]
 
 
 @dataclass

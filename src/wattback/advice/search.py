@@ -1,32 +1,35 @@
 """Chooses the actions and the offers. It is given a History cut at the split, and sees no more."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from wattback import progress
 from wattback.advice import candidates
-from wattback.advice.candidates import Candidate, Reason, Search, scenario_of
+from wattback.advice.candidates import Candidate, Candidates, Reason, Search, scenario_of
 from wattback.advice.result import KINDS, Tried
 from wattback.history.history import Span
+from wattback.provisioning.choice import NEAR_SHARE
 from wattback.provisioning.schedulers import Scheduler
 from wattback.provisioning.tuning import Limits
 from wattback.simulation.measure import Change
 from wattback.simulation.periods import Judge
 from wattback.simulation.scenario import Scenario
+from wattback.simulation.waits import DELAYED_S
 from wattback.simulation.workload import Workload
 
 LEAST_SHARE = 0.0005  # of the energy, for a change to be worth its trouble
 _UNSUPPORTED = (
-    "The log cannot support this saving. Give node events, and the jobs' node names, to show that "
-    "these nodes were on and unused."
+    "Evidence that these nodes were on and unused: node events, and the jobs' node names."
 )
+_MINOR = "Your decision. It adds little to the plan's saving, and makes some jobs wait."
 
 
 @dataclass(frozen=True)
 class Plan:
     """The actions in the order of the search, the offers, and what was left out."""
 
-    actions: tuple[Candidate, ...]
-    offers: tuple[Candidate, ...]
+    actions: Candidates
+    offers: Candidates
     tried: tuple[Tried, ...]
 
 
@@ -40,14 +43,14 @@ def choose(earlier: Workload, span: Span, limits: Limits, scheduler: Scheduler, 
     search = Search(Judge(earlier, Scenario(), span), limits, scheduler, seed)
     known: dict[tuple[int, ...], Change] = {(): search.judge.baseline.change}
 
-    def change_of(together: tuple[Candidate, ...]) -> Change:
+    def change_of(together: Candidates) -> Change:
         key = tuple(id(each.changes) for each in together)
         if key not in known:
             known[key] = search.judge(scenario_of(together, Scenario(), span)).change
         return known[key]
 
-    actions: tuple[Candidate, ...] = ()
-    offers: tuple[Candidate, ...] = ()
+    actions: Candidates = ()
+    offers: Candidates = ()
     considered: list[Candidate] = []  # which keeps the ids in `known` from being used again
     reasons: dict[str, Reason] = {}
     for kind, propose in candidates.IN_ORDER:
@@ -71,15 +74,37 @@ def choose(earlier: Workload, span: Span, limits: Limits, scheduler: Scheduler, 
                 reasons[kind] = fault
                 found += [candidate.rival] if candidate.rival else []
             elif after.supported_kwh - before.supported_kwh <= _least_kwh(search):
-                told = replace(candidate.instructions, needs=_UNSUPPORTED)
-                offers += (replace(candidate, instructions=told),)
+                offers += (_as_offer(candidate, _UNSUPPORTED),)
             elif is_offer:
                 offers += (candidate,)
             else:
                 actions += (candidate,)
+    actions, minor = _without_minor(search, actions, change_of)
+    offers += tuple(_as_offer(candidate, _MINOR) for candidate in minor)
     kept = {candidate.kind for candidate in (*actions, *offers)}
     tried = (Tried(kind, reasons[kind].value) for kind in KINDS if kind not in kept)
     return Plan(actions, offers, tuple(tried))
+
+
+def _as_offer(candidate: Candidate, needs: str) -> Candidate:
+    return replace(candidate, instructions=replace(candidate.instructions, needs=needs))
+
+
+def _without_minor(
+    search: Search, actions: Candidates, change_of: Callable[[Candidates], Change]
+) -> tuple[Candidates, Candidates]:
+    """Return the actions to keep, and those that delay jobs though the plan hardly needs them."""
+    enough_kwh = (1 - NEAR_SHARE) * change_of(actions).supported_kwh
+    minor: Candidates = ()
+    for candidate in reversed(actions):
+        rest = tuple(each for each in actions if each is not candidate)
+        if (
+            change_of((candidate,)).wait.max_s > DELAYED_S
+            and change_of(rest).supported_kwh >= enough_kwh
+            and not _broken_limit(search, change_of(()), change_of(rest))
+        ):
+            actions, minor = rest, (*minor, candidate)
+    return actions, minor
 
 
 def _least_kwh(search: Search) -> float:

@@ -122,7 +122,7 @@ def context(advice: Advice) -> str | None:
 def about(advice: Advice, action: Action) -> list[str]:
     """Return an action's or an offer's saving and its costs, a short paragraph for each."""
     found = (
-        action.needs,
+        action.needs and f"It needs: {action.needs}",
         _gain(advice, action),
         _doubt(advice, action),
         _waits(action),

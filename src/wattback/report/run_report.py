@@ -28,6 +28,7 @@ _EVENTS = {
     "weigh": ("Setting the weight of", "Would set the weight of"),
     "finish": ("Finishing with", "Would finish with"),
     "refused": ("Left alone", "Left alone"),
+    "taken": ("Left alone", "Left alone"),
     "withheld": ("Held back by", "Held back by"),
     "boot_failed": ("Failed boot of", "Failed boot of"),
     "trouble": ("Trouble", "Trouble"),

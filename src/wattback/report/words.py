@@ -40,7 +40,9 @@ def figure(value: float | None) -> str:
     if value is None:
         return "–"
     size = abs(value)
-    if size >= 99.95 or size == 0:
+    if size < 5e-7:
+        return "0"
+    if size >= 99.95:
         return f"{value:,.0f}"
     return f"{value:.3g}" if size >= 0.001 else f"{value:.6f}"
 

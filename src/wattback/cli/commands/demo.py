@@ -30,7 +30,9 @@ def command(
 
     def study() -> Advice:
         jobs, events, cluster = generate(out, seed)
-        advice = wattback.advise(jobs, outages=events, cluster=cluster, **demo_cluster.RATES)
+        advice = wattback.advise(
+            jobs, outages=events, cluster=cluster, scheduler="slurm-24.11", **demo_cluster.RATES
+        )
         return replace(advice, audit=replace(advice.audit, generated=True), generated=True)
 
     options.check_counts(seed=seed)
