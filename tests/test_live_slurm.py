@@ -238,6 +238,7 @@ def test_exclusions_and_reservations():
         ("24.11.5", "n[1,3]", "13", ""),
         ("24.11.5", "n[1,3-4]:1", "134", "Slurm misreads n[1,3-4]"),
         ("24.11.5", "n[1,3],n[5-6]:1", "135", "Slurm misreads n[1,3]"),
+        ("24.11.5", "n[1-2] n[4-6]:3", "124", ""),  # as the advice prints a pool of several ranges
         ("24.11.5", "n[1-3]:0", "123", "0 is no count"),
         ("22.05.8", "n[1-3]:two", "123", "two is no count"),
     ],

@@ -69,9 +69,9 @@ def _by_name(
     names: set[str] = set()
     findings = []
     for hosts, count in _host_lists(setting, each_alone):
-        listed = expand(hosts)
+        listed = expand(",".join(hosts.split()))  # Slurm takes a space between ranges too
         # A NodeSet has a name of its own, and Slurm does not show which nodes it stands for.
-        maybe_sets = node_sets | set(hosts.split(","))
+        maybe_sets = node_sets | set(re.split("[ ,]", hosts))
         if not listed or any(name not in known and name in maybe_sets for name in listed):
             text = f"SuspendExcNodes has a name that is no node, in {hosts[:60]}."
             findings.append(Finding(text, _LIST_BY_NAME, blocking=True))
