@@ -22,7 +22,7 @@ def now():
 
 def is_work(pod):
     owner = pod["metadata"]["ownerReferences"][0]
-    return owner["kind"] != "DaemonSet" and pod["status"]["phase"] != "Succeeded"
+    return owner["kind"] != "DaemonSet" and pod["status"]["phase"] == "Running"
 
 
 class Kubelets:
