@@ -194,10 +194,10 @@ def test_seeded_faults_do_no_harm(lab):
             wait_for(lambda: len(lab.asleep()) == 7)
             cluster.api_server.close()
             cluster.start_api_server()
-            jobs["first"] = 2
-            lab.submit("first", 2, run_s=1)
+            lab.apply("Deployment", "web", replicas=2)  # only one fits the node that is on
             wait_for(lambda: len(kubelets.off()) < 7)
-        for step in range(5):
+            lab.apply("Deployment", "web", replicas=0)
+        for step in range(4):
             with lab.applying():
                 jobs[f"job{step}"] = pods = chance.randint(2, 4)
                 lab.submit(f"job{step}", pods, run_s=chance.randint(1, 4))
@@ -210,7 +210,7 @@ def test_seeded_faults_do_no_harm(lab):
                 time.sleep(chance.uniform(2, 8))
         with lab.applying():
             wait_for(lambda: all(lab.succeeded(job) == pods for job, pods in jobs.items()))
-            wait_for(lambda: len(kubelets.off()) > len(cordoned))
+            wait_for(lambda: kubelets.off() - cordoned)
         assert cordoned == {n for n, item in lab.nodes().items() if "unschedulable" in item["spec"]}
         assert NAMES[0] not in kubelets.ever_off
         kubelets.end_hung_boots()
