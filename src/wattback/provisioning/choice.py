@@ -23,6 +23,7 @@ NEAR_SHARE = 0.05  # a simpler policy is preferred if it is within this of the b
 _ENOUGH_SHARE = 0.97  # of the oracle's saving: a timer that gets this much needs no controller
 _CLOSE_SHARE, _CLOSE_S = 0.2, 60.0  # for rescheduled waits to count as like the log's
 _MAX_RESCHEDULED = 300_000  # tasks
+_MAX_PAIRS = 1_000_000_000  # tasks times nodes, since a waiting task may be tried on every node
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ def simplest_near_best(savings: Sequence[tuple[T, float]]) -> tuple[T | None, T 
 
 def reschedules_closely(workload: Workload, span: Span) -> bool:
     """Return whether our scheduler's mean wait in the span is close to the log's."""
-    if len(workload.tasks) > _MAX_RESCHEDULED:
+    tasks = len(workload.tasks)
+    if tasks > _MAX_RESCHEDULED or tasks * len(workload.members) > _MAX_PAIRS:
         return False
     traces = (simulate(workload, Scenario(reschedule=way), span[1]) for way in (False, True))
     logged_s, ours_s = (waits.mean_s(workload, waits.of_tasks(workload, t, span)) for t in traces)
