@@ -87,8 +87,8 @@ class FakeCluster:
     def close(self):
         pass
 
-    def loop(self, state, *policies, apply=True, predicted=None, **limits):
-        groups = dict.fromkeys(self.nodes, GROUP)
+    def loop(self, state, *policies, apply=True, predicted=None, groups=None, **limits):
+        groups = dict.fromkeys(self.nodes, GROUP) | (groups or {})
         setup = Setup(policies, repr(policies), predicted, Limits(**limits), groups)
         return Loop(self, setup, state, apply, clock=lambda: self.now_s)
 

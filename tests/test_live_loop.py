@@ -4,14 +4,14 @@ import json
 import math
 
 import pytest
-from fake_cluster import START_S, Asks, FakeCluster, KilledError, Timer
+from fake_cluster import GROUP, START_S, Asks, FakeCluster, KilledError, Timer
 from helpers import close
 
 from wattback import InputError
 from wattback.energy.kinds import Facts
 from wattback.live.adapter import Service, Verb
 from wattback.live.journal import Journal
-from wattback.simulation.policies import IdleTimer
+from wattback.simulation.policies import IdleTimer, NodeOrder
 from wattback.simulation.policy import Hold, Power
 
 ALL = (0, 1, 2, 3)
@@ -232,6 +232,14 @@ def test_policies_start_afresh_when_a_node_becomes_a_new_kind(cluster, tmp_path)
 
 def weights(cluster):
     return [node.weight for node in cluster.nodes.values()]
+
+
+def test_one_frugal_node_is_put_ahead_of_the_rest_of_its_kind(tmp_path):
+    cluster = FakeCluster(20)
+    frugal = {"n3": GROUP.model_copy(update={"watts": (100, 200)})}
+    with cluster.loop(tmp_path, NodeOrder(), groups=frugal) as loop:
+        cluster.run(loop, 2)
+    assert weights(cluster) == [11] * 3 + [10] + [11] * 16
 
 
 def test_weights_follow_the_order_within_the_sites_own_ranking(tmp_path):

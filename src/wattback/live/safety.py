@@ -245,18 +245,20 @@ class Guard:
         return weight
 
     def _ordered(self, order: Floats) -> Floats:
-        """Weights that follow `order` within a pool, and stay below the site's next weight."""
-        site, pool = self._site_weight, self._picture.pool
+        """Weights that follow `order` within a kind, and stay below the site's next weight."""
+        site, kind = self._site_weight, self._picture.view.site.kind
         levels = np.unique(site[~np.isnan(site)])
         room = np.minimum(np.diff(levels, append=np.inf), WEIGHT_STEPS)
         steps = dict(zip(levels, room, strict=True))
         groups = defaultdict(list)
         for node in np.flatnonzero(~np.isnan(site)):
-            groups[pool[node], site[node]].append(node)
+            groups[kind[node], site[node]].append(node)
         weight = site.copy()
         for (_, level), nodes in groups.items():
             ahead = np.searchsorted(np.sort(order[nodes]), order[nodes])
-            weight[nodes] += ahead * steps[level] // len(nodes)
+            # However few the best nodes are, they stay ahead of the rest.
+            step = np.maximum(ahead * steps[level] // len(nodes), ahead > 0)
+            weight[nodes] += np.minimum(step, steps[level] - 1)
         return weight
 
     def _weigh(self, weight: Floats, among: Flags, reason: str) -> None:

@@ -210,7 +210,7 @@ def _run(
         if switches_power:
             lines.append("# node-off and node-on stand for your own commands that switch a node.")
             command += " --power-off 'node-off {node}' --power-on 'node-on {node}'"
-        lines.append(kubernetes.RIGHTS)
+        lines += kubernetes.RIGHTS
     return (
         *lines,
         "# Write policy.toml with --policy-out. Add your --cluster file to these commands.",

@@ -12,7 +12,10 @@ EXTENDER = (
     "    ignorable: true",
     "    httpTimeout: 200ms",
 )
-RIGHTS = "# Its account must be able to list and watch pods and nodes, and to get and patch nodes."
+RIGHTS = (
+    "# Its account must be able to list and watch pods and nodes, and to get and patch nodes.",
+    "# It must also list DaemonSets, and Kueue's Workloads or Volcano's PodGroups if in use.",
+)
 
 
 def backoff_limit(limit: int, count_evictions: bool) -> tuple[str, ...]:
