@@ -89,6 +89,12 @@ JOBS = pa.schema(
 )
 
 
+class SetupFault(str):
+    """A doubt that says why nodes cannot be switched safely. Shadow mode carries on despite it."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Observation:
     """`cluster` names the cluster: one process on a host may apply to it at a time.

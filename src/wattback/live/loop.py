@@ -13,8 +13,7 @@ from wattback import __version__
 from wattback.energy.config import NodeGroup
 from wattback.errors import InputError
 from wattback.live import lock, ownership, retries, safety, saving
-from wattback.live.adapter import Adapter, ClusterError, Observation, Service, Verb
-from wattback.live.doubt import SetupFault
+from wattback.live.adapter import Adapter, ClusterError, Observation, Service, SetupFault, Verb
 from wattback.live.journal import Entry, Journal
 from wattback.live.notes import load_notes
 from wattback.live.picture import Hardware, Picture, picture_of

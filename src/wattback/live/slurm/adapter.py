@@ -7,8 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from math import isnan
 
 from wattback.errors import InputError
-from wattback.live.adapter import Action, ClusterError, Finding, Node, Observation, Service, Verb
-from wattback.live.doubt import SetupFault
+from wattback.live.adapter import (
+    Action,
+    ClusterError,
+    Finding,
+    Node,
+    Observation,
+    Service,
+    SetupFault,
+    Verb,
+)
 from wattback.live.picture import expand
 from wattback.live.slurm import exclusions, queue, setup
 from wattback.live.slurm import nodes as parse
