@@ -75,8 +75,11 @@ NODES = ("cn1", "cn2", "cn3", "cn4")
 PROGRAM = """\
 #!/bin/sh
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin SLURM_CONF={dir}/slurm.conf
-for node in $(scontrol show hostnames "$1"); do
-    echo "$(basename "$0") $node" >> {dir}/switched
+nodes=$(scontrol show hostnames "$1")
+for node in $nodes; do echo "$(basename "$0") $node" >> {dir}/switched; done
+# Slurm counts whole seconds, and can take a boot in the second of its request for an older one.
+[ "$(basename "$0")" = suspend ] || sleep 1.2
+for node in $nodes; do
     {switch}
 done
 """
@@ -190,7 +193,10 @@ class Cluster:
         self.run("mungekey", "-c", "-k", folder / "munge/key")
         files = (f"--{name}-file={folder}/munge/{name}" for name in ("key", "pid", "seed"))
         self.serve("munged", "-F", f"--socket={folder}/munge/sock", "--origin=127.0.0.1", *files)
-        database = ("--no-defaults", "--user=root", f"--datadir={folder}/db")
+        # A server that starts deletes every temporary table in its tmpdir, so each has its own.
+        (folder / "tmp").mkdir()
+        places = (f"--datadir={folder}/db", f"--tmpdir={folder}/tmp")
+        database = ("--no-defaults", "--user=root", *places)
         socket = f"--socket={folder}/db/sock"
         self.run("mariadb-install-db", *database, "--skip-test-db")
         self.serve("mariadbd", *database, socket, "--bind-address=127.0.0.1")

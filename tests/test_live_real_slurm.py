@@ -199,8 +199,7 @@ def test_slurm_quarantine_outlasts_the_power_and_ends_while_off(slurm, tmp_path)
         loop.clock = lambda: time.time() + 3600
         loop.cycle()
         wait_for(lambda: slurm.attempts(job) == ["COMPLETED"], show=slurm.states)
-    # The power-down is repeated if the lift is quicker than the scheduler.
-    assert (slurm.reason("cn2"), set(slurm.switched())) == ("none", {"resume cn2", "suspend cn2"})
+    assert (slurm.reason("cn2"), slurm.switched()) == ("none", ["resume cn2", "suspend cn2"])
 
 
 def test_slurm_still_records_a_node_as_off_after_its_quarantine(slurm, tmp_path):

@@ -337,6 +337,21 @@ def test_rights(monkeypatch):
     assert not any(finding.mend for finding in slurm.check())
 
 
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_lifted_node_is_powered_down_again_only_if_no_job_waits(waits):
+    job = "1;PENDING;ann;batch;7;cpu=2;5:00;10;N/A;N/A;n/a;;Resources;1;0;a"
+    printed = Printed(node("n1", "IDLE+DRAIN+POWERED_DOWN", OURS), jobs=[job] if waits else [])
+
+    def undrain(command, timeout_s):
+        if command[-1] == "State=UNDRAIN":
+            printed.shown["node"] = node("n1", "IDLE+POWERED_DOWN")
+        return printed.answer(command, timeout_s)
+
+    Slurm(undrain).act(Action(Verb.LIFT, ("n1",), ""))
+    states = [update[1] for update in printed.updates()]
+    assert states == (["State=UNDRAIN"] if waits else ["State=UNDRAIN", "State=POWER_DOWN"])
+
+
 def test_each_node_is_looked_at_again_before_acting():
     printed = Printed(
         node("n1"),

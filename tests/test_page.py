@@ -158,7 +158,7 @@ def test_the_page_stays_small_however_long_the_log(audit):
 def test_the_plan_and_the_replay_fit_a_phone(visit, write):
     source = write("log.csv", clusters.log(clusters.full([1], 10)))
     cluster = write("c.toml", clusters.cluster(3))
-    plan = visit(wattback.advise(source, cluster=cluster), 380, advice.page)
+    plan = visit(wattback.advise(source, cluster=cluster, scheduler="slurm"), 380, advice.page)
     assert "SuspendTime=60" in plan.inner_text("#plan pre")
     assert (
         plan.locator("#yield .bar").count() == 3 and plan.locator("#capacity figure").count() == 1

@@ -74,14 +74,14 @@ def test_spark_agrees_with_duckdb(write, tmp_path, data):
     wattback.import_history(
         write("log.csv", log), outages=write("o.csv", h.outage_log), output=tmp_path / "a"
     )
-    wattback.import_history(data / "jobs/slurm-xdmod-ub", output=tmp_path / "b")
+    wattback.import_history(data / "jobs/slurm-xdmod-ub", output=tmp_path / "b", timezone="UTC")
     # A job that is split unevenly, and one with no times.
     times = "start=1483142400 end=1483146000 Exit_status=0"
     for name, text in {
         "pbs": f"12/31/2016 01:00:00;E;1.srv;{times} exec_host=big/0-29+small/0-1\n",
         "sacct": "JobID|AllocCPUS|Elapsed|State|NodeList\n2|4|02:00:00|FAILED|big\n",
     }.items():
-        wattback.import_history(write(f"{name}.txt", text), output=tmp_path / "b")
+        wattback.import_history(write(f"{name}.txt", text), output=tmp_path / "b", timezone="UTC")
     cases = [{"store": "a", "options": options}, {"store": "b", "options": {}}]
 
     done = subprocess.run(

@@ -125,14 +125,18 @@ class Slurm:
         """Repeat the power-down of nodes that stay off, so that accounting knows of it again.
 
         UNDRAIN closes a node's event although it is still off, and an audit would price it as
-        idle. A node that a job has claimed since is left to boot.
+        idle. It is not repeated while any job waits: Slurm may be giving it the node in this
+        instant, and the power-down would cross the boot.
         """
-        if not names:
+        if not names or self._has_waiting_jobs():
             return
         still_off = [one.node.name for one in self._look(names) if _is_idle_and_off(one)]
         if still_off:
             self._update(still_off, "State=POWER_DOWN")
             self._keep_drains(still_off)
+
+    def _has_waiting_jobs(self) -> bool:
+        return bool(self.observe().jobs["given_s"].null_count)
 
     def _keep_drains(self, names: Sequence[str]) -> None:
         """Set again the drains that Slurm clears: a quarantine, or one set since our look.
