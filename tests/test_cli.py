@@ -201,7 +201,8 @@ def test_a_closed_pipe_is_no_error_to_print(form):
     command = [sys.executable, "-m", "wattback", *WHOLE, *form]
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
-    assert [line for line in done.stderr.splitlines() if not line.startswith("Note:")] == []
+    # A slow run also prints its progress.
+    assert not re.search("(?i)error|exception|traceback|pipe|wattback:", done.stderr), done.stderr
 
 
 def test_the_shell_completes_options():

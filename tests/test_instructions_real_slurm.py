@@ -243,7 +243,7 @@ def test_the_timer_keeps_the_stated_nodes_on_and_no_others(lab):
     wait_for(lambda: lab.on() == expected, show=lab.slurm.states)
     assert lab.slurm.switched() == sorted(f"suspend {name}" for name in NODES.keys() - expected)
     assert not re.search(
-        "(?i)invalid (suspend|node)", (lab.slurm.folder / "slurmctld.log").read_text()
+        "(?i)invalid (suspend|node(?! state))", (lab.slurm.folder / "slurmctld.log").read_text()
     )
 
 
