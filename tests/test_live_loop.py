@@ -2,7 +2,9 @@
 
 import json
 import math
+import pickle
 
+import numpy as np
 import pytest
 from fake_cluster import GROUP, START_S, Asks, FakeCluster, KilledError, Timer
 from helpers import close
@@ -11,8 +13,9 @@ from wattback import InputError
 from wattback.energy.kinds import Facts
 from wattback.live.adapter import Service, Verb
 from wattback.live.journal import Journal
+from wattback.live.notes import Adviser
 from wattback.simulation.policies import IdleTimer, NodeOrder
-from wattback.simulation.policy import Hold, Power
+from wattback.simulation.policy import JOB, SEAT, Hold, Power
 
 ALL = (0, 1, 2, 3)
 
@@ -228,6 +231,14 @@ def test_policies_start_afresh_when_a_node_becomes_a_new_kind(cluster, tmp_path)
         cluster.set("n1", facts=Facts(cpus=8))
         cluster.run(loop)
         assert loop._notes.advisers[0].policy is not before
+
+
+def test_news_stored_before_jobs_had_a_field_is_read_whole():
+    older = np.zeros(2, [(name, JOB[name]) for name in JOB.names if name != "repeat"])
+    older["job"] = 7, 8
+    stored = pickle.dumps(Adviser(Asks(), news=[(older, np.empty(0, SEAT), np.empty(0, int))]))
+    ((ended, _, _),) = pickle.loads(stored).news
+    assert (ended.dtype, ended[["job", "repeat"]].tolist()) == (JOB, [(7, False), (8, False)])
 
 
 def weights(cluster):

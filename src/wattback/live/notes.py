@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from isal import igzip
+from numpy.lib.recfunctions import require_fields
 
 from wattback.live import private
 from wattback.live.picture import Picture, with_news
 from wattback.live.shadow import Shadow
-from wattback.simulation.policy import Hold, Ints, Plan, Policy, Records, View, ask
+from wattback.simulation.policy import JOB, Hold, Ints, Plan, Policy, Records, View, ask
 
 _EARLY = 0.9  # of a policy's interval: cron does not keep exact time
 
@@ -27,6 +29,13 @@ class Adviser:
     asked_s: float = -inf
     news: list[tuple[Records, Records, Ints]] = field(default_factory=list)
     plan: Plan = field(default_factory=Plan)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Stored job records may lack fields that were added since. Those become zero."""
+        vars(self).update(state)
+        self.news = [
+            (require_fields(jobs, JOB), seats, failed) for jobs, seats, failed in self.news
+        ]
 
     def advise(self, view: View) -> Plan:
         """A new plan if one is due. Until then, its order and its undone wakes stand."""
