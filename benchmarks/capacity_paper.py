@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from wattback import inputs, options
+from wattback.commands import inputs, options
+from wattback.core.units import HOUR_US
 from wattback.energy.config import Config
 from wattback.energy.tariff import Filled
-from wattback.provisioning import mpc, series
-from wattback.provisioning.result import Capacity
+from wattback.policy.view import JOB, Site, View
 from wattback.readers import demand
-from wattback.simulation.policy import JOB, Site, View
-from wattback.units import HOUR_US
+from wattback.studies.capacity import mpc, series
+from wattback.studies.capacity.result import Capacity
 
 NODES, WAIT_S = 12_000, 10
 # The paper's fleet, with idle at 60% of peak. A node that is off draws nothing there.

@@ -19,11 +19,11 @@ from pathlib import Path
 import numpy as np
 from run import measure
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-import kubernetes_cluster as real
-import kubernetes_objects as objects
-import kubernetes_story as stories
-from kubernetes_fake import running_fake
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from tests.support import kubernetes_cluster as real
+from tests.support import kubernetes_objects as objects
+from tests.support import kubernetes_story as stories
+from tests.support.kubernetes_fake import running_fake
 
 START_S, DAY_S = 1_772_409_600, 86_400
 PODS_A_SECOND, SECONDS, CYCLE_S = 50, 95, 30
@@ -31,9 +31,9 @@ PODS_A_SECOND, SECONDS, CYCLE_S = 50, 95, 30
 
 def serve(kubeconfig: Path, folder: Path, pipe) -> None:
     """The extender beside the live loop, as in `wattback run`."""
+    from wattback.levers.node_order.policy import NodeOrder
     from wattback.live.kubernetes import connect
     from wattback.live.loop import Loop, Setup
-    from wattback.simulation.policies import NodeOrder
 
     with (
         closing(connect(kubeconfig=kubeconfig, extender="0", apply=True)) as adapter,

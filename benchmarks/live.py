@@ -15,12 +15,16 @@ from pathlib import Path
 
 import numpy as np
 
-from wattback.advice.policy_file import PolicyFile, dumps
+from wattback.levers.node_order.policy import NodeOrder
+from wattback.levers.policy_file import PolicyFile, dumps
+from wattback.levers.power.controller import OUTPUTS, Controller
+from wattback.levers.power.timer import IdleTimer
+from wattback.levers.quarantine.policy import Quarantine
 from wattback.live.loop import Loop, Setup
 from wattback.live.slurm.adapter import Slurm
-from wattback.provisioning.controller import OUTPUTS, Controller
-from wattback.simulation.policies import IdleTimer, NodeOrder, Quarantine
-from wattback.simulation.policy import Plan, Policy, View
+from wattback.policy.plan import Plan
+from wattback.policy.protocol import Policy
+from wattback.policy.view import View
 
 CONFIG = f"""ClusterName = bench
 SLURM_VERSION = 22.05.8

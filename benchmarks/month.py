@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from run import measure
 
-from wattback.provisioning.controller import OUTPUTS, Controller
-from wattback.provisioning.signs import SIGNS
-from wattback.simulation.policy import JOB, SEAT, Site, View
+from wattback.levers.power.controller import OUTPUTS, Controller
+from wattback.levers.power.features import SIGNS
+from wattback.policy.view import JOB, SEAT, Site, View
 
 NODES, JOBS, START_S, MONTH_S = 2_000, 200_000, 1_788_220_800, 30 * 86_400
 

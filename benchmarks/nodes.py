@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+from planted import job_log
 from run import measure
 
 import wattback
-from wattback.generate.planted import job_log
 
 LANL = "outages/lanl-failures/LA-UR-05-7318-failure-data-1996-2005.csv.gz"
 MEASURES = ("auc", "brier_skill", "top_tenth")

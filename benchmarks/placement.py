@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as pcsv
+from batches import VM_TYPES, generated_batch
 from run import measure
 
 from wattback.commands.place import place
-from wattback.placement import binning, layout, online
-from wattback.placement.generator import VM_TYPES, generated_batch
-from wattback.placement.model import PLENTY, Machines, batch_of
+from wattback.studies.placement import binning, online, records
+from wattback.studies.placement.model import PLENTY, Machines, batch_of
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 SEEDS, VMS = range(3), 1000
@@ -177,7 +177,7 @@ def arrivals(scratch: Path, options) -> None:
         simulate(vms[:1], machines, config, rule, move_s)  # compiles
         began = time.process_time()
         found = simulate(vms, machines, config, rule, move_s)
-        if rule == layout.PREDICTED and move_s is None:
+        if rule == records.PREDICTED and move_s is None:
             rates.append(len(vms) / (time.process_time() - began))
         return found
 

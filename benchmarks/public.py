@@ -13,15 +13,17 @@ from pathlib import Path
 import numpy as np
 
 import wattback
-from wattback import inputs
-from wattback.provisioning.choice import changes, choose, reschedules_closely
-from wattback.provisioning.oracle import oracle
-from wattback.provisioning.schedulers import Scheduler
-from wattback.provisioning.tuning import Limits
+from wattback.commands import inputs
+from wattback.levers.candidates import PlanLimits
+from wattback.levers.power.choice import as_it_runs, choose
+from wattback.levers.power.oracle import oracle
+from wattback.levers.schedulers import Scheduler
+from wattback.simulation.fidelity import reschedules_closely
 from wattback.simulation.outcome import power_spells
-from wattback.simulation.periods import Judge, known_at, split
+from wattback.simulation.periods import known_at, split
 from wattback.simulation.run import prepare
 from wattback.simulation.scenario import Scenario
+from wattback.simulation.scoring import Scorer
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "jobs"
 LOGS = {
@@ -77,10 +79,10 @@ def capacity(source, given, args):
 def power_control(workload, args):
     """The timer and the controller as `wattback capacity` scores them, without its charts."""
     (early, late), base = split(workload), Scenario(reschedule=args.reschedule)
-    judges = {"": Judge(workload, base, late)}
-    total_kwh = judges[""].audit.total_kwh
-    bound = oracle(workload, judges[""].baseline.trace, late)[0]
-    most, paid_kwh = judges[""].of(bound).change, foresight_kwh(workload, bound)
+    scorers = {"": Scorer(workload, base, late)}
+    total_kwh = scorers[""].audit.total_kwh
+    bound = oracle(workload, scorers[""].baseline.trace, late)[0]
+    most, paid_kwh = scorers[""].priced(bound).change, foresight_kwh(workload, bound)
     yield (
         f"oracle {most.saved_kwh / total_kwh:.2%} ({most.doubtful_kwh / total_kwh:.2%} doubtful), "
         f"with boots {paid_kwh / total_kwh:.2%}"
@@ -88,8 +90,10 @@ def power_control(workload, args):
     with known_at(workload, early[1]) as known:
         close = reschedules_closely(known, early), reschedules_closely(workload, late)
         if not args.reschedule and any(close):
-            judges[", rescheduled"] = Judge(workload, Scenario(reschedule=True), late)
-        choices = {s: choose(known, base, early, Limits(s, 24), 0, Scheduler()) for s in args.waits}
+            scorers[", rescheduled"] = Scorer(workload, Scenario(reschedule=True), late)
+        choices = {
+            s: choose(known, base, early, PlanLimits(s, 24), 0, Scheduler()) for s in args.waits
+        }
     yield f"rescheduled waits are close to the log's, earlier and later: {close}"
     for wait_s, chosen in choices.items():
         policies = {
@@ -100,10 +104,14 @@ def power_control(workload, args):
         yield f"{wait_s:g} s: best {chosen.timer}; recommended {type(chosen.recommended).__name__}"
         if chosen.recommended in (chosen.timer, chosen.controller):
             del policies["recommended"]
-        for (name, policy), (way, judge) in product(policies.items(), judges.items()):
+        for (name, policy), (way, scorer) in product(policies.items(), scorers.items()):
             if policy:
-                scenario = replace(judge.base, since_us=late[0], **changes(policy, Scheduler()))
-                change, kwh = judge(scenario).change, judge.audit.total_kwh
+                scenario = replace(
+                    scorer.base.plus(as_it_runs(policy, Scheduler())),
+                    since_us=late[0],
+                    live_limits=True,
+                )
+                change, kwh = scorer.change(scenario), scorer.audit.total_kwh
                 yield (
                     f"{wait_s:g} s: {name}{way} {change.supported_kwh / kwh:.2%} "
                     f"(and {change.doubtful_kwh / kwh:.2%} doubtful), "

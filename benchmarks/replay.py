@@ -44,8 +44,8 @@ def write(folder, tasks, at_once):
 
 
 def kernel(folder):
-    from wattback import inputs
-    from wattback.simulation.policies import IdleTimer
+    from wattback.commands import inputs
+    from wattback.levers.power.timer import IdleTimer, SchedulerTimer
     from wattback.simulation.run import prepare, simulate
     from wattback.simulation.scenario import Scenario
 
@@ -53,7 +53,9 @@ def kernel(folder):
     with inputs.opened((folder / "jobs.parquet",), given) as (history, settings):
         workload = prepare(history, settings)
         began = time.process_time()
-        trace = simulate(workload, Scenario(reschedule=True, timer=IdleTimer(TIMER_S)))
+        trace = simulate(
+            workload, Scenario(reschedule=True, policies=(SchedulerTimer(IdleTimer(TIMER_S)),))
+        )
     return {"cpu_s": time.process_time() - began, "runs": len(trace.runs)}
 
 

@@ -16,13 +16,13 @@ import numpy as np
 from nodes import LANL
 from run import measure
 
-from wattback import inputs
+from wattback.commands import inputs
 from wattback.commands.workflow import workflow
-from wattback.graphs import failures, formats, generator, scores, site
-from wattback.graphs.graph import USUAL_BYTES_PER_S, Graph
-from wattback.graphs.simulator import MODES, Simulator
-from wattback.graphs.study import study
-from wattback.units import DAY_S, HOUR_S
+from wattback.core.units import DAY_S, HOUR_S
+from wattback.studies.workflow import failures, formats, generator, scores, site
+from wattback.studies.workflow.analysis import study
+from wattback.studies.workflow.graph import USUAL_BYTES_PER_S, Graph
+from wattback.studies.workflow.simulator import MODES, Simulator
 
 MONTAGE = "workflows/wfinstances/montage-chameleon-dss-15d-001.json.gz"
 PERIOD = {"since": "2001-01-01", "until": "2003-01-01"}

@@ -1,6 +1,7 @@
 """Writes docs/reference.md from the command line and the schema: python scripts/reference.py"""
 
 import inspect
+import json
 from collections import defaultdict
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +11,7 @@ from typer.main import get_command
 import wattback
 from wattback.cli.app import build
 from wattback.history import schema
+from wattback.levers import policy_file
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 SHARED_BY = 4  # an option of this many commands is described once
@@ -93,6 +95,22 @@ def functions():
     yield table(("Function", "Returns", "Purpose"), rows)
 
 
+def policies():
+    yield "## The policy file\n"
+    yield "Each `[[policies]]` table has a `kind` and its settings. See [policies](policies.md).\n"
+    rows = []
+    for kind, cls in policy_file.kinds().items():
+        settings = policy_file.settings_model(cls).model_fields
+        shown = (
+            f"`{name}`"
+            if f.is_required() or f.default_factory
+            else f"`{name} = {json.dumps(f.default)}`"
+            for name, f in settings.items()
+        )
+        rows.append((f"`{kind}`", ", ".join(shown)))
+    yield table(("Kind", "Settings, with their defaults"), rows)
+
+
 def history():
     yield "## The tables of a History\n"
     outcomes = ", ".join(f"`{outcome}`" for outcome in schema.OUTCOMES)
@@ -104,7 +122,7 @@ def history():
 
 
 def page():
-    return "\n".join([INTRODUCTION, *commands(), *functions(), *history()])
+    return "\n".join([INTRODUCTION, *commands(), *functions(), *policies(), *history()])
 
 
 if __name__ == "__main__":

@@ -9,9 +9,8 @@ import pytest
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-from helpers import CLUSTER
-
 import wattback
+from tests.support.helpers import CLUSTER
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -74,7 +73,7 @@ def audit(write):
 @pytest.fixture
 def read(write, tmp_path):
     """Read logs given as text, and return the History's tables as lists of rows."""
-    from helpers import read_history
+    from tests.support.helpers import read_history
 
     def run(*logs, **options):
         paths = [write(f"log{n}.txt", log) for n, log in enumerate(logs)]

@@ -1,6 +1,6 @@
 """The public surface is promised: it may grow, and nothing may leave it.
 
-`python tests/test_api.py` adds what is new to the list of promises.
+`python -m tests.test_api` adds what is new to the list of promises.
 """
 
 import dataclasses
@@ -99,7 +99,7 @@ def test_the_documented_limits_are_those_in_the_code():
     for number, mib, module, name in rows:
         stated = int(number.replace(",", "")) << (20 if mib else 0)
         assert stated == getattr(import_module(f"wattback.{module}"), name), name
-    shared = {name for name in vars(import_module("wattback.limits")) if name.isupper()}
+    shared = {name for name in vars(import_module("wattback.core.limits")) if name.isupper()}
     assert shared <= {name for *_, name in rows}
 
 

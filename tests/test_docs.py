@@ -5,10 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-from clusters import cluster, log, office_hours
-from helpers import at, cli, csv
 from typer.main import get_command
 
+from tests.support.clusters import cluster, log, office_hours
+from tests.support.helpers import at, cli, csv
 from wattback.cli.app import build
 from wattback.energy.config import load_config
 

@@ -3,11 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 
 if TYPE_CHECKING:
     from wattback.advice.result import Advice
-    from wattback.availability.result import Nodes
     from wattback.commands.advise import advise
     from wattback.commands.audit import audit
     from wattback.commands.capacity import capacity
@@ -20,12 +19,13 @@ if TYPE_CHECKING:
     from wattback.commands.replay import replay
     from wattback.commands.run import run
     from wattback.commands.workflow import workflow
-    from wattback.graphs.result import Workflow
     from wattback.ledger.result import Audit
     from wattback.live.result import Run
-    from wattback.placement.result import Placement
-    from wattback.provisioning.result import Capacity
+    from wattback.reliability.result import Nodes
     from wattback.simulation.result import Replay
+    from wattback.studies.capacity.result import Capacity
+    from wattback.studies.placement.result import Placement
+    from wattback.studies.workflow.result import Workflow
 
 __version__ = "0.1.0"
 __all__ = [
@@ -55,13 +55,13 @@ __all__ = [
 # Imported on first use, so that `wattback --help` stays quick.
 _HOMES = {name: f"commands.{name}" for name in __all__ if name.islower()} | {
     "Audit": "ledger.result",
-    "Capacity": "provisioning.result",
+    "Capacity": "studies.capacity.result",
     "Advice": "advice.result",
-    "Workflow": "graphs.result",
+    "Workflow": "studies.workflow.result",
     "Run": "live.result",
-    "Placement": "placement.result",
+    "Placement": "studies.placement.result",
     "Replay": "simulation.result",
-    "Nodes": "availability.result",
+    "Nodes": "reliability.result",
 }
 
 

@@ -6,22 +6,22 @@ from types import MappingProxyType
 
 import numpy as np
 
-from wattback.advice import instructions, policy_file
-from wattback.advice.candidates import Candidate, Candidates
 from wattback.advice.result import Action, Alternative, Combined, Evidence
-from wattback.advice.scoring import Scorer
-from wattback.provisioning.controller import Controller
-from wattback.provisioning.schedulers import Scheduler
-from wattback.simulation import measure, notes
-from wattback.simulation.periods import Judged
-from wattback.simulation.policies import Quarantine
+from wattback.advice.scoring import PlanScorer
+from wattback.levers import policy_file
+from wattback.levers.candidates import Candidate, Candidates
+from wattback.levers.registry import levers
+from wattback.levers.schedulers import Scheduler
+from wattback.policy.protocol import decides, switches_power
+from wattback.simulation import caveats, measure
+from wattback.simulation.scoring import ScoredRun
 
 _SHOWN = 5
 
 
-def combined(scorer: Scorer, plan: Candidates) -> Combined:
+def combined(scorer: PlanScorer, plan: Candidates) -> Combined:
     """Return the effect of all the actions in one replay."""
-    audit = scorer.judge().audit
+    audit = scorer.against().audit
     if not plan:
         return Combined(baseline_kwh=audit.covered_kwh)
     effect = scorer.effect(plan)
@@ -30,7 +30,9 @@ def combined(scorer: Scorer, plan: Candidates) -> Combined:
     return Combined(**effect, baseline_kwh=audit.covered_kwh, recovered_share=share)
 
 
-def actions(scorer: Scorer, plan: Candidates, way: str, scheduler: Scheduler) -> tuple[Action, ...]:
+def actions(
+    scorer: PlanScorer, plan: Candidates, way: str, scheduler: Scheduler
+) -> tuple[Action, ...]:
     """Return the actions, the largest first. Each adds to those before it in the search."""
     steps = (scorer.run(plan[:count], way).change.supported_kwh for count in range(len(plan) + 1))
     added = (after - before for before, after in pairwise(steps))
@@ -38,26 +40,24 @@ def actions(scorer: Scorer, plan: Candidates, way: str, scheduler: Scheduler) ->
     return tuple(sorted(found, key=lambda action: -action.adds_kwh))
 
 
-def offers(scorer: Scorer, offered: Candidates, scheduler: Scheduler) -> tuple[Action, ...]:
+def offers(scorer: PlanScorer, offered: Candidates, scheduler: Scheduler) -> tuple[Action, ...]:
     """Return the offers, the largest first. They add nothing to the plan."""
     found = (_described(scorer, candidate, 0.0, scheduler) for candidate in offered)
     return tuple(sorted(found, key=lambda offer: -offer.saves_kwh))
 
 
 def _described(
-    scorer: Scorer, candidate: Candidate, adds_kwh: float, scheduler: Scheduler
+    scorer: PlanScorer, candidate: Candidate, adds_kwh: float, scheduler: Scheduler
 ) -> Action:
     alone, told = scorer.run((candidate,), beside=candidate.beside), candidate.instructions
-    if isinstance(candidate.policy, Quarantine):
-        # The setting is as chosen. The nodes that it held are only examples.
-        held = _nodes(scorer, candidate, alone)
-        told = replace(
-            instructions.quarantine(held, candidate.policy.for_s, scheduler), needs=told.needs
-        )
+    if candidate.summary_with_nodes:
+        told = replace(told, summary=candidate.summary_with_nodes(_nodes(scorer, candidate, alone)))
     effect, rival = scorer.effect((candidate,), candidate.beside), candidate.rival
     return Action(
         **effect,
         kind=candidate.kind,
+        title=next(lever.title for lever in levers() if lever.kind == candidate.kind),
+        switches_nodes=any(map(switches_power, candidate.policies)),
         summary=told.summary,
         adds_kwh=adds_kwh,
         settings=MappingProxyType(dict(told.settings)),
@@ -71,16 +71,19 @@ def _described(
 
 def _not_in_file(candidate: Candidate, scheduler: Scheduler) -> tuple[str, ...]:
     """Return how to get an offer that `wattback run` carries out into the policy file."""
-    runs = scheduler.runs_live and "policies" in candidate.changes
-    if not (runs and candidate.policy and candidate.instructions.needs):
+    told, runs = (
+        candidate.instructions,
+        scheduler.runs_live and any(map(decides, candidate.policies)),
+    )
+    if not (runs and candidate.live and told.needs):
         return ()
-    if isinstance(candidate.policy, Controller):
-        return ("# The plan's policy file leaves this out. `wattback capacity` writes its own.",)
+    if told.if_offered is not None:
+        return told.if_offered
     first = "# The plan's policy file leaves this out. To take it, add these lines to the file:"
-    return first, *policy_file.table(candidate.policy)
+    return first, *policy_file.table(candidate.live).splitlines()
 
 
-def _alternative(scorer: Scorer, rival: Candidate, way: str) -> Alternative:
+def _alternative(scorer: PlanScorer, rival: Candidate, way: str) -> Alternative:
     change = scorer.run((rival,), way).change
     return Alternative(
         rival.instructions.summary,
@@ -91,20 +94,20 @@ def _alternative(scorer: Scorer, rival: Candidate, way: str) -> Alternative:
     )
 
 
-def _evidence(scorer: Scorer, candidate: Candidate, alone: Judged) -> Evidence:
+def _evidence(scorer: PlanScorer, candidate: Candidate, alone: ScoredRun) -> Evidence:
     """Return the nodes that a change is about, and the jobs whose runs it spares, with users."""
     workload, trace = scorer.workload, alone.trace
     nodes = tuple(_nodes(scorer, candidate, alone)[:_SHOWN])
     if trace.scenario.switches_power:
         return Evidence(nodes=nodes)
-    baseline = scorer.judge(beside=candidate.beside).baseline.trace
+    baseline = scorer.against(beside=candidate.beside).baseline.trace
     before_s, after_s = (measure.run_s(workload, run, scorer.later) for run in (baseline, trace))
     spared_j = (before_s - after_s) * workload.watts
     top = np.argsort(-spared_j, kind="stable")[: min(200, (spared_j > 1e-6).sum())]
     if not len(top):
         return Evidence(nodes=nodes)
     user = workload.tasks["user"] + 1
-    rows = notes.jobs_of(workload, top, ["user"])
+    rows = caveats.jobs_of(workload, top, ["user"])
     by_user = dict(
         zip(rows["user"].to_pylist(), np.bincount(user, spared_j)[user[top]], strict=True)
     )
@@ -113,7 +116,7 @@ def _evidence(scorer: Scorer, candidate: Candidate, alone: Judged) -> Evidence:
     return Evidence(tuple(users[:_SHOWN]), tuple(jobs)[:_SHOWN], nodes)
 
 
-def _nodes(scorer: Scorer, candidate: Candidate, alone: Judged) -> list[str]:
+def _nodes(scorer: PlanScorer, candidate: Candidate, alone: ScoredRun) -> list[str]:
     """Return the nodes most often quarantined, or last in the order, or else idle for longest."""
     workload, trace = scorer.workload, alone.trace
     names = np.array(workload.site.names)
@@ -121,12 +124,10 @@ def _nodes(scorer: Scorer, candidate: Candidate, alone: Judged) -> list[str]:
         holds = trace.holds[trace.holds.end + workload.origin_us > scorer.later[0]]
         nodes, counts = np.unique(holds.node, return_counts=True)
         return list(names[nodes[np.argsort(-counts, kind="stable")]].tolist())
-    for policy in trace.policies:
-        if (order := getattr(policy, "order", None)) is not None:
-            return list(
-                names[np.argsort(-order, kind="stable")[: np.count_nonzero(order)]].tolist()
-            )
-    if candidate.kind == "power" and workload.named:
-        by_node = scorer.judge().audit.tables["by_node"]
+    if trace.order is not None:
+        last_first = np.argsort(-trace.order, kind="stable")
+        return list(names[last_first[: np.count_nonzero(trace.order)]].tolist())
+    if any(map(switches_power, candidate.policies)) and workload.named:
+        by_node = scorer.against().audit.tables["by_node"]
         return list(by_node.sort_by([("idle_kwh", "descending")])["node"][:_SHOWN].to_pylist())
     return []

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from wattback.advice.result import Saving
+from wattback.core.arrays import Floats
+from wattback.core.ranges import Range
+from wattback.core.units import DAY_US
 from wattback.history import spans
 from wattback.history.history import Span
-from wattback.ledger.result import Audit, Range
+from wattback.ledger.result import Audit
 from wattback.simulation import doubtful, measure, outcome
 from wattback.simulation.measure import Change
-from wattback.simulation.policy import Floats
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
-from wattback.units import DAY_US
 
 YEAR_FROM_DAYS = 90
 _WEEK_US = 7 * DAY_US

@@ -6,12 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from wattback.availability.result import Nodes
-from wattback.brief import brief
-from wattback.ledger.result import Audit, Input, Period, Range, plain
+from wattback.core.ranges import Period, Range
+from wattback.core.result import brief, plain
+from wattback.ledger.result import Audit, Input
+from wattback.reliability.result import Nodes
 from wattback.simulation.waits import Wait
-
-KINDS = ("power", "retry_cap", "checkpoint", "quarantine", "node_order", "packing")
 
 
 @dataclass(frozen=True)
@@ -98,6 +97,8 @@ class Action(Effect):
     """
 
     kind: str
+    title: str  # of its lever
+    switches_nodes: bool
     summary: str
     adds_kwh: float
     settings: Mapping[str, Any]
@@ -118,8 +119,11 @@ class Combined(Effect):
 
 @dataclass(frozen=True)
 class Tried:
+    """A lever that gave neither an action nor an offer, and why."""
+
     kind: str
     reason: str
+    title: str
 
 
 @dataclass(frozen=True)

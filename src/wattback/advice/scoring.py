@@ -7,26 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from wattback import progress
 from wattback.advice import ranges
-from wattback.advice.candidates import Candidates, scenario_of
 from wattback.advice.result import Way
+from wattback.advice.scenarios import scenario_of
+from wattback.core import progress
+from wattback.core.units import KWH_J, SECOND_US
 from wattback.history.history import Span
 from wattback.ledger.result import Audit
-from wattback.provisioning.choice import reschedules_closely
-from wattback.provisioning.tuning import Limits
+from wattback.levers.candidates import Candidates, PlanLimits
+from wattback.simulation.fidelity import reschedules_closely
+from wattback.simulation.initial_state import REPAIR_US
 from wattback.simulation.measure import Change
-from wattback.simulation.periods import Judge, Judged
 from wattback.simulation.scenario import Scenario
-from wattback.simulation.setup import REPAIR_US
+from wattback.simulation.scoring import ScenarioKey, ScoredRun, Scorer
 from wattback.simulation.workload import Workload
-from wattback.units import KWH_J, SECOND_US
 
 AS_LOGGED, RESCHEDULED = "as_logged", "rescheduled"
 
 
 @dataclass
-class Scorer:
+class PlanScorer:
     """Replays changes over the `later` span, and over the whole log for their ranges.
 
     `audit` is of the whole log. Each replay is made once.
@@ -36,10 +36,9 @@ class Scorer:
     audit: Audit
     earlier: Span
     later: Span
-    limits: Limits
-    _judges: dict[tuple[Any, ...], Judge] = field(default_factory=dict)
-    _runs: dict[tuple[Any, ...], Judged] = field(default_factory=dict)
-    _weeks: dict[tuple[Any, ...], ranges.Weeks] = field(default_factory=dict)
+    limits: PlanLimits
+    _scorers: dict[ScenarioKey, Scorer] = field(default_factory=dict)
+    _weeks: dict[ScenarioKey, ranges.Weeks] = field(default_factory=dict)
 
     @cached_property
     def ways(self) -> tuple[str, ...]:
@@ -47,21 +46,21 @@ class Scorer:
         close = reschedules_closely(self.workload, self.later)
         return (AS_LOGGED, RESCHEDULED) if close else (AS_LOGGED,)
 
-    def judge(self, way: str = AS_LOGGED, beside: Candidates = ()) -> Judge:
-        key = (way, *_ids(beside))
-        if key not in self._judges:
-            base = Scenario(reschedule=way == RESCHEDULED)
-            base = scenario_of(beside, base, self.later) if beside else base
-            self._judges[key] = Judge(self.workload, base, self.later)
-        return self._judges[key]
+    def against(self, way: str = AS_LOGGED, beside: Candidates = ()) -> Scorer:
+        """Return the scorer of the later part whose baseline has only these changes."""
+        base = scenario_of(beside, Scenario(reschedule=way == RESCHEDULED), self.later)
+        if (key := ScenarioKey(base)) not in self._scorers:
+            self._scorers[key] = Scorer(
+                self.workload, base if beside else base.baseline, self.later
+            )
+        return self._scorers[key]
 
-    def run(self, changes: Candidates, way: str = AS_LOGGED, beside: Candidates = ()) -> Judged:
+    def run(self, changes: Candidates, way: str = AS_LOGGED, beside: Candidates = ()) -> ScoredRun:
         """Return the later part with these changes, against that with only those `beside` them."""
-        key, judge = (way, _ids(beside), _ids(changes)), self.judge(way, beside)
-        if key not in self._runs:
-            scenario = scenario_of(changes, judge.base, self.later)
-            self._runs[key] = judge(scenario, "Scoring") if changes else judge.baseline
-        return self._runs[key]
+        scorer = self.against(way, beside)
+        if not changes:
+            return scorer.baseline
+        return scorer.run(scenario_of(changes, scorer.base, self.later), "Scoring")
 
     def effect(self, changes: Candidates, beside: Candidates = ()) -> dict[str, Any]:
         """Return the fields of an Effect, from the way to start jobs that saves less."""
@@ -93,17 +92,17 @@ class Scorer:
 
     def predicted_kwh_a_day(self, changes: Candidates) -> float:
         """Return what `replay --policy` gives for these changes' policy file, on the later part."""
-        policies = tuple(each.policy for each in changes if each.policy)
+        policies = tuple(each.live for each in changes if each.live)
         scenario = Scenario(policies=policies, live_limits=True)
         scenario = replace(scenario, since_us=self.later[0], until_us=self.later[1])
-        saved_kwh = self.judge()(scenario, "Replaying the policy file").change.saved_kwh
+        saved_kwh = self.against().change(scenario, "Replaying the policy file").saved_kwh
         return saved_kwh / ranges.covered_days(self.workload, self.later)
 
     def _weekly(self, changes: Candidates) -> ranges.Weeks:
-        if (key := _ids(changes)) not in self._weeks:
+        whole = (self.earlier[0], self.later[1])
+        scenario = scenario_of(changes, Scenario(), whole) if changes else Scenario()
+        if (key := ScenarioKey(scenario)) not in self._weeks:
             progress.tell("Replaying the whole log, week by week")
-            whole = (self.earlier[0], self.later[1])
-            scenario = scenario_of(changes, Scenario(), whole) if changes else Scenario()
             self._weeks[key] = ranges.weekly(self.workload, scenario, whole, self.later[0])
         return self._weeks[key]
 
@@ -130,7 +129,7 @@ class Scorer:
         """
         if change.boots <= 0:
             return {"boots": change.boots}
-        site, audit = self.workload.site, self.judge().audit
+        site, audit = self.workload.site, self.against().audit
         wasted_j = (site.boot_w - site.off_w) * site.boot_s
         wasted_j += (site.idle_w - site.off_w) * REPAIR_US / SECOND_US
         kwh, wasted_kwh = change.supported_kwh / change.boots, float(np.mean(wasted_j)) / KWH_J
@@ -144,7 +143,3 @@ class Scorer:
             "saves_per_boot_cost": cost,
             "break_even_failed_boots": gain / (gain + max(0.0, loss)) if gain > 0 else 0.0,
         }
-
-
-def _ids(changes: Candidates) -> tuple[int, ...]:
-    return tuple(id(each.changes) for each in changes)

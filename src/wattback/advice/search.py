@@ -1,23 +1,36 @@
 """Chooses the actions and the offers. It is given a History cut at the split, and sees no more."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from wattback import progress
-from wattback.advice import candidates
-from wattback.advice.candidates import Candidate, Candidates, Reason, Search, scenario_of
-from wattback.advice.result import KINDS, Tried
+from wattback.advice.result import Tried
+from wattback.advice.scenarios import scenario_of
+from wattback.core import progress
 from wattback.history.history import Span
-from wattback.provisioning.choice import NEAR_SHARE
-from wattback.provisioning.schedulers import Scheduler
-from wattback.provisioning.tuning import Limits
+from wattback.levers.candidates import (
+    NEAR_SHARE,
+    Candidate,
+    Candidates,
+    PlanLimits,
+    Reason,
+    Search,
+)
+from wattback.levers.lever import Lever
+from wattback.levers.registry import lever_of, levers
+from wattback.levers.schedulers import Scheduler
 from wattback.simulation.measure import Change
-from wattback.simulation.periods import Judge
 from wattback.simulation.scenario import Scenario
+from wattback.simulation.scoring import Scorer
 from wattback.simulation.waits import DELAYED_S
 from wattback.simulation.workload import Workload
 
-LEAST_SHARE = 0.0005  # of the energy, for a change to be worth its trouble
+MIN_SAVING_SHARE = 0.0005  # of the energy, for a change to be worth its trouble
+
+TOO_LITTLE = Reason("it saved next to nothing")
+COSTS_ENERGY = Reason("it cost energy")
+BOOTS_COST = Reason("its boots cost more than it saved")
+CUTS_JOBS = Reason("it cut short jobs that would have succeeded")
+TOO_MUCH_WAIT = Reason("it added more wait than is allowed")
+TOO_MANY_BOOTS = Reason("it needed too many power cycles")
 _UNSUPPORTED = (
     "Evidence that these nodes were on and unused: node events, and the jobs' node names."
 )
@@ -25,7 +38,7 @@ _MINOR = "Your decision. It adds little to the plan's saving, and makes some job
 
 
 @dataclass(frozen=True)
-class Plan:
+class SearchResult:
     """The actions in the order of the search, the offers, and what was left out."""
 
     actions: Candidates
@@ -33,102 +46,148 @@ class Plan:
     tried: tuple[Tried, ...]
 
 
-def choose(earlier: Workload, span: Span, limits: Limits, scheduler: Scheduler, seed: int) -> Plan:
+def choose(
+    earlier: Workload, span: Span, limits: PlanLimits, scheduler: Scheduler, seed: int
+) -> SearchResult:
     """Return the plan for a workload that ends with `span`.
 
-    Each kind of change is tried in turn. An action must pay beside the actions before it. It must
-    keep the limits both with them and alone, since operators apply one change at a time. If it
-    does not, its rival is tried. An offer must pay and keep the limits by itself.
+    Each lever is tried in turn. An action must pay beside the actions before it. It must keep the
+    limits both with them and alone, since operators apply one change at a time. If it does not,
+    its rival is tried. An offer must pay and keep the limits by itself.
     """
-    search = Search(Judge(earlier, Scenario(), span), limits, scheduler, seed)
-    known: dict[tuple[int, ...], Change] = {(): search.judge.baseline.change}
-
-    def change_of(together: Candidates) -> Change:
-        key = tuple(id(each.changes) for each in together)
-        if key not in known:
-            known[key] = search.judge(scenario_of(together, Scenario(), span)).change
-        return known[key]
-
+    search = Search(Scorer(earlier, Scenario(), span), limits, scheduler, seed)
     actions: Candidates = ()
     offers: Candidates = ()
-    considered: list[Candidate] = []  # which keeps the ids in `known` from being used again
     reasons: dict[str, Reason] = {}
-    for kind, propose in candidates.IN_ORDER:
-        if any(each.kind == kind for each in (*actions, *offers)):
+    for lever in _in_search_order():
+        if any(each.kind == lever.kind for each in (*actions, *offers)):
             continue
-        progress.tell(f"Trying {kind.replace('_', ' ')}")
-        found = propose(search, actions)
+        progress.tell(f"Trying {lever.kind.replace('_', ' ')}")
+        found = lever.candidates(search, actions)
         if isinstance(found, Reason):
-            reasons[kind] = found
+            reasons[lever.kind] = found
             continue
-        considered += found
-        while found:
-            candidate, *found = found
-            is_offer = candidate.instructions.needs is not None
-            others = candidate.beside if is_offer else actions
-            before, after = change_of(others), change_of((*others, candidate))
-            fault = _fault(search, before, after)
-            if not fault and not is_offer:
-                fault = _broken_limit(search, change_of(()), change_of((candidate,)))
-            if fault:
-                reasons[kind] = fault
-                found += [candidate.rival] if candidate.rival else []
-            elif after.supported_kwh - before.supported_kwh <= _least_kwh(search):
-                offers += (_as_offer(candidate, _UNSUPPORTED),)
-            elif is_offer:
-                offers += (candidate,)
+        waiting = [_with_partners(search, lever, candidate, actions) for candidate in found]
+        while waiting:
+            candidate = waiting.pop(0)
+            verdict = _verdict(search, candidate, actions)
+            if isinstance(verdict, Reason):
+                reasons[lever.kind] = verdict
+                if candidate.rival:
+                    waiting.append(candidate.rival)
+            elif verdict.instructions.needs is None:
+                actions += (verdict,)
             else:
-                actions += (candidate,)
-    actions, minor = _without_minor(search, actions, change_of)
+                offers += (verdict,)
+    actions, minor = _without_minor(search, actions)
     offers += tuple(_as_offer(candidate, _MINOR) for candidate in minor)
     kept = {candidate.kind for candidate in (*actions, *offers)}
-    tried = (Tried(kind, reasons[kind].value) for kind in KINDS if kind not in kept)
-    return Plan(actions, offers, tuple(tried))
+    left_out = (lever for lever in levers() if lever.kind not in kept)
+    tried = (tried_in_vain(lever, reasons.get(lever.kind, TOO_LITTLE)) for lever in left_out)
+    return SearchResult(actions, offers, tuple(tried))
+
+
+def tried_in_vain(lever: Lever, reason: Reason) -> Tried:
+    """Return the result's record of a lever that gave nothing."""
+    return Tried(lever.kind, reason.text, lever.title)
+
+
+def _in_search_order() -> list[Lever]:
+    turns = [(place, lever) for lever in levers() for place in lever.search_order]
+    return [lever for _, lever in sorted(turns, key=lambda turn: turn[0])]
+
+
+def _with_partners(
+    search: Search, lever: Lever, candidate: Candidate, plan: Candidates
+) -> Candidate:
+    """Return a candidate together with the levers that it pays beside.
+
+    If the plan has those, it is measured by what it adds to them. If not, they are tuned for it
+    and become a part of it.
+    """
+    if planned := tuple(action for action in plan if action.kind in lever.pays_beside):
+        return replace(candidate, beside=planned)
+    for partner in filter(None, map(lever_of, lever.pays_beside)):
+        found = partner.candidates(search, (candidate,))
+        if found and not isinstance(found, Reason):
+            candidate = _joined(candidate, found[0])
+    return candidate
+
+
+def _joined(first: Candidate, second: Candidate) -> Candidate:
+    """Return two changes as one. It is an offer, since the policy file cannot hold it as one."""
+    own, other = first.instructions, second.instructions
+    both = replace(
+        own,
+        summary=f"{own.summary} {other.summary}",
+        settings={**own.settings, **other.settings},
+        assumptions=(*own.assumptions, *other.assumptions),
+        apply=(*own.apply, *other.apply),
+        needs=own.needs or other.needs or "Your decision, since the two changes pay only together.",
+    )
+    return Candidate(first.kind, (*first.policies, *second.policies), both)
+
+
+def _verdict(search: Search, candidate: Candidate, actions: Candidates) -> Candidate | Reason:
+    """Return the candidate as the action or the offer that it is, or why it is neither."""
+    is_offer = candidate.instructions.needs is not None
+    others = candidate.beside if is_offer else actions
+    before, after = _change(search, others), _change(search, (*others, candidate))
+    fault = _fault(search, before, after)
+    if not fault and not is_offer:
+        fault = _broken_limit(search, _change(search, ()), _change(search, (candidate,)))
+    if fault:
+        return fault
+    if after.supported_kwh - before.supported_kwh <= _min_saving_kwh(search):
+        return _as_offer(candidate, _UNSUPPORTED)
+    return candidate
+
+
+def _change(search: Search, together: Candidates) -> Change:
+    return search.scorer.change(scenario_of(together, Scenario(), search.scorer.span))
 
 
 def _as_offer(candidate: Candidate, needs: str) -> Candidate:
     return replace(candidate, instructions=replace(candidate.instructions, needs=needs))
 
 
-def _without_minor(
-    search: Search, actions: Candidates, change_of: Callable[[Candidates], Change]
-) -> tuple[Candidates, Candidates]:
+def _without_minor(search: Search, actions: Candidates) -> tuple[Candidates, Candidates]:
     """Return the actions to keep, and those that delay jobs though the plan hardly needs them."""
-    enough_kwh = (1 - NEAR_SHARE) * change_of(actions).supported_kwh
+    enough_kwh = (1 - NEAR_SHARE) * _change(search, actions).supported_kwh
     minor: Candidates = ()
     for candidate in reversed(actions):
         rest = tuple(each for each in actions if each is not candidate)
         if (
-            change_of((candidate,)).wait.max_s > DELAYED_S
-            and change_of(rest).supported_kwh >= enough_kwh
-            and not _broken_limit(search, change_of(()), change_of(rest))
+            _change(search, (candidate,)).wait.max_s > DELAYED_S
+            and _change(search, rest).supported_kwh >= enough_kwh
+            and not _broken_limit(search, _change(search, ()), _change(search, rest))
         ):
             actions, minor = rest, (*minor, candidate)
     return actions, minor
 
 
-def _least_kwh(search: Search) -> float:
-    return LEAST_SHARE * search.judge.audit.covered_kwh
+def _min_saving_kwh(search: Search) -> float:
+    return MIN_SAVING_SHARE * search.audit.covered_kwh
 
 
 def _fault(search: Search, before: Change, after: Change) -> Reason | None:
     """Return why a change that turns `before` into `after` is not worth making, if it is not."""
     if after.jobs_cut_short:
-        return Reason.CUTS_JOBS
+        return CUTS_JOBS
     if after.saved_kwh < before.saved_kwh:
-        return Reason.COSTS_ENERGY
-    if after.saved_kwh - before.saved_kwh <= _least_kwh(search):
-        return Reason.TOO_LITTLE
+        return COSTS_ENERGY
+    if after.saved_kwh - before.saved_kwh <= _min_saving_kwh(search):
+        return TOO_LITTLE
     charged = search.workload.settings.config.boot_cost and after.boots > before.boots
     if charged and (after.saved_cost or 0) < (before.saved_cost or 0):
-        return Reason.BOOTS_COST
+        return BOOTS_COST
     return _broken_limit(search, before, after)
 
 
 def _broken_limit(search: Search, before: Change, after: Change) -> Reason | None:
-    judge, limits = search.judge, search.limits
+    limits = search.limits
     if after.added_wait_s > max(limits.wait_s, before.added_wait_s):
-        return Reason.TOO_MUCH_WAIT
-    if after.boots > limits.cycles * judge.workload.node_days(judge.span):
-        return Reason.TOO_MANY_BOOTS
+        return TOO_MUCH_WAIT
+    if after.boots > limits.cycles * search.workload.node_days(search.scorer.span):
+        return TOO_MANY_BOOTS
     return None

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.advice.instructions import slurm
 from wattback.advice.result import Finding, UserNote
-from wattback.errors import InputError
-from wattback.ledger.notes import counted
+from wattback.core.errors import InputError
+from wattback.core.text import counted
 from wattback.ledger.result import Audit
-from wattback.provisioning.schedulers import KUBERNETES, SLURM, Scheduler
+from wattback.levers.schedulers import KUBERNETES, SLURM, Scheduler
+from wattback.levers.slurm_scripts import PASS_SIGNAL_ON, signal_option
 
 _SHOWN = 3
 _SAVING_S = 60
@@ -35,8 +35,8 @@ _OWN_FIXES: dict[str | None, dict[str, str]] = {
         "out_of_memory": "Ask for more with `sbatch --mem`; `sacct -o JobID,MaxRSS` shows what a "
         "run needed.",
         "timed_out": "Ask for more with `sbatch --time`. Or have your program save on SIGUSR1, "
-        f"submit with `sbatch {slurm.signal_option(_SAVING_S)}`, and end the script with "
-        f"`{slurm.PASS_SIGNAL_ON}`. Without that trap, the signal kills the job.",
+        f"submit with `sbatch {signal_option(_SAVING_S)}`, and end the script with "
+        f"`{PASS_SIGNAL_ON}`. Without that trap, the signal kills the job.",
     },
     KUBERNETES: {
         "loop": "Set `backoffLimit` in the Job.",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import wattback
 from wattback.cli import commands, signals
+from wattback.core import resources
 
 if TYPE_CHECKING:
     from typer import Typer
@@ -61,6 +62,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
+        resources.limit_libraries()  # before the levers load NumPy
         with signals.stopping():
             build()(prog_name="wattback")
     except Exception as error:

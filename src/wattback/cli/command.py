@@ -7,7 +7,6 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from wattback import resources
 from wattback.cli import options
 
 _TOPICS = {"Input": options.HISTORY, "Cost and carbon": options.RATES, "Output": options.OUTPUT}
@@ -17,7 +16,6 @@ class Command(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         if self.name == "run":  # which stays: Arrow's own pool would keep 40 MB more
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        resources.limit_libraries()
         _spare_pandas()
         return super().invoke(ctx)
 

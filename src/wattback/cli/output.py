@@ -16,13 +16,13 @@ import pyarrow as pa
 from rich.console import Console, Group, RenderableType
 from typer import Exit
 
-from wattback import progress
-from wattback.availability.result import Nodes
 from wattback.cli.destinations import Destinations
 from wattback.cli.options import OUTPUT
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.errors import InputError
 from wattback.ledger.anonymise import without_names
 from wattback.ledger.result import Audit, Input
+from wattback.reliability.result import Nodes
 from wattback.report import files, nodes_words, terminal
 from wattback.report.table_folder import TableFolder
 

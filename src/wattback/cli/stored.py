@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from wattback.cli import output
-from wattback.ledger.notes import counted
-from wattback.ledger.result import plain
+from wattback.core.result import plain
+from wattback.core.text import counted
 from wattback.readers.importing import Import, Stored
 from wattback.report.terminal import printable
 

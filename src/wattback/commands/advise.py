@@ -3,23 +3,24 @@
 from dataclasses import replace
 from typing import Unpack
 
-from wattback import inputs, options
-from wattback.advice import study
+from wattback.advice import plan
 from wattback.advice import user as users
-from wattback.advice.candidates import Reason
 from wattback.advice.result import Advice
-from wattback.availability.study import study as study_nodes
-from wattback.errors import InputError
+from wattback.commands import inputs
+from wattback.commands.inputs import CommonOptions
+from wattback.commands.options import Files
+from wattback.core import checks
+from wattback.core.checks import Duration
+from wattback.core.errors import InputError
+from wattback.core.units import DAY_S
 from wattback.history.history import History
-from wattback.inputs import CommonOptions
 from wattback.ledger.anonymise import anonymised
 from wattback.ledger.audit import audit_history
 from wattback.ledger.settings import Settings
-from wattback.options import Duration, Files
-from wattback.provisioning.schedulers import Scheduler, scheduler_of
-from wattback.provisioning.tuning import Limits
+from wattback.levers.candidates import PlanLimits
+from wattback.levers.schedulers import Scheduler, scheduler_of
+from wattback.reliability.assessment import study as study_nodes
 from wattback.simulation.run import prepare
-from wattback.units import DAY_S
 
 
 def advise(
@@ -36,8 +37,8 @@ def advise(
 
     `scheduler` says whose lines to print, if the log does not tell. Raises `InputError`.
     """
-    options.check_counts(max_cycles=max_cycles, seed=seed)
-    limits = Limits(options.duration("--max-wait", max_wait, 0), max_cycles)
+    checks.check_counts(max_cycles=max_cycles, seed=seed)
+    limits = PlanLimits(checks.seconds("--max-wait", max_wait, 0), max_cycles)
     with inputs.opened(sources, common) as (history, settings):
         site = scheduler_of(history.origin, scheduler)
         result = _advice(history, settings, limits, site, user, seed)
@@ -47,7 +48,7 @@ def advise(
 def _advice(
     history: History,
     settings: Settings,
-    limits: Limits,
+    limits: PlanLimits,
     scheduler: Scheduler,
     user: str | None,
     seed: int,
@@ -57,7 +58,7 @@ def _advice(
     if user is not None:
         note = users.note(audit, user, scheduler)
         return replace(
-            study.unreplayed(audit, None, limits, scheduler, None), user=note, upper_bounds=()
+            plan.unreplayed(audit, None, limits, scheduler, None), user=note, upper_bounds=()
         )
     with inputs.open_engine(history) as engine:
         try:
@@ -65,6 +66,6 @@ def _advice(
         except InputError:  # it has no node names and no outages
             nodes = None
     if not audit.coverage.timed:
-        return study.unreplayed(audit, nodes, limits, scheduler, Reason.NO_TIMES)
+        return plan.unreplayed(audit, nodes, limits, scheduler, plan.NO_TIMES)
     workload = prepare(history, settings)
-    return study.study(workload, audit, nodes, limits, scheduler, seed)
+    return plan.make_plan(workload, audit, nodes, limits, scheduler, seed)

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from wattback import inputs, options
+from wattback.commands import inputs, options
+from wattback.commands.options import Columns, File, Files, Moment
 from wattback.energy.tariff import Rates
 from wattback.ledger.anonymise import anonymised
 from wattback.ledger.audit import audit_history
 from wattback.ledger.month import KEYS, monthly
 from wattback.ledger.result import Audit
 from wattback.ledger.settings import Settings
-from wattback.options import Columns, File, Files, Moment
 from wattback.readers.series import Choices
 
 

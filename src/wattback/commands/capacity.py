@@ -3,19 +3,21 @@
 from dataclasses import replace
 from typing import Unpack
 
-from wattback import inputs, options
-from wattback.advice import policy_file
-from wattback.errors import InputError
-from wattback.inputs import CommonOptions
+from wattback.commands import inputs, options
+from wattback.commands.inputs import CommonOptions
+from wattback.commands.options import Files
+from wattback.core import checks
+from wattback.core.checks import Duration
+from wattback.core.errors import InputError
 from wattback.ledger.anonymise import anonymised
-from wattback.options import Duration, Files
-from wattback.provisioning.result import Capacity
-from wattback.provisioning.schedulers import scheduler_of
-from wattback.provisioning.series import study as study_series
-from wattback.provisioning.study import study
-from wattback.provisioning.tuning import Limits
+from wattback.levers import policy_file
+from wattback.levers.candidates import PlanLimits
+from wattback.levers.schedulers import scheduler_of
 from wattback.readers import demand
 from wattback.simulation.run import prepare
+from wattback.studies.capacity.job_log import study
+from wattback.studies.capacity.result import Capacity
+from wattback.studies.capacity.series import study as study_series
 
 
 def capacity(
@@ -34,8 +36,8 @@ def capacity(
     `sources` are job logs, or one demand series for a fleet of `nodes`. `scheduler` is slurm,
     kubernetes or pbs, where the log does not tell. Raises `InputError`.
     """
-    options.check_counts(max_cycles=max_cycles, nodes=nodes, seed=seed)
-    limits = Limits(options.duration("--max-wait", max_wait, 0), max_cycles)
+    checks.check_counts(max_cycles=max_cycles, nodes=nodes, seed=seed)
+    limits = PlanLimits(checks.seconds("--max-wait", max_wait, 0), max_cycles)
     result = _capacity(sources, common, limits, reschedule, nodes, scheduler, seed)
     return anonymised(result) if anonymise else result
 
@@ -43,7 +45,7 @@ def capacity(
 def _capacity(
     sources: tuple[Files, ...],
     common: CommonOptions,
-    limits: Limits,
+    limits: PlanLimits,
     reschedule: bool,
     nodes: int | None,
     scheduler: str | None,

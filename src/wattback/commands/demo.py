@@ -4,13 +4,14 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from wattback import options
+from wattback.commands import options
 from wattback.commands.audit import audit
-from wattback.generate import demo_cluster
+from wattback.commands.options import File
+from wattback.core import checks
 from wattback.ledger.result import Audit
-from wattback.options import File
 from wattback.report import files
 from wattback.report.folder import OutputFolder
+from wattback.studies.demo import demo_cluster
 
 # Of the cluster.toml that release 0.1 generated, which is the same for every seed.
 _FIRST_CLUSTER_SHA256 = "3ffd37f93c59e84e46a47e4b8c9ba490ba6a46138b49da7091fe5ddc171b8d2e"
@@ -18,7 +19,7 @@ _FIRST_CLUSTER_SHA256 = "3ffd37f93c59e84e46a47e4b8c9ba490ba6a46138b49da7091fe5dd
 
 def demo(folder: File | None = None, *, seed: int = 1) -> Audit:
     """Generate a month of a cluster as Slurm would log it, in `folder` if given, and audit it."""
-    options.check_counts(seed=seed)
+    checks.check_counts(seed=seed)
     with options.scratch() as spare:
         jobs, events, cluster = generate(Path(folder or spare), seed)
         result = audit(jobs, outages=events, cluster=cluster, **demo_cluster.RATES)

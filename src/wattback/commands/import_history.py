@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from wattback import inputs, options
-from wattback.errors import InputError
-from wattback.options import Columns, File, Files, Moment
+from wattback.commands import inputs, options
+from wattback.commands.options import Columns, File, Files, Moment
+from wattback.core.errors import InputError
 from wattback.readers import importing
 
 

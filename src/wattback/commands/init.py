@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from wattback import inputs, options
-from wattback.errors import InputError
+from wattback.commands import inputs, options
+from wattback.commands.options import Columns, File, Files, Moment
+from wattback.core.errors import InputError
 from wattback.ledger import calibrate
 from wattback.ledger.pricing import survey
-from wattback.options import Columns, File, Files, Moment
 from wattback.readers.series import Choices
 from wattback.report.cluster_toml import cluster_toml
 

@@ -2,11 +2,12 @@
 
 from datetime import timedelta
 
-from wattback import inputs, options
-from wattback.availability.result import Nodes
-from wattback.availability.study import study
+from wattback.commands import inputs, options
+from wattback.commands.options import Columns, File, Files, Moment
+from wattback.core import checks
 from wattback.ledger.anonymise import anonymised
-from wattback.options import Columns, File, Files, Moment
+from wattback.reliability.assessment import study
+from wattback.reliability.result import Nodes
 
 
 def nodes(
@@ -32,8 +33,8 @@ def nodes(
 
     `sources` are outage records, job logs or both. Raises `InputError`.
     """
-    horizon_s = options.duration("--horizon", horizon)
-    options.check_counts(seed=seed)
+    horizon_s = checks.seconds("--horizon", horizon)
+    checks.check_counts(seed=seed)
     settings = options.settings_of(cluster, timezone, since, until)
     reading = options.read_options(settings, format, columns, dates, decimal)
     fetch_for = inputs.fetch_period(settings, slurm, prometheus)

@@ -10,23 +10,25 @@ from typing import Unpack
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback import __version__, inputs, options
-from wattback.errors import InputError
+from wattback import __version__
+from wattback.commands import inputs, options
+from wattback.commands.inputs import CommonOptions
+from wattback.commands.options import Files
+from wattback.core import checks
+from wattback.core.arrays import Floats
+from wattback.core.errors import InputError
 from wattback.history.store import is_store
-from wattback.inputs import CommonOptions
-from wattback.ledger import notes
+from wattback.ledger import caveats
 from wattback.ledger.anonymise import anonymised
 from wattback.ledger.audit import input_summary
 from wattback.ledger.engine import Engine
 from wattback.ledger.fleet import Fleet
 from wattback.ledger.pricing import survey
 from wattback.ledger.settings import Settings
-from wattback.options import Files
-from wattback.placement.fleet import machines_of
-from wattback.placement.result import Asked, Found, Placement
-from wattback.placement.sources import Read, read_own, row_of
 from wattback.readers.source import find_sources
-from wattback.simulation.policy import Floats
+from wattback.studies.placement.fleet import machines_of
+from wattback.studies.placement.result import Asked, Found, Placement
+from wattback.studies.placement.sources import Read, read_own, row_of
 
 _UNUSED = {
     "arrivals": "outages",
@@ -53,7 +55,7 @@ def place(
     """
     if not 0 <= serial_share <= 1:
         raise InputError(f"--serial-share {serial_share} is not from 0 to 1. Give one such as 0.1.")
-    options.check_counts(seed=seed)
+    checks.check_counts(seed=seed)
     limit_s, move_s = (
         _seconds("--time-limit", time_limit),
         _seconds("--migration-cost", migration_cost),
@@ -75,7 +77,7 @@ def place(
         with inputs.open_engine(read.history) as engine:
             queries, fleet = survey(engine, settings)
             problems = queries.fetch("problem_list")
-            summary, odd = input_summary(queries, origin), [*notes.about_problems(queries)]
+            summary, odd = input_summary(queries, origin), [*caveats.about_problems(queries)]
             locate = partial(row_of, files, reading, folder)
             work = _work(read, engine, fleet, fetch_for or settings, asked, locate)
         found = work()
@@ -113,15 +115,15 @@ def _work(
 ) -> Callable[[], Found]:
     """What is left to do once the engine has closed. Each mode loads only its own compiled code."""
     if read.vectors:
-        from wattback.placement.vectors import place_vectors
+        from wattback.studies.placement.vectors import place_vectors
 
         return partial(place_vectors, *read.vectors, asked)
     if read.batch is not None:
-        from wattback.placement.batch import place_batch
+        from wattback.studies.placement.batch import place_batch
 
         return partial(place_batch, read.batch, machines_of(fleet, read.batch), settings, asked)
-    from wattback.placement.arrivals import place_arrivals
-    from wattback.placement.workload import attempts_of, workload_of
+    from wattback.studies.placement.arrivals import place_arrivals
+    from wattback.studies.placement.workload import attempts_of, workload_of
 
     attempts = attempts_of(engine, settings)
     machines = machines_of(fleet, attempts)
@@ -133,7 +135,7 @@ def _work(
 def _seconds(option: str, value: str | float | timedelta) -> float:
     """A bare number is seconds."""
     bare = not isinstance(value, timedelta) and str(value).replace(".", "", 1).isdigit()
-    return options.duration(
+    return checks.seconds(
         option, value if isinstance(value, timedelta) else f"{value}{'s' * bare}", 0
     )
 

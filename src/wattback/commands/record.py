@@ -6,10 +6,11 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
-from wattback import options, progress, units
-from wattback.errors import InputError
+from wattback.commands import options
+from wattback.commands.options import File
+from wattback.core import progress, units
+from wattback.core.errors import InputError
 from wattback.history import store
-from wattback.options import File
 from wattback.readers import importing
 
 _LONGEST_S = 366 * units.DAY_S

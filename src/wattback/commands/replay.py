@@ -1,108 +1,93 @@
 """What would this history have cost under another policy?"""
 
+import inspect
 import os
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack, cast
 
-from wattback import inputs, options
-from wattback.advice import policy_file
-from wattback.errors import InputError
+from wattback.commands import inputs
+from wattback.commands.inputs import CommonOptions
+from wattback.commands.options import File, Files
+from wattback.core import checks
+from wattback.core.errors import InputError
 from wattback.history.store import is_store
-from wattback.inputs import CommonOptions
 from wattback.ledger.anonymise import anonymised
-from wattback.options import Duration, File, Files
+from wattback.levers import policy_file
+from wattback.levers.registry import levers, registry
+from wattback.policy.protocol import AnyPolicy, checked
 from wattback.report import files
-from wattback.simulation.policies import IdleTimer, NodeOrder, Quarantine
-from wattback.simulation.policy import Policy, checked
+from wattback.simulation.comparison import compare
 from wattback.simulation.result import Replay
 from wattback.simulation.run import prepare
-from wattback.simulation.scenario import EVERY_QUEUE, Checkpoints, Scenario
-from wattback.simulation.study import study
+from wattback.simulation.scenario import Scenario
 
-MOST_RUNS = 1_000
+MAX_RUNS = 1_000
 
 
 def replay(
     *sources: Files,
-    idle_timer: Duration | None = None,
-    warm_pool: int = 0,
-    min_on: int = 0,
+    policy: File | AnyPolicy | Sequence[AnyPolicy] | None = None,
     boot_failure: float = 0.0,
-    max_retries: int | None = None,
-    max_restarts: int | None = None,
-    backoff: Duration | None = None,
-    checkpoint: Duration | Mapping[str, Duration] | None = None,
-    checkpoint_cost: Duration = "60s",
-    checkpoint_before_limit: bool = False,
-    quarantine: bool = False,
-    quarantine_for: Duration | None = None,
-    node_order: bool = False,
-    pack: bool = False,
-    policy: File | Policy | Sequence[Policy] | None = None,
     reschedule: bool = False,
     preempt: bool | None = None,
     runs: int = 5,
     seed: int = 0,
     anonymise: bool = False,
     output: File | None = None,
-    **common: Unpack[CommonOptions],
+    **given: Any,
 ) -> Replay:
     """Replay logs as they ran and under these policies, and price both.
 
     `policy` is a policy file, which is held to the limits of `run`, or your own `Policy` objects,
-    which are not. `output` stores the scenario as a History. The other arguments are the command's
-    options, with `cluster`, `outages`, `since`, `until`, `price`, `carbon` and the rest as for
-    `audit`. Raises `InputError`.
+    which are not. `output` stores the scenario as a History. The other keywords are the command's
+    options: each lever's, such as `idle_timer`, and `cluster`, `outages`, `since`, `until`,
+    `price`, `carbon` and the rest as for `audit`. Raises `InputError`.
     """
-    options.check_counts(
-        warm_pool=warm_pool,
-        min_on=min_on,
-        max_retries=max_retries,
-        max_restarts=max_restarts,
-        seed=seed,
-    )
-    if not 1 <= runs <= MOST_RUNS:
-        raise InputError(f"--runs must be from 1 to {MOST_RUNS:,}.")
+    checks.check_counts(seed=seed)
+    if not 1 <= runs <= MAX_RUNS:
+        raise InputError(f"--runs must be from 1 to {MAX_RUNS:,}.")
     if not 0 <= boot_failure <= 0.9:
         raise InputError("--boot-failure is the share of boots that fail, from 0 to 0.9.")
-    if idle_timer is None and (warm_pool or min_on):
-        raise InputError("--warm-pool and --min-on need --idle-timer, such as --idle-timer 10m.")
     if preempt is not None and not reschedule:
         raise InputError("--preempt needs --reschedule. As logged, the site's preemptions stand.")
     if output:
         _check_output(Path(output), anonymise)
-    timer = None
-    if idle_timer is not None:
-        timer = IdleTimer(options.duration("--idle-timer", idle_timer, 0), warm_pool, min_on)
-    policies = _policies(policy)
-    if quarantine or quarantine_for:
-        policies.append(
-            Quarantine(for_s=options.duration("--quarantine-for", quarantine_for or "7d"))
-        )
-    if node_order:
-        policies.append(
-            NodeOrder(sleep=Scenario(timer=timer, policies=(*policies,)).switches_power)
-        )
+    policies = _own_policies(policy)
+    for lever in levers():
+        policies += tuple(lever.policies(lever.options.of(given), policies))
     scenario = Scenario(
         reschedule=reschedule,
         preempt=preempt,
-        timer=timer,
+        policies=policies,
         boot_failure=boot_failure,
-        max_retries=max_retries,
-        max_restarts=max_restarts,
         live_limits=isinstance(policy, str | os.PathLike),
-        backoff_s=options.duration("--backoff", backoff or "0s", 0),
-        checkpoints=_checkpoints(checkpoint, checkpoint_cost, checkpoint_before_limit),
-        pack=pack,
-        policies=tuple(policies),
         seed=seed,
     )
+    of_levers = {name for lever in levers() for name in lever.options.model_fields}
+    common = cast(CommonOptions, {n: value for n, value in given.items() if n not in of_levers})
     with inputs.opened(sources, common) as (history, settings):
         workload = prepare(history, settings)
-        result = study(workload, scenario, runs, Path(output) if output else None)
+        result = compare(workload, scenario, runs, Path(output) if output else None)
+    result = replace(result, warnings=(*registry().warnings, *result.warnings))
     return anonymised(result) if anonymise else result
+
+
+def _signature() -> inspect.Signature:
+    """Return `replay`'s signature with each lever's keywords, for `help` and for notebooks."""
+    signature = inspect.signature(replay)
+    sources, *own, rest = signature.parameters.values()
+    of_levers = (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+        for lever in levers()
+        for name, field in lever.options.model_fields.items()
+    )
+    common = rest.replace(name="common", annotation=Unpack[CommonOptions])
+    return signature.replace(parameters=[sources, *of_levers, *own, common])
+
+
+replay.__signature__ = _signature()  # type: ignore[attr-defined]
 
 
 def _check_output(folder: Path, anonymise: bool) -> None:
@@ -116,25 +101,9 @@ def _check_output(folder: Path, anonymise: bool) -> None:
         raise InputError(f"{folder}: holds other files. Name a new or empty folder.")
 
 
-def _policies(given: File | Policy | Sequence[Policy] | None) -> list[Policy]:
+def _own_policies(given: File | AnyPolicy | Sequence[AnyPolicy] | None) -> tuple[AnyPolicy, ...]:
+    if given is None:
+        return ()
     if isinstance(given, str | os.PathLike):
-        return list(policy_file.load(Path(given)).policies)
-    listed = given if isinstance(given, Sequence) else [] if given is None else [given]
-    return list(map(checked, listed))
-
-
-def _checkpoints(
-    every: Duration | Mapping[str, Duration] | None, cost: Duration, before_limit: bool
-) -> Checkpoints | None:
-    """`every` is `auto` or a duration, or a list of those by queue: `gpu=30m,auto`."""
-    cost_s = options.duration("--checkpoint-cost", cost, 0)
-    if isinstance(every, str):
-        items = (item.rpartition("=") for item in every.split(","))
-        every = {queue.strip() or EVERY_QUEUE: value.strip() for queue, _, value in items}
-    elif isinstance(every, timedelta):
-        every = {EVERY_QUEUE: every}
-    every_s = {
-        queue: None if str(value).lower() == "auto" else options.duration("--checkpoint", value, 1)
-        for queue, value in (every or {}).items()
-    }
-    return Checkpoints(every_s, cost_s, before_limit) if every_s or before_limit else None
+        return policy_file.load(Path(given)).policies
+    return tuple(map(checked, given if isinstance(given, Sequence) else [given]))

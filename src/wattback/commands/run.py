@@ -12,13 +12,14 @@ from typing import Any
 
 import platformdirs
 
-from wattback import progress, units
-from wattback.advice import policy_file
-from wattback.advice.policy_file import PolicyFile
+from wattback.commands.options import File
+from wattback.core import progress, units
+from wattback.core.errors import InputError
 from wattback.energy.config import Config, NodeGroup, load_config
-from wattback.errors import InputError
 from wattback.ledger.anonymise import anonymised, without_names
 from wattback.ledger.fleet import groups_by_node
+from wattback.levers import policy_file
+from wattback.levers.policy_file import PolicyFile
 from wattback.live import metrics, service
 from wattback.live.adapter import Adapter, Finding
 from wattback.live.journal import Entry, Journal
@@ -28,8 +29,7 @@ from wattback.live.safety import Limits
 from wattback.live.saving import GAP_S
 from wattback.live.slurm.adapter import Slurm
 from wattback.live.slurm.history import Importer
-from wattback.options import File
-from wattback.simulation.live_limits import ACTIONS_A_MINUTE, MIN_ON
+from wattback.policy.limits import ACTIONS_A_MINUTE, MIN_ON
 
 _EVERY_S = 30.0
 _DECISIONS_KEPT = 1_000

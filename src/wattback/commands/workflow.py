@@ -5,19 +5,20 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Unpack
 
-from wattback import inputs, options, progress, units
-from wattback.errors import InputError
-from wattback.graphs import formats, generator, site
-from wattback.graphs.failures import Law
-from wattback.graphs.graph import USUAL_BYTES_PER_S, Graph
-from wattback.graphs.result import Workflow
-from wattback.graphs.simulator import Simulator
-from wattback.graphs.study import study
-from wattback.inputs import CommonOptions
+from wattback.commands import inputs, options
+from wattback.commands.inputs import CommonOptions
+from wattback.commands.options import File
+from wattback.core import checks, progress, units
+from wattback.core.errors import InputError
 from wattback.ledger.anonymise import anonymised
-from wattback.options import File
+from wattback.studies.workflow import formats, generator, site
+from wattback.studies.workflow.analysis import study
+from wattback.studies.workflow.failures import Law
+from wattback.studies.workflow.graph import USUAL_BYTES_PER_S, Graph
+from wattback.studies.workflow.result import Workflow
+from wattback.studies.workflow.simulator import Simulator
 
-MOST_NODES, MOST_RUNS, MOST_NODE_RUNS = 20_000, 1_000_000, 50_000_000
+MAX_NODES, MAX_RUNS, MAX_NODE_RUNS = 20_000, 1_000_000, 50_000_000
 
 
 def workflow(
@@ -43,8 +44,8 @@ def workflow(
     a Weibull `shape`. `bandwidth` is in MB/s. Raises `InputError`.
     """
     ranges = {
-        "--nodes": (nodes, 1, MOST_NODES),
-        "--runs": (runs, 1, min(MOST_RUNS, MOST_NODE_RUNS // max(1, nodes))),
+        "--nodes": (nodes, 1, MAX_NODES),
+        "--runs": (runs, 1, min(MAX_RUNS, MAX_NODE_RUNS // max(1, nodes))),
         "--shape": (shape, 0.1, 20),
         "--time-scale": (time_scale, 1e-6, 1_000_000_000),
         "--bandwidth": (bandwidth, 1e-6, 1_000_000_000),
@@ -52,7 +53,7 @@ def workflow(
     for option, (value, least, most) in ranges.items():
         if value is not None and not least <= value <= most:
             raise InputError(f"{option} {value} is out of range. Give {least:g} to {most:,}.")
-    options.check_counts(seed=seed)
+    checks.check_counts(seed=seed)
     checkpoint_s = _seconds("--checkpoint-cost", checkpoint_cost, 0.001)
     law = _law(mtbf, mttr, shape, pool, given)
     format = _graph_format(given)

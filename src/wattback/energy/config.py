@@ -2,7 +2,6 @@
 
 import difflib
 import itertools
-import tomllib
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -18,11 +17,11 @@ from pydantic import (
     model_validator,
 )
 
-from wattback import limits
+from wattback.core.errors import InputError
+from wattback.core.toml import read_toml
+from wattback.core.units import moment, to_us
 from wattback.energy.catalogue import GPUS, SERVERS
-from wattback.errors import InputError
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
-from wattback.units import moment, to_us
 
 _LOWEST_DIP = 0.9  # a measured curve may fall a little below an earlier point, but no further
 _LOWEST_IDLE_SHARE = 0.03  # of the next point; below it, the "idle" watts are a thousands digit
@@ -150,16 +149,9 @@ def load_config(path: str | Path | None) -> Config:
     if path is None:
         return Config()
     try:
-        if Path(path).stat().st_size > limits.CONFIG_BYTES:
-            raise InputError(f"{path}: larger than {limits.CONFIG_BYTES >> 20} MB, the limit.")
-        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-        return Config.model_validate(tomllib.loads(text))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+        return Config.model_validate(read_toml(path))
     except ValidationError as error:
         raise InputError(f"{path}: {_explain(error)}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}.") from None
 
 
 def _explain(error: ValidationError) -> str:

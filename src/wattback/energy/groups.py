@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from zoneinfo import ZoneInfo
 
-from wattback.database import connect, literal
+from wattback.core.database import connect, literal
+from wattback.core.errors import InputError
 from wattback.energy.config import Config, NodeGroup
-from wattback.errors import InputError
 from wattback.history import hostlist
 from wattback.history.node_names import Life, Spellings
 from wattback.history.spans import NEVER_US

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wattback.core.units import GIB
 from wattback.energy import catalogue
 from wattback.energy.config import NodeGroup
-from wattback.units import GIB
+from wattback.energy.curves import watts_at
 
 SURE = (1.0, 1.0)
 
@@ -134,7 +135,7 @@ def pool_of(counts: Mapping[Kind, int]) -> Kind:
 
     def mean_curve(curves: list[tuple[float, ...]], weight: list[float]) -> tuple[float, ...]:
         loads = np.linspace(0, 1, 11)
-        points = [np.interp(loads, np.linspace(0, 1, len(curve)), curve) for curve in curves]
+        points = [watts_at(curve, loads) for curve in curves]
         return tuple(np.average(points, axis=0, weights=weights * weight).tolist())
 
     gpus = [kind.gpus for kind in kinds]

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattback.errors import InputError
-from wattback.readers.series import refuse_faults
-from wattback.readers.tariffs import Steps
-from wattback.units import HOUR_US, from_us
+from wattback.core.errors import InputError
+from wattback.core.units import HOUR_US, from_us
+from wattback.energy.steps import Steps, refuse_faults
 
 HELD_US = 3 * HOUR_US  # the longest gap through which the value before it holds
 FILL_RULE = (

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from wattback.database import connect
+from wattback.core.database import connect
 from wattback.history.history import Export, History, Span, write_table
 
 # What is known of a run only once it has ended.

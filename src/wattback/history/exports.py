@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from wattback.database import Connection, connect
+from wattback.core.database import Connection, connect
+from wattback.core.units import DAY_US, HOUR_US
 from wattback.history import spans
 from wattback.history.history import Export, History, Span
 from wattback.history.spans import NEVER_US
-from wattback.units import DAY_US, HOUR_US
 
 _LONGEST_DAY_US = 25 * HOUR_US  # when the clocks go back
 

@@ -9,7 +9,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wattback.database import Connection, literal
+from wattback.core.database import Connection, literal
 from wattback.history import schema
 
 Span = tuple[int, int]

@@ -2,9 +2,9 @@
 
 from ClusterShell.NodeSet import NodeSet, NodeSetException
 
-from wattback import limits
-from wattback.database import Connection, scalar
-from wattback.errors import InputError
+from wattback.core import limits
+from wattback.core.database import Connection, scalar
+from wattback.core.errors import InputError
 
 _RANGE = r"\d{1,18}(-\d{1,18})?"
 _LETTER, _BRACKET = r"[^\s,;\[\]]", rf"\[{_RANGE}(,{_RANGE})*\]"

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from wattback.database import Connection, connect, run_on, scalar
-from wattback.errors import InputError
+from wattback.core.database import Connection, connect, run_on, scalar
+from wattback.core.errors import InputError
 from wattback.history.history import History, Span, write_table
 from wattback.history.spans import ALWAYS
 

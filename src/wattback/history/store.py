@@ -17,8 +17,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wattback import progress
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.errors import InputError
 from wattback.history import manifest as manifests
 from wattback.history import schema
 from wattback.history.history import History

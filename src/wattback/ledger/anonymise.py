@@ -39,7 +39,7 @@ _MIXED_COLUMNS = {"state", "reason", "why"}
 # Columns that hold a site's names for its kinds of node, or else our own words.
 _NODE_KIND_COLUMNS = {"kind", "class", "group"}
 # A column with more distinct texts than this is hidden unread, which bounds the time taken.
-_MOST_TEXTS = 20_000
+_MAX_TEXTS = 20_000
 _SIGNS = {"*", "$", "€", "£", "¥"}  # "every one", and currencies
 _NOT_TEXT = (type(None), Number, np.bool_, date, time, timedelta, Enum)
 
@@ -234,7 +234,7 @@ def _column_kind(name: str) -> str:
 def _distinct(column: pa.Array) -> list[str] | None:
     """The texts in a column, or None if there are too many to read."""
     texts = pc.unique(column).drop_null()
-    return texts.to_pylist() if len(texts) <= _MOST_TEXTS else None
+    return texts.to_pylist() if len(texts) <= _MAX_TEXTS else None
 
 
 def _holds_host_lists(column: pa.Array, name: str) -> bool:

@@ -6,10 +6,14 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
-from wattback import __version__, progress
+from wattback import __version__
+from wattback.core import progress
+from wattback.core.ranges import Range
+from wattback.core.units import KWH_J, from_us
+from wattback.energy.meters import Meters
 from wattback.history import spans
 from wattback.history.history import Origin
-from wattback.ledger import doubts, failures, money, notes, reconcile, tables, uncertainty
+from wattback.ledger import caveats, doubts, failures, money, reconcile, tables, uncertainty
 from wattback.ledger.engine import Engine
 from wattback.ledger.lines import CODE, GROUP_OF, GROUPS, LINES, NODE_LINES
 from wattback.ledger.pricing import Priced, price
@@ -22,15 +26,12 @@ from wattback.ledger.result import (
     Input,
     Line,
     Metrics,
-    Range,
     Readings,
     Totals,
     Uncovered,
     Unused,
 )
 from wattback.ledger.settings import Settings
-from wattback.readers.meters import Meters
-from wattback.units import KWH_J, from_us
 
 Row = Mapping[str, Any]
 _METERED_SHARE = 0.9  # of the ledger, which meters must see to confirm its idle energy
@@ -123,10 +124,10 @@ def gathered(priced: Priced, per_attempt: bool = False) -> Audit:
         outages=outages,
         readings=readings,
         input=input_summary(priced.queries, priced.origin),
-        assumptions=notes.assumptions(priced, readings),
+        assumptions=caveats.assumptions(priced, readings),
         warnings=(
             *money.warnings(settings, priced.window, _on_clocks(priced, job_rows, node_rows)),
-            *notes.warnings(priced, lines, idle, readings, _sum(node_rows, "overfull_s")),
+            *caveats.warnings(priced, lines, idle, readings, _sum(node_rows, "overfull_s")),
         ),
         generated=origin.generated,
         version=__version__,
@@ -166,7 +167,7 @@ def _lines(priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]) ->
     node_codes = {CODE[line] for line in (*NODE_LINES, "stranded_measured")}
     for row in (*job_rows, *(row for row in node_rows if row["line"] in node_codes)):
         rows[row["line"]].append(row)
-    verified = notes.unverified_because(priced) is None
+    verified = caveats.unverified_because(priced) is None
 
     def hours(own: Sequence[Row], name: str) -> float | None:
         unknown = any(row.get("attempts") for row in own) and all(r[name] is None for r in own)

@@ -12,20 +12,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from wattback.core.units import GIB
 from wattback.energy.config import NodeGroup
 from wattback.energy.fit import PARTS, Observed, solve
 from wattback.energy.kinds import Kind
+from wattback.energy.meters import Meters
 from wattback.history.history import Origin
 from wattback.ledger import meter_faults, overlap, reconcile
 from wattback.ledger.engine import Engine
 from wattback.ledger.fleet import ANY_NODE_W, Fleet, Node
 from wattback.ledger.pricing import Priced, price
 from wattback.ledger.settings import Settings
-from wattback.readers.meters import Meters
-from wattback.units import GIB
 
 Engines = Callable[[], AbstractContextManager[Engine]]
-_MOST_CURVES = 20
+_MAX_CURVES = 20
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def from_meters(
         return Observed(uses, watts, seconds, np.zeros(len(on)), count)
 
     curves = {}
-    if len(kinds) <= _MOST_CURVES:
+    if len(kinds) <= _MAX_CURVES:
         seen = observed(len(kinds))
         metered = seen.uses.reshape(-1, len(kinds), len(PARTS)).sum((0, 2)) != 0
         curves = {k: c for k, c, m in zip(kinds, _fit(seen, kinds), metered, strict=True) if m}

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattback.core.units import DAY_US, HOUR_US
 from wattback.history import exports, spans
 from wattback.history.history import Export, Origin, Span
 from wattback.ledger.queries import Queries
-from wattback.units import DAY_US, HOUR_US
 
 SHORTEST_EDGE_US = DAY_US  # a shorter ramp at an export's edge is taken as it is
 HOLE_US = 7 * DAY_US  # with nothing running for this long, we take it that a log is missing

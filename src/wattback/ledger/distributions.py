@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from wattback.core.arrays import Floats
+
 ENOUGH = 10  # ended durations, for a fit
 
 

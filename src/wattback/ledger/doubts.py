@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wattback.core.units import DAY_US, HOUR_US, KWH_J, SECOND_US
 from wattback.history import spans
 from wattback.history.history import Span
 from wattback.history.spans import ALWAYS, NEVER_US
 from wattback.ledger.fleet import Fleet, Node
 from wattback.ledger.queries import Queries
 from wattback.ledger.window import Window
-from wattback.units import DAY_US, HOUR_US, KWH_J, SECOND_US
 
 UNUSED_US = 14 * DAY_US  # "weeks" without a job, at either end of the log
 EMPTY_US = HOUR_US  # a machine or partition that stands empty for longer while jobs wait

@@ -8,7 +8,7 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wattback.database import connect, literal, run_on
+from wattback.core.database import connect, literal, run_on
 from wattback.history.history import History
 
 # Placements swept at a time. This, and not the length of the log, sets the memory needed.

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from wattback.ledger.distributions import Floats, fit_all
+from wattback.core.arrays import Floats
+from wattback.core.units import HOUR_US, SECOND_US
+from wattback.ledger.distributions import fit_all
 from wattback.ledger.lines import CODE, LINES
 from wattback.ledger.pricing import Priced
 from wattback.ledger.result import Outages
-from wattback.units import HOUR_US, SECOND_US
 
 _RUN_TIMES = pa.schema(
     [("line", pa.string()), ("attempts", pa.int64())]

@@ -10,12 +10,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from wattback import limits
-from wattback.database import literal
+from wattback.core import limits
+from wattback.core.database import literal
+from wattback.core.errors import InputError
 from wattback.energy.config import NodeGroup
 from wattback.energy.groups import groups_by_node as groups_by_node
 from wattback.energy.kinds import Facts, Kind, describe, pool_of
-from wattback.errors import InputError
 from wattback.history.history import Span
 from wattback.ledger.queries import Queries, pick
 from wattback.ledger.settings import Settings
@@ -24,8 +24,8 @@ POOLS = {False: "(unnamed nodes)", True: "(unnamed GPU nodes)"}
 FROM_CONFIG, FROM_INVENTORY, FROM_JOBS = "cluster.toml", "inventory", "jobs"
 _GPUS_IN_A_NODE = 4  # where a log has neither node names nor node counts
 # A reading outside these multiples of a node's idle and full watts is one it could not draw.
-_LEAST_OF_IDLE = {True: 0.85, False: 0.1}  # by whether the meter covers the whole node
-_MOST_OF_FULL = 1.5
+_MIN_OF_IDLE = {True: 0.85, False: 0.1}  # by whether the meter covers the whole node
+_MAX_OF_FULL = 1.5
 ANY_NODE_W = (5.0, 20_000.0)  # the least and most that a node of unknown hardware may draw
 
 
@@ -224,13 +224,13 @@ def with_fleet(queries: Queries, fleet: Fleet) -> Queries:
 
 def _constants(kind: Kind) -> dict[str, float | None]:
     whole = kind.meter_covers_gpus
-    least_w, most_w = _LEAST_OF_IDLE[whole] * kind.watts[0], _MOST_OF_FULL * max(kind.watts)
+    least_w, most_w = _MIN_OF_IDLE[whole] * kind.watts[0], _MAX_OF_FULL * max(kind.watts)
     if kind.guessed:
         least_w, most_w = ANY_NODE_W
     if whole:
-        least_w += _LEAST_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * kind.gpu_doubt[0]
+        least_w += _MIN_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * kind.gpu_doubt[0]
     if whole and not kind.guessed:
-        most_w += _MOST_OF_FULL * kind.gpus * max(kind.gpu_watts) * kind.gpu_doubt[1]
+        most_w += _MAX_OF_FULL * kind.gpus * max(kind.gpu_watts) * kind.gpu_doubt[1]
     return {
         "cpus": kind.cpus,
         "known_cpus": kind.cpus if kind.cpus_known else None,

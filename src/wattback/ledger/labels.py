@@ -8,7 +8,7 @@ from itertools import product
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback import limits
+from wattback.core import limits
 from wattback.history.hostlist import fold
 from wattback.ledger.own_words import Word, is_figure, words_of
 

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
+from wattback.energy.meters import JOULES, WATTS, Gauge, Meters
 from wattback.ledger.fleet import Fleet
-from wattback.readers.meter_columns import JOULES, WATTS
-from wattback.readers.meters import Gauge, Meters
 
 # A unit that is a thousand times off passes these multiples of the nodes' full watts, even if
 # the nodes are idle or their watts are guessed. A real meter does not.
-_MOST_OF_FULL, _LEAST_OF_FULL = 100, 1 / 200
+_MAX_OF_FULL, _MIN_OF_FULL = 100, 1 / 200
 _SPIKE = 30  # times both the nodes' full watts and the meter's usual high reading
 _STUCK_READINGS = 8  # equal ones in a row, from a meter whose other readings differ this often:
 _LIVELY = 0.8
@@ -58,9 +57,9 @@ def refuse_wrong_unit(meters: Meters, fleet: Fleet) -> None:
         if not full_w or not gauge.watts.any():
             continue
         usual_w, high_w = np.quantile(gauge.watts[gauge.watts > 0], [0.5, 0.95])
-        if usual_w > _MOST_OF_FULL * full_w:
+        if usual_w > _MAX_OF_FULL * full_w:
             raise _wrong_unit(meters, usual_w, full_w)
-        too_low.append((high_w < _LEAST_OF_FULL * full_w, usual_w, full_w))
+        too_low.append((high_w < _MIN_OF_FULL * full_w, usual_w, full_w))
     if too_low and all(low for low, _, _ in too_low):
         raise _wrong_unit(meters, *too_low[0][1:])
 

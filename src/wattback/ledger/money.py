@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wattback.database import literal
+from wattback.core.database import literal
+from wattback.core.units import KWH_J, SECOND_US
 from wattback.energy.tariff import FILL_RULE, Filled, filled
 from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
-from wattback.units import KWH_J, SECOND_US
 
-MOST_SLOTS = 1_100_000  # thirty years of quarter hours
+MAX_SLOTS = 1_100_000  # thirty years of quarter hours
 
 
 def with_clocks(queries: Queries, settings: Settings, window: Window) -> Queries:
@@ -60,7 +60,7 @@ def _grid(series: Mapping[str, Filled], window: Window) -> tuple[int, int, bool]
     if not len(changes) or not window.timed:
         return window.since_us, span_us, True
     exact_us = int(np.gcd.reduce(np.diff(changes))) or span_us
-    step_us = exact_us * -(-span_us // (exact_us * MOST_SLOTS))
+    step_us = exact_us * -(-span_us // (exact_us * MAX_SLOTS))
     first_us = window.since_us - (window.since_us - int(changes[0])) % step_us
     return first_us, step_us, step_us == exact_us
 

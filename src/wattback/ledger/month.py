@@ -12,15 +12,15 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from wattback.core.errors import InputError
+from wattback.core.units import to_us
+from wattback.energy.steps import Steps
 from wattback.energy.tariff import Rates, reaches
-from wattback.errors import InputError
 from wattback.history.history import Span
 from wattback.ledger.lines import NODE_LINES
 from wattback.ledger.result import Amounts, Audit, Configuration, Month, MonthTotals
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import OutsideLogError
-from wattback.readers.tariffs import Steps
-from wattback.units import to_us
 
 KEYS = ("account", "user", "queue", "priority")
 AMOUNTS = tuple(field.name for field in fields(Amounts))

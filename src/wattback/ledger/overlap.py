@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
+from wattback.core.units import SECOND_US, from_us
+from wattback.energy.meters import Gauge, Meters
+from wattback.energy.steps import refuse_faults
 from wattback.ledger import meter_faults
 from wattback.ledger.pricing import Priced
-from wattback.readers.meters import Gauge, Meters
-from wattback.readers.series import refuse_faults
-from wattback.units import SECOND_US, from_us
 
-MOST_EDGES = 1_000
-MOST_CELLS = 1_000_000  # nodes times the edges that meters add
+MAX_EDGES = 1_000
+MAX_CELLS = 1_000_000  # nodes times the edges that meters add
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Overlap:
 def edges_us(meters: Meters, nodes: int, within: Sequence[int], every: bool) -> tuple[int, ...]:
     """The bucket edges to ask for: where readings stop and resume, and with `every`, between
     readings too. Past the bound, an even sample of them."""
-    most = min(MOST_EDGES, max(24, MOST_CELLS // max(1, nodes)))
+    most = min(MAX_EDGES, max(24, MAX_CELLS // max(1, nodes)))
 
     def sample(parts: list[np.ndarray], count: int) -> np.ndarray:
         times = np.unique(np.concatenate(parts))

@@ -29,7 +29,7 @@ _DATE = re.compile(rf"{_TIME}|\d{{4}}-(0[1-9]|1[0-2])")
 _FIGURE = re.compile(r"\d+(\.\d+)?(e-?\d*)?([smhdx]|th|[kMGT]?(W|Wh|B)|-(day|hour|minute))?")
 # Messages put users' text in quotes, so there even a number or a word of ours is taken for theirs.
 _QUOTATION = re.compile(r"(?<!\w)'[^'\n]*'(?!\w)")
-_LEAST_WORDS_IF_QUOTED = 3
+_MIN_WORDS_IF_QUOTED = 3
 _KEY = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[a-zA-Z]")
 _QUOTED_IN_SQL = re.compile(r"'((?:[^'\n]|'')*)'")
@@ -81,7 +81,7 @@ def words_of(text: str) -> list[Word]:
     words = []
     for match, size in zip(found, longest, strict=True):
         if any(match.start() in quotation for quotation in quotations):
-            own = in_phrase = size >= _LEAST_WORDS_IF_QUOTED
+            own = in_phrase = size >= _MIN_WORDS_IF_QUOTED
         else:
             own, in_phrase = size > 0 or _is_own_word(match[0]), size > 0
         words.append(Word(match[0], *match.span(), own, in_phrase))
@@ -160,7 +160,7 @@ def _literals() -> Iterator[str]:
     yield from map(os.strerror, errno.errorcode)
     yield from (name for name in vars(builtins) if name.endswith("Error"))
     for path in package.rglob("*.py"):
-        if path.parent.name == "generate":
+        if path.parent.name == "demo":
             continue  # its invented users, accounts and nodes are like a site's
         if code := SourceFileLoader(path.stem, str(path)).get_code(path.stem):
             for literal in _constants(code):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wattback import progress
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.errors import InputError
 from wattback.history import exports
 from wattback.history.history import Origin
 from wattback.history.spans import ALWAYS

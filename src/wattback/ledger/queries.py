@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 import pyarrow as pa
 
-from wattback.database import literal
+from wattback.core.database import literal
 from wattback.ledger import lines
 from wattback.ledger.engine import Engine
 

@@ -7,16 +7,16 @@ from types import MappingProxyType
 import numpy as np
 import pyarrow as pa
 
+from wattback.core.text import counted
+from wattback.core.units import HOUR_US, KWH_J, from_us
+from wattback.energy.meters import Meters
 from wattback.ledger import meter_faults, overlap
 from wattback.ledger.engine import Engine
-from wattback.ledger.notes import counted
 from wattback.ledger.overlap import Overlap
 from wattback.ledger.pricing import Priced, survey
 from wattback.ledger.result import Audit, Meter
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import NEVER_US, midnights
-from wattback.readers.meters import Meters
-from wattback.units import HOUR_US, KWH_J, from_us
 
 _FINE_US = 2 * HOUR_US  # readings up to this long are compared by the day, and others one by one
 

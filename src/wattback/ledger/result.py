@@ -1,24 +1,19 @@
 """What an audit returns. Energy is at the node unless a name says `facility`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
-from datetime import date, datetime
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 
-from wattback.brief import brief
+from wattback.core.ranges import Period, Range
+from wattback.core.result import brief, plain
 from wattback.history.history import FileRead
 
 JSON_ROWS = 100
 _WHOLE_IN_JSON = {"by_day", "run_times", "fits", "month", "meter_periods"}
 _NOT_IN_JSON = {"timeline", "attempts"}
-
-
-@dataclass(frozen=True)
-class Range:
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -41,12 +36,6 @@ class Totals:
     total_kwh: float
     cost: float | None
     co2_kg: float | None
-
-
-@dataclass(frozen=True)
-class Period:
-    since: datetime
-    until: datetime
 
 
 @dataclass(frozen=True)
@@ -279,14 +268,3 @@ class Audit:
             if name not in _NOT_IN_JSON
         }
         return document
-
-
-def plain(value: Any, skip: str = "") -> Any:
-    """A result as lists, dictionaries, numbers and text."""
-    if is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in fields(value) if f.name != skip}
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return value.isoformat() if isinstance(value, date) else value

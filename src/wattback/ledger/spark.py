@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.history.history import History
 
 try:

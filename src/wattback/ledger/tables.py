@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wattback.core.units import HOUR_US, KWH_J, from_us
 from wattback.ledger import money
 from wattback.ledger.lines import CODE, GROUPS, JOB_LINES, LINES
 from wattback.ledger.pricing import Priced
 from wattback.ledger.window import midnights
-from wattback.units import HOUR_US, KWH_J, from_us
 
 _QUARTER_US = HOUR_US // 4
 

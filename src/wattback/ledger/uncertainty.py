@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from wattback.core.ranges import Range
+from wattback.core.units import KWH_J
 from wattback.energy.kinds import Kind
 from wattback.ledger.lines import CODE, NODE_LINES
 from wattback.ledger.pricing import Priced
-from wattback.ledger.result import Range, Totals, Uncertainty
-from wattback.units import KWH_J
+from wattback.ledger.result import Totals, Uncertainty
 
 LOWEST_LOAD = 0.5  # of the assumed one
 _SERVER = "your nodes' idle and full-load watts, as `watts` in cluster.toml"

@@ -11,13 +11,13 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from wattback import limits
-from wattback.errors import InputError
+from wattback.core import limits
+from wattback.core.errors import InputError
+from wattback.core.units import DAY_US, SECOND_US, from_us, to_us
 from wattback.history import spans
 from wattback.history.history import Span
 from wattback.history.spans import NEVER_US as NEVER_US
 from wattback.ledger.coverage import HOLE_US, Gap
-from wattback.units import DAY_US, SECOND_US, from_us, to_us
 
 _STEPS_S = (10, 60, 300, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200)
 _EMPTY = ("no_export", "no_jobs")  # long gaps of these causes get one bucket a day

@@ -17,7 +17,7 @@ from typing import NamedTuple, Protocol
 import pyarrow as pa
 
 from wattback.energy.kinds import Facts
-from wattback.simulation.policy import Power
+from wattback.policy.view import Power
 
 
 class ClusterError(Exception):

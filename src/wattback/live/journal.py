@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.live import private
 from wattback.live.adapter import Verb
 

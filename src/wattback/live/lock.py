@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.live import private
 
 _MEND = "Stop it first; --report and --check work beside it."

@@ -10,16 +10,18 @@ from typing import Any, Self
 import numpy as np
 
 from wattback import __version__
+from wattback.core.arrays import Flags
+from wattback.core.errors import InputError
 from wattback.energy.config import NodeGroup
-from wattback.errors import InputError
 from wattback.live import lock, ownership, retries, safety, saving
 from wattback.live.adapter import Adapter, ClusterError, Observation, Service, SetupFault, Verb
 from wattback.live.journal import Entry, Journal
-from wattback.live.notes import load_notes
-from wattback.live.picture import Hardware, Picture, picture_of
 from wattback.live.safety import Guard, Limits, Step
-from wattback.simulation.policy import Flags, Plan, Policy, Power, Site
-from wattback.simulation.scenario import switches_power
+from wattback.live.snapshot import Hardware, Picture, picture_of
+from wattback.live.state import load_notes
+from wattback.policy.plan import Plan
+from wattback.policy.protocol import Policy, switches_power
+from wattback.policy.view import Power, Site
 
 _LANDING_S = 120  # a command that outlived us, or timed out, may still take effect
 _TAKES_AWAY = (Verb.SLEEP, Verb.QUARANTINE)

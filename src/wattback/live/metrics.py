@@ -13,10 +13,10 @@ import numpy as np
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.live.adapter import Service, Verb
 from wattback.live.loop import Loop
-from wattback.simulation.policy import Power
+from wattback.policy.view import Power
 
 _OUR_LINES = (b"wattback_", b"# HELP wattback_", b"# TYPE wattback_")
 _COUNTERS = {

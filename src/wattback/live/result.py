@@ -9,15 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from wattback import __version__
-from wattback.brief import brief
+from wattback.core.result import brief, plain
+from wattback.core.text import counted
+from wattback.core.units import HOUR_S, KWH_J
 from wattback.history.hostlist import fold
-from wattback.ledger.notes import counted
-from wattback.ledger.result import plain
 from wattback.live.adapter import Finding
 from wattback.live.journal import Entry, Holdings, Journal
 from wattback.live.loop import Loop
-from wattback.simulation.policy import Power
-from wattback.units import HOUR_S, KWH_J
+from wattback.policy.view import Power
 
 ASSUMPTIONS = (
     "The saving is modelled: time seen off × (idle watts - off watts), less the energy above idle "

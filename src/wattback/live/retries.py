@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from wattback.live.journal import Holdings
-from wattback.live.picture import Picture
+from wattback.live.snapshot import Picture
 
 QUICK_TRIES = 24  # in a row with no pause. After that, a node is tried once in SLOW_S
 SLOW_S = 3_600

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from wattback.core.arrays import Flags, Floats, Ints
 from wattback.live.adapter import Action, Service, Verb
 from wattback.live.journal import Holdings
-from wattback.live.picture import Picture
 from wattback.live.retries import QUICK_TRIES, SLOW_S
-from wattback.simulation.live_limits import (
+from wattback.live.snapshot import Picture
+from wattback.policy.limits import (
     ACTIONS_A_MINUTE,
     MIN_ON,
     QUARANTINE_S,
@@ -22,7 +23,8 @@ from wattback.simulation.live_limits import (
     most_in_quarantine,
     most_not_ready,
 )
-from wattback.simulation.policy import Flags, Floats, Hold, Ints, Plan, Power
+from wattback.policy.plan import Hold, Plan
+from wattback.policy.view import Power
 
 STALE_S = 30  # from the start of a look to taking a node out of service
 RETRY_S = 600  # after a failed boot; it doubles each time

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from wattback.core.arrays import Flags, Ints, Records
+from wattback.core.units import DAY_S, KWH_J
 from wattback.live.adapter import Service
-from wattback.live.picture import Picture
-from wattback.simulation.policy import Flags, Ints, Power, Records
-from wattback.units import DAY_S, KWH_J
+from wattback.live.snapshot import Picture
+from wattback.policy.view import Power
 
 GAP_S = 900  # a longer time between two looks is left out: a node may have been on meanwhile
 

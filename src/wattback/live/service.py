@@ -7,12 +7,12 @@ from typing import Protocol
 
 import numpy as np
 
-from wattback import progress
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.errors import InputError
 from wattback.live import metrics
 from wattback.live.adapter import Service
 from wattback.live.loop import Loop
-from wattback.simulation.policy import Power
+from wattback.policy.view import Power
 
 RELEASE_PATIENCE_S = 900  # with no node coming any nearer
 _RELEASE_EVERY_S = 2

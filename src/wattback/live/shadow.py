@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
 
+from wattback.core.arrays import Ints
 from wattback.live.adapter import Action, Node, Observation, Service, Verb
-from wattback.simulation.policy import Ints, Power, Site
+from wattback.policy.view import Power, Site
 
 
 @dataclass

@@ -9,16 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from wattback.units import DAY_S, HOUR_S
-
-Floats = NDArray[np.float64]
+from wattback.core.arrays import Floats
+from wattback.core.units import DAY_S, HOUR_S
 
 HORIZONS_S = (300.0, float(HOUR_S))
 ARIMA_STEPS = 6_000  # the latest, on which ARIMA is fitted
-_LEAST_STEPS = 30  # with fewer, every forecast is "same as now"
-_MOST_ROWS = 20_000  # the latest, on which the default is fitted
+_MIN_STEPS = 30  # with fewer, every forecast is "same as now"
+_MAX_ROWS = 20_000  # the latest, on which the default is fitted
 _LAGS = (1, 2, 3, 6)
 _FADES_S = (1_800, 3 * HOUR_S, DAY_S)
 # Each period, and the numbers of past periods that are averaged.
@@ -71,7 +69,7 @@ def fit_arima(values: Floats) -> Arima:
     """By maximum likelihood. A series that is short, constant or beyond fitting stays as it is."""
     change = np.diff(values[-ARIMA_STEPS:])
     change = change[np.isfinite(change)]
-    if len(change) < _LEAST_STEPS or not change.std() > 0:
+    if len(change) < _MIN_STEPS or not change.std() > 0:
         return Arima()
     from statsmodels.tsa.arima.model import ARIMA
 
@@ -110,10 +108,10 @@ class Forecast:
 def fit_default(values: Floats, step_s: float, ahead: int) -> Forecast:
     """A NaN is a step that was not seen: it is never a target, and holds the value before it."""
     filled = held(values)
-    rows = np.flatnonzero(np.isfinite(values[:-ahead] + values[ahead:]))[-_MOST_ROWS:]
+    rows = np.flatnonzero(np.isfinite(values[:-ahead] + values[ahead:]))[-_MAX_ROWS:]
     inputs = np.column_stack([column[rows] for column in _inputs(filled, step_s, ahead)])
     weights: Floats = np.zeros(inputs.shape[1])
-    if len(rows) >= _LEAST_STEPS:
+    if len(rows) >= _MIN_STEPS:
         gram = inputs.T @ inputs
         # The second term holds a short series near "same as now".
         gram += np.diag(np.diag(gram) * (_RIDGE + len(weights) / len(rows)))

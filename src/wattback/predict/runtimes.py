@@ -15,7 +15,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from wattback.jit import inner, jit
+from wattback.core.jit import inner, jit
 
 Model = NDArray[np.float64]
 _Rows = tuple[int, int, int, int, int]
@@ -37,7 +37,7 @@ _STARTS = (1, 2, 1026, 3074, 5122, 9218)
 _KEPT = (0.9999, 0.999, 0.97, 0.9, 0.8)  # of a group's weight, at each new run
 _TRUST = 1.0
 _USUAL_S = 3600.0
-_LEAST_S = 1.0
+_MIN_S = 1.0
 
 
 def new_model() -> Model:
@@ -99,7 +99,7 @@ def remaining_s(
     left = start + (stop - start) * (before - wanted) / max(before - after, 1e-12) - age
     if 0 < limit_s < math.inf:
         left = min(left, abs(limit_s - age))
-    return left if left > _LEAST_S else _LEAST_S
+    return left if left > _MIN_S else _MIN_S
 
 
 @jit

@@ -6,7 +6,7 @@ from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
-from wattback.readers.tables.layout import find_layout
+from wattback.readers.tables.header import find_layout
 
 
 def _numbers(names: str) -> tuple[Column, ...]:

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
+from wattback.core.units import GIB, SECOND_US
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
-from wattback.units import GIB, SECOND_US
 
 _STEP_S = 300
 _LINES = {

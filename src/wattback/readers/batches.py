@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from wattback import limits
-from wattback.database import literal
-from wattback.errors import InputError
+from wattback.core import limits
+from wattback.core.database import literal
+from wattback.core.errors import InputError
 from wattback.readers import plain
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
-from wattback.readers.tables.layout import find_layout
+from wattback.readers.tables.header import find_layout
 
-MOST_VMS = 2_000_000
+MAX_VMS = 2_000_000
 _SIZES = ("cpus", "memory_gb", "gpus")
 COLUMNS = (
     Column("job", aliases=("job_id", "name", "job_name"), free=True),
@@ -63,9 +63,9 @@ def read(sources: Sequence[Source], intake: Intake) -> pa.Table:
     """The COLUMNS, with each row's file and line. Only a deadline can be null."""
     table = pa.concat_tables(_rows(source, intake) for source in sources)
     vms = table["count"].to_numpy().sum()
-    if not 0 < vms <= MOST_VMS:
+    if not 0 < vms <= MAX_VMS:
         raise InputError(
-            f"{sources[0].name}: it has {vms:,.0f} VMs. A batch may have 1 to {MOST_VMS:,}."
+            f"{sources[0].name}: it has {vms:,.0f} VMs. A batch may have 1 to {MAX_VMS:,}."
         )
     return table
 

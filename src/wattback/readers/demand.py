@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.database import connect
-from wattback.errors import InputError
+from wattback.core.database import connect
+from wattback.core.errors import InputError
+from wattback.core.units import DAY_S, DAY_US, SECOND_US, duration_s, format_duration
 from wattback.readers import plain, series
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.series import Spans
@@ -19,13 +20,12 @@ from wattback.readers.series_times import Times
 from wattback.readers.source import Source, find_sources
 from wattback.readers.tables import typed, unused
 from wattback.readers.tables.columns import Column, key, vocabulary
-from wattback.readers.tables.layout import Layout, find_layout, lone_header
-from wattback.units import DAY_S, DAY_US, SECOND_US, duration_s, spelt
+from wattback.readers.tables.header import Layout, find_layout, lone_header
 
 FORMAT = "demand"
-MOST_STEPS = 1_100_000  # two years of minutes
+MAX_STEPS = 1_100_000  # two years of minutes
 GOOGLE_STEP_S = 300
-_LEAST_STEP_US = 60 * SECOND_US
+_MIN_STEP_US = 60 * SECOND_US
 _UNDATED_US = 3_653 * DAY_US  # a time before 1980 is seconds from the series' own start
 _TIMES = [
     f"{name}{zone}" for name in "time timestamp datetime date".split() for zone in ("", "utc")
@@ -143,10 +143,12 @@ def _read(source: Source, reading: ReadOptions, folder: Path) -> Demand:
             raise InputError(faults[0].message)
     since_us, step_us, use = _on_grid(source, spans)
     columns = ", ".join(f"{name} from {header!r}" for name, header in headers.items())
-    said = [f"Demand is read at steps of {spelt(step_us / SECOND_US)}: {columns}."]
+    said = [f"Demand is read at steps of {format_duration(step_us / SECOND_US)}: {columns}."]
     if not timed:
         origin = "As given" if step_s else "As in Google's 2019 series"
-        said.append(f"The file has no times. {origin}, a row is {spelt(step_s or GOOGLE_STEP_S)}.")
+        said.append(
+            f"The file has no times. {origin}, a row is {format_duration(step_s or GOOGLE_STEP_S)}."
+        )
     elif ((spans["cpu"][0] - since_us) % step_us).any():
         said.append("Rows count from the nearest step, and a step takes the peak of its rows.")
     unit = "share" if google else "sum" if azure else "nodes"
@@ -221,20 +223,21 @@ def _on_grid(source: Source, spans: Mapping[str, Spans]) -> tuple[int, int, dict
     """The first time, the usual step, and each resource's peak in each step."""
     start, end, _ = spans["cpu"]
     usual_us = int(np.quantile(end - start, 0.5, method="lower"))
-    step_us = max(1, round(usual_us / _LEAST_STEP_US)) * _LEAST_STEP_US
+    step_us = max(1, round(usual_us / _MIN_STEP_US)) * _MIN_STEP_US
     # Samples come a little early or late at a pace of whole minutes, or they keep their own.
     own = np.mean(end - start == usual_us) > 0.8 or abs(usual_us - step_us) > 0.03 * step_us
-    if own and usual_us > _LEAST_STEP_US:
+    if own and usual_us > _MIN_STEP_US:
         step_us = round(usual_us / SECOND_US) * SECOND_US
 
     def step_of(times_us: np.ndarray) -> np.ndarray:
         return np.asarray((times_us - start[0] + min(usual_us, step_us) // 2) // step_us)
 
     steps = int(max(step_of(end[-1]), step_of(start[-1]) + 1))
-    if steps > MOST_STEPS:
+    if steps > MAX_STEPS:
         raise InputError(
-            f"{source.name}: it spans {steps:,} steps of {spelt(step_us / SECOND_US)}, and the "
-            f"limit is {MOST_STEPS:,}. Check its first and last times, or give a shorter period."
+            f"{source.name}: it spans {steps:,} steps of "
+            f"{format_duration(step_us / SECOND_US)}, and the "
+            f"limit is {MAX_STEPS:,}. Check its first and last times, or give a shorter period."
         )
     use, places = {}, np.arange(steps)
     for name, (starts, ends, values) in spans.items():

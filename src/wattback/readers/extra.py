@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 
 
 @contextmanager

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wattback import limits, progress
-from wattback.database import connect
-from wattback.errors import InputError
+from wattback.core import limits, progress
+from wattback.core.database import connect
+from wattback.core.errors import InputError
 from wattback.history.history import History, write_table
 from wattback.readers import alibaba, guess, jobs, machines, plain, plugins, swf
 from wattback.readers.google import trace2011, trace2019

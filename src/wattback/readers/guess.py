@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers import plain
 from wattback.readers.intake import CERTAIN, Format, ReadOptions
 from wattback.readers.slurm import as_json, sacct, sacct_columns
 from wattback.readers.source import Source
 from wattback.readers.tables.columns import Column
-from wattback.readers.tables.layout import find_layout
+from wattback.readers.tables.header import find_layout
 
 _COLUMNS: Mapping[Format, tuple[Column, ...]] = {
     plain.JOBS: plain.JOB_COLUMNS,

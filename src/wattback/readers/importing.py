@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from wattback import progress
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.errors import InputError
 from wattback.history import store as stores
 from wattback.history.history import History
 from wattback.history.manifest import FORMAT_VERSION, Entry, Manifest

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from wattback.database import Connection, literal, run_on, scalar
+from wattback.core.database import Connection, literal, run_on, scalar
 from wattback.history import schema
 from wattback.history.history import Export, FileRead, Origin, Span, Times, write_arrow
 from wattback.history.schema import Field

@@ -8,10 +8,10 @@ are worked out afresh from those whenever it is opened, so the order of imports 
 from dataclasses import replace
 from pathlib import Path
 
-from wattback.database import connect, literal, scalar
+from wattback.core.database import connect, literal, scalar
+from wattback.core.units import HOUR_US
 from wattback.history.history import History, Span, write_table
 from wattback.readers.intake import EVER_US, Intake
-from wattback.units import HOUR_US
 
 # Jobs date an inventory only roughly: to this, or to a quarter of their period if that is less.
 _ROUGH_US = 12 * HOUR_US

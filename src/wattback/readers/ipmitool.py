@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pyarrow as pa
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers.source import Source
 
 _READING = re.compile(r"\s*Instantaneous power reading:\s*(\d+) Watts")

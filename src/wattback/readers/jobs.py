@@ -2,14 +2,14 @@
 
 import pyarrow as pa
 
-from wattback import limits, progress
-from wattback.database import literal, scalar
+from wattback.core import limits, progress
+from wattback.core.database import literal, scalar
+from wattback.core.units import DAY_US, HOUR_US
 from wattback.history import hostlist, schema
 from wattback.history.history import ROW_GROUP
 from wattback.readers import periods, runs
 from wattback.readers.intake import STAGES, Intake
 from wattback.readers.states import outcomes
-from wattback.units import DAY_US, HOUR_US
 
 _AMOUNTS = (
     *("run_s", "cpus", "gpus", "node_count", "memory_bytes", "limit_s"),

@@ -7,8 +7,8 @@ from typing import Any
 import ijson
 import numpy as np
 
-from wattback import limits
-from wattback.errors import InputError
+from wattback.core import limits
+from wattback.core.errors import InputError
 from wattback.readers.source import BLOCK_BYTES, Source
 
 # What Slurm's commands print to standard error, which `2>&1` saves along with the document.

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback import limits, progress
-from wattback.database import run_on
-from wattback.errors import InputError
+from wattback.core import limits, progress
+from wattback.core.database import run_on
+from wattback.core.errors import InputError
 from wattback.readers.intake import Intake
 from wattback.readers.source import Source
 from wattback.readers.tables.rows import lines_of

@@ -2,12 +2,12 @@
 
 import time
 
-from wattback.database import literal, scalar
+from wattback.core.database import literal, scalar
+from wattback.core.units import DAY_US, HOUR_US
 from wattback.history import hostlist
 from wattback.history.schema import NODES, OUTAGE_KINDS
 from wattback.readers import inventories
 from wattback.readers.intake import Intake
-from wattback.units import DAY_US, HOUR_US
 
 _LARGEST = {"cpus": 1e6, "threads_per_core": 1e3, "memory_bytes": 1e16, "gpus": 1e4}
 _YEAR_US = 365 * DAY_US

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from wattback.database import Connection, connect, literal, scalar
+from wattback.core.database import Connection, connect, literal, scalar
 from wattback.history import schema
 from wattback.history.exports import exports_of, united
 from wattback.history.history import FileRead, History, Origin, write_table

@@ -5,18 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
+from wattback.energy.meters import JOULES, WATTS
 from wattback.readers.series import Choices
 from wattback.readers.series_table import AMOUNT, Table
 from wattback.readers.series_times import words
 from wattback.readers.tables.columns import key
-from wattback.units import KWH_J
 
-WATTS = {"mW": 1e-3, "W": 1.0, "kW": 1e3, "MW": 1e6}
-JOULES = {
-    **{"mWh": KWH_J / 1e6, "Wh": KWH_J / 1e3, "kWh": KWH_J, "MWh": KWH_J * 1e3},
-    **{"mJ": 1e-3, "J": 1.0, "kJ": 1e3, "MJ": 1e6},
-}
 SIZES = WATTS | JOULES
 UNITS = "mW, W, kW, MW, Wh, kWh, MWh or J"
 _SPELLINGS = {"milli": "m", "kilo": "k", "mega": "M", "watts?": "W", "hours?": "h", "joules?": "J"}
@@ -27,7 +22,7 @@ _OTHER_FIGURES = {
     *("apparent", "reactive", "threshold", "export"),
 }
 _TOTALS = {"total", "sum", "overall", "gesamt", "summe"}
-_MOST_MEGA = 1_000  # no cluster draws a gigawatt
+_MAX_MEGA = 1_000  # no cluster draws a gigawatt
 
 
 def unit_in(text: str, typical: float = 0.0) -> str | None:
@@ -46,7 +41,7 @@ def unit_in(text: str, typical: float = 0.0) -> str | None:
         if word in SIZES:
             return str(word)
         alike = [unit for unit in SIZES if unit.lower() == word.lower()]
-        return alike[0] if word.lower() == "mw" and typical >= _MOST_MEGA else alike[-1]
+        return alike[0] if word.lower() == "mw" and typical >= _MAX_MEGA else alike[-1]
     return None
 
 

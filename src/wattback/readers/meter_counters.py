@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers.series import Spans
 from wattback.readers.source import Source
 

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,55 +10,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.database import connect, run_on
-from wattback.errors import InputError
+from wattback.core.database import connect, run_on
+from wattback.core.errors import InputError
+from wattback.core.units import SECOND_US
+from wattback.energy.meters import JOULES, WATTS, Gauge, Meters
 from wattback.history import hostlist
 from wattback.readers import meter_columns, meter_counters, meter_devices, series, series_labels
 from wattback.readers.intake import ReadOptions
-from wattback.readers.meter_columns import JOULES, SIZES, UNITS, WATTS
-from wattback.readers.series import Choices, Fault, Spans
+from wattback.readers.meter_columns import SIZES, UNITS
+from wattback.readers.series import Choices, Spans
 from wattback.readers.series_table import HOST_HEADERS, Table, open_table
 from wattback.readers.series_times import Times
 from wattback.readers.source import Source
 from wattback.readers.tables import unused
-from wattback.units import SECOND_US
 
 # A device that is the sum of the others, which Dell's controllers call `Pwr Consumption`.
 _TOTAL = re.compile(r"(?i)(?<![a-z])(total|sum|pwr consumption)(?![a-z])")
 _APART = "\x1f"  # between the hosts and the device in a row's label
-
-
-@dataclass(frozen=True, eq=False)
-class Gauge:
-    """One meter's mean watts over spans that do not overlap. With no nodes, the facility's."""
-
-    name: str
-    nodes: tuple[str, ...]
-    start_us: np.ndarray
-    end_us: np.ndarray
-    watts: np.ndarray
-
-
-@dataclass(frozen=True)
-class Meters:
-    """A file's readings. `devices` are those that were added up to give the facility's meter."""
-
-    file: str
-    gauges: tuple[Gauge, ...]
-    unit: str
-    basis: str
-    warnings: tuple[str, ...]
-    devices: tuple[Gauge, ...] = ()
-    faults: tuple[Fault, ...] = ()
-
-    @property
-    def facility(self) -> bool:
-        return not self.gauges[0].nodes
-
-    @property
-    def by_period(self) -> bool:
-        """Whether the readings are energy, and not power."""
-        return self.unit in JOULES
 
 
 def read_meters(name: str, choices: Choices, options: ReadOptions, folder: Path) -> Meters:

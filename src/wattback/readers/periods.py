@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wattback.database import literal
+from wattback.core.database import literal
 from wattback.history import exports, spans
 from wattback.history.history import Export, Span
 from wattback.readers.intake import Intake

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 
-from wattback.database import scalar
-from wattback.errors import InputError
+from wattback.core.database import scalar
+from wattback.core.errors import InputError
+from wattback.core.units import GIB
 from wattback.history.schema import OUTCOMES
 from wattback.readers.intake import Format, Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.states import state_word, words_for
 from wattback.readers.tables import typed, unused
 from wattback.readers.tables.columns import Column, key, vocabulary
-from wattback.readers.tables.layout import Layout, find_layout
-from wattback.units import GIB
+from wattback.readers.tables.header import Layout, find_layout
 
 _START = Column("start", "time", ("start_time",), vital=True)
 _END = Column("end", "time", ("end_time",), vital=True)

@@ -12,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers import plain
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 
 # What each unit is in money, or in grams, a kWh. The first is the default.
 UNITS = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.history.history import FileRead
 from wattback.readers import plain
 from wattback.readers.intake import ReadOptions

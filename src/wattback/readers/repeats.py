@@ -3,7 +3,7 @@
 Each function takes a query of such rows, with a unique `id` that is higher for later records.
 """
 
-from wattback.units import DAY_US
+from wattback.core.units import DAY_US
 
 # A later run under the same id is a retry if it was submitted this soon after the last one ended.
 RETRY_GAP_US = 7 * DAY_US

@@ -1,6 +1,6 @@
 """Makes the job rows of one read count each run once."""
 
-from wattback.database import literal, scalar
+from wattback.core.database import literal, scalar
 from wattback.history import hostlist
 from wattback.readers import repeats, same_run, zones
 from wattback.readers.intake import STAGES, Intake

@@ -8,7 +8,7 @@ period. A retry is told apart by its own submit time, or by not overlapping the 
 import math
 from collections.abc import Iterable
 
-from wattback.database import Connection, literal, scalar
+from wattback.core.database import Connection, literal, scalar
 
 _BATCH_ROWS = 30_000  # DuckDB cannot spill the aggregates of text and lists
 _MEASURED = {"energy_j", "watts_per_node", "cpu_used_s", "cpu_held_s", "gpu_load"}

@@ -1,6 +1,6 @@
 """Values over time, such as prices or meter readings: one row for each time and label."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.database import connect, literal, run_on
-from wattback.errors import InputError
+from wattback.core.database import connect, literal, run_on
+from wattback.core.errors import InputError
+from wattback.core.units import DAY_US, HOUR_US, SECOND_US
+from wattback.energy.steps import Fault
 from wattback.readers import downloads, series_times
 from wattback.readers.downloads import Download
 from wattback.readers.intake import Intake, ReadOptions
@@ -19,7 +21,6 @@ from wattback.readers.series_times import Times
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
-from wattback.units import DAY_US, HOUR_US, SECOND_US
 
 _COLUMNS = (
     Column("time", "time", vital=True),
@@ -38,15 +39,6 @@ class Choices:
     column: str | None = None
     unit: str | None = None
     time: str | None = None
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A time for which a file contradicts itself. It does harm only to a period that has it."""
-
-    start_us: int
-    end_us: int
-    message: str
 
 
 @dataclass(frozen=True)
@@ -261,12 +253,6 @@ def _clash(source: Source, rows: pa.Table, row: int) -> str:
         "one time. Delete one, or name each row's zone or device in a column; if the clocks "
         "changed then, give --timezone."
     )
-
-
-def refuse_faults(faults: Iterable[Fault], since_us: int, until_us: int) -> None:
-    for fault in faults:
-        if fault.start_us < until_us and fault.end_us > since_us:
-            raise InputError(fault.message)
 
 
 def _opens_month(times_us: np.ndarray) -> np.ndarray:

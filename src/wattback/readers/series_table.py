@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from wattback import limits
-from wattback.database import connect
-from wattback.errors import InputError
+from wattback.core import limits
+from wattback.core.database import connect
+from wattback.core.errors import InputError
 from wattback.readers import ipmitool
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.series_times import DATE, is_time, names_time
 from wattback.readers.source import Source, find_sources
 from wattback.readers.tables.columns import Column, key
-from wattback.readers.tables.layout import BLANKS, Layout, find_layout, split
-from wattback.readers.tables.mend import is_filler
+from wattback.readers.tables.header import BLANKS, Layout, find_layout, split
+from wattback.readers.tables.repair import is_filler
 from wattback.readers.tables.rows import read_rows
 
 HOST_HEADERS = "node nodes host hosts hostname nodelist nodename"

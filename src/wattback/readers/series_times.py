@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
+from wattback.core.units import zone as zone_named
 from wattback.readers.tables.columns import key
-from wattback.units import zone as zone_named
 
 DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[ -][A-Za-z]{3,9}[ -]\d\d"

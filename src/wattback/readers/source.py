@@ -17,8 +17,8 @@ import numpy as np
 from isal import isal_zlib
 from xopen import xopen
 
-from wattback import limits
-from wattback.errors import InputError
+from wattback.core import limits
+from wattback.core.errors import InputError
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -1,6 +1,6 @@
 """What schedulers' words for the end of a job mean."""
 
-from wattback.database import Connection, literal
+from wattback.core.database import Connection, literal
 from wattback.history.schema import OUTCOMES
 
 _WORDS = {

@@ -6,8 +6,8 @@ Some archives add columns of their own after those, which are not read.
 import re
 from collections.abc import Sequence
 
-from wattback.database import scalar
-from wattback.errors import InputError
+from wattback.core.database import scalar
+from wattback.core.errors import InputError
 from wattback.readers import lines
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source

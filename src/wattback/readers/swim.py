@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from wattback.core.units import GIB
 from wattback.readers import plain
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
-from wattback.readers.tables.layout import find_layout
-from wattback.units import GIB
+from wattback.readers.tables.header import find_layout
 
 _NUMBERS = ("submit_s", "gap_s", "input_bytes", "shuffle_bytes", "output_bytes")
 _COLUMNS = (Column("job"), *(Column(name, "number", vital=True) for name in _NUMBERS))
 _ROW = r'[\s"]*job\d+([\s",;]+[-+\d.eE]+){5,30}[\s",;]*'
-_BYTES_A_VM, _MOST_VMS, _BYTES_A_SECOND, _START_S = 16e9, 200, 50e6, 60
+_BYTES_A_VM, _MAX_VMS, _BYTES_A_SECOND, _START_S = 16e9, 200, 50e6, 60
 
 
 def recognise(source: Source, options: ReadOptions) -> bool:
@@ -45,13 +45,13 @@ def read(sources: Sequence[Source], intake: Intake) -> pa.Table:
                        AS end_us
             FROM (SELECT *, unnest(range(vms)) FROM (
                 SELECT *, input_bytes + shuffle_bytes + output_bytes AS bytes,
-                       CAST(least({_MOST_VMS}, 1 + floor(bytes / {_BYTES_A_VM})) AS BIGINT) AS vms
+                       CAST(least({_MAX_VMS}, 1 + floor(bytes / {_BYTES_A_VM})) AS BIGINT) AS vms
                 FROM typed WHERE NOT ({odd})))
             ORDER BY line"""
         tables.append(intake.db.sql(query).to_arrow_table())
     intake.assumptions.append(
         f"SWIM gives bytes and no run times, so VMs are modelled: one for each "
-        f"{_BYTES_A_VM / 1e9:g} GB read, shuffled or written, up to {_MOST_VMS}, with 4 CPUs and "
+        f"{_BYTES_A_VM / 1e9:g} GB read, shuffled or written, up to {_MAX_VMS}, with 4 CPUs and "
         f"8 GB (16 GB if the job shuffles), at {_BYTES_A_SECOND / 1e6:g} MB/s after {_START_S} s "
         "to start. Several files run side by side."
     )

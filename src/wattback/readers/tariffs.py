@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
+from wattback.energy.steps import Steps
 from wattback.readers import downloads, rate_units, series, series_labels
 from wattback.readers.downloads import Download
 from wattback.readers.intake import ReadOptions
 from wattback.readers.rate_units import UNITS
-from wattback.readers.series import Choices, Fault
+from wattback.readers.series import Choices
 from wattback.readers.series_table import Table, open_table
 from wattback.readers.series_times import Times, words
 from wattback.readers.tables import unused
@@ -31,19 +32,6 @@ _PLAIN = {
 }
 _SUBJECT = {"price": "price|preis|prix|lmp|rate|cost", "carbon": "carbon|co2|intensity|moer|actual"}
 _SECOND_CHOICES = {"export", "forecast", "feed", "sell"}
-
-
-@dataclass(frozen=True, eq=False)
-class Steps:
-    """Each value, for one kWh, holds from its start to its end. `basis` says how it was read."""
-
-    file: str
-    start_us: np.ndarray
-    end_us: np.ndarray
-    values: np.ndarray
-    basis: str
-    warnings: tuple[str, ...]
-    faults: tuple[Fault, ...] = ()
 
 
 def read_steps(name: str, what: str, choices: Choices, options: ReadOptions, folder: Path) -> Steps:

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
 
-MOST_ITEMS, MOST_DIMENSIONS, MOST_NUMBERS = 200_000, 1_000, 10_000_000
+MAX_ITEMS, MAX_DIMENSIONS, MAX_NUMBERS = 200_000, 1_000, 10_000_000
 _LARGEST = 1e9
 Numbers = NDArray[np.float64]
 
@@ -30,8 +30,8 @@ def read(source: Source, intake: Intake) -> tuple[Numbers, Numbers, NDArray[np.i
     def refuse(at: int, fault: str) -> InputError:
         return InputError(f"{source.name}, line {lines[min(at, len(lines) - 1)]}: {fault}.")
 
-    if not 1 <= values[0] <= MOST_DIMENSIONS or values[0] % 1:
-        raise refuse(0, f"give the number of dimensions first, from 1 to {MOST_DIMENSIONS:,}")
+    if not 1 <= values[0] <= MAX_DIMENSIONS or values[0] % 1:
+        raise refuse(0, f"give the number of dimensions first, from 1 to {MAX_DIMENSIONS:,}")
     dimensions = int(values[0])
     capacity, first = values[1 : dimensions + 1], dimensions + 2
     if len(values) < first or not ((capacity > 0) & (capacity <= _LARGEST)).all():
@@ -53,11 +53,11 @@ def read(source: Source, intake: Intake) -> tuple[Numbers, Numbers, NDArray[np.i
         if odd.any():
             row = int(odd.argmax())
             raise refuse(first + row * (dimensions + 1), f"item {row + 1} {fault}")
-    if not 1 <= count.sum() <= min(MOST_ITEMS, MOST_NUMBERS / dimensions):
+    if not 1 <= count.sum() <= min(MAX_ITEMS, MAX_NUMBERS / dimensions):
         raise refuse(
             first - 1,
-            f"it has {count.sum():,.0f} items. The limits are 1 to {MOST_ITEMS:,} items, and "
-            f"{MOST_NUMBERS:,} sizes",
+            f"it has {count.sum():,.0f} items. The limits are 1 to {MAX_ITEMS:,} items, and "
+            f"{MAX_NUMBERS:,} sizes",
         )
     intake.rows[source.name] = len(rows)
     return capacity, size[count > 0], count[count > 0].astype(np.int64)
@@ -78,8 +78,8 @@ def _numbers(source: Source) -> tuple[Numbers, NDArray[np.int64]]:
                 "number. A .vbp file holds only numbers, with blanks between them."
             )
         values.append(words.cast(pa.float64()).to_numpy())
-        if sum(map(len, values)) > 2 * MOST_NUMBERS:
-            raise InputError(f"{source.name}: over {MOST_NUMBERS:,} sizes, which is the limit.")
+        if sum(map(len, values)) > 2 * MAX_NUMBERS:
+            raise InputError(f"{source.name}: over {MAX_NUMBERS:,} sizes, which is the limit.")
     if not sum(map(len, values)):
         raise InputError(f"{source.name}: the file is empty. Did the export fail?")
     return np.concatenate(values), np.concatenate(lines)

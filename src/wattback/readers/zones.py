@@ -8,11 +8,11 @@ zone is named, every time of that History moves, and none of any other.
 from dataclasses import replace
 from pathlib import Path
 
-from wattback.database import Connection, connect, literal, scalar
-from wattback.errors import InputError
+from wattback.core.database import Connection, connect, literal, scalar
+from wattback.core.errors import InputError
+from wattback.core.units import HOUR_US
 from wattback.history import schema
 from wattback.history.history import History, Origin, Span, Times, write_table
-from wattback.units import HOUR_US
 
 # How `jobs` begins its reason for ending a run by its elapsed time, and not by its logged end.
 CLOCK_CHANGE = "an hour off its elapsed time"

@@ -65,7 +65,7 @@ def _waterfall(advice: Advice) -> list[dict[str, Any]]:
     bars = [("As it ran", 0.0, before_kwh, "total")]
     for action in advice.actions:
         level -= action.adds_kwh
-        bars.append((tell.TITLES[action.kind], level, action.adds_kwh, "step"))
+        bars.append((action.title, level, action.adds_kwh, "step"))
     bars.append(("With the plan", 0.0, level, "total"))
     return [
         {
@@ -89,7 +89,7 @@ def page(advice: Advice) -> str:
             title="Your jobs' energy", result=advice, headline=tell.headline(advice)
         )
     timeline = None
-    if any(action.kind == "power" for action in advice.actions):
+    if any(action.switches_nodes for action in advice.actions):
         timeline = capacity_charts.timeline(advice.tables["timeline"], {"plan": "default"})
     return template("plan.html").render(
         audit_context(advice.audit, advice.nodes),

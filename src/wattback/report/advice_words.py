@@ -5,20 +5,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from wattback.advice.result import Action, Advice, Alternative, Effect
-from wattback.ledger.notes import counted
-from wattback.ledger.result import Range
+from wattback.core.ranges import Range
+from wattback.core.text import counted, listed
 from wattback.report import words
-from wattback.report.replay import listed
 from wattback.report.words import carbon, duration, energy, figure, money, percent
 
-TITLES = {
-    "power": "Switching idle nodes off",
-    "retry_cap": "Stopping crash loops",
-    "checkpoint": "Taking checkpoints",
-    "quarantine": "Taking bad nodes out of service",
-    "node_order": "Using efficient nodes first",
-    "packing": "Filling busy nodes first",
-}
 OFFERS = "These need a decision or other people, so they are in none of the figures above."
 BOUNDS = (
     "Replay cannot show how much of this could be saved. These are upper bounds, for the whole log."
@@ -47,7 +38,7 @@ def headline(advice: Advice) -> str:
     if not advice.actions:
         limit = duration(advice.max_wait_s)
         return f"Change nothing: no change that you can make alone pays within {limit} of waiting."
-    subject = TITLES[advice.actions[0].kind]
+    subject = advice.actions[0].title
     if len(advice.actions) > 1:
         subject = counted(len(advice.actions), "change")
     days = duration((advice.scored.until - advice.scored.since).total_seconds())
@@ -113,7 +104,7 @@ def context(advice: Advice) -> str | None:
     )
     if advice.actions and advice.combined.saves_cost is None:
         text += " Give --price for the saving in money."
-    switches = any(action.kind == "power" for action in advice.actions)
+    switches = any(action.switches_nodes for action in advice.actions)
     if switches and not advice.audit.coverage.unused_verified:
         text += " They assume that idle nodes were on, which the log does not show."
     return text
@@ -210,7 +201,7 @@ def small_print(action: Action) -> str:
 def left_out(advice: Advice) -> Iterator[str]:
     """Yield the kinds of change that were tried in vain, grouped by the reason."""
     for reason, group in groupby(sorted(advice.tried, key=lambda t: t.reason), lambda t: t.reason):
-        yield f"{listed([TITLES[tried.kind].lower() for tried in group]).capitalize()}: {reason}."
+        yield f"{listed([tried.title.lower() for tried in group]).capitalize()}: {reason}."
 
 
 def bounds(advice: Advice) -> list[str]:

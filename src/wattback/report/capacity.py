@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from wattback.ledger.notes import counted
-from wattback.provisioning.result import Capacity, Score
+from wattback.core.text import counted
 from wattback.report.terminal import Grid, say, verbatim
 from wattback.report.words import duration, energy, figure, moment, percent
+from wattback.studies.capacity.result import Capacity, Score
 
 NAMES = {"timer": "An idle timer", "default": "Our controller"}
 

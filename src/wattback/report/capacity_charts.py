@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.provisioning.result import Capacity
 from wattback.report import charts, palette
 from wattback.report.charts import Chart, draw
 from wattback.report.plots import Amounts, Area, Clock, Line, Mark, Plot, Points, Rule
+from wattback.studies.capacity.result import Capacity
 
 PAINTS = {
     "always_on": palette.SPACED,

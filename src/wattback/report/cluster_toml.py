@@ -5,14 +5,14 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
+from wattback.core.errors import InputError
+from wattback.core.units import GIB
 from wattback.energy import catalogue
 from wattback.energy.kinds import Kind
-from wattback.errors import InputError
 from wattback.history.hostlist import fold
 from wattback.ledger.calibrate import Calibration, Curve, described
 from wattback.ledger.fleet import FROM_JOBS, Fleet
 from wattback.report.terminal import printable
-from wattback.units import GIB
 
 _TOP = """\
 # Describes a cluster to wattback: `wattback audit LOG --cluster cluster.toml`.

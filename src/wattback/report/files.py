@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from pathlib import Path
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 
 _PAGE_ENDS_BYTES = 4_096
 _GENERATOR = b'<meta name="generator" content="wattback'

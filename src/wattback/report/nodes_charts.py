@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.availability.result import Nodes
+from wattback.reliability.result import Nodes
 from wattback.report import charts, palette
 from wattback.report.charts import Chart, draw
 from wattback.report.plots import Amounts, Clock, Line, Plot, Points

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from wattback.availability.result import Nodes
+from wattback.reliability.result import Nodes
 from wattback.report import nodes_words as words
 from wattback.report.nodes_words import hours
 from wattback.report.terminal import Grid, say

@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from wattback.availability.result import Nodes, Score
-from wattback.ledger.notes import counted
+from wattback.core.text import counted
+from wattback.reliability.result import Nodes, Score
 from wattback.report.words import duration, energy, moment, percent
 
 METHODS = {

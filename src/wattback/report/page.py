@@ -7,8 +7,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from wattback.availability.result import Nodes
 from wattback.ledger.result import Audit
+from wattback.reliability.result import Nodes
 from wattback.report import nodes_charts, nodes_words, palette, statement, words
 from wattback.report.power_chart import power_over_time
 

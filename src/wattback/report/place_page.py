@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.placement.result import Placement
 from wattback.report import charts, page, palette
 from wattback.report import place_words as words
 from wattback.report.charts import Chart, draw
 from wattback.report.plots import Amounts, Line, Names, Plot, Rule
 from wattback.report.words import duration, shortened
+from wattback.studies.placement.result import Placement
 
 ROWS = 12
 FULLNESS = {

@@ -2,9 +2,9 @@
 
 from rich.console import Group, RenderableType
 
-from wattback.placement.result import Placement
 from wattback.report import place_words as words
 from wattback.report.terminal import Grid, say
+from wattback.studies.placement.result import Placement
 
 
 def summary(result: Placement) -> RenderableType:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from wattback.ledger.notes import counted
-from wattback.placement.result import Outcome, Placement
+from wattback.core.text import counted
 from wattback.report.words import duration, energy, figure, percent
+from wattback.studies.placement.result import Outcome, Placement
 
 MEANINGS = {
     "logged": "the nodes that the log names",

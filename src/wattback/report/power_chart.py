@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wattback.core.units import HOUR_US
 from wattback.ledger.lines import LINES
 from wattback.ledger.result import Audit
 from wattback.report import charts
@@ -15,9 +16,8 @@ from wattback.report.charts import Chart
 from wattback.report.palette import LEDGER
 from wattback.report.plots import Amounts, Clock, Plot
 from wattback.report.words import LINE_NAMES
-from wattback.units import HOUR_US
 
-_LEAST_SHARE = 0.2  # of the width, so that a short stretch can still be read
+_MIN_SHARE = 0.2  # of the width, so that a short stretch can still be read
 
 
 class _Steps(NamedTuple):
@@ -40,7 +40,7 @@ def power_over_time(*audits: Audit) -> list[Chart | None]:
         stretches = list(_stretches(audit))
         hours = sum(steps.hours.sum() for steps in stretches)
         return [
-            _plot(steps, width, top_kw, max(_LEAST_SHARE, steps.hours.sum() / hours))
+            _plot(steps, width, top_kw, max(_MIN_SHARE, steps.hours.sum() / hours))
             for steps in stretches
         ]
 

@@ -5,16 +5,12 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from wattback.ledger.notes import counted
+from wattback.core.text import counted, listed
 from wattback.report import words
 from wattback.report.terminal import Grid, say
 from wattback.report.words import duration, energy, figure, percent
 from wattback.simulation.measure import Change
 from wattback.simulation.result import Replay
-
-
-def listed(parts: list[str] | tuple[str, ...]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def price_of(change: Change) -> str:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 
+from wattback.core.text import counted
+from wattback.core.units import HOUR_S
 from wattback.history.hostlist import fold
-from wattback.ledger.notes import counted
-from wattback.live.picture import expand
 from wattback.live.result import Run
+from wattback.live.snapshot import expand
 from wattback.report import palette
 from wattback.report.terminal import Grid, say
 from wattback.report.words import duration, energy, figure, percent
-from wattback.units import HOUR_S
 
 if TYPE_CHECKING:
     from wattback.report.charts import Chart

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from wattback.core.text import counted
 from wattback.ledger.coverage import CAUSES
 from wattback.ledger.month import AMOUNTS
-from wattback.ledger.notes import counted
 from wattback.ledger.result import Audit, Meter, Month, MonthTotals
 from wattback.report.words import basis, duration, energy, figure, moment, percent
 

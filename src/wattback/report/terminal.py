@@ -12,7 +12,7 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from wattback.ledger.notes import counted
+from wattback.core.text import counted
 from wattback.ledger.result import Audit, Month
 from wattback.report import statement, words
 from wattback.report.palette import LEDGER

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from wattback.ledger.notes import counted
-from wattback.ledger.result import Audit, Line, Range
+from wattback.core.ranges import Range
+from wattback.core.text import counted
+from wattback.ledger.result import Audit, Line
 
 GROUP_NAMES = {
     "useful": "Useful",

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.graphs.result import Workflow
 from wattback.report import charts, page, palette
 from wattback.report import workflow_words as words
 from wattback.report.charts import draw
 from wattback.report.plots import Amounts, Boxes, Line, Mark, Names, Plot
+from wattback.studies.workflow.result import Workflow
 
-MOST_NODES = 48
+MAX_NODES = 48
 MEASURES = {
     "usage_efficiency": ("Usage efficiency by time", palette.WORK),
     "energy_efficiency": ("By energy", palette.SOME_WORK),
@@ -36,7 +36,7 @@ def render(result: Workflow) -> str:
         say=words,
         efficiency=draw(lambda _: _efficiency(result), dict(MEASURES.values())),
         gantt=drawn and draw(partial(_gantt, spans), dict(SPANS.values())),
-        most_nodes=MOST_NODES,
+        most_nodes=MAX_NODES,
     )
 
 
@@ -65,7 +65,7 @@ def _gantt(spans: pa.Table, width: int) -> Plot:
     kind = pc.index_in(spans["kind"], pa.array(list(SPANS))).to_numpy()
     slots, first = np.unique(slot, return_index=True)
     harm = np.bincount(slot, (end_s - start_s) * np.isin(kind, [1, 2]))[slots]
-    shown = np.sort(np.argsort(-harm, kind="stable")[:MOST_NODES])
+    shown = np.sort(np.argsort(-harm, kind="stable")[:MAX_NODES])
     units = [(86_400, "days"), (3_600, "hours"), (60, "minutes")]
     size, unit = next((pair for pair in units if end_s.max() >= 3 * pair[0]), (1, "seconds"))
     last = end_s.max() / size

@@ -2,10 +2,10 @@
 
 from rich.console import Group, RenderableType
 
-from wattback.graphs.result import Workflow
 from wattback.report import workflow_words as words
 from wattback.report.terminal import Grid, say
 from wattback.report.words import percent
+from wattback.studies.workflow.result import Workflow
 
 
 def summary(result: Workflow) -> RenderableType:

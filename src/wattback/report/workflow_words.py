@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from wattback.graphs.result import Estimate, Outcome, Protection, Workflow
-from wattback.ledger.notes import counted
+from wattback.core.text import counted
 from wattback.report.words import duration, energy, figure, percent
+from wattback.studies.workflow.result import Estimate, Outcome, Protection, Workflow
 
 MODES = {
     "no_failure": "nothing fails",

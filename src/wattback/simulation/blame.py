@@ -7,16 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wattback.availability import suspects
-from wattback.availability.record import Spells, in_incident
+from wattback.core.arrays import Flags, Floats, Ints, Records
+from wattback.core.spells import Spells
+from wattback.core.units import DAY_US, SECOND_US
 from wattback.history.schema import OUTCOMES
 from wattback.ledger.fleet import Node
 from wattback.ledger.pricing import LOOP_FAILURES
 from wattback.ledger.queries import Queries
+from wattback.reliability import suspects
+from wattback.reliability.record import in_incident
 from wattback.simulation import resuming
-from wattback.simulation.kernel import layout as k
-from wattback.simulation.policy import Flags, Floats, Ints, Records
-from wattback.units import DAY_US, SECOND_US
+from wattback.simulation.kernel import records as k
 
 _UNFINISHED = [OUTCOMES.index("running"), OUTCOMES.index("unknown")]
 _GRACE_US = 300 * SECOND_US  # by which a run may outlast its limit
@@ -49,7 +50,7 @@ def assign(
     named = tasks["seat"] >= 0
     owner = np.repeat(np.arange(len(tasks)), tasks["width"] * named)
     node = logged["node"].astype(np.int64)
-    lost = (outcome == k.NODE_FAILURE) & ~tasks["ghost"]
+    lost = (outcome == k.NODE_FAILURE) & ~tasks["never_started"]
     explained = np.zeros(len(tasks), bool)
     seats = np.flatnonzero(lost[owner])
     explained[owner[seats][_failed_during(failed, node[seats], tasks[owner[seats]])]] = True
@@ -60,7 +61,7 @@ def assign(
     causes = {
         k.NODE: explained | alone,
         k.CHANCE: lost,
-        k.BITTEN: bitten,
+        k.BAD_NODE: bitten,
         k.SITE: outcome == k.PREEMPTED,
         k.LIMIT: outcome == OUTCOMES.index("timed_out"),
     }
@@ -131,7 +132,7 @@ def restarts(tasks: Records) -> Ints:
 def _link_loops(tasks: Records) -> None:
     """Link a crashed job to its resubmission, as the audit's loops do."""
     after, start, end, follows = tasks["after"], tasks["start"], tasks["end"], tasks["same_id"]
-    known = np.flatnonzero((tasks["name"] >= 0) & ~tasks["ghost"])
+    known = np.flatnonzero((tasks["name"] >= 0) & ~tasks["never_started"])
     order = known[np.lexsort((start[known], tasks["name"][known], tasks["user"][known]))]
     a, b = order[:-1], order[1:]
     crashed = np.isin(tasks["outcome"], (k.FAILED, k.OUT_OF_MEMORY))
@@ -143,7 +144,7 @@ def _link_loops(tasks: Records) -> None:
     tasks["repeat"][b] = _running_sum(again.astype(np.int64), ~again) >= LOOP_FAILURES
     streak = np.cumsum(~again)
     crashes = np.bincount(streak, again & crashed[b])[streak] + 1 if len(a) else streak
-    again &= (crashes >= LOOP_FAILURES) | (tasks["blame"][a] == k.BITTEN)
+    again &= (crashes >= LOOP_FAILURES) | (tasks["blame"][a] == k.BAD_NODE)
     after[a[again]] = b[again]
     earlier = np.flatnonzero(after >= 0)
     tasks["submit"][after[earlier]] = np.maximum(tasks["submit"][after[earlier]], end[earlier])

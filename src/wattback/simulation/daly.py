@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wattback.jit import inner
+from wattback.core.jit import inner
 
 
 def interval_s(mtbf_s: ArrayLike, cost_s: ArrayLike) -> NDArray[np.float64]:

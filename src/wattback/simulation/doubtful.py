@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from wattback.core.arrays import Floats, Ints
+from wattback.core.units import KWH_J, SECOND_US
 from wattback.history.history import Span
 from wattback.history.spans import NEVER_US
 from wattback.ledger.doubts import Suspect
-from wattback.simulation.kernel import layout as k
+from wattback.simulation.kernel import records as k
 from wattback.simulation.outcome import power_spells
-from wattback.simulation.policy import Floats, Ints
 from wattback.simulation.run import Trace
 from wattback.simulation.workload import Workload
-from wattback.units import KWH_J, SECOND_US
 
 # Spans in the workload's microseconds, each with the watts that it adds while it lasts.
 _Loads = tuple[Floats, Floats, Floats]
@@ -36,7 +36,9 @@ def between(workload: Workload, trace: Trace, edges_us: Sequence[int]) -> Floats
     """
     tasks, site = workload.tasks, workload.site
     found = np.zeros(len(edges_us) - 1)
-    packed = (tasks["seat"] < 0) & (tasks["size"] < tasks["width"] - k.SLACK) & ~tasks["ghost"]
+    packed = (
+        (tasks["seat"] < 0) & (tasks["size"] < tasks["width"] - k.SLACK) & ~tasks["never_started"]
+    )
     if not len(trace.switches) or not (workload.suspects or packed.any()):
         return found
     edges = np.array(edges_us, float) - workload.origin_us

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wattback.core.arrays import Flags, Floats
+from wattback.core.units import HOUR_US, SECOND_US
 from wattback.history.history import Span
 from wattback.history.schema import OUTAGE_KINDS
 from wattback.ledger.result import Audit, Totals
 from wattback.simulation import doubtful, waits
-from wattback.simulation.kernel import layout as k
+from wattback.simulation.kernel import records as k
 from wattback.simulation.outcome import Baseline
-from wattback.simulation.policy import Flags, Floats
 from wattback.simulation.run import Trace
 from wattback.simulation.workload import Workload
-from wattback.units import HOUR_US, SECOND_US
 
 
 @dataclass(frozen=True)

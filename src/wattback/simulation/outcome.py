@@ -10,8 +10,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from wattback.availability.record import Spells
-from wattback.database import connect, literal
+from wattback.core.arrays import Flags, Floats, Ints, Records
+from wattback.core.database import connect, literal
+from wattback.core.spells import Spells
+from wattback.core.units import KWH_J
 from wattback.history import schema
 from wattback.history.history import History, write_arrow, write_table
 from wattback.ledger import money
@@ -20,12 +22,10 @@ from wattback.ledger.engine import DuckDB
 from wattback.ledger.pricing import Priced, price_surveyed, survey
 from wattback.ledger.result import Audit, Totals
 from wattback.ledger.window import Window
-from wattback.simulation.kernel import layout as k
-from wattback.simulation.policy import Flags, Floats, Ints, Records
+from wattback.simulation.initial_state import POWER_KINDS
+from wattback.simulation.kernel import records as k
 from wattback.simulation.run import Trace
-from wattback.simulation.setup import POWER_KINDS
 from wattback.simulation.workload import Workload
-from wattback.units import KWH_J
 
 # The kind of outage for each power state and then for a hold; and the reasons for the last two.
 _KINDS = pa.array(["on", "stopping", "off", "starting", "failure", "maintenance"])

@@ -2,22 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
+from wattback.core.ranges import TUNING_SHARE
 from wattback.history.cut import as_known_at
 from wattback.history.history import Span
-from wattback.ledger.result import Audit, Period, Totals
-from wattback.simulation import measure, outcome
-from wattback.simulation.measure import Change
-from wattback.simulation.run import Trace, prepare, simulate
-from wattback.simulation.scenario import Scenario
+from wattback.simulation.run import prepare
 from wattback.simulation.workload import Workload
-from wattback.units import from_us
-
-TUNING_SHARE = 0.6
 
 
 def split(workload: Workload, share: float = TUNING_SHARE) -> tuple[Span, Span]:
@@ -44,37 +38,3 @@ def known_at(workload: Workload, time_us: int) -> Iterator[Workload]:
     with TemporaryDirectory(prefix="wattback-") as folder:
         history = as_known_at(workload.history, time_us, workload.covered, Path(folder))
         yield prepare(history, replace(workload.settings, until_us=time_us))
-
-
-@dataclass(frozen=True, eq=False)
-class Judged:
-    trace: Trace
-    totals: Audit | Totals
-    change: Change
-
-
-class Judge:
-    """Prices scenarios over one span with the ledger, against the site as it ran."""
-
-    def __init__(self, workload: Workload, base: Scenario, span: Span) -> None:
-        self.workload, self.base, self.span = workload, base, span
-        self._window = workload.window.part(span)
-        trace = simulate(workload, base)
-        self._before = outcome.baseline_of(workload, trace, self._window, workload.metered_part)
-        self.audit = self._before.audit
-        unchanged = measure.change(workload, self._before, (trace, self.audit), span)
-        self.baseline = Judged(trace, self.audit, unchanged)
-
-    @property
-    def period(self) -> Period:
-        return Period(*(from_us(edge, self.workload.settings.tz) for edge in self.span))
-
-    def __call__(self, scenario: Scenario, doing: str = "Replaying") -> Judged:
-        if scenario.is_baseline and self.base.is_baseline:
-            return self.baseline
-        return self.of(simulate(self.workload, scenario, doing=doing))
-
-    def of(self, trace: Trace) -> Judged:
-        workload = self.workload
-        after = trace, outcome.totals_of(workload, trace, self._window, workload.metered_part)
-        return Judged(*after, measure.change(workload, self._before, after, self.span))

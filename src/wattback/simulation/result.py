@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from wattback.brief import brief
-from wattback.ledger.result import Audit, Input, Range, plain
+from wattback.core.ranges import Range
+from wattback.core.result import brief, plain
+from wattback.ledger.result import Audit, Input
 from wattback.simulation.measure import Change
 
 

@@ -6,8 +6,8 @@ it. One that resumes lasts what is left, so it is the runs together that have th
 
 import numpy as np
 
-from wattback.simulation.kernel import layout as k
-from wattback.simulation.policy import Flags, Floats, Ints, Records
+from wattback.core.arrays import Flags, Floats, Ints, Records
+from wattback.simulation.kernel import records as k
 
 _ALIKE = 0.1  # run times within this share of each other count as the same
 # If jobs resumed from points spread evenly over their work, half of the retries would be shorter
@@ -76,7 +76,7 @@ def _usual_length(tasks: Records, lasted: Floats, ends: Ints) -> Floats:
 
     It is NaN where there are none, or where their middle half is not of one length.
     """
-    clean = (tasks["outcome"] == k.COMPLETED) & ~tasks["ghost"] & (tasks["after"] < 0)
+    clean = (tasks["outcome"] == k.COMPLETED) & ~tasks["never_started"] & (tasks["after"] < 0)
     clean[tasks["after"][tasks["after"] >= 0]] = False
     rows = np.flatnonzero(clean & np.isin(tasks["name"], tasks["name"][ends]))
     group = _groups(tasks[list(_GROUPS[0])][np.concatenate([ends, rows])], _GROUPS[0])

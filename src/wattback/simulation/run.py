@@ -12,29 +12,36 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from wattback import progress
-from wattback.availability.record import Spells
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.arrays import Floats, Ints, Records
+from wattback.core.errors import InputError
+from wattback.core.spells import Spells
+from wattback.core.units import SECOND_US
 from wattback.history.history import History
 from wattback.ledger.engine import DuckDB
 from wattback.ledger.settings import Settings
-from wattback.simulation import setup
+from wattback.policy.plan import Plan
+from wattback.policy.protocol import Policy, ask, switches_power
+from wattback.policy.view import View
+from wattback.simulation import initial_state
 from wattback.simulation.kernel import events
-from wattback.simulation.kernel import layout as k
-from wattback.simulation.live_limits import Limiter, is_zoned
-from wattback.simulation.policy import Ints, Plan, Policy, Records, View, ask
-from wattback.simulation.scenario import Scenario, switches_power
+from wattback.simulation.kernel import records as k
+from wattback.simulation.limiter import Limiter, is_zoned
+from wattback.simulation.rules import in_force
+from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload, load
-from wattback.units import SECOND_US
 
-MOST_STEPS = 20_000_000
+MAX_STEPS = 20_000_000
 _NO_ORDERS = np.empty((0, 2), np.int64)
 _STRETCHES = 20  # of a run without policies, between which it shows progress
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """What happened in one run, in the workload's microseconds. `policies` have their notes."""
+    """What happened in one run, in the workload's microseconds.
+
+    `policies` are those that decided, with their state at the end.
+    """
 
     scenario: Scenario
     starts: Records
@@ -44,7 +51,8 @@ class Trace:
     holds: Spells
     states: Records  # each task's last
     policies: tuple[Policy, ...]
-    reordered: bool  # whether packing or an order of nodes chose where jobs went
+    reordered: bool  # whether a placement rule or an order of nodes chose where jobs went
+    order: Floats | None  # the last order of nodes that a policy gave
 
 
 class Simulation:
@@ -52,7 +60,8 @@ class Simulation:
 
     def __init__(self, workload: Workload, scenario: Scenario) -> None:
         self._workload, self._scenario = workload, scenario
-        self._sim = setup.build(workload, scenario)
+        self.rules = in_force(workload, scenario)
+        self._sim = initial_state.build(workload, scenario, self.rules)
         self._orders = [self._to_all(events.REFRESH)]
         self._held: dict[int, tuple[int, int]] = {}
         self._holds: list[tuple[int, int, int]] = []
@@ -60,6 +69,7 @@ class Simulation:
         self._shown = [_frozen(self._sim.nodes[name]) for name in _SHOWN]
         self._queue, self._running = _frozen(self._sim.queue), _frozen(self._sim.running)
         self.now, self._ordered, self._ever_ordered = 0, False, False
+        self._last_order: Floats | None = None
 
     def advance(self, until: int) -> None:
         while self._held and (soonest := min(end for _, end in self._held.values())) <= until:
@@ -73,7 +83,7 @@ class Simulation:
         orders = np.concatenate(self._orders) if self._orders else _NO_ORDERS
         self._orders = []
         while not events.advance(self._sim, orders, until):
-            self._sim, orders = setup.grown(self._sim), _NO_ORDERS
+            self._sim, orders = initial_state.grown(self._sim), _NO_ORDERS
         self.now = until
 
     @property
@@ -81,10 +91,10 @@ class Simulation:
         return self._sim.tasks["tolerated"]
 
     def act(self, active: bool, switching: bool = False) -> None:
-        """Let the timer and the packing act. Or else stop them, and turn every node on."""
-        state, timer = self._sim.state, self._scenario.timer
+        """Let the idle time-out and the placement rules act, or stop them and turn nodes on."""
+        state, timer = self._sim.state, self.rules.idle_timeout
         state["parking"] = switching and self._scenario.switches_power
-        state["pack"] = active and self._scenario.pack
+        state["placing"] = active and self.rules.places_jobs
         state["ordered"] = active and self._ordered
         state["timer"] = timer.after_s * SECOND_US if timer and switching else k.NONE
         if timer:
@@ -120,8 +130,8 @@ class Simulation:
 
     def apply(self, plan: Plan) -> None:
         if plan.order is not None:
-            order = np.asarray(plan.order, float)
-            setup.reorder(self._sim, order)
+            order = self._last_order = np.array(plan.order, float)
+            initial_state.reorder(self._sim, order)
             self._sim.state["ordered"] = self._ordered = bool(np.ptp(order))
             self._ever_ordered |= self._ordered
             self._orders.append(self._to_all(events.REFRESH))
@@ -155,7 +165,8 @@ class Simulation:
             holds=Spells(node, start.astype(float), end.astype(float)),
             states=sim.tasks["state"].copy(),
             policies=tuple(policies),
-            reordered=self._ever_ordered or self._scenario.pack,
+            reordered=self._ever_ordered or self.rules.places_jobs,
+            order=self._last_order,
             **logs,
         )
 
@@ -195,13 +206,13 @@ def simulate(
 
     A gap in the log is not an idle cluster: policies act only while the log covers the time.
     """
-    simulation, policies = Simulation(workload, scenario), copy.deepcopy(scenario.policies)
+    simulation, policies = Simulation(workload, scenario), copy.deepcopy(scenario.deciding)
     read = [[0, 0, 0] for _ in policies]
     last = k.NEVER if until_us is None else until_us - workload.origin_us
     limiter = None
     if scenario.live_limits:
         zoned = is_zoned(workload.history.origin)
-        limiter = Limiter(len(workload.nodes), scenario.timer is None, zoned)
+        limiter = Limiter(len(workload.nodes), simulation.rules.idle_timeout is None, zoned)
     power_us = scenario.power_since_us or 0
     pieces = ((a, min(b, power_us), False) for a, b in workload.covered)
     for *span, switching in [*pieces, *((max(a, power_us), b, True) for a, b in workload.covered)]:
@@ -244,9 +255,7 @@ def _steps(
 ) -> Iterator[tuple[int, int]]:
     """Each time at which to stop, and the policy to ask then, or -1."""
     periods = {p: round(policy.every_s * SECOND_US) for p, policy in policies.items()}
-    if any(period <= 0 or (until - since) / period > MOST_STEPS for period in periods.values()):
-        raise InputError(
-            f"A policy may be asked {MOST_STEPS:,} times at most. Raise its `every_s`."
-        )
+    if any(period <= 0 or (until - since) / period > MAX_STEPS for period in periods.values()):
+        raise InputError(f"A policy may be asked {MAX_STEPS:,} times at most. Raise its `every_s`.")
     ticks = (zip(range(since, until, us), repeat(p)) for p, us in periods.items())
     return heapq.merge(*ticks) if periods else zip(range(since, until, stretch), repeat(-1))

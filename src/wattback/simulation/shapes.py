@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wattback.core.arrays import Flags, Floats, Ints, Records
+from wattback.core.units import GIB, SECOND_US
 from wattback.ledger.fleet import Node
-from wattback.simulation.kernel import layout as k
-from wattback.simulation.policies import least_of_kind
-from wattback.simulation.policy import Flags, Floats, Ints, Records
-from wattback.units import GIB, SECOND_US
+from wattback.policy.view import least_of_kind
+from wattback.simulation.kernel import records as k
 
 _ANY_MEMORY = 1e9  # GiB, of a node whose memory is not known
 _RESOURCES = ("cpus", "memory", "gpus")
@@ -188,7 +188,7 @@ def _families(
     # A job that never started would have used what its queue's others did.
     of_queue = np.zeros(seen.shape[1], np.int64)
     np.bitwise_or.at(of_queue, queue, kinds)
-    kinds = np.where(tasks["ghost"], of_queue[queue], kinds)
+    kinds = np.where(tasks["never_started"], of_queue[queue], kinds)
     sets, which = np.unique(kinds, return_inverse=True)
     keys = np.where(kinds > 0, queue, wants_gpus) * len(sets) + which
     keys, tasks["family"] = np.unique(keys, return_inverse=True)

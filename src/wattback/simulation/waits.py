@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wattback.core.arrays import Floats
+from wattback.core.units import SECOND_US
 from wattback.history.history import Span
-from wattback.simulation.kernel import layout as k
-from wattback.simulation.policy import Floats
+from wattback.simulation.kernel import records as k
 from wattback.simulation.run import Trace
 from wattback.simulation.workload import Workload
-from wattback.units import SECOND_US
 
 DELAYED_S = 60  # a job that waits longer than this counts as delayed
 
@@ -49,7 +49,7 @@ def of_tasks(workload: Workload, trace: Trace, span: Span) -> Floats:
     waited = waited.astype(float)
     stuck = (trace.states >= k.QUEUED) & (trace.states <= k.GIVEN)
     waited[stuck] += (until - tasks["submit"][stuck]).clip(0)
-    counted = (trace.states >= k.QUEUED) & (trace.states <= k.DONE) & ~tasks["ghost"]
+    counted = (trace.states >= k.QUEUED) & (trace.states <= k.DONE) & ~tasks["never_started"]
     counted &= (tasks["start"] >= since) & (tasks["start"] <= until) & ~tasks["continued"]
     return np.where(counted, waited / SECOND_US, np.nan)
 

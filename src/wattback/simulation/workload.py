@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback import progress
-from wattback.availability.record import Spells
+from wattback.core import progress
+from wattback.core.arrays import Flags, Floats, Ints, Records
+from wattback.core.errors import InputError
+from wattback.core.spells import Spells
+from wattback.core.units import DAY_US, SECOND_US
 from wattback.energy.kinds import Kind
-from wattback.errors import InputError
 from wattback.history.history import History, Span
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
 from wattback.ledger import window as windows
@@ -20,11 +22,10 @@ from wattback.ledger.lines import LINES
 from wattback.ledger.pricing import doubtful, survey, window_of, with_shares
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
+from wattback.policy.view import Site
 from wattback.simulation import blame, shapes
-from wattback.simulation.kernel import layout as k
-from wattback.simulation.policy import Flags, Floats, Ints, Records, Site
+from wattback.simulation.kernel import records as k
 from wattback.simulation.shapes import numbers
-from wattback.units import DAY_US, SECOND_US
 
 _OUTCOME_OF_LINE = np.array([OUTCOMES.index(n) if n in OUTCOMES else -1 for n in LINES])
 # Jobs that never started are in the queue too: a policy must not learn that all there will start.
@@ -33,7 +34,7 @@ _JOB = 'CASE WHEN job IS NULL THEN hash(attempt) ELSE hash(cluster, job, "user")
 _TIE = "hash(job, task)"
 _TASKS = f"""
 SELECT job AS id, task, attempt, chain, {_JOB} AS job, {_TIE} AS tie, "user", name, queue,
-       priority, cause, line, false AS ghost, start_us, end_us,
+       priority, cause, line, false AS never_started, start_us, end_us,
        least(coalesce(submit_us, start_us), start_us) AS submit_us, limit_s, node_count, nodes,
        continued, exclusive, saved_s, node_cpus, node_gpus, cpus, gpus,
        CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
@@ -42,8 +43,8 @@ SELECT job AS id, task, attempt, chain, {_JOB} AS job, {_TIE} AS tie, "user", na
 FROM classified WHERE start_us NOTNULL
 UNION ALL BY NAME
 SELECT job AS id, task, attempt, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, priority,
-       true AS ghost, end_us AS start_us, end_us, submit_us, limit_s, node_count, cpus, gpus,
-       memory_bytes, exclusive
+       true AS never_started, end_us AS start_us, end_us, submit_us, limit_s, node_count, cpus,
+       gpus, memory_bytes, exclusive
 FROM attempts WHERE NOT ran AND end_us > submit_us"""
 # Tasks are sorted as a scheduler numbers them, so that no result depends on the order of the rows.
 _SORTED_TASKS = f"""
@@ -64,7 +65,8 @@ class Outages:
 class Workload:
     """Times in `tasks` and `outages` are microseconds after `origin_us`.
 
-    `strikes` are failures, and `bites` crashes on job-eating nodes, known only from the jobs.
+    `inferred_failures` are failures, and `bites` crashes that nodes caused. Both are known only
+    from the jobs.
     """
 
     history: History
@@ -91,13 +93,22 @@ class Workload:
     unfit: Flags
     queues: tuple[str, ...]
     outages: Outages
-    strikes: Spells
+    inferred_failures: Spells
     bites: Spells
     suspects: tuple[Suspect, ...]  # the idle time that is doubtful
 
     @property
     def named(self) -> bool:
         return bool(len(self.logged))
+
+    @property
+    def has_states(self) -> bool:
+        """Whether the log says how jobs ended."""
+        tasks = self.tasks
+        ended = tasks["outcome"][
+            ~tasks["never_started"] & (tasks["outcome"] != OUTCOMES.index("running"))
+        ]
+        return not len(ended) or bool((ended != OUTCOMES.index("unknown")).any())
 
     def node_days(self, span: Span) -> float:
         return len(self.members) * (span[1] - span[0]) / DAY_US
@@ -142,7 +153,10 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         tasks[name] = rows[f"{name}_us"].to_numpy() - origin_us
     tasks["limit"] = np.minimum(numbers(rows["limit_s"], np.inf) * SECOND_US, k.NEVER)
     tasks["limit"][tasks["limit"] <= 0] = k.NEVER
-    tasks["priority"], tasks["ghost"] = numbers(rows["priority"], 0), rows["ghost"].to_numpy()
+    tasks["priority"], tasks["never_started"] = (
+        numbers(rows["priority"], 0),
+        rows["never_started"].to_numpy(),
+    )
     tasks["outcome"] = _OUTCOME_OF_LINE[numbers(rows["cause"], 0).astype(int)]
     coded = {n: rows[n].combine_chunks().dictionary_encode() for n in ("user", "name", "queue")}
     for name, column in coded.items():
@@ -153,7 +167,7 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
     biters = blame.job_eaters(queries, members, failed, origin_us) if crashes else None
     tasks["continued"] = numbers(rows["continued"], 0) > 0
     chain, saved = numbers(rows["chain"], -1), numbers(rows["saved_s"], 0) > 0
-    strikes, bites = blame.assign(tasks, shape.logged, chain, saved, failed, biters)
+    inferred_failures, bites = blame.assign(tasks, shape.logged, chain, saved, failed, biters)
     job = np.unique(rows["job"].to_numpy(), return_inverse=True)[1]
     queues = _number(tasks, job, rows["tie"].to_numpy(), coded["queue"].dictionary)
     retried = (tasks["after"] >= 0) & (tasks["blame"] != k.OWN)
@@ -184,7 +198,7 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         unfit=shape.unfit,
         queues=queues,
         outages=outages,
-        strikes=strikes,
+        inferred_failures=inferred_failures,
         bites=bites,
         suspects=suspects,
     )

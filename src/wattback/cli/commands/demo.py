@@ -7,6 +7,7 @@ import typer
 
 import wattback
 from wattback.cli import options as o
+from wattback.core import checks
 
 EXAMPLE = "wattback demo --seed 7"
 
@@ -22,11 +23,10 @@ def command(
     """Generate a month of a CPU and GPU cluster as sacct logs it, and study that."""
     from dataclasses import replace
 
-    from wattback import options
     from wattback.advice.result import Advice
     from wattback.cli import output
     from wattback.commands.demo import generate
-    from wattback.generate import demo_cluster
+    from wattback.studies.demo import demo_cluster
 
     def study() -> Advice:
         jobs, events, cluster = generate(out, seed)
@@ -35,5 +35,5 @@ def command(
         )
         return replace(advice, audit=replace(advice.audit, generated=True), generated=True)
 
-    options.check_counts(seed=seed)
+    checks.check_counts(seed=seed)
     output.show_story(study, json, html or out / "report.html")

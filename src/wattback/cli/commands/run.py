@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from wattback.cli import options as o
 from wattback.cli import signals
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 
 EXAMPLE = "wattback run policy.toml --cluster cluster.toml --once"
 

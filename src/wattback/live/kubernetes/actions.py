@@ -12,8 +12,8 @@ from wattback.live.kubernetes.mirror import Mirror
 from wattback.live.kubernetes.model import Machine, machine_of, pod_of
 from wattback.live.kubernetes.phases import Next, Phase, phase_of
 from wattback.live.kubernetes.switch import Command
+from wattback.policy.view import Power
 from wattback.readers.kubernetes.api import Api, ApiError
-from wattback.simulation.policy import Power
 
 SETTLE_S = 5.0  # for a pod that the scheduler had already chosen the node for to be bound
 _AT_ONCE = 8

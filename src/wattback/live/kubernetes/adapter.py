@@ -7,6 +7,7 @@ from math import nan
 import numpy as np
 import pyarrow as pa
 
+from wattback.core.arrays import Floats, Ints
 from wattback.energy.config import NodeGroup
 from wattback.live.adapter import (
     JOBS,
@@ -26,10 +27,10 @@ from wattback.live.kubernetes.model import Machine, Pod, pod_of
 from wattback.live.kubernetes.phases import Phase, phase_of
 from wattback.live.kubernetes.scores import scores
 from wattback.live.kubernetes.switch import Command
+from wattback.policy.view import Power
 from wattback.readers.kubernetes.api import Api, ApiError, Follower
-from wattback.simulation.policy import Floats, Ints, Power
 
-_LEAST_HELD = 0.01  # by pods that request nothing
+_MIN_HELD = 0.01  # by pods that request nothing
 _BEHIND_S = 120  # with the watch broken for longer, nothing is known
 _RETRY_S = 30  # the scheduler tries its waiting pods again within 10 s of a node becoming free
 
@@ -123,7 +124,7 @@ class Kubernetes:
             taken[claim.nodes] += claim.pod.size
             busy[claim.nodes] = True
         shares = np.divide(taken, room, out=np.zeros_like(room), where=room > 0).max(axis=1)
-        held = np.where(busy, shares.clip(_LEAST_HELD, 1), 0).tolist()
+        held = np.where(busy, shares.clip(_MIN_HELD, 1), 0).tolist()
         self._needed = {machines[n].name for n in np.flatnonzero(busy)}
         nodes = [
             self._node(machine, share, int(weight), left_s.get(machine.name, nan), now_s)

@@ -7,8 +7,8 @@ from wattback.live.adapter import Finding
 from wattback.live.kubernetes import marks, queues
 from wattback.live.kubernetes.marks import Mark, State
 from wattback.live.kubernetes.model import NO_DISRUPTION_LABEL, Machine, Pod
+from wattback.policy.limits import most_not_ready
 from wattback.readers.kubernetes.api import Api, ApiError
-from wattback.simulation.live_limits import most_not_ready
 
 _RIGHTS = (
     *((verb, resource) for resource in ("pods", "nodes") for verb in ("list", "watch")),

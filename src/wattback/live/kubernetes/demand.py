@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wattback.core.arrays import Flags, Floats, Ints
 from wattback.live.kubernetes.model import Machine, Pod, Wants
 from wattback.readers.kubernetes.sizes import Size
-from wattback.simulation.policy import Flags, Floats, Ints
 
 PATIENCE_S = 300  # after this, a pod that is pinned in a way we do not follow wakes all it may use
 _SLACK = 1 - 1e-9  # for rounding
-_MOST_PODS = 110  # on one node, by the kubelet's default
+_MAX_PODS = 110  # on one node, by the kubelet's default
 
 
 class Claim(NamedTuple):
@@ -56,7 +56,7 @@ def claims(
     offers = offers.reshape(len(machines), len(devices))
     room = np.array([machine.room for machine in machines]).reshape(-1, 3)
     # A node's pod count is one more resource, of which each pod takes one.
-    left = np.column_stack([free, offers, np.full(len(machines), _MOST_PODS)])
+    left = np.column_stack([free, offers, np.full(len(machines), _MAX_PODS)])
     traits = [(machine.facts, machine.zone, *machine.devices) for machine in machines]
     numbers = {each: number for number, each in enumerate(set(traits))}
     kind = np.array([numbers[each] for each in traits], np.int64)

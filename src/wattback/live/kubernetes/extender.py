@@ -11,14 +11,14 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from wattback.errors import InputError
+from wattback.core.arrays import Ints
+from wattback.core.errors import InputError
 from wattback.live.kubernetes.model import Pod, pod_of
 from wattback.live.metrics import address_of
 from wattback.readers.kubernetes.objects import MALFORMED
-from wattback.simulation.policy import Ints
 
 BODY_BYTES = 8 << 20  # etcd holds no pod over 1.5 MB, and 5,000 names are under 1.3 MB
-MOST_NODES = 100_000
+MAX_NODES = 100_000
 CONNECTIONS = 64
 _QUIET_S = 120  # longer than the scheduler keeps an idle connection
 _SWITCH_S = 0.0002
@@ -149,9 +149,9 @@ def _arguments(body: bytes) -> tuple[Pod, list[str]]:
     names = asked.get("NodeNames")
     if not isinstance(names, list) or not set(map(type, names)) <= {str}:
         raise _RefusalError("NodeNames must be a list of names. Set nodeCacheCapable: true.")
-    if len(names) > MOST_NODES:
+    if len(names) > MAX_NODES:
         raise _RefusalError(
-            f"NodeNames has more than {MOST_NODES:,} names, which is the limit.",
+            f"NodeNames has more than {MAX_NODES:,} names, which is the limit.",
             HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         )
     try:

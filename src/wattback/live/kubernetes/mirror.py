@@ -10,12 +10,12 @@ from math import isnan, log
 
 import numpy as np
 
+from wattback.core.units import DAY_S
 from wattback.energy.config import NodeGroup
 from wattback.energy.kinds import Kind, describe
 from wattback.live.kubernetes.model import Machine, Pod, machine_of, pod_of
 from wattback.predict import runtimes
 from wattback.readers.kubernetes.objects import Object
-from wattback.units import DAY_S
 
 # The columns of `Mirror.table`: what pods may have of a node and what they hold, each as CPUs,
 # memory and GPUs; how many pods; when the last should end; the loop's weight; log watts a CPU.

@@ -11,7 +11,7 @@ from wattback.energy.kinds import Kind
 from wattback.live.adapter import Service
 from wattback.live.kubernetes.marks import State
 from wattback.live.kubernetes.model import Machine
-from wattback.simulation.policy import Power
+from wattback.policy.view import Power
 
 # A node is given this many times its stop_s or boot_s. Kubernetes takes up to a minute to notice
 # that one has gone silent.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wattback.jit import jit
+from wattback.core.arrays import Floats, Ints
+from wattback.core.jit import jit
 from wattback.live.kubernetes.mirror import END, HELD, PODS, ROOM, WATTS, WEIGHT, Mirror
 from wattback.live.kubernetes.model import Pod
-from wattback.simulation.lifetime import lifetime_cost
-from wattback.simulation.policy import Floats, Ints
+from wattback.policy.lifetime import lifetime_cost
 
 BEST = 10
 # At the weight in deploy/kubernetes/scheduler.yaml, this lead outweighs the scheduler's packing,

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.live.adapter import Finding
 
 TIMEOUT_S = 60

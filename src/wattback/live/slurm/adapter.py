@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from math import isnan
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.live.adapter import (
     Action,
     ClusterError,
@@ -17,12 +17,12 @@ from wattback.live.adapter import (
     SetupFault,
     Verb,
 )
-from wattback.live.picture import expand
 from wattback.live.slurm import exclusions, queue, setup
 from wattback.live.slurm import nodes as parse
 from wattback.live.slurm.nodes import SlurmNode
+from wattback.live.snapshot import expand
+from wattback.policy.view import Power
 from wattback.readers.slurm.fetch import call
-from wattback.simulation.policy import Power
 
 TIMEOUT_S = 60
 _NAMES_IN_A_COMMAND = 2_000  # Linux takes 128 kB in one argument

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from wattback.live.adapter import Finding, Node, Service
-from wattback.live.picture import expand
 from wattback.live.slurm.nodes import SlurmNode
 from wattback.live.slurm.setup import release_of, seconds, timers_s
-from wattback.simulation.policy import Power
+from wattback.live.snapshot import expand
+from wattback.policy.view import Power
 
 _COUNT_FOR_EACH_ITEM = (23, 2)  # the first release that cuts SuspendExcNodes at every comma
 _ITEM = re.compile(r"(?:\[[^\]]*\]|[^,])+")  # up to a comma that is outside brackets

@@ -4,7 +4,7 @@ import re
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from wattback import database
+from wattback.core import database
 from wattback.readers.slurm import tres
 
 _GPU_ITEM = re.compile(r"gres/(?:gpu|shard|mps)(?::[^=,]+)?=[^,]+")

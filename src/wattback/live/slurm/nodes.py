@@ -10,9 +10,9 @@ from typing import NamedTuple
 from wattback.energy.kinds import Facts
 from wattback.live.adapter import ClusterError, Node, Service
 from wattback.live.journal import stamp
-from wattback.live.picture import expand
 from wattback.live.slurm import gpus
-from wattback.simulation.policy import Power
+from wattback.live.snapshot import expand
+from wattback.policy.view import Power
 
 AHEAD_S = 3_600  # a reservation counts from this long before it starts
 

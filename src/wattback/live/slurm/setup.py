@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from wattback.core.units import DAY_S
 from wattback.live.adapter import Finding
 from wattback.live.slurm.nodes import SlurmNode
-from wattback.units import DAY_S
 
 OLDEST, NEWEST = (22, 5), (26, 5)  # the releases whose source was read
 _NEVER = "SuspendTime=31536000"  # a year. INFINITE turns power saving off altogether

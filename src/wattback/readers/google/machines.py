@@ -1,6 +1,6 @@
 """Nodes and failures from Google's machine events, in the SQL table `machine_events`."""
 
-from wattback.database import literal
+from wattback.core.database import literal
 from wattback.readers.google.tasks import AFTER_US, LARGEST_MEMORY_BYTES, LAST_US, TRACE_START_US
 from wattback.readers.intake import Intake
 

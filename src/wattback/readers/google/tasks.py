@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.database import literal, run_on
+from wattback.core.database import literal, run_on
+from wattback.core.units import DAY_US, GIB, HOUR_US, SECOND_US
 from wattback.readers.google.pairing import ENDINGS, SCHEDULE, TASK_BITS, WAITING, pair
 from wattback.readers.intake import Intake
 from wattback.readers.tables import quick
-from wattback.units import DAY_US, GIB, HOUR_US, SECOND_US
 
 TRACE_START_US = 600 * SECOND_US  # earlier times mean "before the trace"
 AFTER_US = 2**62  # and later ones "after the trace"
 LAST_US = 120 * 365 * DAY_US  # which lets times count from 1970, as well as from the trace's start
 # The traces give memory as a share of the largest machine's. Only ratios matter to the ledger.
 LARGEST_MEMORY_BYTES = 32 * GIB
-_MOST_SHARES = 1e6
+_MAX_SHARES = 1e6
 _BATCH_EVENTS = 400_000  # more would fall out of the processor's cache
 _FILE_ATTEMPTS = 500_000
 _SILENCE_US = 7 * DAY_US
@@ -97,7 +97,7 @@ class TaskStream:
         valid &= (task >= 0) & (task < 2**TASK_BITS) & (kind >= 0) & (kind <= 8)
         for request in (block["cpus"], block["memory"]):
             shares = request.fill_null(0).to_numpy()
-            valid &= (shares >= 0) & (shares <= _MOST_SHARES)
+            valid &= (shares >= 0) & (shares <= _MAX_SHARES)
         valid &= ~(np.abs(block["machine"].to_numpy()) > 2**53)
         if not valid.all():
             reason = "its time, job, task, event type or request is missing or out of range"

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from wattback.database import literal, run_on
+from wattback.core.database import literal, run_on
 from wattback.readers.google import machines, usage
 from wattback.readers.google.tasks import TRACE_START_US, TaskStream
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables.columns import Column
-from wattback.readers.tables.layout import Layout, find_layout, split
+from wattback.readers.tables.header import Layout, find_layout, split
 from wattback.readers.tables.rows import read_rows
 
 OFFSET_US = 1_304_290_800_000_000 - TRACE_START_US  # the trace starts 2011-05-01 19:00 EDT

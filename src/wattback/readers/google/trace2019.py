@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wattback import progress
-from wattback.database import literal, scalar
+from wattback.core import progress
+from wattback.core.database import literal, scalar
 from wattback.readers import lines
 from wattback.readers.google import machines
 from wattback.readers.google.tasks import TRACE_START_US, TaskStream

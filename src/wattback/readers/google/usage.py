@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wattback import progress
-from wattback.database import literal
+from wattback.core import progress
+from wattback.core.database import literal
 from wattback.history.history import write_arrow
 from wattback.readers.google.pairing import TASK_BITS
 from wattback.readers.intake import Intake

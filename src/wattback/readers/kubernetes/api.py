@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from os import PathLike
 from typing import Any, Protocol
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers import extra
 from wattback.readers.kubernetes.objects import MALFORMED, Object
 from wattback.readers.throttling import retry_after_s

@@ -47,7 +47,7 @@ _MEMORY = "nvidia_com_gpu_memory"
 _INTEL_CARDS = "gpu_intel_com_cards"
 LABELS = (*_PRODUCTS, *_COUNTS, *_REPLICAS, _PARTITION, _STRATEGY, _MEMORY, _INTEL_CARDS)
 # NVIDIA's count is of one model only, so fewer units a card than this mean cards of two models.
-_LEAST_HIDDEN_REPLICAS = 4
+_MIN_HIDDEN_REPLICAS = 4
 
 
 class Request(NamedTuple):
@@ -132,7 +132,7 @@ def _count(
     if replicas and replicas > 1:
         return max(labelled or 0, math.ceil(offered / replicas))
     if labelled:
-        two_models = replicas == 1 and offered < _LEAST_HIDDEN_REPLICAS * labelled
+        two_models = replicas == 1 and offered < _MIN_HIDDEN_REPLICAS * labelled
         return max(labelled, offered) if two_models else labelled
     if _INTEL_CARDS in said and offered:
         return len(said[_INTEL_CARDS].split("."))

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from wattback.database import literal, scalar
-from wattback.errors import InputError
+from wattback.core.database import literal, scalar
+from wattback.core.errors import InputError
 from wattback.readers import json_items
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.kubernetes import claims, objects, runs, sizes

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wattback.core.units import DAY_S
 from wattback.history.history import History
 from wattback.readers import formats
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.kubernetes import objects, runs
 from wattback.readers.kubernetes.api import Api, Follower
 from wattback.readers.kubernetes.objects import Object, Run
-from wattback.units import DAY_S
 
 Clock = Callable[[], float]
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from wattback.database import run_on, scalar
+from wattback.core.database import run_on, scalar
 from wattback.readers.intake import Intake
 from wattback.readers.kubernetes.objects import Run, owner_of
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wattback import limits
-from wattback.database import literal
+from wattback.core import limits
+from wattback.core.database import literal
+from wattback.core.units import GIB
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
-from wattback.readers.tables.layout import find_layout
-from wattback.units import GIB
+from wattback.readers.tables.header import find_layout
 
 _CAUSES = ("Facilities", "Hardware", "Human Error", "Network", "Undetermined", "Software")
 _NEEDED = (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from wattback.database import scalar
+from wattback.core.database import scalar
 from wattback.readers import lines
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.pbs import exits, pieces, places, records, runs
@@ -11,7 +11,7 @@ from wattback.readers.source import Source
 
 # Torque and older PBS Pro write no record of a suspension, but leave it out of the walltime. Less
 # than this may be a slow epilogue or stage-out, during which the job still holds its nodes.
-_LEAST_SUSPENSION_S = 1800
+_MIN_SUSPENSION_S = 1800
 
 # A row for each run, or for each piece of one. `awake` is the share of it that was not suspended.
 _HELD = f"""
@@ -27,7 +27,7 @@ WITH runs AS (
     FROM pbs_runs run
 ), timed AS (
     SELECT *, coalesce(pieces_s, end_s - start_s) AS held_s,
-           CASE WHEN wall_s > 0 AND status >= 0 AND held_s - wall_s > {_LEAST_SUSPENSION_S}
+           CASE WHEN wall_s > 0 AND status >= 0 AND held_s - wall_s > {_MIN_SUSPENSION_S}
                 THEN wall_s / held_s END AS awake,
            if(awake IS NULL, held_s, wall_s) >= limit_s AS at_limit
     FROM runs LEFT JOIN (SELECT run, sum(until_s - from_s) AS pieces_s FROM pbs_pieces GROUP BY run)
@@ -87,7 +87,7 @@ _ASSUMPTIONS = {
         "The load of such jobs is understated."
     ),
     "awake NOTNULL": (
-        f"A PBS job whose walltime is over {_LEAST_SUSPENSION_S // 60} minutes short of its start "
+        f"A PBS job whose walltime is over {_MIN_SUSPENSION_S // 60} minutes short of its start "
         "to end was suspended for the difference. The log does not say when."
     ),
     "ending = 'Q'": (

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from wattback.database import literal, scalar
-from wattback.errors import InputError
+from wattback.core.database import literal, scalar
+from wattback.core.errors import InputError
 from wattback.readers import lines
 from wattback.readers.intake import Intake
 from wattback.readers.pbs import pieces

@@ -1,6 +1,6 @@
 """Pairs `pbs_records` into the SQL table `pbs_runs`: a row for each run, or job that had none."""
 
-from wattback.database import literal
+from wattback.core.database import literal
 from wattback.readers.intake import Intake
 from wattback.readers.pbs import pieces
 

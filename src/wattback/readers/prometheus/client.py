@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pyarrow as pa
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers import extra
 from wattback.readers.throttling import retry_after_s
 
@@ -20,7 +20,7 @@ with extra.needed():
     import httpx2
 
 TOKEN_VARIABLE = "WATTBACK_PROMETHEUS_TOKEN"
-MOST_POINTS = 11_000  # of one series in one reply: Prometheus's own limit
+MAX_POINTS = 11_000  # of one series in one reply: Prometheus's own limit
 REPLY_BYTES = 24 << 20
 _ANSWER_S = 150  # Prometheus gives up on a query after 120
 _PAUSES_S = (0.5, 2.0, 8.0)
@@ -85,7 +85,7 @@ class Prometheus:
 
         A span is a whole number of `grain_s`, and is halved for as long as it is too much.
         """
-        span_s = min(span_s, MOST_POINTS * (query.step_s or span_s))
+        span_s = min(span_s, MAX_POINTS * (query.step_s or span_s))
         while since_s < until_s:
             end_s = min(until_s, since_s + max(1, span_s // grain_s) * grain_s)
             try:

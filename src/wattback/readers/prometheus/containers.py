@@ -1,6 +1,6 @@
 """Container runs, pieced together from when each value of each series was last seen."""
 
-from wattback.database import literal
+from wattback.core.database import literal
 from wattback.readers.intake import Intake
 from wattback.readers.prometheus import queries
 from wattback.readers.prometheus.period import Period

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from wattback.database import literal
-from wattback.errors import InputError
+from wattback.core.database import literal
+from wattback.core.errors import InputError
+from wattback.core.units import SECOND_US
 from wattback.history.history import Span
 from wattback.readers.intake import Intake
 from wattback.readers.kubernetes import gpus
 from wattback.readers.kubernetes.objects import BARRING_VALUES, JOINING_S, POWER_TAINT
 from wattback.readers.prometheus.period import Period
-from wattback.units import SECOND_US
 
 
 def covered(intake: Intake, period: Period, asked: Span, partial: Sequence[Span]) -> Period:

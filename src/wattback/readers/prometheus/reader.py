@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from wattback import progress
-from wattback.database import run_on, scalar
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.database import run_on, scalar
+from wattback.core.errors import InputError
+from wattback.core.units import DAY_S, HOUR_S, SECOND_US, from_us
 from wattback.history.history import History, Span
 from wattback.readers import formats
 from wattback.readers.intake import Intake, ReadOptions
@@ -18,7 +19,6 @@ from wattback.readers.kubernetes import runs
 from wattback.readers.prometheus import containers, nodes, queries, requests, use
 from wattback.readers.prometheus.client import Prometheus, Query
 from wattback.readers.prometheus.period import Period
-from wattback.units import DAY_S, HOUR_S, SECOND_US, from_us
 
 _FINEST_S = 60
 _NEEDED = {

@@ -1,6 +1,6 @@
 """What each run held: its container's requests, through any resizes, and its pod's own."""
 
-from wattback.database import scalar
+from wattback.core.database import scalar
 from wattback.readers.intake import Intake
 from wattback.readers.kubernetes import gpus
 from wattback.readers.prometheus.period import Period

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from wattback.database import literal, run_on, scalar
+from wattback.core.database import literal, run_on, scalar
 from wattback.readers.intake import Intake
 from wattback.readers.prometheus.period import Period
 from wattback.readers.prometheus.queries import POWER_STEPS

@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from wattback import progress
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.errors import InputError
 from wattback.readers import json_items
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.slurm import nodes

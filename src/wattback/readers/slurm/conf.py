@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers.source import Source
 
-MOST_INCLUDES = 1_000
+MAX_INCLUDES = 1_000
 DEEPEST_INCLUDE = 32
 _INCLUDE = re.compile(r'(?im)^[ \t]*include[ \t]+"?([^\s"#]+)"?[ \t]*(#.*)?$')
 _CLUSTER = re.compile(r'(?i)\s*ClusterName\s*=\s*"?([^\s"#]+)')
@@ -66,9 +66,9 @@ def _check_depth(path: Path, chain: Sequence[Source], line: int, count: int) -> 
     place = f"{chain[-1].name}, line {line}"
     if any(path.samefile(source.path) for source in chain):
         raise InputError(f"{place}: including {path} makes a loop. Remove that line.")
-    if count > MOST_INCLUDES or len(chain) > DEEPEST_INCLUDE:
+    if count > MAX_INCLUDES or len(chain) > DEEPEST_INCLUDE:
         raise InputError(
-            f"{place}: past the limit of {MOST_INCLUDES:,} included files, {DEEPEST_INCLUDE} "
+            f"{place}: past the limit of {MAX_INCLUDES:,} included files, {DEEPEST_INCLUDE} "
             "deep. Give the output of `scontrol show node`."
         )
 

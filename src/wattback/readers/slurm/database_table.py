@@ -6,7 +6,7 @@ The names of a site's own resources, such as GPUs, come from `sacctmgr show tres
 
 from collections.abc import Mapping, Sequence
 
-from wattback.database import literal, scalar
+from wattback.core.database import literal, scalar
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.slurm import translate
 from wattback.readers.slurm.translate import whole

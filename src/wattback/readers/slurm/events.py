@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from wattback.database import scalar
+from wattback.core.database import scalar
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column, key
-from wattback.readers.tables.layout import find_layout
+from wattback.readers.tables.header import find_layout
 
 _SHARED = (
     Column("NodeName", aliases=("Nodes",), vital=True),

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import IO
 
-from wattback import progress
-from wattback.errors import InputError
+from wattback.core import progress
+from wattback.core.errors import InputError
 from wattback.readers.slurm import database_rules, site_settings
 from wattback.readers.slurm.sacct_columns import EXPORT
 

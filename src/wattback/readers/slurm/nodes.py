@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
-from wattback.errors import InputError
+from wattback.core.errors import InputError
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.slurm import conf, tres
 from wattback.readers.slurm.site_settings import newest_release
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
-from wattback.readers.tables.layout import find_layout
+from wattback.readers.tables.header import find_layout
 
 COLUMNS = (
     Column("nodename", aliases=("NODELIST", "HOSTNAMES"), vital=True),

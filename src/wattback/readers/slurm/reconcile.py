@@ -1,6 +1,6 @@
 """Settles what Slurm's inventory and node events can tell only together with the jobs."""
 
-from wattback.database import literal, scalar
+from wattback.core.database import literal, scalar
 from wattback.history import hostlist
 from wattback.readers.intake import Intake
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from wattback.database import scalar
+from wattback.core.database import scalar
 from wattback.readers.intake import Format, Intake, ReadOptions
 from wattback.readers.slurm import steps, tres
 from wattback.readers.slurm.sacct_columns import COLUMNS, EXPORT, HEADERLESS
 from wattback.readers.source import Source
 from wattback.readers.states import outcomes, state_word
 from wattback.readers.tables import typed, unused
-from wattback.readers.tables.layout import Layout, find_layout
+from wattback.readers.tables.header import Layout, find_layout
 from wattback.readers.tables.spelling import duration_s
 
 NEEDS = (

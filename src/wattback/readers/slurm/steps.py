@@ -3,7 +3,7 @@
 Slurm measures only the processes of steps. Work that it did not see is unmeasured, never unused.
 """
 
-from wattback.database import scalar
+from wattback.core.database import scalar
 from wattback.history import hostlist
 from wattback.readers.intake import Intake
 from wattback.readers.tables.spelling import duration_s

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
-from wattback.database import literal
+from wattback.core.database import literal
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.slurm.sacct import add_jobs
 from wattback.readers.slurm.sacct_columns import COLUMNS
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column, key, vocabulary
-from wattback.readers.tables.layout import find_layout
+from wattback.readers.tables.header import find_layout
 
 # From slurm.h: a state's low byte indexes these words, and its higher bits are flags.
 _STATES = (

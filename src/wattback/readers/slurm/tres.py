@@ -1,6 +1,6 @@
 """SQL for Slurm's resource lists (`cpu=4,mem=8G,gres/gpu:a100=1`), `Gres=` lists and sizes."""
 
-from wattback.database import Connection
+from wattback.core.database import Connection
 
 _SIZES = r"""
 CREATE OR REPLACE MACRO size_unit(text, base, bare) AS

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.csv as pcsv
 import pyarrow.parquet as pq
 
-from wattback import limits, progress
-from wattback.errors import InputError
+from wattback.core import limits, progress
+from wattback.core.errors import InputError
 from wattback.readers.intake import Intake
 from wattback.readers.source import Source
 from wattback.readers.tables.columns import FLOAT, key
-from wattback.readers.tables.layout import BLANKS, Layout, split
-from wattback.readers.tables.mend import Mended, can_start_row, is_filler, mend_run
+from wattback.readers.tables.header import BLANKS, Layout, split
+from wattback.readers.tables.repair import Mended, can_start_row, is_filler, mend_run
 
 _UNIT = "\x1f"
 _BATCH_ROWS = 120_000

@@ -11,8 +11,8 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.database import literal
-from wattback.errors import InputError
+from wattback.core.database import literal
+from wattback.core.errors import InputError
 from wattback.readers.intake import ReadOptions
 from wattback.readers.tables import quick
 from wattback.readers.tables.columns import Column

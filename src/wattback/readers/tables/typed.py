@@ -4,13 +4,13 @@ from collections.abc import Container, Iterator, Sequence
 
 import pyarrow as pa
 
-from wattback.database import literal, run_on, scalar
-from wattback.errors import InputError
+from wattback.core.database import literal, run_on, scalar
+from wattback.core.errors import InputError
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables import quick
 from wattback.readers.tables.columns import MISSING, Column, key, vocabulary
-from wattback.readers.tables.layout import Layout, find_layout
+from wattback.readers.tables.header import Layout, find_layout
 from wattback.readers.tables.rows import read_rows
 from wattback.readers.tables.spelling import Spelling, find_spelling, plausible
 

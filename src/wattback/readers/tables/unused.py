@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from wattback.readers.intake import Intake
 from wattback.readers.tables.columns import key
-from wattback.readers.tables.layout import Layout
+from wattback.readers.tables.header import Layout
 
 # Such a warning holds the user's headers. --anonymise knows it by these words.
 OPENING = "Unused columns"
-_MOST_NAMED = 12
+_MAX_NAMED = 12
 # The fields of sacct that hold nothing to price, without case. People export them with the rest.
 _SACCT_FIELDS = re.compile(
     "(ave|max|min)(cpu|disk|pages|rss|vmsize).*|tresusage.*|req.*|resv.*|reserv.*|planned.*"
@@ -21,9 +21,9 @@ _SACCT_FIELDS = re.compile(
 
 
 def warning(table: str, headers: Sequence[str], advice: str = "") -> str:
-    names = ", ".join(header[:60] for header in headers[:_MOST_NAMED])
-    if len(headers) > _MOST_NAMED:
-        names += f" and {len(headers) - _MOST_NAMED} more"
+    names = ", ".join(header[:60] for header in headers[:_MAX_NAMED])
+    if len(headers) > _MAX_NAMED:
+        names += f" and {len(headers) - _MAX_NAMED} more"
     return f"{OPENING} of {table}: {names}. {advice}".strip()
 
 

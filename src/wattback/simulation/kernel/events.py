@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from wattback.jit import inlined, inner, jit, wide
-from wattback.jit.reference import by_reference
-from wattback.simulation.kernel import layout as k
+from wattback.core.arrays import Ints
+from wattback.core.jit import inlined, inner, int64, jit
+from wattback.core.jit.reference import by_reference
+from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.jobs import block, doom, end, start
-from wattback.simulation.kernel.layout import Sim
 from wattback.simulation.kernel.nodes import (
     parked,
     refresh,
@@ -17,9 +17,9 @@ from wattback.simulation.kernel.nodes import (
     trim,
     wake,
 )
+from wattback.simulation.kernel.records import Sim
 from wattback.simulation.kernel.scheduling import has_room, run_pass, try_start
 from wattback.simulation.kernel.watching import become, tell_failure
-from wattback.simulation.policy import Ints
 
 WAKE, SLEEP, HOLD, FREE, REFRESH, RESTORE = range(6)
 
@@ -53,10 +53,10 @@ def _advance(sim: Sim, orders: Ints, until: int) -> bool:
             schedule(sim, slot, state.now, k.NONE)
             _happen(sim, key % k.EVENTS, slot)
         else:
-            state.now, subject = key // k.EVENTS, wide(scripted.subject)
+            state.now, subject = key // k.EVENTS, int64(scripted.subject)
             state.cursor += 1
             if key % k.EVENTS == k.DOWN:
-                _go_down(sim, subject, wide(scripted.cause), scripted.brief)
+                _go_down(sim, subject, int64(scripted.cause), scripted.brief)
             else:
                 _happen(sim, key % k.EVENTS, subject)
     return False
@@ -73,7 +73,7 @@ def _obey(sim: Sim, verb: int, n: int) -> None:
         node.out += 1 if verb == HOLD else -1
         node.reserved = 0 if verb == FREE else k.NEVER
         refresh(sim, n)
-        stir(sim, wide(node.zone))
+        stir(sim, int64(node.zone))
     elif verb == REFRESH:
         refresh(sim, n)
         if (
@@ -112,14 +112,14 @@ def _ends_now(sim: Sim) -> bool:
 def _happen(sim: Sim, event: int, slot: int) -> None:
     state, n = sim.state[0], slot - len(sim.tasks)
     if event == k.END:
-        if sim.tasks[slot].ghost:
+        if sim.tasks[slot].never_started:
             become(sim, slot, k.DONE)
         else:
             end(sim, slot)
     elif event == k.SUBMIT:
         task = sim.tasks[slot]
         become(sim, slot, k.QUEUED)
-        if task.ghost:
+        if task.never_started:
             schedule(sim, slot, task.end, k.END)
         else:
             schedule(sim, slot, max(state.now, task.due), k.READY)
@@ -128,14 +128,14 @@ def _happen(sim: Sim, event: int, slot: int) -> None:
         at_once = task.tolerated or sim.waiting[1] == np.inf or task.seat >= 0
         if task.tolerated and task.seat < 0 and not state.reschedule and sim.waiting[1] < np.inf:
             sim.zones[sim.families[task.family].zone].overfull = True
-            stir(sim, wide(sim.families[task.family].zone))
+            stir(sim, int64(sim.families[task.family].zone))
         at_once = task.continued or (at_once and not state.reschedule)
         if not (at_once and try_start(sim, slot, k.NONE)):
             block(sim, slot)
     elif event == k.BACK:
         sim.nodes[slot].out -= 1
         refresh(sim, slot)
-        stir(sim, wide(sim.nodes[slot].zone))
+        stir(sim, int64(sim.nodes[slot].zone))
     elif event == k.SWITCHED:
         _switched(sim, n)
     elif event == k.TIMER and n >= len(sim.nodes):  # the rate limit allows another stop
@@ -146,7 +146,7 @@ def _happen(sim: Sim, event: int, slot: int) -> None:
             switch(sim, n, k.STOPPING)
         elif state.timer >= 0 and sim.nodes[n].idle:
             time_out(sim, n)
-            trim(sim, wide(sim.nodes[n].kind))
+            trim(sim, int64(sim.nodes[n].kind))
     else:
         stir(sim, n - len(sim.nodes))
 
@@ -166,10 +166,10 @@ def _switched(sim: Sim, n: int) -> None:
     broken = node.power == k.STARTING and _draw(sim) < state.boot_failure
     node.out += int(broken) - int(node.power == k.BROKEN)
     switch(sim, n, k.BROKEN if broken else k.ON)
-    stir(sim, wide(node.zone))
+    stir(sim, int64(node.zone))
     p = node.piece
     while p >= 0:
-        j = wide(sim.pieces[p].job)
+        j = int64(sim.pieces[p].job)
         task = sim.tasks[j]
         if task.state == k.GIVEN and broken:
             doom(sim, j, k.NODE_FAILURE)
@@ -196,18 +196,18 @@ def _go_down(sim: Sim, n: int, cause: int, brief: bool) -> None:
     if not brief:
         node.out += 1
         refresh(sim, n)
-        stir(sim, wide(node.zone))
+        stir(sim, int64(node.zone))
         if cause != k.ABSENT:
             wake(sim, n)  # the ledger has a node in an outage on, as the baseline does
     state.failures += cause == k.FAILURE
     if cause == k.FAILURE and state.watched:
         tell_failure(sim, n)
-    p = node.piece if cause == k.FAILURE or cause == k.BITE else k.NONE
+    p = node.piece if cause == k.FAILURE or cause == k.NODE_CAUSED_CRASH else k.NONE
     while p >= 0:
-        j = wide(sim.pieces[p].job)
+        j = int64(sim.pieces[p].job)
         if _is_hit(sim, j, n, cause):
             doom(sim, j, k.NODE_FAILURE if cause == k.FAILURE else k.FAILED)
-            if cause == k.BITE:
+            if cause == k.NODE_CAUSED_CRASH:
                 break
         p = sim.pieces[p].behind
 
@@ -221,7 +221,7 @@ def _is_hit(sim: Sim, j: int, n: int, cause: int) -> bool:
     logged_here = False
     for i in range(task.seat, task.seat + task.width):
         logged_here |= sim.logged[i].node == n
-    if cause == k.BITE:
+    if cause == k.NODE_CAUSED_CRASH:
         return not logged_here and task.state == k.RUNNING
     outlived = logged_here and task.start <= state.now <= task.end
     return not outlived or (task.blame == k.NODE and not task.fated)

@@ -1,14 +1,14 @@
 """The three indexes: timers by time, nodes by free room, and waiting jobs by rank and size."""
 
-from wattback.jit import inlined, inner, wide
-from wattback.simulation.kernel.layout import NONE, SLACK
-from wattback.simulation.policy import Records
+from wattback.core.arrays import Records
+from wattback.core.jit import inlined, inner, int64
+from wattback.simulation.kernel.records import NONE, SLACK
 
 
 @inner
 def set_timer(heap: Records, places: Records, size: int, slot: int, key: int) -> int:
     """Give a slot this key, or none if it is negative. Returns the heap's new size."""
-    at = wide(places[slot])
+    at = int64(places[slot])
     if key < 0:
         if at < 0:
             return size
@@ -18,7 +18,7 @@ def set_timer(heap: Records, places: Records, size: int, slot: int, key: int) ->
             return size
         key, slot = heap[size, 0], heap[size, 1]
     elif at < 0:
-        at = wide(size)
+        at = int64(size)
         size += 1
     while True:
         other = (at - 1) >> 1

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from wattback.jit import inlined, inner, wide
+from wattback.core.jit import inlined, inner, int64
 from wattback.predict.runtimes import learn
 from wattback.simulation import daly
-from wattback.simulation.kernel import layout as k
+from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import set_leaf
-from wattback.simulation.kernel.layout import Sim
 from wattback.simulation.kernel.nodes import release, schedule, stir
+from wattback.simulation.kernel.records import Sim
+from wattback.simulation.kernel.rules import rule_row
 from wattback.simulation.kernel.watching import become, tell_end, tell_failure
 
 _DAY = 86_400e6
@@ -19,15 +20,15 @@ def block(sim: Sim, j: int) -> None:
     """Put a job among those that wait for room."""
     task = sim.tasks[j]
     become(sim, j, k.BLOCKED)
-    set_leaf(sim.waiting, wide(task.rank), task.need)
-    stir(sim, wide(sim.families[task.family].zone))
+    set_leaf(sim.waiting, int64(task.rank), task.need)
+    stir(sim, int64(sim.families[task.family].zone))
 
 
 @inlined
 def given(sim: Sim, j: int) -> None:
     """A job has its nodes, and starts once they are on."""
     task = sim.tasks[j]
-    set_leaf(sim.waiting, wide(task.rank), np.inf)
+    set_leaf(sim.waiting, int64(task.rank), np.inf)
     task.given, task.doom = sim.state[0].now, k.NONE
     kind = sim.kinds[sim.families[task.family].kind]
     task.busy = kind.awake - kind.idle
@@ -53,11 +54,12 @@ def start(sim: Sim, j: int) -> None:
         task.fated = True
     elif task.blame == k.SITE:
         task.fated = not state.preempt
-    elif task.blame == k.BITTEN:
+    elif task.blame == k.BAD_NODE:
         task.fated = _on_its_biter(sim, j)
     else:
         task.fated = task.home and state.now == task.start
-    task.interval = _daly_interval(sim, j) if task.every == k.DALY else task.every
+    every = sim.rules[rule_row(sim, j)].checkpoint_every
+    task.interval = _daly_interval(sim, j) if every < 0 else every
     lasts = _unbroken(sim, j)
     if task.fated and (task.final == j or task.end - task.start <= lasts):
         lasts = task.end - task.start
@@ -75,7 +77,7 @@ def _daly_interval(sim: Sim, j: int) -> int:
     rate += family.preempted / max(_DAY, family.ran)
     if not rate:
         return 0
-    cost = float(max(1, state.checkpoint))
+    cost = float(max(1, sim.rules[rule_row(sim, j)].checkpoint_cost))
     return int(max(cost, min(float(k.NEVER), daly.best_interval(1 / rate, cost))))
 
 
@@ -101,33 +103,33 @@ def _work(sim: Sim, j: int) -> int:
 @inner
 def _unbroken(sim: Sim, j: int) -> int:
     """How long the rest of its work takes, with its checkpoints."""
-    state, task = sim.state[0], sim.tasks[j]
+    task, rule = sim.tasks[j], sim.rules[rule_row(sim, j)]
+    cost = rule.checkpoint_cost
     work = _work(sim, j)
-    lasts = work + (state.restart if task.saved else 0)
+    lasts = work + (cost if task.saved else 0)
     if task.interval and work:
         taken_earlier = max(0, task.earlier - 1) // task.interval
-        lasts += ((task.earlier + work - 1) // task.interval - taken_earlier) * state.checkpoint
-    nears_limit = (
-        task.earlier + state.checkpoint <= task.limit < task.earlier + lasts + state.checkpoint
-    )
-    if task.protected and state.checkpoint < task.limit and nears_limit:
-        lasts += state.checkpoint
+        lasts += ((task.earlier + work - 1) // task.interval - taken_earlier) * cost
+    nears_limit = task.earlier + cost <= task.limit < task.earlier + lasts + cost
+    if rule.checkpoint_before_limit and cost < task.limit and nears_limit:
+        lasts += cost
     return int(lasts)
 
 
 @inner
 def _banked(sim: Sim, j: int, elapsed: int) -> tuple[int, int]:
     """Of a run that was interrupted: the work that checkpoints saved, and the time they took."""
-    state, task = sim.state[0], sim.tasks[j]
-    spent = min(elapsed, state.restart) if task.saved else 0
-    last = task.protected and task.fated and task.blame == k.LIMIT
-    last = last and elapsed > spent + state.checkpoint
-    spent += state.checkpoint if last else 0
+    task, rule = sim.tasks[j], sim.rules[rule_row(sim, j)]
+    cost = rule.checkpoint_cost
+    spent = min(elapsed, cost) if task.saved else 0
+    last = rule.checkpoint_before_limit and task.fated and task.blame == k.LIMIT
+    last = last and elapsed > spent + cost
+    spent += cost if last else 0
     saved = 0
     if task.interval:
-        taken, rest = divmod(elapsed - spent, task.interval + state.checkpoint)
+        taken, rest = divmod(elapsed - spent, task.interval + cost)
         saved = taken * task.interval
-        spent += taken * state.checkpoint + max(0, rest - task.interval)
+        spent += taken * cost + max(0, rest - task.interval)
     return (elapsed - spent if last else saved), spent
 
 
@@ -148,7 +150,7 @@ def end(sim: Sim, j: int) -> None:
     killed, elapsed = task.doom >= 0, state.now - task.started
     task.fated = task.fated and not killed
     final = sim.tasks[task.final]
-    outcome = wide(task.doom if killed else task.outcome if task.fated else final.outcome)
+    outcome = int64(task.doom if killed else task.outcome if task.fated else final.outcome)
     if killed or task.fated:
         saved, spent = _banked(sim, j, elapsed)
     else:
@@ -156,8 +158,8 @@ def end(sim: Sim, j: int) -> None:
     # A kill is the one that the log has, or else one more, after which the job runs again.
     again = killed and (task.final == j or task.blame >= k.LIMIT)
     resumes = again or (task.final != j and (killed or task.fated))
-    logged = j if killed or task.fated else wide(task.final)
-    retry = j if again else wide(sim.tasks[logged].after)
+    logged = j if killed or task.fated else int64(task.final)
+    retry = j if again else int64(sim.tasks[logged].after)
     useful = final.outcome == k.COMPLETED if resumes else retry < 0
     _record(sim, j, outcome, saved if useful else 0, spent)
     # Each part of a resized run bears the outcome of the whole, which is yet to come.
@@ -166,18 +168,18 @@ def end(sim: Sim, j: int) -> None:
         tell_end(sim, j, not goes_on and (outcome == k.FAILED or outcome == k.NODE_FAILURE))
         # Its one node is seen to fail, whether or not a later retry lets the node take the blame.
         if task.fated and task.blame == k.CHANCE and task.seat >= 0 and task.width == 1:
-            tell_failure(sim, wide(sim.pieces[task.piece].node))
+            tell_failure(sim, int64(sim.pieces[task.piece].node))
     sim.families[task.family].preempted += outcome == k.PREEMPTED and not goes_on
     sim.families[task.family].ran += elapsed
     state.failures += task.fated and task.blame == k.CHANCE
     if len(sim.model) > 1:
         limit_s = task.limit / 1e6 if task.limit < k.NEVER else np.inf
-        learn(sim.model, wide(task.user), wide(task.name), limit_s, elapsed / 1e6)
+        learn(sim.model, int64(task.user), int64(task.name), limit_s, elapsed / 1e6)
     release(sim, j)
     become(sim, j, k.DONE)
     needless = j
     while needless != logged:
-        needless = wide(sim.tasks[needless].after)
+        needless = int64(sim.tasks[needless].after)
         sim.tasks[needless].state = k.NEEDLESS
     if retry < 0:
         return
@@ -186,9 +188,10 @@ def end(sim: Sim, j: int) -> None:
     failures = task.failures + 1 if lost else task.failures if outcome == k.PREEMPTED else 0
     restarts = task.restarts + 1 if again or sim.tasks[retry].same_id else 0
     if goes_on:
-        lost, failures, restarts = False, wide(task.failures), wide(task.restarts)
-    if failures > state.max_retries or restarts > state.max_restarts:
-        retry = _cut(sim, retry, failures > state.max_retries)
+        lost, failures, restarts = False, int64(task.failures), int64(task.restarts)
+    rule = sim.rules[rule_row(sim, j)]
+    if failures > rule.max_retries or restarts > rule.max_restarts:
+        retry = _cut(sim, retry, failures > rule.max_retries)
         if retry < 0:
             return
         again, resumes, restarts = False, False, 0
@@ -199,8 +202,8 @@ def end(sim: Sim, j: int) -> None:
     shift = state.now - sim.tasks[logged].end
     following.submitted = state.now if again else following.submit + shift
     due = following.submitted if again or state.reschedule else following.start + shift
-    if lost and state.backoff:
-        due = max(due, state.now + int(min(_DAY, state.backoff * 2.0 ** (failures - 1))))
+    if lost and rule.backoff:
+        due = max(due, state.now + int(min(_DAY, rule.backoff * 2.0 ** (failures - 1))))
     following.due = due
     schedule(sim, retry, max(state.now, following.submitted), k.SUBMIT)
 
@@ -210,7 +213,7 @@ def _cut(sim: Sim, retry: int, under_any_id: bool) -> int:
     """Drop a retry and those after it. Return the first resubmission that is left, or NONE."""
     while True:
         sim.tasks[retry].state = k.CUT
-        retry = wide(sim.tasks[retry].after)
+        retry = int64(sim.tasks[retry].after)
         if retry < 0 or not (under_any_id or sim.tasks[retry].same_id):
             return retry
 
@@ -225,10 +228,10 @@ def _record(sim: Sim, j: int, outcome: int, saved: int, spent: int) -> None:
     nameless = task.seat < 0 and not state.reschedule
     run.as_logged = (task.home or nameless) and run.start == task.start and run.end == task.end
     run.first = state.placed
-    p = k.NONE if nameless else wide(task.piece)
+    p = k.NONE if nameless else int64(task.piece)
     while p >= 0:
         placed = sim.placed[state.placed]
         placed.node, placed.cpus = sim.pieces[p].node, sim.pieces[p].cpus
         state.placed += 1
-        p = wide(sim.pieces[p].sibling)
+        p = int64(sim.pieces[p].sibling)
     run.width = state.placed - run.first

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from wattback.jit import inlined, inner, wide
-from wattback.simulation.kernel import layout as k
+from wattback.core.jit import inlined, inner, int64
+from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import set_room, set_timer
-from wattback.simulation.kernel.layout import Sim
+from wattback.simulation.kernel.records import Sim
 
 
 @inlined
@@ -35,11 +35,11 @@ def refresh(sim: Sim, n: int) -> None:
         else:
             tier = k.ASLEEP if node.power == k.OFF else k.LEAVING
     if node.tier >= 0 and node.tier != tier:
-        set_room(sim.room, wide(node.tier), wide(node.leaf), -np.inf, -np.inf, -np.inf)
+        set_room(sim.room, int64(node.tier), int64(node.leaf), -np.inf, -np.inf, -np.inf)
     node.tier = tier
     if tier >= 0:
         cpus, memory, gpus = node.free_cpus, node.free_memory, node.free_gpus
-        set_room(sim.room, tier, wide(node.leaf), max(0.0, cpus), max(0.0, memory), max(0.0, gpus))
+        set_room(sim.room, tier, int64(node.leaf), max(0.0, cpus), max(0.0, memory), max(0.0, gpus))
     zone, counted = sim.zones[node.zone], max(0.0, node.free_cpus) * node.usable
     zone.free_cpus += counted - node.counted
     node.counted = counted
@@ -137,7 +137,7 @@ def trim(sim: Sim, of_kind: int) -> None:
     """Stop the overdue nodes that the warm pool can spare, as fast as Slurm would."""
     state, kind = sim.state[0], sim.kinds[of_kind]
     while kind.overdue >= 0 and kind.idle > state.warm_pool and kind.awake > state.min_on:
-        n = wide(kind.overdue)
+        n = int64(kind.overdue)
         node = sim.nodes[n]
         turn = _next_turn(sim, k.STOPS)
         if node.overdue and turn > state.now:
@@ -202,6 +202,6 @@ def release(sim: Sim, j: int) -> None:
             node.free_cpus, node.free_memory, node.free_gpus = node.cpus, node.memory, node.gpus
         task.piece, piece.sibling, state.free_piece = piece.sibling, state.free_piece, p
         state.live_pieces -= 1
-        refresh(sim, wide(piece.node))
-        stir(sim, wide(node.zone))
+        refresh(sim, int64(piece.node))
+        stir(sim, int64(node.zone))
     task.booting, task.owed = 0, 0.0

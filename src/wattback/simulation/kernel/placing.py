@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from wattback.jit import inlined, inner, wide
+from wattback.core.arrays import Records
+from wattback.core.jit import inlined, inner, int64
+from wattback.policy.lifetime import lifetime_cost
 from wattback.predict.runtimes import remaining_s
-from wattback.simulation.kernel import layout as k
+from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import next_room
-from wattback.simulation.kernel.layout import Sim
 from wattback.simulation.kernel.nodes import take
-from wattback.simulation.lifetime import lifetime_cost
-from wattback.simulation.policy import Records
+from wattback.simulation.kernel.records import Sim
+from wattback.simulation.kernel.rules import by_lifetime
 
 _COMPARED = 64  # busy nodes, when packing by lifetime
 Need = tuple[float, float, float]  # CPUs, memory and GPUs of one node; CPUs below 0 for all of it
@@ -30,7 +31,7 @@ def need_of(sim: Sim, j: int, piece: int) -> Need:
 def by_size(sim: Sim, j: int, place: int) -> int:
     """Return the piece of a job that has this place among them, the largest being first."""
     task = sim.tasks[j]
-    return wide(sim.parts[task.part + place].by_size) if task.part >= 0 else wide(place)
+    return int64(sim.parts[task.part + place].by_size) if task.part >= 0 else int64(place)
 
 
 @inlined
@@ -57,7 +58,7 @@ def pick_home(sim: Sim, j: int) -> bool:
     task, room = sim.tasks[j], True
     for i in range(task.width):
         sim.picks[i].node = sim.logged[task.seat + i].node
-        room &= fits(sim.nodes, sim.picks[i].node, need_of(sim, j, wide(i)))
+        room &= fits(sim.nodes, sim.picks[i].node, need_of(sim, j, int64(i)))
     return room
 
 
@@ -70,7 +71,7 @@ def pick(sim: Sim, j: int, barred: int) -> bool:
     state.stamp += 1
     for i in range(task.width):
         sim.picks[i].node = k.NONE
-    stays = task.seat >= 0 and not (state.ordered or state.pack)
+    stays = task.seat >= 0 and not (state.ordered or by_lifetime(sim, j))
     stays, awake = stays and barred < 0, state.reschedule
     for i in range(task.width if stays and awake else 0):
         awake = awake and sim.nodes[sim.nodes[sim.logged[task.seat + i].node].host].power == k.ON
@@ -79,8 +80,8 @@ def pick(sim: Sim, j: int, barred: int) -> bool:
     elif stays:
         for tier in (k.IDLE, k.WAKING, k.ASLEEP):
             _keep_hosts(sim, j, tier)
-            _fill(sim, j, barred, tier, tier + 1 + (tier == k.ASLEEP), wide(1))
-    return _fill(sim, j, barred, k.BUSY, k.TIERS, wide(0))
+            _fill(sim, j, barred, tier, tier + 1 + (tier == k.ASLEEP), int64(1))
+    return _fill(sim, j, barred, k.BUSY, k.TIERS, int64(0))
 
 
 @inlined
@@ -88,13 +89,13 @@ def _keep_hosts(sim: Sim, j: int, tier: int) -> None:
     """Pick the nodes that stand for its logged ones, if they are as awake as this tier."""
     task, stamp = sim.tasks[j], sim.state[0].stamp
     for i in range(task.width):
-        chosen, n = sim.picks[i], wide(sim.logged[task.seat + i].node)
-        host = wide(sim.nodes[n].host)
+        chosen, n = sim.picks[i], int64(sim.logged[task.seat + i].node)
+        host = int64(sim.nodes[n].host)
         if not (sim.nodes[n].idle and sim.nodes[host].jobs == 0):
             n = host
         node = sim.nodes[n]
         free = chosen.node < 0 and node.picked != stamp and node.tier <= tier
-        if free and fits(sim.nodes, n, need_of(sim, j, wide(i))):
+        if free and fits(sim.nodes, n, need_of(sim, j, int64(i))):
             chosen.node, node.picked = n, stamp
 
 
@@ -103,7 +104,7 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
     """Pick for each piece without a node the first with room in these tiers, or an `empty` one."""
     state, task = sim.state[0], sim.tasks[j]
     mask = sim.families[task.family].mask
-    tier, leaf, need = first_tier, wide(0), (np.inf, np.inf, np.inf)
+    tier, leaf, need = first_tier, int64(0), (np.inf, np.inf, np.inf)
     for place in range(task.width):
         i = by_size(sim, j, place)
         chosen = sim.picks[i]
@@ -111,7 +112,7 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
             continue
         before, need = need, need_of(sim, j, i)
         if need[0] < before[0] or need[1] < before[1] or need[2] < before[2]:
-            tier, leaf = first_tier, wide(0)  # a smaller piece may fit where the others did not
+            tier, leaf = first_tier, int64(0)  # a smaller piece may fit where the others did not
         cpus, memory, gpus = task.need / task.width if need[0] < 0 else need[0], need[1], need[2]
         best, compared = np.inf, 0
         while tier < stop_tier:
@@ -119,7 +120,7 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
             if leaf < 0:
                 if compared:
                     break
-                tier, leaf = tier + 1, wide(0)
+                tier, leaf = tier + 1, int64(0)
                 continue
             n = sim.leaves[leaf]
             node = sim.nodes[n]
@@ -132,7 +133,7 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
                 or (node.reserved == barred and share_of(sim.nodes, n, need) > node.spare)
             ):
                 continue
-            if not (state.pack and tier == k.BUSY and task.width == 1):
+            if not (by_lifetime(sim, j) and tier == k.BUSY and task.width == 1):
                 chosen.node = n
                 break
             cost = _lifetime_cost(sim, j, n)
@@ -161,7 +162,7 @@ def predicted_end(sim: Sim, j: int) -> int:
     task, now = sim.tasks[j], sim.state[0].now
     age_s = (now - task.started) / 1e6 if task.state == k.RUNNING else 0.0
     limit_s = task.limit / 1e6 if task.limit < k.NEVER else np.inf
-    left_s = remaining_s(sim.model, wide(task.user), wide(task.name), limit_s, age_s, 0.5)
+    left_s = remaining_s(sim.model, int64(task.user), int64(task.name), limit_s, age_s, 0.5)
     return int(now + left_s * 1e6)
 
 
@@ -173,13 +174,15 @@ def _lifetime_cost(sim: Sim, j: int, n: int) -> float:
     if node.empty_at <= now:
         p = node.piece
         while p >= 0:
-            other = wide(sim.pieces[p].job)
+            other = int64(sim.pieces[p].job)
             if sim.tasks[other].expected <= now:
                 sim.tasks[other].expected = predicted_end(sim, other)
             node.empty_at = max(node.empty_at, sim.tasks[other].expected)
             p = sim.pieces[p].behind
     job_s, node_s = (sim.tasks[j].expected - now) / 1e6, (node.empty_at - now) / 1e6
-    return lifetime_cost(job_s, node_s, node.held, share_of(sim.nodes, n, need_of(sim, j, wide(0))))
+    return lifetime_cost(
+        job_s, node_s, node.held, share_of(sim.nodes, n, need_of(sim, j, int64(0)))
+    )
 
 
 @inlined
@@ -187,11 +190,11 @@ def take_picks(sim: Sim, j: int) -> None:
     task = sim.tasks[j]
     task.home = task.seat >= 0
     for i in range(task.width - 1, -1, -1):  # the job's list then has them in order
-        n, need = sim.picks[i].node, need_of(sim, j, wide(i))
+        n, need = sim.picks[i].node, need_of(sim, j, int64(i))
         node = sim.nodes[n]
         task.home = task.home and sim.logged[task.seat + i].node == n
         if task.seat >= 0 and not node.jobs:
-            logged = wide(sim.logged[task.seat + i].node)
+            logged = int64(sim.logged[task.seat + i].node)
             if not sim.state[0].reschedule or sim.nodes[sim.nodes[logged].host].power != k.ON:
                 _swap(sim.nodes, logged, n)
         if node.reserved and sim.state[0].reschedule:
@@ -217,9 +220,9 @@ def scatter(sim: Sim, j: int) -> None:
     task = sim.tasks[j]
     mask = sim.families[task.family].mask
     for tier in range(k.TIERS):
-        leaf = wide(0)
+        leaf = int64(0)
         while task.owed > 1e3 * k.SLACK:
-            leaf = wide(next_room(sim.room, sim.masks, tier, leaf, mask, 1e3 * k.SLACK, 0.0, 0.0))
+            leaf = int64(next_room(sim.room, sim.masks, tier, leaf, mask, 1e3 * k.SLACK, 0.0, 0.0))
             if leaf < 0:
                 break
             n = sim.leaves[leaf]

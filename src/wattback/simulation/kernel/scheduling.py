@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from wattback.jit import inlined, inner, wide
-from wattback.simulation.kernel import layout as k
+from wattback.core.arrays import Records
+from wattback.core.jit import inlined, inner, int64
+from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import next_waiting
 from wattback.simulation.kernel.jobs import doom, given
-from wattback.simulation.kernel.layout import Sim
 from wattback.simulation.kernel.nodes import schedule
 from wattback.simulation.kernel.placing import (
     by_size,
@@ -19,7 +19,8 @@ from wattback.simulation.kernel.placing import (
     share_of,
     take_picks,
 )
-from wattback.simulation.policy import Records
+from wattback.simulation.kernel.records import Sim
+from wattback.simulation.kernel.rules import by_lifetime
 
 DEPTH = 100  # jobs that one pass tries in vain, like Slurm's bf_max_job_test
 _NO_LIMIT = 365 * 86_400_000_000  # what the scheduler assumes of a job without one
@@ -43,7 +44,7 @@ def has_room(sim: Sim) -> bool:
 @inner
 def try_start(sim: Sim, j: int, barred: int) -> bool:
     state, task = sim.state[0], sim.tasks[j]
-    if state.pack:
+    if state.placing:
         task.expected = predicted_end(sim, j)
     named = task.seat >= 0 and not state.reschedule
     if state.faithful and not named:
@@ -74,7 +75,7 @@ def _home_is_on(sim: Sim, j: int) -> bool:
         node = sim.nodes[sim.logged[i].node]
         if node.power != k.ON or node.reserved:
             return False
-    return not (sim.state[0].ordered or sim.state[0].pack)
+    return not (sim.state[0].ordered or by_lifetime(sim, j))
 
 
 @inner
@@ -104,23 +105,23 @@ def run_pass(sim: Sim, z: int) -> bool:
     while zone.homeless >= 0 and zone.free_cpus > 1e3 * k.SLACK:
         if not has_room(sim):
             return False
-        j = wide(sim.debtors[zone.homeless].job)
+        j = int64(sim.debtors[zone.homeless].job)
         if sim.tasks[j].owed:
             scatter(sim, j)
             if sim.tasks[j].owed:
                 break
         zone.homeless = sim.debtors[zone.homeless].next
 
-    rank, tried, head = wide(zone.first) - 1, 0, k.NONE
+    rank, tried, head = int64(zone.first) - 1, 0, k.NONE
     claimed, refused, planned = k.NEVER, k.NONE, False
     while tried < DEPTH:
         most = zone.free_cpus + 1e3 * k.SLACK if head >= 0 else 1e300
-        rank = wide(next_waiting(sim.waiting, rank + 1, most))
+        rank = int64(next_waiting(sim.waiting, rank + 1, most))
         if rank >= zone.stop:
             break
         if not has_room(sim):
             return False
-        j = wide(sim.ranked[rank])
+        j = int64(sim.ranked[rank])
         task, barred = sim.tasks[j], k.NONE
         # Once the log itself overfills the cluster, late jobs are no longer what is in the way.
         task.tolerated = task.tolerated or (zone.overfull and task.seat < 0)
@@ -182,11 +183,11 @@ def _free_by(sim: Sim, n: int, time: int, below: float) -> tuple[bool, float, fl
     p = node.piece
     while p >= 0:
         piece = sim.pieces[p]
-        task, ends = sim.tasks[piece.job], _expected_end(sim, wide(piece.job))
+        task, ends = sim.tasks[piece.job], _expected_end(sim, int64(piece.job))
         if ends <= time or (task.preemptible and task.priority < below):
             cpus, memory, gpus = cpus + piece.cpus, memory + piece.memory, gpus + piece.gpus
         else:
-            following = min(following, wide(ends))
+            following = min(following, int64(ends))
         p = piece.behind
     return following == k.NEVER, cpus, memory, gpus, int(following)
 
@@ -195,7 +196,7 @@ def _free_by(sim: Sim, n: int, time: int, below: float) -> tuple[bool, float, fl
 def _reserve(sim: Sim, j: int, z: int) -> None:
     """Mark the nodes on which the first job of the queue can start soonest, and say when."""
     state, task, zone = sim.state[0], sim.tasks[j], sim.zones[z]
-    need, count = need_of(sim, j, wide(0)), 0
+    need, count = need_of(sim, j, int64(0)), 0
     for n in range(len(sim.nodes)):
         node = sim.nodes[n]
         node.fit_at = k.NEVER
@@ -229,7 +230,7 @@ def _reserve(sim: Sim, j: int, z: int) -> None:
 @inner
 def _smallest(picks: Records, count: int, place: int) -> int:
     """The `fit_at` that sorting would put at this place: Hoare's selection."""
-    low, high = wide(0), wide(count - 1)
+    low, high = int64(0), int64(count - 1)
     while low < high:
         pivot, left, right = picks[place].fit_at, low, high
         while left <= right:
@@ -274,7 +275,7 @@ def _preempt(sim: Sim, j: int) -> bool:
             victim = sim.tasks[piece.job]
             if victim.preemptible and victim.priority < task.priority:
                 cpus, memory, gpus = cpus + piece.cpus, memory + piece.memory, gpus + piece.gpus
-                doom(sim, wide(piece.job), k.PREEMPTED)
+                doom(sim, int64(piece.job), k.PREEMPTED)
                 ended = True
             p = piece.behind
     return ended

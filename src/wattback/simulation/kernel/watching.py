@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from wattback.jit import inlined, inner, wide
-from wattback.simulation.kernel import layout as k
-from wattback.simulation.kernel.layout import Sim
-from wattback.simulation.policy import Records
+from wattback.core.arrays import Records
+from wattback.core.jit import inlined, inner, int64
+from wattback.simulation.kernel import records as k
+from wattback.simulation.kernel.records import Sim
 
 
 @inlined
@@ -24,11 +24,11 @@ def become(sim: Sim, j: int, new: int) -> None:
     if new == k.QUEUED or new == k.BLOCKED:
         task.listed = state.queue
         state.queue += 1
-        _describe(sim, j, sim.queue, wide(task.listed))
+        _describe(sim, j, sim.queue, int64(task.listed))
     elif new == k.GIVEN or new == k.RUNNING:
         task.listed = state.running
         state.running += 1
-        _describe(sim, j, sim.running, wide(task.listed))
+        _describe(sim, j, sim.running, int64(task.listed))
 
 
 @inner

@@ -1,0 +1,141 @@
+"""Gathers the plan, what was tried in vain, and what replay cannot prove."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from types import MappingProxyType
+
+from wattback import __version__
+from wattback.advice import actions, search
+from wattback.advice.result import Advice, Combined, UpperBound
+from wattback.advice.scoring import RESCHEDULED, PlanScorer
+from wattback.core.errors import InputError
+from wattback.core.ranges import Period
+from wattback.core.units import DAY_US, from_us
+from wattback.ledger.result import Audit
+from wattback.levers import policy_file
+from wattback.levers.candidates import PlanLimits, Reason
+from wattback.levers.registry import registry
+from wattback.levers.schedulers import Scheduler
+from wattback.reliability.result import Nodes
+from wattback.simulation import caveats
+from wattback.simulation.periods import known_at, split
+from wattback.simulation.timeline import nodes_on
+from wattback.simulation.workload import Workload
+
+NO_TIMES = Reason("needs jobs' times (Start and End)")
+TOO_SHORT = Reason("needs a longer log: a week or more")
+_METHOD = (
+    "Every choice is made on the first 60% of the covered time. The rest is only scored, so a "
+    "change can break a limit there, and the plan then says so.",
+    "A range runs from the worst week of the whole log to the best, and takes in what the audit "
+    "assumed. It is no confidence interval.",
+    "In waits, a job's retries, a crash loop or an array count as one job.",
+)
+
+
+def unreplayed(
+    audit: Audit, nodes: Nodes | None, limits: PlanLimits, scheduler: Scheduler, lack: Reason | None
+) -> Advice:
+    """Return what the audit alone supports. `lack` is why no change could be tried."""
+    return Advice(
+        name=audit.name,
+        currency=audit.currency,
+        scheduler=scheduler.name,
+        actions=(),
+        offers=(),
+        combined=Combined(baseline_kwh=audit.covered_kwh),
+        chosen_on=None,
+        scored=None,
+        max_wait_s=limits.wait_s,
+        tried=tuple(search.tried_in_vain(lever, lack) for lever in registry().levers if lack),
+        upper_bounds=tuple(bound for bound in _upper_bounds(audit) if bound.kwh > 1e-9),
+        user=None,
+        input=audit.input,
+        assumptions=audit.assumptions,
+        warnings=(*registry().warnings, *audit.warnings),
+        generated=audit.generated,
+        version=__version__,
+        policy_file=None,
+        audit=audit,
+        nodes=nodes,
+        tables=MappingProxyType({"problems": audit.tables["problems"]}),
+    )
+
+
+def make_plan(
+    workload: Workload,
+    audit: Audit,
+    nodes: Nodes | None,
+    limits: PlanLimits,
+    scheduler: Scheduler,
+    seed: int,
+) -> Advice:
+    """Return the plan that the earlier part of the workload gives, scored once on the rest."""
+    try:
+        earlier, later = split(workload)
+    except InputError:
+        return unreplayed(audit, nodes, limits, scheduler, TOO_SHORT)
+    with known_at(workload, earlier[1]) as known:
+        plan = search.choose(known, earlier, limits, scheduler, seed)
+    scorer = PlanScorer(workload, audit, earlier, later, limits)
+    together = actions.combined(scorer, plan.actions)
+    baseline, trace = scorer.against().baseline.trace, scorer.run(plan.actions).trace
+    file = None
+    if policies := tuple(action.live for action in plan.actions if action.live):
+        predicted = scorer.predicted_kwh_a_day(plan.actions)
+        file = policy_file.dumps(policy_file.PolicyFile(policies, predicted, limits.wait_s))
+    timeline = nodes_on(workload, baseline, {"plan": trace}, later)
+    return replace(
+        unreplayed(audit, nodes, limits, scheduler, None),
+        actions=actions.actions(scorer, plan.actions, together.way, scheduler),
+        offers=actions.offers(scorer, plan.offers, scheduler),
+        combined=together,
+        chosen_on=Period(*(from_us(edge, workload.settings.tz) for edge in earlier)),
+        scored=scorer.against().period,
+        tried=plan.tried,
+        assumptions=(
+            *_METHOD,
+            _ways(together),
+            *caveats.assumptions(workload, trace.scenario),
+            *audit.assumptions,
+        ),
+        warnings=(
+            *_about_plan(scorer, together),
+            *caveats.of_trace(workload, trace),
+            *caveats.warnings(workload, trace.scenario),
+            *registry().warnings,
+            *audit.warnings,
+        ),
+        policy_file=file,
+        tables=MappingProxyType({"timeline": timeline, "problems": audit.tables["problems"]}),
+    )
+
+
+def _ways(plan: Combined) -> str:
+    if plan.other_way:
+        return (
+            "Our scheduler's waits are like the log's, so each change was also replayed from the "
+            "jobs' submit times. Its figures are those of the way that saves less."
+        )
+    return "Jobs start as logged. Rescheduling them was not used."
+
+
+def _about_plan(scorer: PlanScorer, plan: Combined) -> Iterator[str]:
+    if plan.breaks:
+        yield f"The plan broke its limits in the scored period: {'; '.join(plan.breaks)}."
+    elif plan.other_way and plan.other_way.added_wait_s > scorer.limits.wait_s:
+        how = "Rescheduled" if plan.other_way.way == RESCHEDULED else "With jobs started as logged"
+        yield f"{how}, the plan adds {plan.other_way.added_wait_s:,.0f} s, which is over the limit."
+    if scorer.later[1] - scorer.earlier[0] < 7 * DAY_US:
+        yield "The log covers less than a week, so the plan may not suit other days."
+    if scorer.workload.settings.config.boot_cost and scorer.audit.cost is None:
+        yield "boot_cost is not charged, since there is no --price to set it against."
+
+
+def _upper_bounds(audit: Audit) -> Iterator[UpperBound]:
+    lines = audit.lines
+    yield UpperBound("time-outs, if they saved no work", lines["timed_out"].kwh)
+    yield UpperBound("cancelled jobs, if they saved no work", lines["cancelled"].kwh)
+    yield UpperBound("jobs' own crashes", lines["failed"].kwh + lines["out_of_memory"].kwh)
+    for noun, unused in (("CPUs", audit.unused_cpus), ("GPUs", audit.unused_gpus)):
+        yield UpperBound(f"{noun} asked for and not used", unused.kwh if unused else 0.0)

@@ -1,0 +1,1 @@
+"""What every other package builds on: errors, units, arrays, results, SQL and compilation."""

@@ -1,0 +1,19 @@
+"""A range of amounts, and a period of time."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+# Settings are chosen on this share of a period, and scored on the rest.
+TUNING_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Period:
+    since: datetime
+    until: datetime

@@ -1,0 +1,63 @@
+"""How much of the machine to take. A login node has many cores, and lets each user have little."""
+
+import ctypes
+import os
+import resource
+
+from wattback.core.errors import InputError
+
+# Each thread needs its own working memory, so a login node's 128 would not fit.
+MAX_THREADS = 4
+_BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_M_ARENA_MAX = -8  # from glibc's malloc.h
+_STACK_BYTES = 2 * 2**20  # what glibc gives a thread under `ulimit -s unlimited`
+
+
+def threads() -> int:
+    """Return how many threads a library may work with: WATTBACK_THREADS, or a few of the cores."""
+    wanted = os.environ.get("WATTBACK_THREADS")
+    if not wanted:
+        return min(MAX_THREADS, _cores())
+    if not wanted.isdecimal() or len(wanted) > 3 or int(wanted) == 0:
+        raise InputError(f"WATTBACK_THREADS={wanted} is no number from 1 to 999. Write it like 4.")
+    return int(wanted)
+
+
+def address_space_is_limited() -> bool:
+    """Return whether `ulimit -v` or `-d` is set, under which reserved memory counts as used."""
+    limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+    return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
+
+
+def limit_libraries() -> None:
+    """Keep this process's libraries from taking threads and memory for every core.
+
+    They read these settings as they load, so call this before importing NumPy or Arrow. Only the
+    command line does: a program that imports wattback decides for itself.
+    """
+    os.environ["OMP_NUM_THREADS"] = str(threads())  # for Arrow and scikit-learn
+    # Our matrices are small, and NumPy and SciPy each reserve 40 MB for a thread.
+    os.environ.update(dict.fromkeys(_BLAS_VARIABLES, "1"))
+    if address_space_is_limited():
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own reserves 1 GB
+        _limit_reservations_of_threads()
+
+
+def _limit_reservations_of_threads() -> None:
+    """glibc reserves a heap of 64 MB for each thread, and a stack as large as `ulimit -s`."""
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "gnu_get_libc_version"):
+        return
+    libc.mallopt(_M_ARENA_MAX, MAX_THREADS)
+    attributes = (ctypes.c_long * 32)()  # room for a pthread_attr_t, which is at most 64 bytes
+    libc.pthread_attr_init(attributes)
+    libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_STACK_BYTES))
+    libc.pthread_setattr_default_np(attributes)
+    libc.pthread_attr_destroy(attributes)
+
+
+def _cores() -> int:
+    """Return the cores that this process may use, which inside a job are fewer than the node's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,301 @@
+"""The assumptions that an audit rests on, and its warnings. None names a user, job or node."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from wattback.core.text import counted
+from wattback.core.units import HOUR_US
+from wattback.energy import catalogue
+from wattback.energy.kinds import SURE
+from wattback.ledger import coverage, doubts
+from wattback.ledger.fleet import ANY_NODE_W, FROM_JOBS
+from wattback.ledger.pricing import Priced
+from wattback.ledger.queries import Queries
+from wattback.ledger.result import Idle, Line, Readings
+
+_TWICE = " Without node names, jobs that shared a node may count its energy twice."
+_PAST = {
+    "rejected": "set aside",
+    "repaired": "repaired",
+    "duplicate": "counted once",
+    "unpaired": "not priced",
+    "unread": "passed over",
+}
+
+
+def unverified_because(priced: Priced) -> str | None:
+    """Why the unused lines cannot be trusted, if they cannot."""
+    fleet, window = priced.fleet, priced.window
+    if not fleet.listed:
+        return "there is no inventory, so nodes that ran no job are not known"
+    if priced.origin.partial:
+        return "jobs or nodes are missing from the log"
+    if priced.extent["named"] and 2 * (fleet.seen - fleet.unlisted) < len(fleet.listed):
+        return "under half of the listed nodes ran a job, so the log may be partial"
+    if not priced.shows_nodes_up:
+        return "there are no node events, so an idle node may have been off or down"
+    if window.uncovered:
+        return "the log does not cover all of the period"
+    return None
+
+
+def assumptions(priced: Priced, readings: Readings) -> tuple[str, ...]:
+    found = (
+        *_about_hardware(priced),
+        *_about_placement(priced),
+        *_about_load(priced),
+        *_about_readings(readings),
+        *priced.origin.assumptions,
+        *_about_site(priced),
+    )
+    return tuple(found)
+
+
+def warnings(
+    priced: Priced,
+    lines: Mapping[str, Line],
+    idle: Idle | None,
+    readings: Readings,
+    overfull_s: float,
+) -> tuple[str, ...]:
+    found = (
+        *_about_coverage(priced, lines),
+        *_about_doubts(idle),
+        *_about_faulty_readings(readings, priced.extent["named"] == priced.extent["ran"]),
+        *_about_fleet(priced, overfull_s),
+        *priced.origin.warnings,
+        *_about_rows(priced, lines),
+    )
+    return tuple(found)
+
+
+def _about_hardware(priced: Priced) -> Iterator[str]:
+    nodes = priced.fleet.nodes
+    if any(node.kind.guessed and not node.kind.model for node in nodes):
+        yield "cluster.toml marks some nodes' watts as partly guessed (watts_guessed)."
+    servers = Counter(node.kind.model for node in nodes if node.kind.guessed and node.kind.model)
+    if servers:
+        names = ", ".join(
+            f"{catalogue.SERVERS[name].description} "
+            f"({catalogue.SERVERS[name].watts[0]:g} to {catalogue.SERVERS[name].watts[-1]:g} W)"
+            for name, _ in servers.most_common(4)
+            if name
+        )
+        more = " and others" if len(servers) > 4 else ""
+        yield (
+            "Node power is guessed from SPECpower results for servers of like size: "
+            f"{names}{more}. "
+            "Compute nodes with fast networks often draw more, above all when idle."
+        )
+    if any(not node.kind.guessed for node in nodes):
+        yield "Node power is modelled from the curves in cluster.toml, linear between their points."
+    for name in dict.fromkeys(n.kind.gpu_model for n in nodes if n.kind.gpu_doubt != SURE):
+        gpu = catalogue.GPUS[name or catalogue.DEFAULT_GPU]
+        yield (
+            f"GPUs with no watts given are taken for {gpu.description}: {gpu.watts[0]:g} to "
+            f"{gpu.watts[-1]:g} W."
+        )
+    inferred = sum(node.described_by == FROM_JOBS and not node.kind.pool for node in nodes)
+    if inferred and priced.fleet.seen:
+        yield (
+            f"The size of {counted(inferred, 'node')} is inferred: the most that each, or nodes "
+            "named like it, held at once."
+        )
+
+
+def _about_placement(priced: Priced) -> Iterator[str]:
+    extent = priced.extent
+    pools = [node for node in priced.fleet.nodes if node.kind.pool]
+    if nameless := extent["ran"] - extent["named"]:
+        sizes = " or ".join(f"{pool.kind.cpus:g}" for pool in pools)
+        yield (
+            f"With no node names, {counted(nameless, 'run')} are each priced on a typical node "
+            f"of {sizes} CPUs, filled with jobs like it. The unused part of busy nodes then "
+            "counts as idle, but for the nodes that the widest running job keeps on."
+        )
+    if count := sum(p.kind.count + p.kind.room for p in pools if p.described_by == FROM_JOBS):
+        yield f"The cluster is taken to be as large as its peak use: {counted(count, 'node')}."
+    if extent["ran"] and not extent["with_cpus"] and not extent["with_gpus"]:
+        yield "The log has no CPU or GPU counts, so each job holds the whole of its nodes."
+    if extent["wide"] > extent["uneven"]:
+        yield "A job's CPUs, memory and GPUs are split over its nodes in proportion to their sizes."
+    if priced.window.timed and not priced.shows_nodes_up:
+        yield "No node events were given, so this assumes that nodes were on, and in service."
+    asked = priced.settings.since_us is not None or priced.settings.until_us is not None
+    if asked and extent["timed"] < extent["ran"]:
+        yield "Runs with no start time count whole, if they were submitted in the period."
+
+
+def _about_load(priced: Priced) -> Iterator[str]:
+    extent, config = priced.extent, priced.settings.config
+    if unmeasured := extent["ran"] - extent["with_cpu_time"]:
+        yield (
+            f"For {counted(unmeasured, 'run')} with no CPU time, held CPUs run at "
+            f"{config.assumed_cpu_load:.0%} load (assumed_cpu_load)."
+        )
+    if extent["with_cpu_time"]:
+        yield "Measured CPU time is spread evenly over a run. It can be too low for killed jobs."
+    if priced.queries.context["has_gpus"]:
+        yield (
+            f"Held GPUs with no measured load run at {config.assumed_gpu_load:.0%} "
+            "(assumed_gpu_load)."
+        )
+    sampled = any(file.format == "prometheus" for file in priced.origin.files)
+    if extent["with_gpu_load"] and not sampled:
+        yield (
+            "Slurm's gres/gpuutil is a peak, so GPU energy is an upper bound, and unused GPUs a "
+            "lower one."
+        )
+
+
+def _about_readings(readings: Readings) -> Iterator[str]:
+    if readings.kept:
+        yield f"Meter readings replace the model for {counted(readings.kept, 'run')}."
+    if readings.shared:
+        yield (
+            f"{counted(readings.shared, 'reading')} came from shared nodes, and are apportioned "
+            "by the model, not added."
+        )
+    if readings.missing:
+        how = "by the model"
+        if readings.estimated_kwh:
+            how = f"at {readings.estimated_kwh:,.0f} kWh, from the metered jobs of the same queue"
+        yield (
+            f"Readings are blank or zero for {counted(readings.missing, 'run')}: their energy "
+            f"is estimated {how}, and not taken for zero."
+        )
+
+
+def _about_site(priced: Priced) -> Iterator[str]:
+    settings = priced.settings
+    config = settings.config
+    yield "Completed jobs count as useful, though the state does not prove that their results were."
+    if config.remap or config.states or config.outage_rules:
+        yield "The site's rules in cluster.toml change some outcomes or kinds of outage."
+    if priced.window.timed:
+        yield f"Times without a zone are in {settings.tz.key}."
+    if config.pue:
+        yield f"Facility energy, cost and carbon are node energy times a PUE of {config.pue:g}."
+    else:
+        yield "No PUE was given, so cooling is left out. So are switches and storage."
+    yield from settings.rates.assumptions()
+
+
+def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
+    window = priced.window
+    if not priced.extent["ran"]:
+        yield "No job ran in these files, so nothing is known of how the nodes were used."
+    elif window.uncovered:
+        whole = (window.until_us - window.since_us) / HOUR_US
+        blind = sum(end - start for start, end in window.uncovered) / HOUR_US
+        length_us: Counter[str] = Counter()
+        for since, until, cause in window.gaps:
+            length_us[cause] += until - since
+        causes = "; ".join(coverage.CAUSES[cause] for cause, _ in length_us.most_common())
+        yield (
+            f"The log does not show all that ran for {blind:,.1f} of {whole:,.1f} hours: {causes}. "
+            "Unused energy there is `uncovered`, not idle, and is left out of the total."
+        )
+    unused = any(line.kwh for line in lines.values() if line.group == "unused")
+    if unused and (reason := unverified_because(priced)):
+        yield f"The unused lines are unverified: {reason}."
+
+
+def _about_doubts(idle: Idle | None) -> Iterator[str]:
+    if idle and idle.doubts:
+        parts = "; ".join(f"{doubts.CAUSES[d.cause]} ({d.kwh:,.1f} kWh)" for d in idle.doubts)
+        yield (
+            f"{idle.doubtful_kwh:,.1f} kWh of the idle energy is doubtful, since the nodes may "
+            f"have been off, down or not there: {parts}. Node events, a meter, or the nodes' "
+            "dates in cluster.toml would settle it."
+        )
+
+
+def _about_faulty_readings(readings: Readings, named: bool) -> Iterator[str]:
+    if readings.missing and readings.kept:
+        yield (
+            f"{counted(readings.missing, 'run')} had no meter reading, so their energy is "
+            "estimated."
+        )
+    if readings.impossible:
+        yield (
+            f"{counted(readings.impossible, 'meter reading')} could not have been drawn by the "
+            "hardware, so the model replaces them. Check `watts` in cluster.toml; if the readings "
+            'cover only the CPUs and memory, set `meter_covers = "cpu"`.'
+        )
+    if readings.unchecked:
+        yield (
+            f"{counted(readings.unchecked, 'meter reading')} are kept unchecked, since the "
+            f"hardware is not known.{'' if named else _TWICE}"
+        )
+
+
+def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
+    fleet, extent, window = priced.fleet, priced.extent, priced.window
+    if fleet.listed and fleet.unlisted:
+        yield (
+            f"Jobs ran on {counted(fleet.unlisted, 'node')} missing from the inventory; their "
+            "size and power are guessed. The table by_node marks them."
+        )
+    if faint := sum(node.kind.full_w < ANY_NODE_W[0] for node in fleet.listed):
+        yield (
+            f"cluster.toml gives {counted(faint, 'node')} under {ANY_NODE_W[0]:g} W at full load. "
+            "If those are kW, multiply them by 1,000."
+        )
+    if fleet.unlisted_outages:
+        yield (
+            f"Outages of {counted(fleet.unlisted_outages, 'node')} outside the inventory are not "
+            "priced."
+        )
+    if priced.outage_extent["row_count"] and extent["ran"] and fleet.pooled:
+        yield "The jobs have no node names, so outages are counted but not priced."
+    if fleet.gpus_unpriced:
+        yield (
+            f"Jobs held GPUs on {counted(fleet.gpus_unpriced, 'node')} for which cluster.toml "
+            "gives none, so GPUs add no energy there. Add `gpus` and `gpu_watts`."
+        )
+    elif extent["gpu_jobs"] and not any(node.kind.gpus for node in fleet.nodes):
+        yield (
+            "Jobs held GPUs, but no node has any, so GPUs add no energy. Add `gpus` to "
+            "cluster.toml."
+        )
+    if priced.queries.context["has_gpus"] and (hours := _unseen_gpu_hours(priced)):
+        yield (
+            f"The log does not say which GPUs some jobs held, so {hours:,.0f} GPU-hours on their "
+            "nodes are priced at idle power, and the range reaches full power. Export AllocTRES, "
+            "with gres/gpu in Slurm's AccountingStorageTRES, or give a `gpus` column."
+        )
+    if overfull_s > 0:
+        places = sum(node.kind.pool or bool(extent["named"]) for node in fleet.nodes)
+        share = overfull_s * 1e6 / (window.until_us - window.since_us) / places
+        where = "a node" if extent["named"] else "the cluster"
+        yield (
+            f"Jobs held more than {where} has for {share:.1%} of the time (overcommit, suspended "
+            "jobs, or a size set too low). Its draw is then capped at full load."
+        )
+    if extent["clusters"] > 1:
+        yield (
+            f"The log mixes {extent['clusters']} clusters, which are priced together. A node name "
+            "that two of them used at the same time is shown with each one's name after it."
+        )
+
+
+def _unseen_gpu_hours(priced: Priced) -> float:
+    rows = priced.queries.given(keys="kind").rows("team_sums")
+    return float(sum(row["unseen_gpu_s"] or 0 for row in rows)) / 3_600
+
+
+def _about_rows(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
+    unknown = lines["unknown"]
+    if unknown.attempts:
+        yield (
+            f"How {counted(unknown.attempts, 'run')} ended ({unknown.kwh:,.1f} kWh) is not "
+            "known. Give a state column, and map a site's own words under [states] in cluster.toml."
+        )
+    yield from about_problems(priced.queries)
+
+
+def about_problems(queries: Queries) -> Iterator[str]:
+    for row in queries.rows("problem_counts"):
+        things = counted(row["row_count"], "file" if row["action"] == "unread" else "row")
+        yield f"{things} {_PAST[row['action']]}: {row['reason']}."

@@ -1,0 +1,87 @@
+"""What a lever is given when `advise` searches, and what it gives back.
+
+Everything here sees only the History cut at the split.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from wattback.core.arrays import Floats
+from wattback.levers.instructions import Instructions
+from wattback.levers.schedulers import Scheduler
+from wattback.policy.protocol import AnyPolicy, Policy
+
+if TYPE_CHECKING:  # these need Numba
+    from wattback.ledger.result import Audit
+    from wattback.simulation.scoring import Scorer
+    from wattback.simulation.workload import Workload
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a lever gives neither an action nor an offer. `text` follows its title and a colon."""
+
+    text: str
+
+
+NEAR_SHARE = 0.05  # a simpler change is preferred if it is within this of the best one's saving
+NO_NAMES = Reason("needs node names in the log (NodeList)")
+NO_STATES = Reason("needs how jobs ended (State)")
+
+
+@dataclass(frozen=True)
+class PlanLimits:
+    """What the operator accepts: the mean added wait, and a node's power cycles in a day."""
+
+    wait_s: float
+    cycles: int
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One change with its setting chosen: the policies to replay, and how to apply them."""
+
+    kind: str
+    policies: tuple[AnyPolicy, ...]
+    instructions: Instructions
+    live: Policy | None = None  # what the policy file holds for `wattback run`
+    rival: "Candidate | None" = None  # the strongest other setting
+    beside: tuple["Candidate", ...] = ()  # it is measured by what it adds to these
+    # Gives its summary again, with the nodes that it acted on in the scored period as examples.
+    summary_with_nodes: Callable[[Sequence[str]], str] | None = None
+
+
+Candidates = tuple[Candidate, ...]
+
+
+def policies_of(candidates: Candidates) -> tuple[AnyPolicy, ...]:
+    """Return all the policies of these candidates, in order."""
+    return tuple(policy for candidate in candidates for policy in candidate.policies)
+
+
+@dataclass(frozen=True)
+class Search:
+    """The earlier part of the History, and what the operator allows."""
+
+    scorer: "Scorer"
+    limits: PlanLimits
+    scheduler: Scheduler
+    seed: int
+
+    @property
+    def workload(self) -> "Workload":
+        """The jobs and nodes, as the replay kernel has them."""
+        return self.scorer.workload
+
+    @property
+    def audit(self) -> "Audit":
+        """Where the energy went as the site ran."""
+        return self.scorer.audit
+
+    def spared_j(self, *policies: AnyPolicy) -> Floats:
+        """Return the energy that these policies spare each attempt, to rank settings quickly.
+
+        It counts running jobs only. What is saved on unused nodes is not in it.
+        """
+        return self.scorer.spared_j(replace(self.scorer.base, policies=policies, live_limits=True))

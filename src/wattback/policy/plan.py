@@ -1,0 +1,60 @@
+"""What a policy may ask for at one moment: to switch, hold or order nodes."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wattback.core.arrays import Floats, Ints
+from wattback.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A node to keep new jobs off."""
+
+    node: int
+    until_s: float
+    reason: str
+
+
+def _no_nodes() -> Ints:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What a policy asks for. What is unsafe or impossible is left undone.
+
+    Only an empty, usable node that is on goes to `sleep`, and only one that is off can `wake`.
+    Each is a list of nodes, or a flag for every node. `order` has a number for each node: new jobs
+    go to the lowest.
+    """
+
+    wake: Ints = field(default_factory=_no_nodes)
+    sleep: Ints = field(default_factory=_no_nodes)
+    order: Floats | None = None
+    quarantine: tuple[Hold, ...] = ()
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        for name in ("wake", "sleep"):
+            object.__setattr__(self, name, _places(name, getattr(self, name)))
+        holds = (self.quarantine,) if isinstance(self.quarantine, Hold) else tuple(self.quarantine)
+        object.__setattr__(self, "quarantine", holds)
+
+
+def _places(name: str, nodes: Any) -> Ints:
+    found = np.ravel(sorted(nodes) if isinstance(nodes, Set) else nodes)
+    if found.dtype == bool:
+        return np.flatnonzero(found)
+    if len(found) and found.dtype.kind not in "iu":
+        raise InputError(
+            f"A Plan's `{name}` has {found.tolist()[0]!r}. Name nodes by their places in "
+            "`view.site.names`."
+        )
+    return found.astype(np.int64, copy=False)
+
+
+NOTHING = Plan()

@@ -1,0 +1,62 @@
+"""What a policy may tell the scheduler before a run: rules for jobs, and an idle time-out."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from wattback.core.arrays import Flags, Floats, Ints
+
+# As `checkpoint_every_s`: Daly's best interval, for the rate of failures seen so far.
+DALY_INTERVAL = -1.0
+
+
+class Placement(IntEnum):
+    """How a job's nodes are chosen."""
+
+    AS_LOGGED = 0  # its logged nodes, or else the first that have room
+    BY_LIFETIME = 1  # a busy node whose jobs should end at about the same time
+
+
+@dataclass(frozen=True, eq=False)
+class Submissions:
+    """What was known of each attempt when it was submitted. There is one element for each.
+
+    `user`, `name` and `queue` are whole numbers that stand for names, with -1 for none. A `queue`
+    is a place in `queues`. `size` is in nodes' worth, and `limit_s` is infinite if there is none.
+    """
+
+    queues: tuple[str, ...]
+    queue: Ints
+    user: Ints
+    name: Ints
+    size: Floats
+    limit_s: Floats
+
+
+@dataclass(frozen=True)
+class IdleTimeout:
+    """The scheduler's own power saving, which stops a node that has been idle for `after_s`.
+
+    Of each kind of node, `warm_pool` idle ones stay on, and `min_on` in all.
+    """
+
+    after_s: float
+    warm_pool: int = 0
+    min_on: int = 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rules:
+    """Rules for the attempts that `where` marks, or for all. A rule that is None stays as it was.
+
+    Each rule for jobs is one value, or an array with a value for each attempt.
+    """
+
+    where: Flags | None = None
+    max_retries: int | Ints | None = None  # after failures in a row, whatever the job's id
+    max_restarts: int | Ints | None = None  # under one id, whatever their cause
+    backoff_s: float | Floats | None = None  # before the first retry; it doubles with each
+    checkpoint_every_s: float | Floats | None = None  # of work; or DALY_INTERVAL
+    checkpoint_cost_s: float | Floats | None = None  # to take one, and to restart from one
+    checkpoint_before_limit: bool | Flags | None = None
+    placement: Placement | None = None
+    idle_timeout: IdleTimeout | None = None  # for the whole cluster

@@ -1,0 +1,88 @@
+"""What a policy sees of the cluster at one moment.
+
+A node is its place in `Site.names`. Times are epoch seconds. Users, job names and queues are
+whole numbers that stand for their names, with -1 for none.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from wattback.core.arrays import Flags, Floats, Ints, Records
+
+
+class Power(IntEnum):
+    ON = 0
+    STOPPING = 1
+    OFF = 2
+    STARTING = 3
+
+
+JOB = np.dtype(
+    [
+        ("job", "i8"),
+        ("user", "i8"),
+        ("name", "i8"),
+        ("queue", "i8"),
+        ("priority", "f8"),
+        ("size", "f8"),  # in nodes' worth: the largest of the next three
+        ("cpu_size", "f4"),
+        ("memory_size", "f4"),
+        ("gpu_size", "f4"),
+        ("kind", "i8"),  # of its nodes; while it waits, of the usual node of its queue
+        ("limit_s", "f8"),  # infinite if it has none
+        ("submit_s", "f8"),
+        ("given_s", "f8"),  # when it was given nodes, on or not; NaN in the queue
+        ("start_s", "f8"),  # NaN until they are all on
+        ("end_s", "f8"),  # NaN until it has ended
+        ("crashed", "?"),  # it failed, or lost its node
+        ("repeat", "?"),  # a retry, or a further task of an array: its job is counted already
+    ],
+    align=True,
+)
+# One node of a job that has ended: `ended` is that job's row in `View.ended`.
+SEAT = np.dtype([("ended", "i8"), ("node", "i8")], align=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """The nodes. A job may move among those of one `kind`. Watts are the whole node's."""
+
+    names: tuple[str, ...]
+    kind: Ints
+    cpus: Floats
+    idle_w: Floats
+    full_w: Floats
+    off_w: Floats
+    boot_w: Floats
+    boot_s: Floats
+    stop_s: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """What is known at one moment: never a waiting job's start, or a running one's end.
+
+    The arrays are read-only, and good only during the call: copy what you want to keep.
+    """
+
+    now_s: float
+    site: Site
+    power: Ints  # each node's Power
+    since_s: Floats  # when it reached that state
+    usable: Flags  # in service, and ours to switch
+    held: Floats  # the share of it that jobs hold, or have been given
+    idle_since_s: Floats  # when it last became empty or came on
+    queue: Records  # JOB: waiting for nodes
+    running: Records  # JOB: given nodes
+    ended: Records  # JOB: ended since the policy was last called
+    seats: Records  # SEAT: where those ran
+    failed: Ints  # nodes that went down since then
+
+
+def least_of_kind(values: Floats, kind: Ints) -> Floats:
+    """Return, for each node, the least value among the nodes of its kind."""
+    least = np.full(kind.max() + 1, np.inf)
+    np.minimum.at(least, kind, values)
+    return least[kind]

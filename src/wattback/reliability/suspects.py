@@ -1,0 +1,184 @@
+"""Nodes on which jobs fail far more than the same users' jobs do elsewhere.
+
+Runs are first weighed, so that nothing counts more than once: a wide job is shared among its
+nodes, runs that one crash ended share one failure, and a user's streak of failures on a node
+counts as three, times the root of its days. Each node is then tested without the user who
+incriminates it most; where the log has no users, without the worst day.
+
+A fault that all nodes share, as in a file system, sends most jobs to the node that the scheduler
+tries first. It differs from a bad node in that the other nodes' few jobs fail as well.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from wattback.core.arrays import Floats, Ints
+from wattback.ledger.queries import Queries, codes
+
+FALSE_DISCOVERY_RATE = 0.05
+MIN_RATIO = 1.5  # of failures to those expected
+_STREAK = 3
+_PRIOR_RUNS = 2  # at the queue's rate, added to each user's runs elsewhere
+_CRASHED = codes("failed", "node_failure")
+_TELLING = codes("completed", "timed_out", "out_of_memory", "failed", "node_failure")
+_FAULT_NODES, _FAULT_SHARE, _FAULT_RUNS = 4, 0.75, 10
+
+# The hours in and around each three, or each day, in which most of the jobs that started failed on
+# nearly every node, for more than two users. A wide job speaks for one of its nodes, and a job that
+# ran right through speaks for a sound one: on a full cluster, only the bad nodes start any.
+_SHARED_FAULTS = f"""
+WITH cells AS (
+    SELECT hours, start_us // (3600000000 * hours) AS slot, nodes[1] AS node, "user",
+           count(*) AS runs, count(*) FILTER (line IN {_CRASHED}) AS crashed
+    FROM classified, (VALUES (3), (24)) AS lengths(hours)
+    WHERE line IN {_TELLING} AND len(nodes) > 0 AND start_us NOTNULL GROUP BY ALL
+), faults AS (
+    SELECT hours, slot, count(DISTINCT node) FILTER (failing) AS hit, count(DISTINCT node) AS tried
+    FROM (SELECT *, 2 * sum(crashed) OVER w > sum(runs) OVER w AS failing
+          FROM cells WINDOW w AS (PARTITION BY hours, slot, node))
+    GROUP BY hours, slot
+    HAVING hit >= greatest({_FAULT_NODES}, {_FAULT_SHARE} * tried)
+       AND count(DISTINCT "user") FILTER (crashed > 0) NOT IN (1, 2)
+       AND sum(crashed) >= {_FAULT_RUNS}
+), outlived AS (
+    SELECT hours, slot, count(DISTINCT nodes[1]) AS sound
+    FROM faults JOIN classified
+        ON start_us < slot * hours * 3600000000 AND end_us >= (slot + 1) * hours * 3600000000
+    WHERE line IN {_TELLING} AND line NOT IN {_CRASHED} GROUP BY ALL
+)
+SELECT DISTINCT unnest(range((slot - 1) * hours, (slot + 2) * hours)) AS hour
+FROM faults LEFT JOIN outlived USING (hours, slot)
+WHERE hit >= {_FAULT_SHARE} * (tried + coalesce(sound, 0))"""
+_IN_FAULT = "coalesce(start_us // 3600000000 IN (FROM shared_faults), false)"
+_SPARED = f"""
+SELECT count(*) AS runs FROM classified
+WHERE line IN {_TELLING} AND len(nodes) > 0 AND {_IN_FAULT}"""
+# Cancelled, preempted and unfinished runs say nothing of a node; nor do an incident's victims.
+_TRIALS = f"""
+WITH runs AS (
+    SELECT attempt, node_id, "user", coalesce("user", 'day ' || floor(end_us / 864e8), '') AS who,
+           coalesce(queue, '') AS queue, start_us, end_us, crashed, 1 / width AS part
+    FROM (SELECT attempt, job, "user", queue, start_us, end_us, line IN {_CRASHED} AS crashed,
+                 len(nodes) AS width, unnest(nodes) AS node
+          FROM classified
+          WHERE line IN {_TELLING} AND NOT {_IN_FAULT}
+            AND NOT (line IN {_CRASHED} AND coalesce(end_us // 60000000, -1) IN (FROM incidents)))
+    JOIN watched USING (node)
+), marked AS (
+    SELECT *,
+           count(*) FILTER (crashed) OVER (PARTITION BY node_id, coalesce(end_us, attempt))
+               AS at_once,
+           sum(is_new) OVER (PARTITION BY node_id, "user" ORDER BY start_us, attempt) AS streak
+    FROM (SELECT *, CASE WHEN crashed AND lag(crashed) OVER w
+                          AND coalesce(start_us - lag(end_us) OVER w, 0) < 864e8
+                         THEN 0 ELSE 1 END AS is_new
+          FROM runs WINDOW w AS (PARTITION BY node_id, "user" ORDER BY start_us, attempt))
+)
+SELECT attempt, node_id, who, queue, crashed, part < 1 AS wide,
+       part / CASE WHEN crashed THEN greatest(at_once, length / {_STREAK} / sqrt(1 + days))
+                   ELSE 1 END AS weight
+FROM (SELECT *, count(*) OVER w AS length,
+             coalesce(max(end_us) OVER w - min(end_us) OVER w, 0) / 864e8 AS days
+      FROM marked WINDOW w AS (PARTITION BY node_id, "user", streak))"""
+_CELLS = """
+SELECT node_id, dense_rank() OVER (ORDER BY who) - 1 AS who,
+       dense_rank() OVER (ORDER BY queue) - 1 AS queue,
+       dense_rank() OVER (ORDER BY who, queue) - 1 AS stratum,
+       sum(weight) AS runs, sum(weight * crashed::INTEGER) AS failed,
+       count(*) AS raw_runs, count(*) FILTER (crashed) AS raw_failed
+FROM {trials} GROUP BY node_id, who, queue ORDER BY node_id, who, queue"""
+# A wide job is no evidence against a node if it also ran on one that is at least as suspect.
+_UNEXPLAINED = """(
+    SELECT * FROM trials LEFT JOIN accused USING (node_id)
+    QUALIFY NOT (wide AND p NOTNULL AND count(p) OVER (PARTITION BY attempt ORDER BY p) > 1))"""
+
+
+class Evidence(NamedTuple):
+    """For each node: its runs, its failed ones, and how many were expected from the same users.
+
+    `spared_runs` counts the runs that were left out for a shared fault.
+    """
+
+    runs: Floats
+    failed: Floats
+    expected: Floats
+    users: Floats
+    p_value: Floats
+    suspect: np.ndarray
+    spared_runs: int = 0
+
+
+def find(queries: Queries, names: tuple[str, ...], incident_times: Floats) -> Evidence:
+    engine, count = queries.engine, len(names)
+    engine.load(
+        "watched", pa.table({"node": pa.array(names, pa.string()), "node_id": range(count)})
+    )
+    # Slurm may take some minutes to notice that a node is down.
+    minutes = np.unique(incident_times[:, None] // 60 + np.arange(-5, 6)).astype(np.int64)
+    engine.load("incidents", pa.table({"minute": minutes}))
+    engine.store("shared_faults", _SHARED_FAULTS)
+    engine.store("trials", _TRIALS)
+    evidence = _weigh(engine.fetch(_CELLS.format(trials="trials")), count)
+    bar = _benjamini_hochberg(evidence.p_value[evidence.runs > 0])
+    suspect = evidence.suspect & (evidence.p_value <= bar)
+    if suspect.sum() > 1:
+        accused = {"node_id": np.flatnonzero(suspect), "p": evidence.p_value[suspect]}
+        engine.load("accused", pa.table(accused))
+        again = _weigh(engine.fetch(_CELLS.format(trials=_UNEXPLAINED)), count)
+        suspect &= again.suspect & (again.p_value <= bar)
+    return evidence._replace(suspect=suspect, spared_runs=engine.fetch(_SPARED)["runs"][0].as_py())
+
+
+def _weigh(cells: pa.Table, count: int) -> Evidence:
+    """A one-sided binomial test for each node. Here `suspect` only means "far more"."""
+    from scipy.special import betainc
+
+    node, who, queue, stratum, runs, failed, raw_runs, raw_failed = (
+        column.to_numpy() for column in cells.columns
+    )
+
+    def elsewhere(group: Ints, amounts: Floats) -> Floats:
+        return np.asarray(np.bincount(group, amounts)[group] - amounts).clip(0)
+
+    def by_node(amounts: np.ndarray) -> Floats:
+        return np.bincount(node, amounts, count).astype(float)
+
+    usual = (np.bincount(queue, failed) + 0.5)[queue] / (np.bincount(queue, runs) + 1)[queue]
+    others = elsewhere(stratum, runs) + _PRIOR_RUNS
+    rate = (elsewhere(stratum, failed) + _PRIOR_RUNS * usual) / others
+    # Runs tell less where one user's are alike, and where that user's rate is itself unsure.
+    worth = 1 / (1 + (runs - 1).clip(0) * _likeness(runs, failed, rate) + runs / others)
+    _, first, pair = np.unique(
+        node * (who.max(initial=0) + 1) + who, return_index=True, return_inverse=True
+    )
+    excess = np.bincount(pair, worth * (failed - runs * rate))
+    order = np.lexsort((-excess, node[first]))
+    worst = order[np.unique(node[first][order], return_index=True)[1]]
+    worth = np.where(np.isin(pair, worst), 0, worth)
+    n, k, mean = (by_node(worth * amounts) for amounts in (runs, failed, runs * rate))
+    p_value = np.ones(count)
+    high = k > mean
+    p_value[high] = betainc(k[high], n[high] - k[high] + 1, mean[high] / n[high])
+    raw_others = elsewhere(stratum, raw_runs) + _PRIOR_RUNS
+    raw_rate = (elsewhere(stratum, raw_failed) + _PRIOR_RUNS * usual) / raw_others
+    users = np.bincount(node[first], np.bincount(pair, raw_failed) > 0, count).astype(float)
+    shown = by_node(raw_runs), by_node(raw_failed), by_node(raw_runs * raw_rate), users
+    return Evidence(*shown, p_value, high & (k >= MIN_RATIO * mean))
+
+
+def _likeness(runs: Floats, failed: Floats, rate: Floats) -> float:
+    """The correlation among one user's runs on one node, with outliers trimmed."""
+    many = runs >= 2
+    residual = ((failed - runs * rate) ** 2 / (runs * rate * (1 - rate)))[many]
+    for likeness in (0.0, *np.geomspace(0.002, 1, 30)):
+        if (residual / (1 + (runs[many] - 1) * likeness)).clip(max=6).sum() <= many.sum():
+            return float(likeness)
+    return 1.0
+
+
+def _benjamini_hochberg(p_values: Floats) -> float:
+    """The largest p-value that is a discovery."""
+    bars = FALSE_DISCOVERY_RATE * np.arange(1, len(p_values) + 1) / max(1, len(p_values))
+    return float(bars[np.sort(p_values) <= bars].max(initial=0))

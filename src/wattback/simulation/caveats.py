@@ -1,0 +1,151 @@
+"""What a replay assumes, and what is odd about its input."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from wattback.core.arrays import Flags, Floats, Ints
+from wattback.core.text import counted
+from wattback.core.units import format_duration
+from wattback.ledger.fleet import FROM_JOBS
+from wattback.policy import limits
+from wattback.simulation import initial_state, limiter
+from wattback.simulation.kernel import records as k
+from wattback.simulation.rules import in_force, moves_jobs
+from wattback.simulation.run import Trace
+from wattback.simulation.scenario import Scenario
+from wattback.simulation.workload import Workload
+
+
+def jobs_of(workload: Workload, rows: Ints, columns: Sequence[str] = ()) -> pa.Table:
+    """The `job` id, and these columns, of each of these tasks."""
+    wanted = pa.array(workload.attempts[rows])
+    files, names = list(workload.history.files["attempts"]), ["attempt", "job", "task", *columns]
+    table = pq.read_table(files, columns=names, filters=pc.field("attempt").isin(wanted))
+    table = table.take(pc.index_in(wanted, table["attempt"]))
+    ids = pc.binary_join_element_wise(table["job"], table["task"], "", null_handling="replace")
+    return table.select(columns).add_column(0, "job", ids)
+
+
+def demand(workload: Workload, chosen: Flags | bool = True) -> tuple[Ints, Floats]:
+    """The logged jobs' use in nodes' worth, from each time at which it changes."""
+    tasks = workload.tasks
+    kept = ~tasks["never_started"] & ~workload.unfit & chosen
+    times, at = np.unique([tasks["start"][kept], tasks["end"][kept]], return_inverse=True)
+    steps = np.bincount(at.ravel(), np.outer([1, -1], tasks["size"][kept]).ravel(), len(times))
+    return times, steps.cumsum().round(6).clip(0)
+
+
+def as_acted(scenario: Scenario, trace: Trace) -> Scenario:
+    """The scenario for its notes: a policy may switch nodes without saying that it does."""
+    return replace(scenario, always_on=True) if len(trace.switches) else scenario
+
+
+def of_trace(workload: Workload, trace: Trace) -> Iterator[str]:
+    """Warnings about what the policies did."""
+    if len(trace.switches) and workload.saves_power and not trace.scenario.switches_power:
+        yield (
+            "A policy switched nodes on top of the site's own power saving. To replace that "
+            "instead, give the policy `switches_power = True`."
+        )
+    guessed = any(n.kind.guessed or n.described_by == FROM_JOBS for n in workload.members)
+    if trace.reordered and guessed:
+        yield (
+            "Jobs were moved among nodes whose sizes or watts are guessed, so what that saves is "
+            "unverified. Describe the nodes in cluster.toml."
+        )
+
+
+def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
+    """Yield what a replay of this scenario assumes."""
+    moves = moves_jobs(workload, scenario)
+    yield "Every figure of a replay is modelled. A job keeps its logged watts and run time."
+    if scenario.reschedule:
+        yield (
+            "Jobs start by priority, then by submission, with EASY backfill on their time limits. "
+            "Fair share, quotas, reservations and dependencies are not in a log, and are left out."
+        )
+    else:
+        yield (
+            "A job is ready at its logged start, and waits longer only for a boot, or for nodes "
+            "that late jobs still hold. Other than a retry, it does not wait for the job before it."
+        )
+    if not workload.named:
+        yield "The log has no node names, so jobs are placed on the first nodes that have room."
+    if scenario.switches_power:
+        site = workload.site
+        boot, stop = (format_duration(float(np.median(s))) for s in (site.boot_s, site.stop_s))
+        yield (
+            f"A typical node takes {boot} to boot and {stop} to stop, at "
+            f"{np.median(site.boot_w):.0f} W, and draws {np.median(site.off_w):.0f} W when off. "
+            "Set yours in cluster.toml. Wear from power cycles is not priced."
+        )
+    if scenario.live_limits and scenario.deciding:
+        yield (
+            f"The policies keep to the default limits of `wattback run`: "
+            f"{limits.ACTIONS_A_MINUTE} actions a minute, "
+            f"{counted(limits.MIN_ON, 'node')} always on, and "
+            f"{limits.SLEEPS_A_DAY} power cycles a day for each node."
+        )
+        if scenario.switches_power and limiter.is_zoned(workload.history.origin):
+            yield (
+                "Under 55% of the nodes are off, with room for one more to fail: past that, "
+                "Kubernetes stops replacing a failed node's pods. The cluster counts as one zone. "
+                "With several, up to two more nodes in each stay on."
+            )
+    yield from dict.fromkeys(filter(None, (getattr(p, "assumes", "") for p in scenario.policies)))
+    if scenario.boot_failure:
+        yield (
+            f"{scenario.boot_failure:.1%} of boots fail. Such a node is down for "
+            f"{format_duration(initial_state.REPAIR_US / 1e6)}, and its jobs look for another."
+        )
+    if moves and (workload.tasks["blame"] != k.OWN).any():
+        yield (
+            "A node's failure stays with the node. A job that escapes one is spared only if its "
+            "retry shows how long it would have run; one that is moved into a failure is killed."
+        )
+    if moves and workload.metered_part.any():
+        yield (
+            f"{counted(int(workload.metered_part.sum()), 'reading')} of jobs on part of a node "
+            "depend on their neighbours, so the model replaces them on both sides."
+        )
+
+
+def warnings(workload: Workload, scenario: Scenario) -> Iterator[str]:
+    skipped = initial_state.skipped(workload, scenario)
+    kept = workload.unfit & ~workload.tasks["never_started"] & ~skipped
+    for rows, fate in ((skipped, "skipped"), (kept, "left on the logged nodes")):
+        if count := int(rows.sum()):
+            ids = [i for i in jobs_of(workload, np.flatnonzero(rows)[:5])["job"].to_pylist() if i]
+            named = f" ({', '.join(ids)}{', …' * (count > 5)})" if ids else ""
+            yield (
+                f"{counted(count, 'job')}{named} fit no node, or too few, and "
+                f"{'was' if count == 1 else 'were'} {fate}. Check the sizes in cluster.toml."
+            )
+    count = int(workload.unclaimed.sum())
+    if count and in_force(workload, scenario).takes_checkpoints:
+        yield (
+            f"Checkpoints are credited with nothing for {counted(count, 'interrupted run')}: the "
+            "log shows that the work was resumed, or does not show that it began again."
+        )
+    peak, nodes = demand(workload)[1].max(initial=0), len(workload.members)
+    if peak > nodes * 1.001:
+        fate = (
+            "Rescheduled, the excess waits, so waits are overstated"
+            if scenario.reschedule
+            else "The excess is tolerated, and no node is counted idle meanwhile"
+        )
+        yield (
+            f"The log uses more than the cluster has: {peak:,.0f} nodes' worth at its peak, "
+            f"against {nodes:,}. {fate}."
+        )
+    if workload.window.uncovered and not scenario.is_baseline:
+        yield "The log does not cover all of the period. Policies act only where it does."
+    if scenario.switches_power and not workload.fleet.listed:
+        yield "There is no inventory, so what is saved on unused nodes is unverified."
+    if scenario.reschedule and (workload.tasks["submit"] == workload.tasks["start"]).all():
+        yield "No job waited in the log, or it has no submit times: jobs arrive as they started."

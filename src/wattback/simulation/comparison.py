@@ -1,0 +1,128 @@
+"""Replays a workload as it ran and under a scenario, and sets the two side by side."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import MappingProxyType
+
+import numpy as np
+import pyarrow as pa
+
+from wattback import __version__
+from wattback.core import progress
+from wattback.core.arrays import Flags, Floats
+from wattback.core.errors import InputError
+from wattback.core.ranges import Range
+from wattback.history import store
+from wattback.ledger.result import Audit
+from wattback.policy.protocol import title_of
+from wattback.simulation import caveats, initial_state, measure, outcome, waits
+from wattback.simulation.result import Logged, Replay, Replayed, Spread
+from wattback.simulation.rules import moves_jobs
+from wattback.simulation.run import Trace, simulate
+from wattback.simulation.scenario import Scenario
+from wattback.simulation.workload import Workload
+
+
+def compare(workload: Workload, scenario: Scenario, runs: int, output: Path | None) -> Replay:
+    """Return the scenario beside its baseline. If chance enters, `runs` seeds are tried."""
+    window = workload.window
+    span = (window.since_us, window.until_us)
+    unmetered = workload.metered_part if moves_jobs(workload, scenario) else None
+
+    def priced(scenario: Scenario, name: str) -> tuple[Trace, Audit]:
+        trace = simulate(workload, scenario, doing=f"Replaying the {name}")
+        progress.tell(f"Pricing the {name}")
+        return trace, outcome.audit_of(workload, trace, window, unmetered)
+
+    trace = simulate(workload, scenario.baseline, doing="Replaying the baseline")
+    progress.tell("Pricing the baseline")
+    before = outcome.baseline_of(workload, trace, window, unmetered)
+    as_it_ran = before.trace, before.audit
+    after = as_it_ran if scenario.is_baseline else priced(scenario, "scenario")
+    changes = [measure.change(workload, before, after, span)]
+    for n in range(1, runs if scenario.boot_failure else 1):
+        again = priced(replace(scenario, seed=scenario.seed + n), f"scenario, run {n + 1}")
+        changes.append(measure.change(workload, before, again, span))
+    logged = None
+    if scenario.reschedule:
+        trace, audit = priced(Scenario(), "log")
+        wait = waits.summary(workload, waits.of_tasks(workload, trace, span))
+        logged = Logged(audit.total_kwh, wait.mean_s, wait.p95_s)
+    if output:
+        _store(workload, after[0], unmetered, output)
+    acted = caveats.as_acted(scenario, after[0])
+    baseline, replayed = (_side(workload, *side) for side in (as_it_ran, after))
+    return Replay(
+        mode="rescheduled" if scenario.reschedule else "as_logged",
+        policies=tuple(map(title_of, scenario.policies)),
+        baseline=baseline,
+        scenario=replayed,
+        change=changes[0],
+        spread=_spread(changes),
+        logged=logged,
+        skipped_jobs=int(initial_state.skipped(workload, scenario).sum()),
+        input=baseline.input,
+        assumptions=(*caveats.assumptions(workload, acted), *before.audit.assumptions),
+        warnings=(
+            *caveats.of_trace(workload, after[0]),
+            *caveats.warnings(workload, acted),
+            *baseline.warnings,
+        ),
+        generated=baseline.generated,
+        version=__version__,
+        tables=MappingProxyType(
+            {"lines": _lines(baseline, replayed), "problems": baseline.tables["problems"]}
+        ),
+    )
+
+
+def _side(workload: Workload, trace: Trace, audit: Audit) -> Replayed:
+    span = (workload.window.since_us, workload.window.until_us)
+    wait = waits.summary(workload, waits.of_tasks(workload, trace, span))
+    done = measure.finished(workload, trace, span)
+    labelled = replace(audit, assumptions=(outcome.MODELLED, *audit.assumptions))
+    return Replayed(
+        **{field.name: getattr(labelled, field.name) for field in fields(audit)},
+        mean_wait_s=wait.mean_s,
+        p95_wait_s=wait.p95_s,
+        finished_jobs=int((done & ~workload.tasks["continued"]).sum()),
+        finished_node_hours=measure.node_hours(workload, done),
+    )
+
+
+def mean_interval(values: Floats) -> Range:
+    """Student's 95% interval of the mean."""
+    from scipy.special import stdtrit
+
+    reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
+    return Range(float(values.mean() - reach), float(values.mean() + reach))
+
+
+def _spread(changes: list[measure.Change]) -> Spread | None:
+    if len(changes) < 2:
+        return None
+    figures = np.array([(change.saved_kwh, change.added_wait_s) for change in changes])
+    return Spread(len(changes), mean_interval(figures[:, 0]), mean_interval(figures[:, 1]))
+
+
+def _lines(baseline: Audit, scenario: Audit) -> pa.Table:
+    return pa.Table.from_pylist(
+        [
+            {"line": name}
+            | {
+                f"{side}_{amount}": getattr(audit.lines[name], amount)
+                for amount in ("kwh", "cost", "co2_kg")
+                for side, audit in (("baseline", baseline), ("scenario", scenario))
+            }
+            for name in baseline.lines
+        ]
+    )
+
+
+def _store(workload: Workload, trace: Trace, unmetered: Flags | None, output: Path) -> None:
+    with TemporaryDirectory(prefix="wattback-") as scratch, store.locked(output, write=True):
+        if store.read(output):
+            raise InputError(f"{output} holds a History already. Store a replay in a new folder.")
+        history = outcome.history_of(workload, trace, Path(scratch), unmetered)
+        store.write(output, outcome.to_store(workload, history, Path(scratch)))

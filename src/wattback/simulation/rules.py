@@ -1,0 +1,100 @@
+"""Turns the rules that a scenario's policies give into the kernel's table of job rules."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wattback.core.arrays import Records
+from wattback.core.errors import InputError
+from wattback.core.units import SECOND_US
+from wattback.policy.protocol import gives_rules
+from wattback.policy.rules import IdleTimeout, Placement, Rules, Submissions
+from wattback.simulation.kernel import records as k
+from wattback.simulation.scenario import Scenario
+from wattback.simulation.workload import Workload
+
+# For each field of Rules: its column of the kernel's RULE, and the factor to that column's unit.
+_COLUMNS = {
+    "max_retries": ("max_retries", 1),
+    "max_restarts": ("max_restarts", 1),
+    "backoff_s": ("backoff", SECOND_US),
+    "checkpoint_every_s": ("checkpoint_every", SECOND_US),
+    "checkpoint_cost_s": ("checkpoint_cost", SECOND_US),
+    "checkpoint_before_limit": ("checkpoint_before_limit", 1),
+    "placement": ("placement", 1),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class RulesInForce:
+    """All of a scenario's rules. `rows` has a RULE for each task, or one for all of them."""
+
+    rows: Records
+    idle_timeout: IdleTimeout | None
+
+    @property
+    def places_jobs(self) -> bool:
+        """Whether some job is placed by a rule, and not on its logged nodes."""
+        return bool((self.rows["placement"] != Placement.AS_LOGGED).any())
+
+    @property
+    def takes_checkpoints(self) -> bool:
+        """Whether some job takes checkpoints."""
+        return bool(
+            self.rows["checkpoint_every"].any() or self.rows["checkpoint_before_limit"].any()
+        )
+
+
+def in_force(workload: Workload, scenario: Scenario) -> RulesInForce:
+    """Return the scenario's rules. Where two policies set the same rule, the later one wins."""
+    given = [
+        (type(policy).__name__, policy.scheduling_rules(_submissions(workload)))
+        for policy in filter(gives_rules, scenario.policies)
+    ]
+    by_task = any(_differs_by_task(rules) for _, rules in given)
+    rows = np.zeros(len(workload.tasks) if by_task else 1, k.RULE)
+    rows["max_retries"] = rows["max_restarts"] = k.NEVER
+    idle_timeout = None
+    for who, rules in given:
+        idle_timeout = rules.idle_timeout or idle_timeout
+        _fill(rows, rules, who)
+    return RulesInForce(rows, idle_timeout)
+
+
+def moves_jobs(workload: Workload, scenario: Scenario) -> bool:
+    """Return whether a job may run on other nodes than its logged ones."""
+    rules = in_force(workload, scenario)
+    return bool(scenario.reschedule or scenario.deciding or rules.idle_timeout or rules.places_jobs)
+
+
+def _submissions(workload: Workload) -> Submissions:
+    tasks = workload.tasks
+    return Submissions(
+        queues=workload.queues,
+        queue=tasks["queue"].astype(np.int64),
+        user=tasks["user"].astype(np.int64),
+        name=tasks["name"].astype(np.int64),
+        size=tasks["asked_size"].copy(),
+        limit_s=np.where(tasks["limit"] < k.NEVER, tasks["limit"] / SECOND_US, np.inf),
+    )
+
+
+def _differs_by_task(rules: Rules) -> bool:
+    return any(np.ndim(getattr(rules, name)) for name in ("where", *_COLUMNS))
+
+
+def _fill(rows: Records, rules: Rules, who: str) -> None:
+    chosen = slice(None) if rules.where is None else rules.where
+    for name, (column, factor) in _COLUMNS.items():
+        if (value := getattr(rules, name)) is None:
+            continue
+        try:
+            values = np.broadcast_to(np.multiply(value, factor, dtype=float), len(rows))
+            if np.isnan(values).any() or (values.min() < 0 and column != "checkpoint_every"):
+                raise ValueError
+            rows[column][chosen] = values.clip(max=k.NEVER)[chosen]
+        except (ValueError, TypeError, IndexError):
+            raise InputError(
+                f"{who}'s rule `{name}` must be a number that is 0 or more, or have one for each "
+                "job. So must `where` have a flag for each."
+            ) from None

@@ -1,0 +1,88 @@
+"""Prices scenarios over one span with the ledger, each against the same baseline."""
+
+from dataclasses import dataclass, replace
+
+from wattback.core.arrays import Floats
+from wattback.core.ranges import Period
+from wattback.core.units import from_us
+from wattback.history.history import Span
+from wattback.ledger.result import Audit, Totals
+from wattback.simulation import measure, outcome
+from wattback.simulation.measure import Change
+from wattback.simulation.run import Trace, simulate
+from wattback.simulation.scenario import Scenario
+from wattback.simulation.workload import Workload
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRun:
+    """One replay, its totals in the span, and what it changed against the baseline."""
+
+    trace: Trace
+    totals: Audit | Totals
+    change: Change
+
+
+@dataclass(frozen=True, eq=False)
+class ScenarioKey:
+    """A scenario as a dictionary's key. Policies count as equal only if they are one object."""
+
+    scenario: Scenario
+
+    def __hash__(self) -> int:
+        return hash(self._parts())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ScenarioKey) and self._parts() == other._parts()
+
+    def _parts(self) -> tuple[object, ...]:
+        return replace(self.scenario, policies=()), *map(id, self.scenario.policies)
+
+
+class Scorer:
+    """Replays scenarios, and prices them over `span` against `base`. Each is replayed once."""
+
+    def __init__(self, workload: Workload, base: Scenario, span: Span) -> None:
+        self.workload, self.base, self.span = workload, base, span
+        self._window = workload.window.part(span)
+        trace = simulate(workload, base)
+        self._before = outcome.baseline_of(workload, trace, self._window, workload.metered_part)
+        self.audit = self._before.audit
+        unchanged = measure.change(workload, self._before, (trace, self.audit), span)
+        self.baseline = ScoredRun(trace, self.audit, unchanged)
+        self._runs: dict[ScenarioKey, ScoredRun] = {}
+        self._changes: dict[ScenarioKey, Change] = {}
+
+    @property
+    def period(self) -> Period:
+        """The span, in the site's time zone."""
+        return Period(*(from_us(edge, self.workload.settings.tz) for edge in self.span))
+
+    def run(self, scenario: Scenario, doing: str = "Replaying") -> ScoredRun:
+        """Return a scenario's whole run. `doing` names it in the progress."""
+        if (key := ScenarioKey(scenario)) not in self._runs:
+            self._runs[key] = self._replayed(scenario, doing)
+        return self._runs[key]
+
+    def change(self, scenario: Scenario, doing: str = "Replaying") -> Change:
+        """Return what a scenario changes, and keep no more of its run than that."""
+        if (key := ScenarioKey(scenario)) not in self._changes:
+            self._changes[key] = self._replayed(scenario, doing).change
+        return self._changes[key]
+
+    def spared_j(self, scenario: Scenario) -> Floats:
+        """Return each task's energy that a scenario spares. It needs no ledger, so it is quick."""
+        workload, trace = self.workload, simulate(self.workload, scenario)
+        before_s = measure.run_s(workload, self.baseline.trace, self.span)
+        return (before_s - measure.run_s(workload, trace, self.span)) * workload.watts
+
+    def priced(self, trace: Trace) -> ScoredRun:
+        """Return a run that has been made, with its price."""
+        workload = self.workload
+        after = trace, outcome.totals_of(workload, trace, self._window, workload.metered_part)
+        return ScoredRun(*after, measure.change(workload, self._before, after, self.span))
+
+    def _replayed(self, scenario: Scenario, doing: str) -> ScoredRun:
+        if scenario.is_baseline and self.base.is_baseline:
+            return self.baseline
+        return self.priced(simulate(self.workload, scenario, doing=doing))

@@ -1,0 +1,1 @@
+"""The papers' own settings, and the demo's generated cluster."""

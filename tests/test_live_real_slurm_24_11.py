@@ -1,5 +1,0 @@
-"""test_live_real_slurm.py on Slurm 24.11. As a file of its own, it can run beside that one."""
-
-from test_live_real_slurm import *  # noqa: F403
-
-RELEASE = "24.11"
