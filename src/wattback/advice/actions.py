@@ -26,8 +26,8 @@ def combined(scorer: PlanScorer, plan: Candidates) -> Combined:
         return Combined(baseline_kwh=audit.covered_kwh)
     effect = scorer.effect(plan)
     wasted_kwh = audit.group_kwh("lost") + audit.group_kwh("unused")
-    share = effect["saves_kwh"] / wasted_kwh if wasted_kwh else None
-    return Combined(**effect, baseline_kwh=audit.covered_kwh, recovered_share=share)
+    share = effect.saves_kwh / wasted_kwh if wasted_kwh else None
+    return Combined(**vars(effect), baseline_kwh=audit.covered_kwh, recovered_share=share)
 
 
 def actions(
@@ -49,36 +49,38 @@ def offers(scorer: PlanScorer, offered: Candidates, scheduler: Scheduler) -> tup
 def _described(
     scorer: PlanScorer, candidate: Candidate, adds_kwh: float, scheduler: Scheduler
 ) -> Action:
-    alone, told = scorer.run((candidate,), beside=candidate.beside), candidate.instructions
+    alone, instructions = scorer.run((candidate,), beside=candidate.beside), candidate.instructions
     if candidate.summary_with_nodes:
-        told = replace(told, summary=candidate.summary_with_nodes(_nodes(scorer, candidate, alone)))
+        instructions = replace(
+            instructions, summary=candidate.summary_with_nodes(_nodes(scorer, candidate, alone))
+        )
     effect, rival = scorer.effect((candidate,), candidate.beside), candidate.rival
     return Action(
-        **effect,
+        **vars(effect),
         kind=candidate.kind,
         title=next(lever.title for lever in levers() if lever.kind == candidate.kind),
         switches_nodes=any(map(switches_power, candidate.policies)),
-        summary=told.summary,
+        summary=instructions.summary,
         adds_kwh=adds_kwh,
-        settings=MappingProxyType(dict(told.settings)),
+        settings=MappingProxyType(dict(instructions.settings)),
         evidence=_evidence(scorer, candidate, alone),
-        assumptions=told.assumptions,
-        apply=(*_not_in_file(candidate, scheduler), *told.apply),
-        needs=told.needs,
-        alternative=_alternative(scorer, rival, effect["way"]) if rival else None,
+        assumptions=instructions.assumptions,
+        apply=(*_not_in_file(candidate, scheduler), *instructions.apply),
+        needs=instructions.needs,
+        alternative=_alternative(scorer, rival, effect.way) if rival else None,
     )
 
 
 def _not_in_file(candidate: Candidate, scheduler: Scheduler) -> tuple[str, ...]:
     """Return how to get an offer that `wattback run` carries out into the policy file."""
-    told, runs = (
+    instructions, runs = (
         candidate.instructions,
         scheduler.runs_live and any(map(decides, candidate.policies)),
     )
-    if not (runs and candidate.live and told.needs):
+    if not (runs and candidate.live and instructions.needs):
         return ()
-    if told.if_offered is not None:
-        return told.if_offered
+    if instructions.if_offered is not None:
+        return instructions.if_offered
     first = "# The plan's policy file leaves this out. To take it, add these lines to the file:"
     return first, *policy_file.table(candidate.live).splitlines()
 

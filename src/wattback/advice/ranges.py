@@ -1,12 +1,11 @@
 """A saving's range, from how it varies from week to week, and what it comes to in a year."""
 
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import pairwise, repeat
 
 import numpy as np
 
-from wattback.advice.result import Saving
+from wattback.advice.result import Effect, Saving
 from wattback.core.arrays import Floats
 from wattback.core.ranges import Range
 from wattback.core.units import DAY_US
@@ -14,7 +13,6 @@ from wattback.history import spans
 from wattback.history.history import Span
 from wattback.ledger.result import Audit
 from wattback.simulation import doubtful, measure, outcome
-from wattback.simulation.measure import Change
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
@@ -57,6 +55,7 @@ class Weeks:
 
 
 def covered_days(workload: Workload, span: Span) -> float:
+    """Return the days of a span that the log covers."""
     return spans.length_us(spans.intersection(workload.covered, [span])) / DAY_US
 
 
@@ -79,49 +78,58 @@ def weekly(workload: Workload, scenario: Scenario, whole: Span, split_us: int) -
     )
 
 
-def of(
-    rise: Weeks, quoted: Change, as_logged: Change, scored: Span, audit: Audit
-) -> dict[str, Any]:
-    """Return an Effect's `saves` and its yearly figures, given what a change adds to each week.
+def with_ranges(
+    effect: Effect, rise: Weeks, as_logged_kwh: float, scored: Span, audit: Audit
+) -> Effect:
+    """Return an effect with its range and its yearly figures, given what it adds to each week.
 
     The range is from the worst week's rate to the best week's, widened by the ledger's own range.
+    `as_logged_kwh` is the effect's saving with jobs started as logged, as they are in `rise`.
     """
-    saved_kwh = -rise.kwh
-    doubt = np.divide(rise.doubtful_kwh, saved_kwh, np.zeros(len(saved_kwh)), where=saved_kwh > 0)
-    kept = (1 - doubt.clip(0, 1)) * (1 - rise.moved_share)
-    saved = {
-        "kwh": saved_kwh * kept,
-        "cost": None if rise.cost is None else -rise.cost * kept - rise.boot_cost,
-        "co2_kg": None if rise.co2_kg is None else -rise.co2_kg * kept,
-    }
-    point = {"kwh": quoted.supported_kwh, "cost": quoted.supported_cost}
-    point["co2_kg"] = quoted.supported_co2_kg
-    whole = rise.days >= min(_SHORTEST_WEEK_DAYS, np.sort(rise.days)[-2])
-    whole &= rise.days > 0
-    scored_days = rise.days[np.array(rise.edges_us[:-1]) >= scored[0]].sum()
+    saved = _supported_savings(rise)
+    is_whole = rise.days >= min(_SHORTEST_WEEK_DAYS, np.sort(rise.days)[-2])
+    is_whole &= rise.days > 0
     factors = [1.0]
     if audit.uncertainty and audit.covered_kwh:
         span = audit.uncertainty.covered_kwh
         factors += [span.low / audit.covered_kwh, span.high / audit.covered_kwh]
 
-    def spread(name: str, days: float, estimate: float | None) -> Range | None:
-        if (amounts := saved[name]) is None or estimate is None:
+    def spread(amounts: Floats | None, days: float, estimate: float | None) -> Range | None:
+        if amounts is None or estimate is None:
             return None
-        ends = np.outer([*(amounts[whole] / rise.days[whole] * days), estimate], factors)
+        ends = np.outer([*(amounts[is_whole] / rise.days[is_whole] * days), estimate], factors)
         return Range(float(ends.min()), float(ends.max()))
 
-    def saving(days: float, estimates: dict[str, float | None]) -> Saving:
-        kwh, cost, co2_kg = (spread(name, days, estimates[name]) for name in saved)
+    def saving(days: float, *estimates: float | None) -> Saving:
+        kwh, cost, co2_kg = map(spread, saved, repeat(days), estimates)
         return Saving(kwh or Range(0.0, 0.0), cost, co2_kg)
 
-    found: dict[str, Any] = {"saves": saving(scored_days, point)}
-    if rise.days.sum() >= YEAR_FROM_DAYS:
-        # Where rescheduling saved less in the scored period, a year is lowered in proportion.
-        lowered = 1.0
-        if as_logged.supported_kwh > 0:
-            lowered = max(0.0, quoted.supported_kwh / as_logged.supported_kwh)
-        scale = 365 / rise.days.sum() * lowered
-        year = {n: None if a is None else float(a.sum() * scale) for n, a in saved.items()}
-        found |= {f"yearly_{name}": amount for name, amount in year.items()}
-        found["yearly"] = saving(365, year)
-    return found
+    scored_days = rise.days[np.array(rise.edges_us[:-1]) >= scored[0]].sum()
+    saves = saving(scored_days, effect.saves_kwh, effect.saves_cost, effect.saves_co2_kg)
+    if rise.days.sum() < YEAR_FROM_DAYS:
+        return replace(effect, saves=saves)
+    # Where rescheduling saved less in the scored period, a year is lowered in proportion.
+    lowered = max(0.0, effect.saves_kwh / as_logged_kwh) if as_logged_kwh > 0 else 1.0
+    scale = 365 / rise.days.sum() * lowered
+    kwh, cost, co2_kg = (None if each is None else float(each.sum() * scale) for each in saved)
+    return replace(
+        effect,
+        saves=saves,
+        yearly_kwh=kwh,
+        yearly_cost=cost,
+        yearly_co2_kg=co2_kg,
+        yearly=saving(365, kwh, cost, co2_kg),
+    )
+
+
+def _supported_savings(rise: Weeks) -> tuple[Floats, Floats | None, Floats | None]:
+    """Return each week's saving in kWh, money and carbon, without the part that is doubtful."""
+    saved_kwh = -rise.kwh
+    doubtful_share = np.zeros(len(saved_kwh))
+    np.divide(rise.doubtful_kwh, saved_kwh, doubtful_share, where=saved_kwh > 0)
+    kept = (1 - doubtful_share.clip(0, 1)) * (1 - rise.moved_share)
+    return (
+        saved_kwh * kept,
+        None if rise.cost is None else -rise.cost * kept - rise.boot_cost,
+        None if rise.co2_kg is None else -rise.co2_kg * kept,
+    )

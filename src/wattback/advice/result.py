@@ -15,7 +15,7 @@ from wattback.simulation.waits import Wait
 
 @dataclass(frozen=True)
 class Saving:
-    """`cost` and `co2_kg` are the facility's."""
+    """The ranges of a saving. `cost` and `co2_kg` are the facility's."""
 
     kwh: Range
     cost: Range | None
@@ -72,6 +72,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class Evidence:
+    """Examples of those whom a change concerns, the most affected first."""
+
     users: tuple[str, ...] = ()
     jobs: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
@@ -146,6 +148,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class UserNote:
+    """One user's energy, and what went wrong in their jobs, the costliest first."""
+
     name: str
     kwh: float
     findings: tuple[Finding, ...]
@@ -153,7 +157,9 @@ class UserNote:
 
 @dataclass(frozen=True)
 class Advice:
-    """`scored` is null if the log cannot be replayed. `policy_file` is the text that `run` takes.
+    """What to change first, with each saving proved by replay.
+
+    `scored` is null if the log cannot be replayed. `policy_file` is the text that `run` takes.
 
     The operator can apply the `actions` as printed, and only they are in `combined`. Every choice
     was made on the period `chosen_on`.

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from wattback.advice import ranges
-from wattback.advice.result import Way
+from wattback.advice.result import Effect, Way
 from wattback.advice.scenarios import scenario_of
 from wattback.core import progress
 from wattback.core.units import KWH_J, SECOND_US
@@ -62,8 +61,8 @@ class PlanScorer:
             return scorer.baseline
         return scorer.run(scenario_of(changes, scorer.base, self.later), "Scoring")
 
-    def effect(self, changes: Candidates, beside: Candidates = ()) -> dict[str, Any]:
-        """Return the fields of an Effect, from the way to start jobs that saves less."""
+    def effect(self, changes: Candidates, beside: Candidates = ()) -> Effect:
+        """Return what these changes save and cost, in the way to start jobs that saves less."""
         by_way = {way: self.run(changes, way, beside).change for way in self.ways}
         # Equal savings differ by rounding, and then the log's own starts are quoted.
         way, *others = sorted(by_way, key=lambda each: round(by_way[each].supported_kwh, 6))
@@ -71,24 +70,26 @@ class PlanScorer:
         breaks = tuple(self._breaks(change))
         other = [Way(o, by_way[o].supported_kwh, by_way[o].added_wait_s) for o in others]
         weeks = self._weekly((*beside, *changes)) - self._weekly(beside)
-        return {
-            "saves_kwh": change.supported_kwh,
-            "saves_facility_kwh": change.supported_kwh * self.workload.settings.pue,
-            "saves_cost": change.supported_cost,
-            "saves_co2_kg": change.supported_co2_kg,
-            "doubtful_kwh": change.doubtful_kwh,
-            **ranges.of(weeks, change, by_way[AS_LOGGED], self.later, self.audit),
-            "freed_node_hours": change.freed_node_hours,
-            "added_wait_s": change.added_wait_s,
-            "wait": change.wait,
-            **self._boots(change),
-            "jobs_cut_short": change.jobs_cut_short,
-            "unfinished_jobs": change.unfinished_jobs,
-            "keeps_limits": not breaks,
-            "breaks": breaks,
-            "way": way,
-            "other_way": other[0] if other else None,
-        }
+        effect = Effect(
+            saves_kwh=change.supported_kwh,
+            saves_facility_kwh=change.supported_kwh * self.workload.settings.pue,
+            saves_cost=change.supported_cost,
+            saves_co2_kg=change.supported_co2_kg,
+            doubtful_kwh=change.doubtful_kwh,
+            freed_node_hours=change.freed_node_hours,
+            added_wait_s=change.added_wait_s,
+            wait=change.wait,
+            boots=change.boots,
+            jobs_cut_short=change.jobs_cut_short,
+            unfinished_jobs=change.unfinished_jobs,
+            keeps_limits=not breaks,
+            breaks=breaks,
+            way=way,
+            other_way=other[0] if other else None,
+        )
+        effect = self._with_boot_figures(effect)
+        as_logged_kwh = by_way[AS_LOGGED].supported_kwh
+        return ranges.with_ranges(effect, weeks, as_logged_kwh, self.later, self.audit)
 
     def predicted_kwh_a_day(self, changes: Candidates) -> float:
         """Return what `replay --policy` gives for these changes' policy file, on the later part."""
@@ -120,26 +121,26 @@ class PlanScorer:
         if change.saved_kwh <= 0:
             yield "it saved no energy"
 
-    def _boots(self, change: Change) -> dict[str, Any]:
-        """Return the boots, the saving for each, and the share of them that may fail.
+    def _with_boot_figures(self, effect: Effect) -> Effect:
+        """Return an effect with its saving for each boot, and the share of boots that may fail.
 
         As in `replay --boot-failure`, a failed boot wastes a boot and then an hour at idle power,
         and another node must boot. If a boot saves s and a failure wastes w, nothing is left when
         the share s / (s + w) of all boots fail. In money, a failure also costs `boot_cost`.
         """
-        if change.boots <= 0:
-            return {"boots": change.boots}
+        if effect.boots <= 0:
+            return effect
         site, audit = self.workload.site, self.against().audit
         wasted_j = (site.boot_w - site.off_w) * site.boot_s
         wasted_j += (site.idle_w - site.off_w) * REPAIR_US / SECOND_US
-        kwh, wasted_kwh = change.supported_kwh / change.boots, float(np.mean(wasted_j)) / KWH_J
-        cost = None if change.supported_cost is None else change.supported_cost / change.boots
+        kwh, wasted_kwh = effect.saves_kwh / effect.boots, float(np.mean(wasted_j)) / KWH_J
+        cost = None if effect.saves_cost is None else effect.saves_cost / effect.boots
         gain, loss = kwh, wasted_kwh
         if (wear := self.workload.settings.config.boot_cost) and cost is not None and audit.cost:
             gain, loss = cost, wasted_kwh * audit.cost / audit.total_kwh + wear
-        return {
-            "boots": change.boots,
-            "saves_per_boot_kwh": kwh,
-            "saves_per_boot_cost": cost,
-            "break_even_failed_boots": gain / (gain + max(0.0, loss)) if gain > 0 else 0.0,
-        }
+        return replace(
+            effect,
+            saves_per_boot_kwh=kwh,
+            saves_per_boot_cost=cost,
+            break_even_failed_boots=gain / (gain + max(0.0, loss)) if gain > 0 else 0.0,
+        )

@@ -20,7 +20,9 @@ _GIVEN = re.compile(rf"{KUBERNETES}|{PBS}|{SLURM}(?:-({_RELEASE}))?", re.ASCII)
 
 @dataclass(frozen=True)
 class Scheduler:
-    """`name` is null where the log does not tell, and `release` where that is not known.
+    """A site's scheduler.
+
+    `name` is null where the log does not tell, and `release` where that is not known.
 
     `settings` are the site's own values in slurm.conf, by name, or null if they could not be read.
     """

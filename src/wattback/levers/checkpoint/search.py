@@ -51,8 +51,8 @@ def candidates(search: Search) -> list[Candidate] | Reason:
     every_s, before_limit = max(settings, key=spared_j)
     policies = checkpoint_policies(every_s, before_limit=before_limit)
     typical_s = _typical_interval_s(search.workload, policies)
-    told = instructions(every_s, USUAL_COST_S, before_limit, typical_s, search.scheduler)
-    return [Candidate("checkpoint", policies, told)]
+    how = instructions(every_s, USUAL_COST_S, before_limit, typical_s, search.scheduler)
+    return [Candidate("checkpoint", policies, how)]
 
 
 def _best_intervals_s(search: Search) -> dict[str, float | None]:

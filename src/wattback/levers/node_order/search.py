@@ -32,5 +32,5 @@ def candidates(search: Search, plan: Candidates) -> list[Candidate] | Reason:
     ):
         return NODES_ALIKE
     policy = NodeOrder(sleep=any(map(switches_power, policies_of(plan))))
-    told = instructions(search.scheduler)
-    return [Candidate("node_order", (policy,), told, live=policy)]
+    how = instructions(search.scheduler)
+    return [Candidate("node_order", (policy,), how, live=policy)]

@@ -33,11 +33,11 @@ def candidates(search: Search) -> list[Candidate] | Reason:
     # A job that is preempted, or requeues itself at its limit, needs each of its restarts.
     working = search.workload.useful | np.isin(tasks["blame"], (k.SITE, k.LIMIT))
     if cap := _cap(search, restarts, working):
-        told = instructions.restart_cap(cap, search.scheduler)
-        found.append(Candidate("retry_cap", (RestartLimit(cap),), told))
+        how = instructions.restart_cap(cap, search.scheduler)
+        found.append(Candidate("retry_cap", (RestartLimit(cap),), how))
     if (failures > restarts).any() and (cap := _cap(search, failures, search.workload.useful)):
-        told = instructions.retry_cap(cap, search.scheduler)
-        found.append(Candidate("retry_cap", (RetryLimit(cap),), told, beside=tuple(found)))
+        how = instructions.retry_cap(cap, search.scheduler)
+        found.append(Candidate("retry_cap", (RetryLimit(cap),), how, beside=tuple(found)))
     return found or RETRIES_SUCCEED
 
 
@@ -54,7 +54,7 @@ def _failures_before(workload: Workload) -> Floats:
 
 
 def _cap(search: Search, counts: Floats | Ints, needed: Flags) -> int | None:
-    """Return the highest cap that spares nearly the most, well above what any job `needed`."""
+    """Return the highest limit that saves nearly the most, and stops no `needed` attempt."""
     least = _CAP_MARGIN * counts[needed].max(initial=0)
     caps = [cap for cap in _CAPS if least <= cap < counts.max()]
     if not caps:
