@@ -46,7 +46,7 @@ def parts(annotation):
 
 def members(path, cls):
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    names = {*vars(cls), *(field.name for field in fields)}
+    names = {*dir(cls), *(field.name for field in fields)}
     yield from ((path, name) for name in names if not name.startswith("_"))
     for field in fields:
         for part in parts(field.type) if not field.name.startswith("_") else ():

@@ -1,7 +1,7 @@
 """A marker is planted in every text of every input, and must reach no output."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import pyarrow as pa
@@ -135,7 +135,8 @@ NODE_RECORDS = {
 
 def all_text(result):
     tables = {name: rows.to_pylist() for name, rows in result.tables.items()}
-    return str([plain(result, skip="tables"), tables]).lower()
+    others = [plain(getattr(result, f.name)) for f in fields(result) if f.name != "tables"]
+    return str([others, tables]).lower()
 
 
 @pytest.mark.parametrize("format", JOB_LOGS)

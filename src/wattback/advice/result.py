@@ -1,13 +1,13 @@
 """What `advise` returns. Savings are modelled, at the node, and over the scored period."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from wattback.core.ranges import Period, Range
-from wattback.core.result import brief, plain
+from wattback.core.result import Result
 from wattback.ledger.result import Audit, Input
 from wattback.reliability.result import Nodes
 from wattback.simulation.waits import Wait
@@ -155,8 +155,8 @@ class UserNote:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
-class Advice:
+@dataclass(frozen=True, repr=False)
+class Advice(Result):
     """What to change first, with each saving proved by replay.
 
     `scored` is null if the log cannot be replayed. `policy_file` is the text that `run` takes.
@@ -187,9 +187,3 @@ class Advice:
     audit: Audit = field(repr=False)
     nodes: Nodes | None = field(repr=False)
     tables: Mapping[str, pa.Table] = field(repr=False)
-
-    __repr__ = brief
-
-    def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
-        return {f.name: plain(getattr(self, f.name)) for f in fields(self) if f.repr}

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from wattback.core.ranges import Period, Range
-from wattback.core.result import brief, plain
+from wattback.core.result import Result, plain
 from wattback.history.history import FileRead
 
 JSON_ROWS = 100
@@ -210,8 +210,8 @@ class Meter:
     absolute_share: float | None
 
 
-@dataclass(frozen=True)
-class Audit:
+@dataclass(frozen=True, repr=False)
+class Audit(Result):
     """Where a cluster's energy went.
 
     `covered_kwh` is the total less the `uncovered` line; shares are of it. Each range of waste
@@ -252,8 +252,6 @@ class Audit:
     name: str | None = None  # the site's
     currency: str | None = None
 
-    __repr__ = brief
-
     def group_kwh(self, group: str) -> float:
         """The energy of a group of lines, within what the log covers."""
         lines = (line for name, line in self.lines.items() if name != "uncovered")
@@ -261,7 +259,7 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints. Long tables give their first JSON_ROWS rows."""
-        document: dict[str, Any] = plain(self, skip="tables")
+        document = super().to_dict()
         document["tables"] = {
             name: plain((table if name in _WHOLE_IN_JSON else table[:JSON_ROWS]).to_pylist())
             for name, table in self.tables.items()

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from wattback import __version__
-from wattback.core.result import brief, plain
+from wattback.core.result import Result, plain
 from wattback.core.text import counted
 from wattback.core.units import HOUR_S, KWH_J
 from wattback.history.hostlist import fold
@@ -82,8 +82,8 @@ def saving_of(totals: Mapping[str, float]) -> Saving:
     )
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, repr=False)
+class Run(Result):
     """`task` is `run`, `check`, `release` or `report`, and `mode` is `shadow` or `apply`.
 
     `ok` is false if a check blocks, if the last cycle had `trouble`, or if a release gave up.
@@ -109,12 +109,11 @@ class Run:
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
 
-    __repr__ = brief
-
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        document: dict[str, Any] = plain(self, skip="tables")
-        return document | {name: plain(table.to_pylist()) for name, table in self.tables.items()}
+        return super().to_dict() | {
+            name: plain(table.to_pylist()) for name, table in self.tables.items()
+        }
 
 
 def result_of(

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from wattback.core.ranges import Period, Range
-from wattback.core.result import brief, plain
+from wattback.core.result import Result, plain
 from wattback.ledger.result import Input
 
 _NOT_IN_JSON = {"nodes", "node_profiles", "outage_map", "problems"}
@@ -39,8 +39,8 @@ class Cleaning:
     beyond_log: bool
 
 
-@dataclass(frozen=True)
-class Nodes:
+@dataclass(frozen=True, repr=False)
+class Nodes(Result):
     """Which nodes to trust. `tables["nodes"]` has a row for each, worst first.
 
     `prediction` is `ranked`, `no_signal` or `not_enough_failures`. `exclude` is a host list of the
@@ -65,10 +65,8 @@ class Nodes:
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
 
-    __repr__ = brief
-
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
         tables = {n: t.to_pylist() for n, t in self.tables.items() if n not in _NOT_IN_JSON}
-        document: dict[str, Any] = plain(self, skip="tables")
+        document = super().to_dict()
         return document | {"nodes": self.tables["nodes"].to_pylist(), "tables": plain(tables)}

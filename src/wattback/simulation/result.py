@@ -1,18 +1,17 @@
 """What a replay returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from wattback.core.ranges import Range
-from wattback.core.result import brief, plain
+from wattback.core.result import Result
 from wattback.ledger.result import Audit, Input
 from wattback.simulation.measure import Change
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Replayed(Audit):
     """An audit of one run, with its waits and the work that it completed in the period."""
 
@@ -20,8 +19,6 @@ class Replayed(Audit):
     p95_wait_s: float
     finished_jobs: int
     finished_node_hours: float
-
-    __repr__ = brief
 
 
 @dataclass(frozen=True)
@@ -42,8 +39,8 @@ class Spread:
     added_wait_s: Range
 
 
-@dataclass(frozen=True)
-class Replay:
+@dataclass(frozen=True, repr=False)
+class Replay(Result):
     """A History as it ran, and under other policies. `scenario` is the first seed's run."""
 
     mode: str
@@ -60,10 +57,3 @@ class Replay:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
-
-    __repr__ = brief
-
-    def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
-        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "tables"}
-        return {n: v.to_dict() if isinstance(v, Audit) else plain(v) for n, v in values.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from wattback.core.ranges import Period
-from wattback.core.result import brief, plain
+from wattback.core.result import Result, plain
 from wattback.ledger.result import Input
 from wattback.simulation.waits import Wait
 
@@ -48,8 +48,8 @@ class RunnerUp:
     score: Score
 
 
-@dataclass(frozen=True)
-class Capacity:
+@dataclass(frozen=True, repr=False)
+class Capacity(Result):
     """`mode` is as_logged, rescheduled or demand. `policy_file` is the text that `run` takes.
 
     `recommended` and `runner_up` are chosen before the scored period, so `keeps_limits` says
@@ -80,12 +80,9 @@ class Capacity:
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
 
-    __repr__ = brief
-
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        document: dict[str, Any] = plain(self, skip="tables")
-        del document["policy_file"]
+        document = super().to_dict()
         kept = (name for name in _IN_JSON if name in self.tables)
         return document | {"tables": {name: plain(self.tables[name].to_pylist()) for name in kept}}
 

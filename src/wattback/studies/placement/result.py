@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from wattback.core.ranges import Period
-from wattback.core.result import brief, plain
+from wattback.core.result import Result
 from wattback.ledger.result import Input
 
 
@@ -48,8 +48,8 @@ class Bound:
     bins: int | None = None
 
 
-@dataclass(frozen=True)
-class Placement:
+@dataclass(frozen=True, repr=False)
+class Placement(Result):
     """Where work should go. `mode` is `batch`, `arrivals` or `vectors`.
 
     The tables `plan` and `machines` are those of the policy `planned`. Only `vectors` have `bins`
@@ -71,11 +71,9 @@ class Placement:
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
 
-    __repr__ = brief
-
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints. Of the tables, it has a batch's plan and machines."""
-        document: dict[str, Any] = plain(self, skip="tables")
+        document = super().to_dict()
         if self.mode == "batch":
             plan = self.tables["plan"].select(["machine", "job", "count", "start_s", "end_s"])
             document |= {"plan": plan.to_pylist(), "machines": self.tables["machines"].to_pylist()}

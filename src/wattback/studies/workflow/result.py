@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 
 from wattback.core.ranges import Period
-from wattback.core.result import brief, plain
+from wattback.core.result import Result
 from wattback.ledger.result import Input
 
 
@@ -92,8 +91,8 @@ class Failures:
     nodes: int | None
 
 
-@dataclass(frozen=True)
-class Workflow:
+@dataclass(frozen=True, repr=False)
+class Workflow(Result):
     """What failures cost a task graph. Every figure is modelled.
 
     `makespan_s`, `usage_efficiency` and `unfinished` repeat the main figures of `modes`.
@@ -120,10 +119,3 @@ class Workflow:
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
-
-    __repr__ = brief
-
-    def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
-        document: dict[str, Any] = plain(self, skip="tables")
-        return document
