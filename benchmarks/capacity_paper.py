@@ -15,7 +15,7 @@ from wattback.core.units import HOUR_US
 from wattback.energy.config import Config
 from wattback.energy.tariff import Filled
 from wattback.policy.view import JOB, Site, View
-from wattback.readers import demand
+from wattback.readers.series import demand
 from wattback.studies.capacity import mpc, series
 from wattback.studies.capacity.result import Capacity
 

@@ -15,8 +15,8 @@ from wattback import InputError
 from wattback.core.units import to_us, zone
 from wattback.ledger import engine
 from wattback.readers.intake import ReadOptions
-from wattback.readers.series import Choices
-from wattback.readers.tariffs import read_steps
+from wattback.readers.series.parsing import Choices
+from wattback.readers.series.tariffs import read_steps
 
 KILOWATT = '[[nodes]]\nnames = "n1"\ncpus = 4\nwatts = [1000, 1000]\n'
 SMARD = "smard-prices/Gro_handelspreise_202401010000_202501010000_Stunde.csv.gz"

@@ -13,7 +13,7 @@ import pytest
 import wattback
 from tests.support.helpers import CLUSTER, EXAMPLE, ROOT, at, cli, close, csv, table, wh
 from wattback.history import store as stores
-from wattback.readers import importing
+from wattback.readers.importing import importer
 from wattback.readers.intake import ReadOptions
 
 # The three-node example, imported once by the release that wrote format 1. Never write it again.
@@ -64,7 +64,7 @@ def test_overlaps_count_once_and_finished_records_win(store, ledger):
 
 
 def test_large_files_are_rewritten_only_if_they_change(store, ledger, write, monkeypatch):
-    monkeypatch.setattr("wattback.readers.merging._SMALL_BYTES", 0)
+    monkeypatch.setattr("wattback.readers.importing.merging._SMALL_BYTES", 0)
     (first,) = stores.read(store).files["attempts"]
     wattback.import_history(
         write("x.txt", table(HEADER, (9, "c", "CANCELLED", at(0), "None", at(1), 1, ""))),
@@ -226,8 +226,8 @@ def test_a_recording_is_one_import(store, write, tmp_path):
         log = write("x.txt", table(HEADER, (job, "c", "FAILED", at(7), at(7), at(8), 1, "n1")))
         scratch = tmp_path / f"scratch-{job}"
         scratch.mkdir()
-        history = importing.load([log], [], ReadOptions(), scratch)
-        number = importing.extend(store, history, scratch, number).number
+        history = importer.load([log], [], ReadOptions(), scratch)
+        number = importer.extend(store, history, scratch, number).number
     assert wattback.import_history(output=store, undo=True, number=1).attempts == 3
     assert wattback.import_history(output=store, undo=True).attempts == 0
 
@@ -286,7 +286,7 @@ def test_a_store_of_format_1_opens_unchanged():
 
 @pytest.mark.parametrize("small_bytes", [0, 1 << 20])
 def test_an_import_migrates_format_1(tmp_path, write, monkeypatch, small_bytes):
-    monkeypatch.setattr("wattback.readers.merging._SMALL_BYTES", small_bytes)
+    monkeypatch.setattr("wattback.readers.importing.merging._SMALL_BYTES", small_bytes)
     store = shutil.copytree(FORMAT_1, tmp_path / "s")
     log = write("x.txt", table(HEADER, (99, "c", "FAILED", at(70), at(70), at(71), 1, "n1")))
     with pytest.raises(wattback.InputError, match="all of them would go"):

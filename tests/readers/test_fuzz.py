@@ -21,8 +21,8 @@ from tests.support.helpers import EXAMPLE, at, csv, pluck, table, us
 from wattback.core.database import connect
 from wattback.history import hostlist
 from wattback.levers import policy_file
-from wattback.readers import demand
 from wattback.readers.intake import ReadOptions
+from wattback.readers.series import demand
 from wattback.readers.source import find_sources
 from wattback.studies.placement import sources
 from wattback.studies.workflow import formats as graphs

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 import wattback
 from wattback.commands import options
-from wattback.readers import importing
+from wattback.readers.importing import importer
 
 
 def imported(folder, *imports, **keywords):
@@ -21,7 +21,7 @@ def imported(folder, *imports, **keywords):
 def opened(*sources, timezone=None):
     """Return the History of logs and stores, as a command would get it."""
     reading = options.read_options(options.settings_of(None, timezone), None, None, None, None)
-    return importing.load(sources, [], reading, Path(tempfile.mkdtemp(dir=sources[0].parent)))
+    return importer.load(sources, [], reading, Path(tempfile.mkdtemp(dir=sources[0].parent)))
 
 
 def rows(history, table, *columns):

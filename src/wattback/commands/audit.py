@@ -10,7 +10,7 @@ from wattback.ledger.audit import audit_history
 from wattback.ledger.month import KEYS, monthly
 from wattback.ledger.result import Audit
 from wattback.ledger.settings import Settings
-from wattback.readers.series import Choices
+from wattback.readers.series.parsing import Choices
 
 
 def audit(

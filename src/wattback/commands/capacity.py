@@ -13,7 +13,7 @@ from wattback.ledger.anonymise import anonymised
 from wattback.levers import policy_file
 from wattback.levers.candidates import PlanLimits
 from wattback.levers.schedulers import scheduler_of
-from wattback.readers import demand
+from wattback.readers.series import demand
 from wattback.simulation.run import prepare
 from wattback.studies.capacity.job_log import study
 from wattback.studies.capacity.result import Capacity

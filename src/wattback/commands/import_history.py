@@ -5,7 +5,7 @@ from pathlib import Path
 from wattback.commands import inputs, options
 from wattback.commands.options import Columns, File, Files, Moment
 from wattback.core.errors import InputError
-from wattback.readers import importing
+from wattback.readers.importing import importer
 
 
 def import_history(
@@ -24,7 +24,7 @@ def import_history(
     list_imports: bool = False,
     undo: bool = False,
     number: int | None = None,
-) -> importing.Stored:
+) -> importer.Stored:
     """Store logs as a History in the folder `output`, or add them to the one that is there.
 
     With no sources, `list_imports` gives the imports that it holds, and `undo` takes back the
@@ -37,9 +37,9 @@ def import_history(
         if has_sources or (undo and list_imports):
             raise InputError("--undo and --list each go alone with -o DIR, without logs.")
         if list_imports:
-            return importing.list_imports(Path(output))
+            return importer.list_imports(Path(output))
         with options.scratch() as folder:
-            return importing.undo(Path(output), number, folder)
+            return importer.undo(Path(output), number, folder)
     if not slurm and prometheus is None and (since, until) != (None, None):
         raise InputError(
             "--since and --until say what to ask of --slurm or --prometheus. "
@@ -50,4 +50,4 @@ def import_history(
     fetch_for = inputs.fetch_period(settings, slurm, prometheus)
     with options.scratch() as folder:
         history = inputs.as_read(sources, outages, reading, fetch_for, folder, prometheus)
-        return importing.extend(Path(output), history, folder)
+        return importer.extend(Path(output), history, folder)

@@ -7,7 +7,7 @@ from wattback.commands.options import Columns, File, Files, Moment
 from wattback.core.errors import InputError
 from wattback.ledger import calibrate
 from wattback.ledger.pricing import survey
-from wattback.readers.series import Choices
+from wattback.readers.series.parsing import Choices
 from wattback.report.cluster_toml import cluster_toml
 
 

@@ -20,10 +20,11 @@ from wattback.history.history import Export, History
 from wattback.ledger.engine import DuckDB, Engine
 from wattback.ledger.month import KEYS, spans
 from wattback.ledger.settings import Settings
-from wattback.readers import importing, renames
+from wattback.readers import renames
+from wattback.readers.importing import importer
+from wattback.readers.importing.merging import merge
 from wattback.readers.intake import ReadOptions
-from wattback.readers.merging import merge
-from wattback.readers.series import Choices
+from wattback.readers.series.parsing import Choices
 from wattback.readers.slurm.fetch import fetch
 
 
@@ -108,18 +109,18 @@ def as_read(
     names, outage_names = options.paths(*sources), options.paths(outages)
     if fetch_for and prometheus is not None:
         files = (
-            importing.load(names, outage_names, reading, folder) if names or outage_names else None
+            importer.load(names, outage_names, reading, folder) if names or outage_names else None
         )
         history = _from_prometheus(prometheus, fetch_for, reading, folder / "prometheus")
         return merge(files, history, folder / "with-files") if files else history
     if not fetch_for:
         if not names and not outage_names:
             raise InputError("Name a log, such as sacct.txt, or use --slurm --since 30d.")
-        history = importing.load(names, outage_names, reading, folder)
+        history = importer.load(names, outage_names, reading, folder)
         renames.refuse_idle(reading, history.origin.files)
         return history
     fetched = fetch(from_us(fetch_for.since_us or 0), from_us(fetch_for.until_us or 0), folder)
-    history = importing.load(
+    history = importer.load(
         [*names, *fetched.files], outage_names, replace(reading, fetched=True), folder
     )
     seen = Export(to_us(fetched.complete_since), fetch_for.until_us or 0)

@@ -17,10 +17,10 @@ from wattback.energy.meters import Meters
 from wattback.energy.steps import Steps
 from wattback.energy.tariff import Rates
 from wattback.ledger.settings import Settings
-from wattback.readers import rate_units, tariffs
 from wattback.readers.intake import ReadOptions
-from wattback.readers.meters import read_meters
-from wattback.readers.series import Choices
+from wattback.readers.series import rate_units, tariffs
+from wattback.readers.series.meters import read_meters
+from wattback.readers.series.parsing import Choices
 from wattback.readers.tables.spelling import DATE_ORDERS
 
 File = str | os.PathLike[str]

@@ -11,7 +11,7 @@ from wattback.commands.options import File
 from wattback.core import progress, units
 from wattback.core.errors import InputError
 from wattback.history import store
-from wattback.readers import importing
+from wattback.readers.importing import importer
 
 _LONGEST_S = 366 * units.DAY_S
 
@@ -23,7 +23,7 @@ def record(
     every: str | timedelta = "5m",
     duration: str | timedelta | None = None,
     stop: threading.Event | None = None,
-) -> importing.Stored:
+) -> importer.Stored:
     """Add what pods and nodes do to the History in the folder `output`, `every` so often.
 
     It goes on for `duration`, or until `stop` is set, and returns what the last write stored.
@@ -46,7 +46,7 @@ def record(
             last, number = False, None
             while True:
                 with options.scratch() as folder:
-                    stored = importing.extend(Path(output), recorder.take(folder), folder, number)
+                    stored = importer.extend(Path(output), recorder.take(folder), folder, number)
                 number = stored.number  # the whole recording is one import
                 if last:
                     return stored

@@ -8,11 +8,10 @@ from wattback.core import limits, progress
 from wattback.core.database import connect
 from wattback.core.errors import InputError
 from wattback.history.history import History, write_table
-from wattback.readers import alibaba, guess, jobs, machines, plain, plugins, swf
-from wattback.readers.google import trace2011, trace2019
+from wattback.readers import guess, plain, plugins
+from wattback.readers.assembly import jobs, machines
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.kubernetes import listing
-from wattback.readers.outages import avt, fta, lanl
 from wattback.readers.pbs import accounting
 from wattback.readers.slurm import (
     as_json,
@@ -26,6 +25,8 @@ from wattback.readers.slurm import (
     sonar_json,
 )
 from wattback.readers.source import Source, find_sources
+from wattback.readers.traces import alibaba, avt, fta, lanl, swf
+from wattback.readers.traces.google import trace2011, trace2019
 
 # Where two score alike, the first wins.
 OUTAGE_FORMATS = (

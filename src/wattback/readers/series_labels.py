@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattback.readers.series_table import Table
+from wattback.readers.series.table import Table
 from wattback.readers.series_times import Times, is_time, words
 from wattback.readers.tables.columns import key
 

@@ -20,7 +20,7 @@ from tests.support.kubernetes_objects import (
     stamp,
 )
 from wattback.commands.record import record
-from wattback.readers import importing
+from wattback.readers.importing import importer
 from wattback.readers.kubernetes import api
 from wattback.readers.kubernetes.recorder import Recorder
 
@@ -46,7 +46,7 @@ class Session:
     def store(self, hour):
         self.hour = hour
         scratch = Path(tempfile.mkdtemp(dir=self.folder))
-        importing.extend(self.folder / "history", self.recorder.take(scratch), scratch)
+        importer.extend(self.folder / "history", self.recorder.take(scratch), scratch)
 
     def audit(self, until):
         (self.folder / "cluster.toml").write_text(CLUSTER.replace("n[1-3]", "n[1-2]"))

@@ -13,7 +13,7 @@ from wattback.energy.config import Config
 from wattback.energy.steps import Steps
 from wattback.energy.tariff import Rates
 from wattback.ledger.settings import Settings
-from wattback.readers.demand import Demand
+from wattback.readers.series.demand import Demand
 from wattback.studies.capacity import series_model as model
 from wattback.studies.capacity import series_policies as policies
 from wattback.studies.capacity.series import study

@@ -5,8 +5,8 @@ The rules are those of `runs`, on attempts in place of records.
 """
 
 from wattback.history.history import Origin
-from wattback.readers.jobs import RUNAWAY_S
-from wattback.readers.repeats import RETRY_GAP_US
+from wattback.readers.assembly.jobs import RUNAWAY_S
+from wattback.readers.assembly.repeats import RETRY_GAP_US
 
 _JOB = "cluster, job, task"
 _IN_TURN = f"PARTITION BY {_JOB} ORDER BY coalesce(start_us, submit_us, end_us), ran"

@@ -16,7 +16,7 @@ from wattback.ledger.settings import Settings
 from wattback.levers.power.choice import simplest_near_best
 from wattback.levers.power.training import HELD_OUT_SHARE
 from wattback.predict.demand import errors
-from wattback.readers.demand import Demand
+from wattback.readers.series.demand import Demand
 from wattback.simulation.waits import DELAYED_S, Wait
 from wattback.studies.capacity import series_model as model
 from wattback.studies.capacity import series_policies as policies

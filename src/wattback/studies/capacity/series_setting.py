@@ -23,7 +23,7 @@ from wattback.ledger.fleet import groups_by_node
 from wattback.ledger.settings import Settings
 from wattback.levers.power.tuning import boot_kwh
 from wattback.predict.demand import held
-from wattback.readers.demand import Demand
+from wattback.readers.series.demand import Demand
 from wattback.studies.capacity.mpc import ROUNDING
 from wattback.studies.capacity.result import UNPRICED_BOOTS
 

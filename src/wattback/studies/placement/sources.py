@@ -12,11 +12,12 @@ from wattback.core.arrays import Floats, Ints
 from wattback.core.database import connect
 from wattback.core.errors import InputError
 from wattback.history.history import FileRead, History, Origin, write_arrow, write_table
-from wattback.readers import azure, batches, plain, swim, vbp
+from wattback.readers import batches, plain
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.header import find_layout
+from wattback.readers.traces import azure, swim, vbp
 
 _FORMATS = {
     "vbp": vbp.recognise,

@@ -1,0 +1,1 @@
+"""Imports logs into a stored History, and merges Histories that overlap."""

@@ -1,1 +1,0 @@
-"""Public traces of node failures and availability."""

@@ -1,0 +1,1 @@
+"""Readers of values over time: prices, carbon intensity, meter readings and demand."""

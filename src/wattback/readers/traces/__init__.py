@@ -1,0 +1,1 @@
+"""Readers of the public traces and benchmark files that researchers use."""
