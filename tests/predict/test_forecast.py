@@ -9,7 +9,9 @@ from wattback.predict import demand
 
 def quantiles(model, values, levels):
     mean = model.mean(values)
-    return mean[:, None] + np.outer(model.spread(values, mean), np.quantile(model.misses, levels))
+    return mean[:, None] + np.outer(
+        model.spread(values, mean), np.quantile(model.scaled_errors, levels)
+    )
 
 
 def wandering(steps, seed=0):
@@ -19,7 +21,7 @@ def wandering(steps, seed=0):
 
 
 def scores(use, step_s, split):
-    rows = demand.errors(use, step_s, split).to_pylist()
+    rows = demand.forecast_errors(use, step_s, split).to_pylist()
     return {(row["resource"], row["method"], row["horizon_s"]): row["rse"] for row in rows}
 
 
@@ -44,7 +46,7 @@ def test_the_recursion_gives_the_forecasts_of_statsmodels():
 def test_no_forecast_sees_the_future(ahead):
     values = wandering(1_500)
     other = np.where(np.arange(1_500) > 1_200, 0, values)
-    model = demand.fit_default(values[:900], 300, ahead)
+    model = demand.fit_ridge(values[:900], 300, ahead)
     first, second = (quantiles(model, series, [0.1, 0.9]) for series in (values, other))
     assert np.array_equal(first[:1_201], second[:1_201])
     assert not np.array_equal(first[1_201], second[1_201])
@@ -52,7 +54,7 @@ def test_no_forecast_sees_the_future(ahead):
 
 def test_quantiles_cover_their_share_of_later_values():
     values = wandering(8_000, seed=1)
-    bounds = quantiles(demand.fit_default(values[:4_000], 300, 2), values, [0.1, 0.5, 0.95])
+    bounds = quantiles(demand.fit_ridge(values[:4_000], 300, 2), values, [0.1, 0.5, 0.95])
     below = (values[4_002:, None] <= bounds[4_000:-2]).mean(axis=0)
     assert below == pytest.approx([0.1, 0.5, 0.95], abs=0.03)
 

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import wattback
+from tests.support.formulas import daly_expected_s
 from tests.support.helpers import START, close, wh
 from tests.support.random_history import random_history
 from wattback.commands import inputs
@@ -66,15 +67,14 @@ def test_the_run_time_is_dalys(workload):
     scenario = Scenario(reschedule=True, policies=checkpoint_policies({"*": 3_600}, cost_s=300))
     runs = simulate(workload(jobs, count, outages=outages), scenario).runs
     lasted_s = np.bincount(runs["job"], runs["end"] - runs["start"]) / 1e6
-    expected_s = mtbf_s * math.exp(300 / mtbf_s) * math.expm1(3_900 / mtbf_s) * work_s / 3_600
-    assert daly.expected_s(work_s, 3_600, 300, 300, mtbf_s) == close(expected_s)
+    expected_s = daly_expected_s(work_s, 3_600, 300, 300, mtbf_s)
     # The last interval needs no checkpoint.
     assert abs(lasted_s.mean() + 300 - expected_s) < 3 * lasted_s.std() / math.sqrt(count) < 3_000
 
 
 def test_dalys_interval_is_the_best():
     tried = np.linspace(500, 10_000, 2_000)
-    best = tried[daly.expected_s(1e6, tried, 300, 300, 20_000).argmin()]
+    best = tried[daly_expected_s(1e6, tried, 300, 300, 20_000).argmin()]
     assert daly.interval_s(20_000, 300) == pytest.approx(best, rel=0.005)
 
 

@@ -33,18 +33,3 @@ _compiled_series = inner(_series)
 def best_interval(mtbf: float, cost: float) -> float:
     """`interval_s`, for compiled code."""
     return float(_compiled_series(mtbf, cost)) if cost < 2 * mtbf else mtbf
-
-
-def expected_s(
-    work_s: ArrayLike,
-    interval_s: ArrayLike,
-    cost_s: ArrayLike,
-    restart_s: ArrayLike,
-    mtbf_s: ArrayLike,
-) -> NDArray[np.float64]:
-    """The mean time to finish: M·exp(R/M)·(exp((τ + δ)/M) - 1)·work/τ, if work spans many τ."""
-    work, interval, cost, restart, mtbf = (
-        np.asarray(value, float) for value in (work_s, interval_s, cost_s, restart_s, mtbf_s)
-    )
-    each = mtbf * np.exp(restart / mtbf) * np.expm1((interval + cost) / mtbf)
-    return np.asarray(each * work / interval)

@@ -7,9 +7,9 @@ import pytest
 from scipy.integrate import quad
 from scipy.stats import weibull_min
 
+from tests.support.formulas import daly_expected_s
 from wattback.core.spells import Spells
 from wattback.reliability.record import Record
-from wattback.simulation import daly
 from wattback.studies.workflow import closed_forms, failures, generator, records, scores
 from wattback.studies.workflow.failures import Draws, Law
 from wattback.studies.workflow.graph import Graph
@@ -143,7 +143,7 @@ def test_any_busy_node_restarts_macro():
 
 def test_checkpoints_meet_daly():
     found_s = mean_s(simulator([1e5]), Plan(interval_s=200, checkpoint_s=20), Law(1_000, 0), 2_000)
-    assert found_s == pytest.approx(daly.expected_s(1e5, 200, 20, 20, 1_000), rel=0.01)
+    assert found_s == pytest.approx(daly_expected_s(1e5, 200, 20, 20, 1_000), rel=0.01)
 
 
 def test_two_copies_fail_only_together():

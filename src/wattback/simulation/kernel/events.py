@@ -5,6 +5,7 @@ import numpy as np
 from wattback.core.arrays import Ints
 from wattback.core.jit import inlined, inner, int64, jit
 from wattback.core.jit.reference import by_reference
+from wattback.core.random_numbers import SPLITMIX_STEP, splitmix64
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.jobs import block, doom, end, start
 from wattback.simulation.kernel.nodes import (
@@ -184,10 +185,8 @@ def _switched(sim: Sim, n: int) -> None:
 def _draw(sim: Sim) -> float:
     """Uniform from 0 to 1, by SplitMix64."""
     sim.state[0].draws += 1
-    x = np.uint64(sim.state[0].draws) * np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float((x ^ (x >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+    bits = splitmix64(np.uint64(sim.state[0].draws) * SPLITMIX_STEP)
+    return float(bits >> np.uint64(11)) / 2.0**53
 
 
 @inner

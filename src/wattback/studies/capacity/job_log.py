@@ -80,7 +80,9 @@ def study(
     tables["frontier"] = pa.Table.from_pylist(list(points))
     progress.tell("Scoring the forecasts")
     use = _use(workload, judge.baseline.trace, _edges(workload, (early[0], late[1])))
-    tables["forecast_errors"] = forecasts.errors(use, _STEP_S, (early[1] - early[0]) // _STEP_US)
+    tables["forecast_errors"] = forecasts.forecast_errors(
+        use, _STEP_S, (early[1] - early[0]) // _STEP_US
+    )
 
     recommended, runner_up = _name(chosen.recommended), None
     if chosen.runner_up:

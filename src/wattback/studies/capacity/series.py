@@ -15,7 +15,7 @@ from wattback.core.units import DAY_S, KWH_J, format_duration, from_us
 from wattback.ledger.settings import Settings
 from wattback.levers.power.choice import simplest_near_best
 from wattback.levers.power.training import HELD_OUT_SHARE
-from wattback.predict.demand import errors
+from wattback.predict.demand import forecast_errors
 from wattback.readers.series.demand import Demand
 from wattback.simulation.waits import DELAYED_S, Wait
 from wattback.studies.capacity import series_model as model
@@ -134,7 +134,7 @@ def study(
             "timeline": _timeline(setting, runs, settings.tz.key),
             "waits": pa.Table.from_pylist(list(_waits(setting, runs))),
             "frontier": pa.Table.from_pylist(points),
-            "forecast_errors": errors(setting.use, setting.step_s, setting.split),
+            "forecast_errors": forecast_errors(setting.use, setting.step_s, setting.split),
         },
     )
 

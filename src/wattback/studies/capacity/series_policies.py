@@ -104,7 +104,7 @@ class Controller:
         self._ahead = np.zeros((len(setting.demand), mpc_model.HORIZON))
         for name, use in setting.use.items():
             arima = self.fitted.forecasts[name]
-            ahead = arima.states(forecasts.held(use)) @ arima.weights(mpc_model.HORIZON).T
+            ahead = arima.states(forecasts.forward_filled(use)) @ arima.weights(mpc_model.HORIZON).T
             np.maximum(self._ahead, ahead, out=self._ahead)
 
     def choice(self, sla_price: float, r: float = mpc.PAPER_R) -> Choice:
@@ -150,10 +150,12 @@ class Planner:
         seen = np.where(setting.gaps, np.nan, demand)[: setting.split]
         lead = max(1, setting.steps(node.boot_s))
         later = lead + setting.steps(MIN_OFF_S + node.stop_s)
-        near, far = (forecasts.fit_default(seen, setting.step_s, ahead) for ahead in (lead, later))
+        near, far = (forecasts.fit_ridge(seen, setting.step_s, ahead) for ahead in (lead, later))
         self._mean, self._later = near.mean(demand), far.mean(demand)
         self._spread = near.spread(demand, self._mean)
-        self._bounds = dict(zip(_QUANTILES, np.quantile(near.misses, _QUANTILES), strict=True))
+        self._bounds = dict(
+            zip(_QUANTILES, np.quantile(near.scaled_errors, _QUANTILES), strict=True)
+        )
         # The rise in the quantile that makes a shortfall about e times as rare.
         self._tail = max(1.0, (self._bounds[0.99] - self._bounds[0.9]) / math.log(10))
         self._daily, self._dearness = _daily_peak(setting, lead), _dearness(setting)

@@ -22,7 +22,7 @@ from wattback.energy.steps import Steps
 from wattback.ledger.fleet import groups_by_node
 from wattback.ledger.settings import Settings
 from wattback.levers.power.tuning import boot_kwh
-from wattback.predict.demand import held
+from wattback.predict.demand import forward_filled
 from wattback.readers.series.demand import Demand
 from wattback.studies.capacity.mpc import ROUNDING
 from wattback.studies.capacity.result import UNPRICED_BOOTS
@@ -92,13 +92,13 @@ def prepare(demand: Demand, settings: Settings, nodes: int | None) -> Setting:
     if steps * demand.step_s < 7 * DAY_S:
         warnings.append("The series is under a week long, so the tuning has seen little of it.")
 
-    needed, config = np.ceil(held(seen) - ROUNDING).clip(0), settings.config
+    needed, config = np.ceil(forward_filled(seen) - ROUNDING).clip(0), settings.config
     always_w = count * node.idle_w + np.zeros(steps)
     for name, cards, watts, load in (
         ("cpu", 1, node.watts, config.assumed_cpu_load),
         ("gpu", node.gpus, node.gpu_watts, config.assumed_gpu_load),
     ):
-        busy = load * held(use.get(name, np.zeros(steps))) / needed.clip(1)
+        busy = load * forward_filled(use.get(name, np.zeros(steps))) / needed.clip(1)
         drawn_w = watts_at(watts, busy)
         always_w += needed * cards * (drawn_w - watts[0])
 
@@ -115,9 +115,25 @@ def prepare(demand: Demand, settings: Settings, nodes: int | None) -> Setting:
     if wear_kwh is None:
         warnings.append(UNPRICED_BOOTS)
     return Setting(
-        count, node, since_us, demand.step_s, split, use, held(seen), needed, gaps, blind, always_w,
-        price, carbon_kg, prices, config.boot_cost, wear_kwh or 0.0, tuple(said), tuple(warnings),
-    )  # fmt: skip
+        nodes=count,
+        node=node,
+        since_us=since_us,
+        step_s=demand.step_s,
+        split=split,
+        use=use,
+        demand=forward_filled(seen),
+        needed=needed,
+        gaps=gaps,
+        blind=blind,
+        always_w=always_w,
+        price=price,
+        carbon_kg=carbon_kg,
+        tariff=prices,
+        boot_cost=config.boot_cost,
+        boot_kwh=wear_kwh or 0.0,
+        assumptions=tuple(said),
+        warnings=tuple(warnings),
+    )
 
 
 def _period(

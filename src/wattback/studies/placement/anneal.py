@@ -13,7 +13,8 @@ import numpy as np
 
 from wattback.core.arrays import Floats, Ints, Records
 from wattback.core.jit import inner, jit
-from wattback.studies.placement.fit import draw, fits
+from wattback.core.random_numbers import quick_uniform
+from wattback.studies.placement.fit import fits
 from wattback.studies.placement.model import Batch, Packing
 
 _ROUNDS_A_VM, _ROUNDS_AT_ONCE = 2_000, 1_000
@@ -92,9 +93,9 @@ def _anneal(state: _State, fresh: bool, rounds: int, heat: float) -> None:
     for vm in range(len(vms) if fresh else 0):
         _put(state, vm, vms[vm].load)
     for _ in range(rounds):
-        centre = vms[int(draw(state.random) * len(vms))].load
-        allowed = -heat * math.log(draw(state.random)) * _cost(state, centre, 0.0, 0.0)
-        reach = 8 if draw(state.random) < 0.7 else 40
+        centre = vms[int(quick_uniform(state.random) * len(vms))].load
+        allowed = -heat * math.log(quick_uniform(state.random)) * _cost(state, centre, 0.0, 0.0)
+        reach = 8 if quick_uniform(state.random) < 0.7 else 40
         n, change = _ruin(state, centre, reach)
         first, last = max(0, centre - reach - 16), min(len(state.loads), centre + reach + 17)
         placed = 0
@@ -115,16 +116,16 @@ def _anneal(state: _State, fresh: bool, rounds: int, heat: float) -> None:
 def _ruin(state: _State, centre: int, reach: int) -> tuple[int, float]:
     """Take VMs off machines near the centre, in the order to put them back."""
     vms, taken, random = state.vms, state.taken, state.random
-    n, change, m, rule = 0, 0.0, centre, draw(random)
-    for _ in range(2 + int(draw(random) * _MAX_RUINED)):
-        longest_s = state.loads[m].up_s if draw(random) < 0.3 else math.inf
-        share, vm = draw(random), state.loads[m].first
+    n, change, m, rule = 0, 0.0, centre, quick_uniform(random)
+    for _ in range(2 + int(quick_uniform(random) * _MAX_RUINED)):
+        longest_s = state.loads[m].up_s if quick_uniform(random) < 0.3 else math.inf
+        share, vm = quick_uniform(random), state.loads[m].first
         while vm >= 0 and n < len(taken):
             own, after = vms[vm], vms[vm].next
-            if own.run_s >= longest_s or draw(random) < share:
+            if own.run_s >= longest_s or quick_uniform(random) < share:
                 own.was = m
                 change += _lift(state, vm)
-                luck = draw(random)
+                luck = quick_uniform(random)
                 own.key = luck if rule < 0.2 else own.run_s if rule < 0.5 else own.work * (1 + luck)
                 p = n
                 while p and vms[taken[p - 1]].key < own.key:
@@ -134,7 +135,7 @@ def _ruin(state: _State, centre: int, reach: int) -> tuple[int, float]:
                 n += 1
             vm = after
         first, last = max(0, centre - reach), min(len(state.loads), centre + reach + 1)
-        m = first + int(draw(random) * (last - first))
+        m = first + int(quick_uniform(random) * (last - first))
     return n, change
 
 
@@ -145,7 +146,7 @@ def _cheapest(state: _State, vm: int, first: int, last: int) -> int:
     for m in range(first, last):
         if fits(state.size, vm, state.room, m):
             cost = _cost(state, m, own.run_s, own.work) - _cost(state, m, 0.0, 0.0)
-            if cost < least and draw(state.random) > 0.02:
+            if cost < least and quick_uniform(state.random) > 0.02:
                 best, least = m, cost
     return best
 

@@ -14,13 +14,6 @@ _BLOCK = 64  # machines whose largest room is noted, so that a scan can pass the
 
 
 @inner
-def draw(state: Ints) -> float:
-    """A number between 0 and 1, from Knuth's linear congruential generator in `state[0]`."""
-    state[0] = np.int64(np.uint64(state[0]) * np.uint64(6364136223846793005) + np.uint64(1))
-    return float(((state[0] >> 33) & 0x7FFFFFFF) + 0.5) / 2.0**31
-
-
-@inner
 def fits(sizes: Floats, row: int, room: Floats, machine: int) -> bool:
     fit = True
     for d in range(sizes.shape[1]):

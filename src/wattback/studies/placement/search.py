@@ -10,7 +10,7 @@ import numpy as np
 
 from wattback.core.arrays import Floats, Ints
 from wattback.core.jit import inner, jit
-from wattback.studies.placement.fit import draw
+from wattback.core.random_numbers import quick_uniform
 
 _ANY_EXCESS = 0.02  # of a bin: what any excess costs, beside its size
 _GROWTH = 1.1
@@ -69,7 +69,7 @@ def repair(board: Board, steps: int) -> bool:
             _burden(board, over)
         if item >= 0:
             board.changed[to] = 1
-            board.tabu[item] = board.state[1] + 1 + int(draw(board.state) * _TABU_STEPS)
+            board.tabu[item] = board.state[1] + 1 + int(quick_uniform(board.state) * _TABU_STEPS)
             _move(board, item, to)
             if other >= 0:
                 _move(board, other, over)
@@ -106,7 +106,7 @@ def _an_overfull_bin(board: Board) -> int:
                 board.cost[b] += _penalty(board.excess[b, d], board.weight[b, d])
         if board.cost[b] > 0:
             seen += 1
-            if draw(board.state) * seen < 1:
+            if quick_uniform(board.state) * seen < 1:
                 chosen = b
     return chosen
 

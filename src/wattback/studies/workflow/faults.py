@@ -6,24 +6,13 @@ from typing import Any
 import numpy as np
 
 from wattback.core.jit import inner
-
-_GOLDEN, _FIRST, _SECOND = map(
-    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-)
-
-
-@inner
-def mixed(bits: Any) -> Any:
-    """SplitMix64's output function."""
-    bits = (bits ^ (bits >> np.uint64(30))) * _FIRST
-    bits = (bits ^ (bits >> np.uint64(27))) * _SECOND
-    return bits ^ (bits >> np.uint64(31))
+from wattback.core.random_numbers import SPLITMIX_STEP, splitmix64
 
 
 @inner
 def _exponential(node: Any) -> Any:
-    node["random"] += _GOLDEN
-    return -np.log(((mixed(node["random"]) >> np.uint64(11)) + 0.5) / 2.0**53)
+    node["random"] += SPLITMIX_STEP
+    return -np.log(((splitmix64(node["random"]) >> np.uint64(11)) + 0.5) / 2.0**53)
 
 
 @inner

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wattback.core.jit import inlined, inner, int64, jit
+from wattback.core.random_numbers import splitmix64
 from wattback.simulation.kernel.indexes import set_leaf
 from wattback.studies.workflow import faults, records
 
@@ -311,7 +312,7 @@ def simulate(
         first_s = np.inf
         for n in range(len(s.nodes)):
             node = s.nodes[n]
-            node["random"] = faults.mixed(seeds[r] + np.uint64(n))
+            node["random"] = splitmix64(seeds[r] + np.uint64(n))
             node["source"] = sources[r, n] if len(trace) else NONE
             faults.enter(node, trace, spells, phases_s[r, n])
             first_s = min(first_s, node["change_s"])
