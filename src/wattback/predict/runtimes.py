@@ -209,7 +209,7 @@ def _find(model: Model, level: int, tag: int) -> int:
 
 @inner
 def _claim(model: Model, level: int, tag: int) -> int:
-    """Return a group's row. A new group replaces the less recently updated of its two candidates."""
+    """Return a group's row. A new group takes the less recently updated of its two rows."""
     row = _find(model, level, tag) if level else _ALL
     if row == _EMPTY:
         row = _home(level, tag)
