@@ -117,5 +117,5 @@ def test_the_catalogue_is_specpower_and_its_doubt_covers_four_in_five(data):
     cores = [int(re.search(r"(\d+) core", row["HW_CPUsEnabled"])[1]) for row in results]
     guesses = [catalogue.SERVERS[catalogue.server_for(count)].watts for count in cores]
     ratios = (np.array(curves) / np.array(guesses))[:, [0, -1]]
-    low, high = catalogue.SERVER_DOUBT
+    low, high = catalogue.SERVER_UNCERTAINTY
     assert ((ratios >= low) & (ratios <= high)).mean(axis=0).min() >= 0.8

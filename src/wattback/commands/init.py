@@ -49,6 +49,6 @@ def init(
         fit = None
         if meters:
             fit = calibrate.from_meters(engines, history.origin, settings, fleet, meters)
-        elif queries.context["extent"]["metered"]:
+        elif queries.extent.metered:
             fit = calibrate.from_jobs(engines, history.origin, settings, fleet)
     return cluster_toml(fleet, settings.tz.key, fit)

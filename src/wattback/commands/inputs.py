@@ -12,7 +12,7 @@ from wattback.commands import options
 from wattback.commands.options import Columns, File, Files, Moment
 from wattback.core.errors import InputError
 from wattback.core.units import DAY_US, from_us, to_us
-from wattback.energy.groups import groups_by_node, lives
+from wattback.energy.groups import groups_by_node, name_periods
 from wattback.energy.kinds import Facts, describe
 from wattback.energy.tariff import Rates
 from wattback.history import node_names
@@ -95,7 +95,9 @@ def history_of(
 ) -> History:
     """Return the History to study, in which each node has one name."""
     history = as_read(sources, outages, reading, fetch_for, folder, prometheus)
-    return node_names.reconciled(history, lives(settings.config, settings.tz), folder / "renamed")
+    return node_names.with_unique_names(
+        history, name_periods(settings.config, settings.tz), folder / "renamed"
+    )
 
 
 def as_read(

@@ -16,8 +16,8 @@ from wattback.commands.options import File
 from wattback.core import progress, units
 from wattback.core.errors import InputError
 from wattback.energy.config import Config, NodeGroup, load_config
+from wattback.energy.groups import groups_by_node
 from wattback.ledger.anonymise import anonymised, without_names
-from wattback.ledger.fleet import groups_by_node
 from wattback.levers import policy_file
 from wattback.levers.policy_file import PolicyFile
 from wattback.live import metrics, service

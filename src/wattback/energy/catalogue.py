@@ -71,10 +71,10 @@ DEFAULT_CPUS = 24
 DEFAULT_GPU = "a100"
 
 # How far true watts may lie from a guess, as factors. At least four in five SPECpower results
-# are within SERVER_DOUBT of the guess for their core count, both idle and at full load.
-SERVER_DOUBT = (0.5, 2.1)
-NAMED_GPU_DOUBT = (0.6, 1.0)  # PCIe cards have lower limits than the SXM ones listed
-UNNAMED_GPU_DOUBT = (70 / 400, 700 / 400)
+# are within SERVER_UNCERTAINTY of the guess for their core count, both idle and at full load.
+SERVER_UNCERTAINTY = (0.5, 2.1)
+NAMED_GPU_UNCERTAINTY = (0.6, 1.0)  # PCIe cards have lower limits than the SXM ones listed
+UNNAMED_GPU_UNCERTAINTY = (70 / 400, 700 / 400)
 
 
 def server_for(cores: float) -> str:

@@ -9,7 +9,7 @@ from wattback.core.database import connect, literal
 from wattback.core.errors import InputError
 from wattback.energy.config import Config, NodeGroup
 from wattback.history import hostlist
-from wattback.history.node_names import Life, Spellings
+from wattback.history.node_names import NameMatcher, NamePeriod
 from wattback.history.spans import NEVER_US
 
 _UTC = ZoneInfo("UTC")
@@ -21,7 +21,7 @@ def groups_by_node(config: Config, logged: Iterable[str] = ()) -> dict[str, Node
     Where a name passed from one node to another, the latest has the name itself, and each earlier
     one has its last date too, as in `cn01 (until 2024-02-01)`.
     """
-    spellings = Spellings(logged)
+    spellings = NameMatcher(logged)
     entries = _entries_by_name(config)
     groups: dict[str, NodeGroup] = {}
     # A long name's own entry beats one that reaches it through the short name.
@@ -31,7 +31,7 @@ def groups_by_node(config: Config, logged: Iterable[str] = ()) -> dict[str, Node
     return groups
 
 
-def lives(config: Config, tz: ZoneInfo) -> dict[str, list[Life]]:
+def name_periods(config: Config, tz: ZoneInfo) -> dict[str, list[NamePeriod]]:
     """Return the nodes that held each name in turn, for the names that more than one has held."""
     if not any(group.until for group in config.nodes):
         return {}
@@ -40,7 +40,7 @@ def lives(config: Config, tz: ZoneInfo) -> dict[str, list[Life]]:
         if len(entries) > 1:
             changes = (entry.life_us(tz)[1] or 0 for entry in entries[:-1])
             spans = itertools.pairwise([-NEVER_US, *changes, NEVER_US])
-            found[name] = list(map(Life, _names(name, entries), spans))
+            found[name] = list(map(NamePeriod, _names(name, entries), spans))
     return found
 
 

@@ -10,7 +10,7 @@ from wattback.energy import catalogue
 from wattback.energy.config import NodeGroup
 from wattback.energy.curves import watts_at
 
-SURE = (1.0, 1.0)
+CERTAIN = (1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Facts:
 
 @dataclass(frozen=True)
 class Kind:
-    """`doubt` and `gpu_doubt` are the factors between which the true watts may lie.
+    """The true watts may lie between the factors `uncertainty` and `gpu_uncertainty`.
 
     A `pool` stands for `count` nodes among which the log does not tell jobs apart. One with a
-    count of 0 has nothing unused: it runs on named nodes, as many as `room` if that is given.
+    count of 0 has nothing unused: it runs on named nodes, `borrowed_nodes` of them if given.
     """
 
     name: str
@@ -42,11 +42,11 @@ class Kind:
     memory_bytes: float | None
     watts: tuple[float, ...]
     model: str | None
-    doubt: tuple[float, float]
+    uncertainty: tuple[float, float]
     gpus: float
     gpu_watts: tuple[float, ...]
     gpu_model: str | None
-    gpu_doubt: tuple[float, float]
+    gpu_uncertainty: tuple[float, float]
     off_w: float
     boot_w: float
     boot_s: float
@@ -56,14 +56,14 @@ class Kind:
     speed: float = 1.0
     pool: bool = False
     count: float = 1
-    room: float = 0
+    borrowed_nodes: float = 0
 
     @property
     def guessed(self) -> bool:
-        return self.doubt != SURE
+        return self.uncertainty != CERTAIN
 
     @property
-    def likeness(self) -> str:
+    def interchange_key(self) -> str:
         """Equal for kinds among which a job may move, in replay and live alike."""
         return f"{self.name} {self.speed}"
 
@@ -94,7 +94,9 @@ def describe(group: NodeGroup | None, facts: Facts) -> Kind:
     named_gpu = group.gpu_model or catalogue.gpu_for(facts.gpu_model)
     gpu_model = None if group.gpu_watts or not gpus else named_gpu or catalogue.DEFAULT_GPU
     gpu_watts = group.gpu_watts or (catalogue.GPUS[gpu_model].watts if gpu_model else (0.0, 0.0))
-    gpu_doubt = catalogue.NAMED_GPU_DOUBT if named_gpu else catalogue.UNNAMED_GPU_DOUBT
+    gpu_uncertainty = (
+        catalogue.NAMED_GPU_UNCERTAINTY if named_gpu else catalogue.UNNAMED_GPU_UNCERTAINTY
+    )
 
     halfway_w = (watts[0] + watts[-1]) / 2 + gpus * gpu_watts[0]
     size = f"{cpus:g} CPUs" if cpus else "unknown size"
@@ -107,11 +109,11 @@ def describe(group: NodeGroup | None, facts: Facts) -> Kind:
         memory_bytes=group.memory_gb * GIB if group.memory_gb else facts.memory_bytes,
         watts=tuple(map(float, watts)),
         model=model,
-        doubt=SURE if stated and not group.watts_guessed else catalogue.SERVER_DOUBT,
+        uncertainty=CERTAIN if stated and not group.watts_guessed else catalogue.SERVER_UNCERTAINTY,
         gpus=gpus,
         gpu_watts=tuple(map(float, gpu_watts)),
         gpu_model=gpu_model,
-        gpu_doubt=gpu_doubt if gpu_model and not group.gpu_model else SURE,
+        gpu_uncertainty=gpu_uncertainty if gpu_model and not group.gpu_model else CERTAIN,
         off_w=group.off_watts,
         boot_w=halfway_w if group.boot_watts is None else group.boot_watts,
         boot_s=group.boot_s,
@@ -146,8 +148,8 @@ def pool_of(counts: Mapping[Kind, int]) -> Kind:
         cpus=mean([kind.cpus for kind in kinds]),
         memory_bytes=mean(memories) if all(memories) else None,
         watts=mean_curve([kind.watts for kind in kinds], [1.0] * len(kinds)),
-        doubt=min(kind.doubt for kind in kinds),
+        uncertainty=min(kind.uncertainty for kind in kinds),
         gpus=mean(gpus),
         gpu_watts=mean_curve([k.gpu_watts for k in kinds], gpus) if any(gpus) else (0.0, 0.0),
-        gpu_doubt=min(kind.gpu_doubt for kind in kinds),
+        gpu_uncertainty=min(kind.gpu_uncertainty for kind in kinds),
     )

@@ -68,7 +68,7 @@ def find_exports(db: Connection, rows: str) -> dict[str, Export]:
     return {extent.pop("file"): export_of(**extent) for extent in extents}
 
 
-def watched(blind: Iterable[Span]) -> tuple[Export, ...]:
+def recorded_period(blind: Iterable[Span]) -> tuple[Export, ...]:
     """Return the exact period of a History that was recorded from a server; else nothing.
 
     Such a History is blind for ever before its period and after it.
@@ -81,14 +81,14 @@ def watched(blind: Iterable[Span]) -> tuple[Export, ...]:
 
 def exports_of(history: History) -> tuple[Export, ...]:
     """Return the History's exports. One that records none is taken for a single export."""
-    if known := history.origin.exports or watched(history.origin.blind):
+    if known := history.origin.exports or recorded_period(history.origin.blind):
         return known
     with connect() as db:
         rows = f"SELECT '' AS file, start_us, end_us FROM ({history.query('attempts')})"
         return tuple(find_exports(db, rows).values())
 
 
-def united(exports: Iterable[Export]) -> tuple[Export, ...]:
+def merged_exports(exports: Iterable[Export]) -> tuple[Export, ...]:
     """Return each export once, with exact periods that touch made one."""
     distinct = dict.fromkeys(exports)
     exact = spans.union((e.since_us, e.until_us) for e in distinct if _is_plain_period(e))

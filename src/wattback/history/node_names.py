@@ -35,7 +35,7 @@ _RENAMED_ATTEMPTS = """
     ORDER BY attempt"""
 
 
-class Life(NamedTuple):
+class NamePeriod(NamedTuple):
     """The name that a node goes by in a span of time."""
 
     name: str
@@ -47,7 +47,7 @@ def short(name: str) -> str:
     return name if _ADDRESS.fullmatch(name) else name.partition(".")[0]
 
 
-class Spellings:
+class NameMatcher:
     """Finds, among known host names, those that another spelling stands for."""
 
     def __init__(self, known: Iterable[str]) -> None:
@@ -68,24 +68,26 @@ class Spellings:
         return [short(name)] if short(name) in self._known else [name]
 
 
-def reconciled(history: History, lives: Mapping[str, Sequence[Life]], folder: Path) -> History:
+def with_unique_names(
+    history: History, name_periods: Mapping[str, Sequence[NamePeriod]], folder: Path
+) -> History:
     """Return the History with one name for each node, in files in `folder` where it changes.
 
     The jobs' spelling wins, since the scheduler knows a node by it. A name that two clusters used
-    at the same time becomes `name.cluster`. `lives` are the names that passed from one node to
-    another.
+    at the same time becomes `name.cluster`. `name_periods` has the names that passed from one node
+    to another.
     """
     folder.mkdir()
     with connect(folder) as db:
         history.attach(db)
-        if not lives and not _may_clash(db):
+        if not name_periods and not _may_clash(db):
             return history
         uses = db.execute(_USES).fetchall()
         listed = {t: _names(db, t) for t in ("nodes", "outages")}
         in_jobs = _job_names(uses, [*listed["nodes"], *listed["outages"]])
         # Nodes that ran no job are spelt as the inventory has them.
-        known = Spellings(in_jobs.values())
-        known = Spellings([*in_jobs.values(), *(n for m in listed["nodes"] for n in known.of(m))])
+        known = NameMatcher(in_jobs.values())
+        known = NameMatcher([*in_jobs.values(), *(n for m in listed["nodes"] for n in known.of(m))])
         _refuse_ambiguous(listed["outages"], known)
         files = dict(history.files)
 
@@ -97,7 +99,7 @@ def reconciled(history: History, lives: Mapping[str, Sequence[Life]], folder: Pa
                 | {"since_us": life.span[0], "until_us": life.span[1]}
                 for (node, cluster), spelt in names.items()
                 for name in spelt
-                for life in _lives_of(name, lives)
+                for life in _periods_of(name, name_periods)
             ]
             if any(row["name"] != row["node"] for row in rows):
                 renames = "SELECT * REPLACE (cluster::VARCHAR AS cluster) FROM block"
@@ -173,16 +175,19 @@ def _overlap(periods: list[Span]) -> bool:
     return any(after[0] < before[1] for before, after in itertools.pairwise(ordered))
 
 
-def _lives_of(name: str, lives: Mapping[str, Sequence[Life]]) -> Sequence[Life]:
+def _periods_of(
+    name: str, name_periods: Mapping[str, Sequence[NamePeriod]]
+) -> Sequence[NamePeriod]:
     for spelling in (name, short(name)):
-        if spelling in lives:
+        if spelling in name_periods:
             return [
-                Life(life.name.replace(spelling, name, 1), life.span) for life in lives[spelling]
+                NamePeriod(life.name.replace(spelling, name, 1), life.span)
+                for life in name_periods[spelling]
             ]
-    return [Life(name, ALWAYS)]
+    return [NamePeriod(name, ALWAYS)]
 
 
-def _refuse_ambiguous(in_outages: Iterable[str], known: Spellings) -> None:
+def _refuse_ambiguous(in_outages: Iterable[str], known: NameMatcher) -> None:
     for name in in_outages:
         if len(meant := known.of(name)) > 1:
             raise InputError(

@@ -54,13 +54,13 @@ def audit_history(
     if meters:
         settings = reconcile.with_edges(engine, settings, meters)
     priced = price(engine, origin, settings)
-    audit = gathered(priced, per_attempt)
+    audit = build_audit(priced, per_attempt)
     if not meters:
         return audit
     compared = reconcile.reconciled(audit, priced, meters)
     if not _meter_shows_nodes_up(compared):
         return compared
-    confirmed = gathered(replace(priced, suspects=(), meter_confirms=True), per_attempt)
+    confirmed = build_audit(replace(priced, suspects=(), meter_confirms=True), per_attempt)
     return reconcile.reconciled(confirmed, priced, meters)
 
 
@@ -83,7 +83,7 @@ def totals(priced: Priced) -> Totals:
     return Totals(amounts["j"] / KWH_J, **money.of(amounts, priced.settings))
 
 
-def gathered(priced: Priced, per_attempt: bool = False) -> Audit:
+def build_audit(priced: Priced, per_attempt: bool = False) -> Audit:
     settings, origin = priced.settings, priced.origin
     progress.tell("Analysing failures")
     job_rows = priced.queries.given(keys="line, began_earlier").rows("team_sums")
@@ -224,7 +224,7 @@ def _coverage(priced: Priced, lines: Mapping[str, Line]) -> Coverage:
         nodes_listed=len(fleet.listed),
         nodes_priced=round(sum(node.kind.count for node in fleet.nodes)),
         unused_verified=lines["idle"].verified,
-        timed=bool(priced.extent["timed"]),
+        timed=bool(priced.extent.timed),
         **priced.queries.row("head_counts"),
     )
 
@@ -239,7 +239,7 @@ def _idle(priced: Priced, idle_kwh: float) -> Idle | None:
     scale = min(1.0, idle_kwh / sum(found.values())) if any(found.values()) else 0.0
     parts = tuple(Doubt(cause, kwh * scale) for cause, kwh in found.items() if kwh * scale > 1e-9)
     waiting_kwh = quiet_kwh = None
-    if priced.extent["with_waits"]:
+    if priced.extent.with_waits:
         row = priced.queries.row("idle_by_demand")
         share = min(1.0, max(0.0, row["waiting_j"] / row["j"])) if row["j"] else 0.0
         waiting_kwh, quiet_kwh = idle_kwh * share, idle_kwh * (1 - share)
@@ -288,7 +288,7 @@ def _metrics(settings: Settings, lines: Mapping[str, Line], covered_kwh: float) 
 
 
 def _readings(priced: Priced, rows: Sequence[Row]) -> Readings:
-    if not priced.extent["metered"]:
+    if not priced.extent.metered:
         return Readings()
     estimated_kwh = _sum(rows, "calibrated_j") / KWH_J
     return Readings(**priced.queries.row("meter_counts"), estimated_kwh=estimated_kwh)

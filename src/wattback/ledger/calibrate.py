@@ -155,7 +155,7 @@ def _probe(
 ) -> Settings:
     """Settings that give the fleet these curves. A pool is as many nodes as it holds."""
     names: dict[Kind, list[str]] = defaultdict(list)
-    for node in described(fleet):
+    for node in nodes_to_list(fleet):
         pooled = f"pool{len(names)}-[1-{max(1, round(node.kind.count))}]"
         names[node.kind].append(pooled if node.kind.pool else node.name)
     groups = tuple(
@@ -182,6 +182,6 @@ def _real_kinds(priced: Priced, fleet: Fleet) -> list[Kind]:
     return [kinds.get(node.name, fleet.nodes[-1].kind) for node in priced.fleet.nodes]
 
 
-def described(fleet: Fleet) -> tuple[Node, ...]:
+def nodes_to_list(fleet: Fleet) -> tuple[Node, ...]:
     """The nodes that a cluster.toml lists: pools only if no node has a name."""
     return tuple(n for n in fleet.nodes if not n.kind.pool) or fleet.listed or fleet.nodes

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from wattback.core.text import counted
 from wattback.core.units import HOUR_US
 from wattback.energy import catalogue
-from wattback.energy.kinds import SURE
+from wattback.energy.kinds import CERTAIN
 from wattback.ledger import coverage, doubts
 from wattback.ledger.fleet import ANY_NODE_W, FROM_JOBS
 from wattback.ledger.pricing import Priced
@@ -30,7 +30,7 @@ def unverified_because(priced: Priced) -> str | None:
         return "there is no inventory, so nodes that ran no job are not known"
     if priced.origin.partial:
         return "jobs or nodes are missing from the log"
-    if priced.extent["named"] and 2 * (fleet.seen - fleet.unlisted) < len(fleet.listed):
+    if priced.extent.named and 2 * (fleet.seen - fleet.unlisted) < len(fleet.listed):
         return "under half of the listed nodes ran a job, so the log may be partial"
     if not priced.shows_nodes_up:
         return "there are no node events, so an idle node may have been off or down"
@@ -61,7 +61,7 @@ def warnings(
     found = (
         *_about_coverage(priced, lines),
         *_about_doubts(idle),
-        *_about_faulty_readings(readings, priced.extent["named"] == priced.extent["ran"]),
+        *_about_faulty_readings(readings, priced.extent.named == priced.extent.ran),
         *_about_fleet(priced, overfull_s),
         *priced.origin.warnings,
         *_about_rows(priced, lines),
@@ -89,7 +89,7 @@ def _about_hardware(priced: Priced) -> Iterator[str]:
         )
     if any(not node.kind.guessed for node in nodes):
         yield "Node power is modelled from the curves in cluster.toml, linear between their points."
-    for name in dict.fromkeys(n.kind.gpu_model for n in nodes if n.kind.gpu_doubt != SURE):
+    for name in dict.fromkeys(n.kind.gpu_model for n in nodes if n.kind.gpu_uncertainty != CERTAIN):
         gpu = catalogue.GPUS[name or catalogue.DEFAULT_GPU]
         yield (
             f"GPUs with no watts given are taken for {gpu.description}: {gpu.watts[0]:g} to "
@@ -106,34 +106,36 @@ def _about_hardware(priced: Priced) -> Iterator[str]:
 def _about_placement(priced: Priced) -> Iterator[str]:
     extent = priced.extent
     pools = [node for node in priced.fleet.nodes if node.kind.pool]
-    if nameless := extent["ran"] - extent["named"]:
+    if nameless := extent.ran - extent.named:
         sizes = " or ".join(f"{pool.kind.cpus:g}" for pool in pools)
         yield (
             f"With no node names, {counted(nameless, 'run')} are each priced on a typical node "
             f"of {sizes} CPUs, filled with jobs like it. The unused part of busy nodes then "
             "counts as idle, but for the nodes that the widest running job keeps on."
         )
-    if count := sum(p.kind.count + p.kind.room for p in pools if p.described_by == FROM_JOBS):
+    if count := sum(
+        p.kind.count + p.kind.borrowed_nodes for p in pools if p.described_by == FROM_JOBS
+    ):
         yield f"The cluster is taken to be as large as its peak use: {counted(count, 'node')}."
-    if extent["ran"] and not extent["with_cpus"] and not extent["with_gpus"]:
+    if extent.ran and not extent.with_cpus and not extent.with_gpus:
         yield "The log has no CPU or GPU counts, so each job holds the whole of its nodes."
-    if extent["wide"] > extent["uneven"]:
+    if extent.multi_node > extent.with_node_sizes:
         yield "A job's CPUs, memory and GPUs are split over its nodes in proportion to their sizes."
     if priced.window.timed and not priced.shows_nodes_up:
         yield "No node events were given, so this assumes that nodes were on, and in service."
     asked = priced.settings.since_us is not None or priced.settings.until_us is not None
-    if asked and extent["timed"] < extent["ran"]:
+    if asked and extent.timed < extent.ran:
         yield "Runs with no start time count whole, if they were submitted in the period."
 
 
 def _about_load(priced: Priced) -> Iterator[str]:
     extent, config = priced.extent, priced.settings.config
-    if unmeasured := extent["ran"] - extent["with_cpu_time"]:
+    if unmeasured := extent.ran - extent.with_cpu_time:
         yield (
             f"For {counted(unmeasured, 'run')} with no CPU time, held CPUs run at "
             f"{config.assumed_cpu_load:.0%} load (assumed_cpu_load)."
         )
-    if extent["with_cpu_time"]:
+    if extent.with_cpu_time:
         yield "Measured CPU time is spread evenly over a run. It can be too low for killed jobs."
     if priced.queries.context["has_gpus"]:
         yield (
@@ -141,7 +143,7 @@ def _about_load(priced: Priced) -> Iterator[str]:
             "(assumed_gpu_load)."
         )
     sampled = any(file.format == "prometheus" for file in priced.origin.files)
-    if extent["with_gpu_load"] and not sampled:
+    if extent.with_gpu_load and not sampled:
         yield (
             "Slurm's gres/gpuutil is a peak, so GPU energy is an upper bound, and unused GPUs a "
             "lower one."
@@ -183,7 +185,7 @@ def _about_site(priced: Priced) -> Iterator[str]:
 
 def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
     window = priced.window
-    if not priced.extent["ran"]:
+    if not priced.extent.ran:
         yield "No job ran in these files, so nothing is known of how the nodes were used."
     elif window.uncovered:
         whole = (window.until_us - window.since_us) / HOUR_US
@@ -247,14 +249,14 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
             f"Outages of {counted(fleet.unlisted_outages, 'node')} outside the inventory are not "
             "priced."
         )
-    if priced.outage_extent["row_count"] and extent["ran"] and fleet.pooled:
+    if priced.outage_extent.row_count and extent.ran and fleet.pooled:
         yield "The jobs have no node names, so outages are counted but not priced."
     if fleet.gpus_unpriced:
         yield (
             f"Jobs held GPUs on {counted(fleet.gpus_unpriced, 'node')} for which cluster.toml "
             "gives none, so GPUs add no energy there. Add `gpus` and `gpu_watts`."
         )
-    elif extent["gpu_jobs"] and not any(node.kind.gpus for node in fleet.nodes):
+    elif extent.gpu_jobs and not any(node.kind.gpus for node in fleet.nodes):
         yield (
             "Jobs held GPUs, but no node has any, so GPUs add no energy. Add `gpus` to "
             "cluster.toml."
@@ -266,16 +268,16 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
             "with gres/gpu in Slurm's AccountingStorageTRES, or give a `gpus` column."
         )
     if overfull_s > 0:
-        places = sum(node.kind.pool or bool(extent["named"]) for node in fleet.nodes)
+        places = sum(node.kind.pool or bool(extent.named) for node in fleet.nodes)
         share = overfull_s * 1e6 / (window.until_us - window.since_us) / places
-        where = "a node" if extent["named"] else "the cluster"
+        where = "a node" if extent.named else "the cluster"
         yield (
             f"Jobs held more than {where} has for {share:.1%} of the time (overcommit, suspended "
             "jobs, or a size set too low). Its draw is then capped at full load."
         )
-    if extent["clusters"] > 1:
+    if extent.clusters > 1:
         yield (
-            f"The log mixes {extent['clusters']} clusters, which are priced together. A node name "
+            f"The log mixes {extent.clusters} clusters, which are priced together. A node name "
             "that two of them used at the same time is shown with each one's name after it."
         )
 

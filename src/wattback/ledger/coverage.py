@@ -38,7 +38,7 @@ class Gap(NamedTuple):
 
 def find_gaps(queries: Queries, origin: Origin) -> tuple[Gap, ...]:
     """Return all the time that the log does not cover, in order and without overlaps."""
-    seen = origin.exports or exports.watched(origin.blind) or _as_one_export(queries)
+    seen = origin.exports or exports.recorded_period(origin.blind) or _as_one_export(queries)
     stretches = _joined(seen)
     exact = [_period(export) for export in seen if export.quiet_us is None]
     sound = [span for export in seen for span in spans.without([_reach(export)], export.gaps)]
@@ -112,8 +112,8 @@ def _edges(queries: Queries, stretches: Iterable[Export]) -> Iterator[Span]:
     of the load a time t later, where w are the jobs' sizes and d their run times. The same holds
     backwards in time for the jobs that end after it.
     """
-    extent = queries.context["extent"]
-    if (extent["longest_us"] or 0) <= SHORTEST_EDGE_US:
+    extent = queries.extent
+    if (extent.longest_us or 0) <= SHORTEST_EDGE_US:
         return
     runs = queries.fetch("run_lengths")
     run_us, size = runs["run_us"].to_numpy(), runs["size"].to_numpy()
@@ -136,7 +136,7 @@ def _edges(queries: Queries, stretches: Iterable[Export]) -> Iterator[Span]:
         # An export that holds jobs from well outside its period was not cut on that side.
         if stretch.lead_in_us < ramp_us / 10 and opening < _UNCUT_LOAD_SHARE * usual:
             yield first, min(until, since + ramp_us)
-        still_running = extent["open"] and last >= extent["last_start_us"]
+        still_running = extent.running and last >= (extent.last_start_us or 0)
         if (
             stretch.tail_us < ramp_us / 10
             and not still_running

@@ -34,7 +34,7 @@ CAUSES = {
 
 
 @dataclass(frozen=True)
-class Suspect:
+class DoubtfulIdle:
     """Spans in which these nodes' idle time is doubtful. `cause` is a key of CAUSES.
 
     On a pool, only `count` of its nodes are meant.
@@ -46,25 +46,25 @@ class Suspect:
     count: float | None = None
 
 
-def find(queries: Queries, fleet: Fleet) -> tuple[Suspect, ...]:
+def find(queries: Queries, fleet: Fleet) -> tuple[DoubtfulIdle, ...]:
     """Return the doubtful idle time of the whole log. No node and instant is in two results.
 
     The view `shares` must hold the whole log.
     """
-    extent = queries.context["extent"]
-    if queries.context["outage_extent"]["row_count"] or not extent["timed"]:
+    extent = queries.extent
+    if queries.outage_extent.row_count or not extent.span_us:
         return ()
     waiting = _by_queue(queries, waits=True)
     all_waiting = spans.union(span for each in waiting.values() for span in each)
-    log = (extent["first_start_us"], extent["last_end_us"])
+    log = extent.span_us
     in_demand = spans.length_us(all_waiting) >= _WAITING_SHARE * (log[1] - log[0]) > 0
     busy = _by_queue(queries, waits=False) if waiting else {}
     all_empty = _long(spans.without(all_waiting, (s for each in busy.values() for s in each)))
     if fleet.pooled:
         return tuple(_in_pools(queries, fleet, all_empty, in_demand))
     nodes = [node for node in fleet.nodes if not node.kind.pool]
-    if extent["named"] < extent["ran"]:  # any node may have run the jobs that name none
-        return (Suspect("empty_with_jobs_waiting", tuple(nodes), tuple(all_empty)),)
+    if extent.named < extent.ran:  # any node may have run the jobs that name none
+        return (DoubtfulIdle("empty_with_jobs_waiting", tuple(nodes), tuple(all_empty)),)
     empty = _empty_partitions(queries, waiting, busy)
     alike: dict[tuple[str, tuple[Span, ...]], list[Node]] = defaultdict(list)
     for node in nodes:
@@ -72,21 +72,23 @@ def find(queries: Queries, fleet: Fleet) -> tuple[Suspect, ...]:
         alike[cause, unused].append(node)
         stood = spans.without([*all_empty, *empty.get(node.name, ())], unused)
         alike["empty_with_jobs_waiting", tuple(stood)].append(node)
-    return tuple(Suspect(cause, tuple(n), found) for (cause, found), n in alike.items() if found)
+    return tuple(
+        DoubtfulIdle(cause, tuple(n), found) for (cause, found), n in alike.items() if found
+    )
 
 
 def before_events(queries: Queries, window: Window) -> Span | None:
     """Return the span before the node events, if the site switches nodes off and purged them."""
-    events = queries.context["outage_extent"]
-    if events["offs"] < _MANY_EVENTS or events["first_end_us"] is None:
+    events = queries.outage_extent
+    if events.switch_offs < _MANY_EVENTS or events.first_end_us is None:
         return None
-    first_start_us = queries.context["extent"]["first_start_us"] or NEVER_US
-    if events["first_end_us"] - first_start_us <= _LATE_EVENTS_US:
+    first_start_us = queries.extent.first_start_us or NEVER_US
+    if events.first_end_us - first_start_us <= _LATE_EVENTS_US:
         return None
-    return window.since_us, events["first_end_us"]
+    return window.since_us, events.first_end_us
 
 
-def kwh_by_cause(suspects: Iterable[Suspect], window: Window) -> dict[str, float]:
+def kwh_by_cause(suspects: Iterable[DoubtfulIdle], window: Window) -> dict[str, float]:
     """Return the idle energy of the suspects, within the covered time and each node's dates."""
     found: dict[str, float] = defaultdict(float)
     for suspect in suspects:
@@ -158,7 +160,7 @@ def _empty_partitions(
 
 def _in_pools(
     queries: Queries, fleet: Fleet, empty: Sequence[Span], in_demand: bool
-) -> Iterator[Suspect]:
+) -> Iterator[DoubtfulIdle]:
     """Yield the doubts of a log with no node names, where only the number of nodes is known."""
     peaks = {}
     if in_demand and fleet.listed:
@@ -168,5 +170,5 @@ def _in_pools(
         if peaks:
             used = min(used, float(np.ceil(peaks.get(number, 0) - 1e-6)))
         if used < pool.kind.count:
-            yield Suspect("fleet_never_used", (pool,), (ALWAYS,), pool.kind.count - used)
-        yield Suspect("empty_with_jobs_waiting", (pool,), tuple(empty), used)
+            yield DoubtfulIdle("fleet_never_used", (pool,), (ALWAYS,), pool.kind.count - used)
+        yield DoubtfulIdle("empty_with_jobs_waiting", (pool,), tuple(empty), used)

@@ -79,8 +79,9 @@ def _node_failures(priced: Priced) -> tuple[Outages, Sample, Sample]:
     The time after a node's last repair, and a repair not yet done, are censored.
     """
     window, extent = priced.window, priced.outage_extent
-    edges = [extent["first_us"], extent["last_us"]] if extent["row_count"] else []
-    edges += [window.since_us, window.until_us] if window.timed else []
+    edges = list(extent.span_us or ())
+    if window.timed:
+        edges += [window.since_us, window.until_us]
     first_us = max(min(edges, default=0), window.asked_since_us)
     last_us = min(max(edges, default=0), window.asked_until_us)
 

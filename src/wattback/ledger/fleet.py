@@ -14,9 +14,10 @@ from wattback.core import limits
 from wattback.core.database import literal
 from wattback.core.errors import InputError
 from wattback.energy.config import NodeGroup
-from wattback.energy.groups import groups_by_node as groups_by_node
+from wattback.energy.groups import groups_by_node
 from wattback.energy.kinds import Facts, Kind, describe, pool_of
 from wattback.history.history import Span
+from wattback.ledger.extent import Extent
 from wattback.ledger.queries import Queries, pick
 from wattback.ledger.settings import Settings
 
@@ -64,7 +65,7 @@ class Fleet:
     def unpooled(self, members: Sequence[Node]) -> "Fleet":
         """Pools that run on these nodes, so that each node's own outages can be priced."""
         pools = (
-            replace(pool, kind=replace(pool.kind, count=0, room=pool.kind.count))
+            replace(pool, kind=replace(pool.kind, count=0, borrowed_nodes=pool.kind.count))
             for pool in self.nodes
         )
         return replace(self, nodes=(*members, *pools))
@@ -79,16 +80,16 @@ class Fleet:
         return all(node.kind.pool for node in self.nodes)
 
 
-def find_fleet(queries: Queries, settings: Settings, extent: Mapping[str, Any]) -> Fleet:
+def find_fleet(queries: Queries, settings: Settings, extent: Extent) -> Fleet:
     known = {row["node"]: row for row in queries.rows("known_nodes")}
     seen = {row["node"]: row for row in queries.rows("seen_nodes")}
     in_outages = {row["node"] for row in queries.rows("outage_nodes")}
     groups = groups_by_node(settings.config, [*known, *seen, *in_outages])
-    if groups and extent["ran"] and not extent["named"] and groups.keys().isdisjoint(known):
+    if groups and extent.ran and not extent.named and groups.keys().isdisjoint(known):
         known = {}  # both describe the same nodes, under names that no job ties together
     listed = dict.fromkeys([*groups, *known])
     strangers = in_outages - set(listed) - set(seen)
-    joins = not listed and (extent["named"] or not extent["ran"])
+    joins = not listed and (extent.named or not extent.ran)
     names = sorted({*listed, *seen, *(strangers if joins else ())})
     if len(names) > limits.NODES:
         raise InputError(f"There are more than {limits.NODES:,} nodes, which is the limit.")
@@ -115,8 +116,8 @@ def find_fleet(queries: Queries, settings: Settings, extent: Mapping[str, Any]) 
         used = (use["first_us"], use["last_us"]) if use.get("first_us") is not None else None
         nodes.append(Node(name, kind_of(groups.get(name), fact), source, *life, used))
 
-    pooled = extent["ran"] and not extent["named"]
-    pools = _pools(queries, nodes, extent) if extent["named"] < extent["ran"] else []
+    pooled = extent.ran and not extent.named
+    pools = _pools(queries, nodes, extent) if extent.named < extent.ran else []
     return Fleet(
         nodes=tuple(pools if pooled else nodes + pools),
         listed=tuple(node for node in nodes if node.described_by != FROM_JOBS),
@@ -165,7 +166,7 @@ def _sizes_from_jobs(
     return {name: (size(name, "cpus") or None, size(name, "gpus")) for name in names}
 
 
-def _pools(queries: Queries, nodes: list[Node], extent: Mapping[str, Any]) -> list[Node]:
+def _pools(queries: Queries, nodes: list[Node], extent: Extent) -> list[Node]:
     """Where attempts without node names run: one pool with GPUs and one without, at most."""
     if not nodes:
         pools = []
@@ -177,9 +178,9 @@ def _pools(queries: Queries, nodes: list[Node], extent: Mapping[str, Any]) -> li
         return sorted(pools, key=lambda pool: pool.name)
     counts: dict[bool, Counter[Kind]] = defaultdict(Counter)
     for node in nodes:
-        counts[bool(extent["with_gpus"] and node.kind.gpus)][node.kind] += 1
+        counts[bool(extent.with_gpus and node.kind.gpus)][node.kind] += 1
     kinds = {has_gpus: pool_of(members) for has_gpus, members in counts.items()}
-    if extent["named"]:
+    if extent.named:
         kinds = {has_gpus: replace(kind, count=0) for has_gpus, kind in kinds.items()}
     return [Node(POOLS[has_gpus], kind, nodes[0].described_by) for has_gpus, kind in kinds.items()]
 
@@ -228,9 +229,9 @@ def _constants(kind: Kind) -> dict[str, float | None]:
     if kind.guessed:
         least_w, most_w = ANY_NODE_W
     if whole:
-        least_w += _MIN_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * kind.gpu_doubt[0]
+        least_w += _MIN_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * kind.gpu_uncertainty[0]
     if whole and not kind.guessed:
-        most_w += _MAX_OF_FULL * kind.gpus * max(kind.gpu_watts) * kind.gpu_doubt[1]
+        most_w += _MAX_OF_FULL * kind.gpus * max(kind.gpu_watts) * kind.gpu_uncertainty[1]
     return {
         "cpus": kind.cpus,
         "known_cpus": kind.cpus if kind.cpus_known else None,
@@ -246,7 +247,7 @@ def _constants(kind: Kind) -> dict[str, float | None]:
         "boot_w": kind.boot_w,
         "pool": kind.pool,
         "count": kind.count,
-        "size": kind.count or kind.room or 1e12,
+        "size": kind.count or kind.borrowed_nodes or 1e12,
         "guessed": kind.guessed,
         "meter_covers_gpus": whole,
         "least_metered_w": 0 if kind.pool and kind.guessed else least_w,

@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +11,11 @@ from wattback.core import progress
 from wattback.core.errors import InputError
 from wattback.history import exports
 from wattback.history.history import Origin
-from wattback.history.spans import ALWAYS
+from wattback.history.spans import ALWAYS, NEVER_US
 from wattback.ledger import coverage, doubts, money
 from wattback.ledger import window as windows
 from wattback.ledger.engine import Engine
+from wattback.ledger.extent import Extent, OutageExtent
 from wattback.ledger.fleet import FROM_JOBS, Fleet, find_fleet, with_fleet
 from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
@@ -41,18 +41,18 @@ class Priced:
     queries: Queries
     settings: Settings
     origin: Origin
-    extent: dict[str, Any]
-    outage_extent: dict[str, Any]
+    extent: Extent
+    outage_extent: OutageExtent
     window: Window
     fleet: Fleet
     buckets: pa.Table
-    suspects: tuple[doubts.Suspect, ...]
+    suspects: tuple[doubts.DoubtfulIdle, ...]
     meter_confirms: bool = False  # that the idle nodes were up
 
     @property
     def shows_nodes_up(self) -> bool:
         """Whether node events, a recording or a meter tell an idle node from one that was off."""
-        has_events = self.outage_extent["row_count"] or exports.watched(self.origin.blind)
+        has_events = self.outage_extent.row_count or exports.recorded_period(self.origin.blind)
         return bool(has_events) or self.meter_confirms
 
 
@@ -61,26 +61,25 @@ def survey(engine: Engine, settings: Settings, fleet: Fleet | None = None) -> tu
     progress.tell("Finding the nodes")
     config = settings.config
     states = {re.sub("[ -]+", "_", word.strip().upper()): to for word, to in config.states.items()}
-    queries = Queries(
-        engine, config=config, states=states, never_us=windows.NEVER_US, gpus_untracked=False
-    )
+    queries = Queries(engine, config=config, states=states, never_us=NEVER_US, gpus_untracked=False)
     queries.view("site_outages")
     queries.view("stated")
-    extent = queries.row("extent")
-    queries = queries.given(extent=extent, outage_extent=queries.row("outage_extent"))
+    extent = Extent(**queries.row("extent"))
+    outage_extent = OutageExtent(**queries.row("outage_extent"))
+    queries = queries.given(extent=extent, outage_extent=outage_extent)
     return queries, fleet or _size_pools(queries, find_fleet(queries, settings, extent))
 
 
 def price(engine: Engine, origin: Origin, settings: Settings, in_full: bool = True) -> Priced:
     queries, fleet = survey(engine, settings)
-    switched = queries.context["outage_extent"]["offs"]
+    switched = queries.outage_extent.switch_offs
     if fleet.pooled and fleet.listed and (switched or fleet.dated):
         fleet = fleet.unpooled(fleet.listed)
     return price_surveyed(queries, fleet, origin, settings, in_full=in_full)
 
 
 def window_of(queries: Queries, origin: Origin, settings: Settings) -> Window:
-    extent, outages = queries.context["extent"], queries.context["outage_extent"]
+    extent, outages = queries.extent, queries.outage_extent
     asked = (settings.since_us, settings.until_us)
     return windows.find_window(extent, outages, coverage.find_gaps(queries, origin), asked)
 
@@ -97,12 +96,12 @@ def price_surveyed(
 
     Unless `in_full`, energy is told by node and line alone, which is quicker.
     """
-    extent, outages = queries.context["extent"], queries.context["outage_extent"]
-    if not extent["row_count"] and not outages["row_count"]:
+    extent, outages = queries.extent, queries.outage_extent
+    if not extent.row_count and not outages.row_count:
         raise InputError(_why_empty(origin))
     window = window or window_of(queries, origin, settings)
-    suspects = doubtful(queries, fleet, origin) if in_full else ()
-    failures = bool(outages["failures"] and extent["named"])
+    suspects = find_doubtful_idle(queries, fleet, origin) if in_full else ()
+    failures = bool(outages.failures and extent.named)
     queries = queries.given(gpus_untracked=_gpus_untracked(origin, extent))
     queries = _with_terms(with_shares(queries, fleet, window, failures), fleet)
     queries = money.with_clocks(queries, settings, window)
@@ -113,7 +112,7 @@ def price_surveyed(
         buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
     else:
         buckets = windows.fewest_buckets(window, settings.edges_us)
-    changes = extent["placements"] + outages["row_count"] + len(fleet.nodes) * len(buckets) // 2
+    changes = extent.placements + outages.row_count + len(fleet.nodes) * len(buckets) // 2
     parts = min(queries.engine.parts(changes), max(1, len(fleet.nodes)))
     queries = _sweep(queries.given(parts=parts, by_cell=by_cell), buckets, in_full)
     if in_full:
@@ -121,28 +120,33 @@ def price_surveyed(
     return Priced(queries, settings, origin, extent, outages, window, fleet, buckets, suspects)
 
 
-def doubtful(queries: Queries, fleet: Fleet, origin: Origin) -> tuple[doubts.Suspect, ...]:
+def find_doubtful_idle(
+    queries: Queries, fleet: Fleet, origin: Origin
+) -> tuple[doubts.DoubtfulIdle, ...]:
     """Return the idle time that is doubtful, to judge by the whole log."""
-    if exports.watched(origin.blind):  # a recording has the nodes' states
+    if exports.recorded_period(origin.blind):  # a recording has the nodes' states
         return ()
     if fleet.pooled:
         queries = with_shares(queries, fleet, Window(*ALWAYS), failures=False)
-    elif pools := [node for node in fleet.nodes if node.kind.room]:
+    elif pools := [node for node in fleet.nodes if node.kind.borrowed_nodes]:
         # The listed nodes stand in for these pools, and so the jobs name none of them.
-        counted = (replace(p, kind=replace(p.kind, count=p.kind.room, room=0)) for p in pools)
+        counted = (
+            replace(p, kind=replace(p.kind, count=p.kind.borrowed_nodes, borrowed_nodes=0))
+            for p in pools
+        )
         pooled = replace(fleet, nodes=tuple(counted))
-        return () if fleet.dated else doubtful(queries, pooled, origin)
+        return () if fleet.dated else find_doubtful_idle(queries, pooled, origin)
     return doubts.find(queries, fleet)
 
 
-def _gpus_untracked(origin: Origin, extent: dict[str, Any]) -> bool:
+def _gpus_untracked(origin: Origin, extent: Extent) -> bool:
     """Return whether the log's zero GPUs mean only that the site does not account for them.
 
     Slurm lists a job's GPUs only if `gres/gpu` is in AccountingStorageTRES, which it is not by
     default. So a Slurm log in which no job has any says nothing of them.
     """
     slurm = any(re.match("sacct|slurm|sonar|jobcomp", file.format) for file in origin.files)
-    return slurm and not extent["gpu_jobs"] and not extent["sliced"]
+    return slurm and not extent.gpu_jobs and not extent.with_gpu_slices
 
 
 def _why_empty(origin: Origin) -> str:
@@ -162,9 +166,11 @@ def _why_empty(origin: Origin) -> str:
 
 def with_shares(queries: Queries, fleet: Fleet, window: Window, failures: bool) -> Queries:
     queries = with_fleet(queries, fleet).given(window=window, failures=failures)
-    extent = queries.context["extent"]
+    extent = queries.extent
     sized = (
-        extent["exclusive"] or extent["sliced"] or (extent["wide"] and queries.context["unequal"])
+        extent.exclusive
+        or extent.with_gpu_slices
+        or (extent.multi_node and queries.context["unequal"])
     )
     queries = queries.given(sized=bool(sized))
     if sized:
@@ -179,28 +185,28 @@ def with_shares(queries: Queries, fleet: Fleet, window: Window, failures: bool) 
 def _size_pools(queries: Queries, fleet: Fleet) -> Fleet:
     """With no node names and no inventory, the cluster is as large as its peak use."""
     guessed = all(node.kind.pool and node.described_by == FROM_JOBS for node in fleet.nodes)
-    if not guessed or not queries.context["extent"]["timed"]:
+    if not guessed or not queries.extent.timed:
         return fleet
     peaks = with_shares(queries, fleet, Window(*ALWAYS), failures=False).rows("pool_peaks")
     return fleet.with_counts({row["node_id"]: math.ceil(row["held"] - 1e-6) for row in peaks})
 
 
 def _with_terms(queries: Queries, fleet: Fleet) -> Queries:
-    extent = queries.context["extent"]
+    extent = queries.extent
     # A pool that borrows its nodes has no idle energy of its own for a job to keep on.
-    floors = bool(extent["counted"] and fleet.pooled and any(k.count for k in fleet.kinds))
+    floors = bool(extent.with_node_count and fleet.pooled and any(k.count for k in fleet.kinds))
     if floors:
         queries.store("kept_steps")
     terms = {"base": "a", "load": "u"}
     if queries.context["has_gpus"]:
         terms["gpu"] = "gpu_w"
-    if extent["metered"]:
+    if extent.metered:
         terms |= {"spare": "a", "node": "main", "shared": "main"}
     return queries.given(
         terms=terms,
         floors=floors,
-        metered=bool(extent["metered"]),
-        timeless=extent["timed"] < extent["ran"],
+        metered=bool(extent.metered),
+        timeless=extent.timed < extent.ran,
         amounts=_AMOUNTS,
         wrap_j=WRAP_J,
         enough_readings=ENOUGH_READINGS,
@@ -266,7 +272,7 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
 
 def _sum_up(queries: Queries) -> None:
     queries.store("looping")
-    count = queries.context["extent"]["last_attempt"] + 1
+    count = queries.extent.last_attempt + 1
     size = -(-count // queries.engine.parts(count))
     for first in range(0, count, size):
         progress.tell(f"Summing up: {first / count:.0%}")

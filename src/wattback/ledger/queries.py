@@ -16,6 +16,7 @@ import pyarrow as pa
 from wattback.core.database import literal
 from wattback.ledger import lines
 from wattback.ledger.engine import Engine
+from wattback.ledger.extent import Extent, OutageExtent
 
 
 def pick(values: Sequence[float | None], index: str) -> str:
@@ -80,6 +81,18 @@ class Queries:
     def __init__(self, engine: Engine, **context: Any) -> None:
         self.engine = engine
         self.context = {"ordered": self._ordered, "over": self._over, **context}
+
+    @property
+    def extent(self) -> Extent:
+        """What the History's attempts hold. It is known after `pricing.survey`."""
+        extent: Extent = self.context["extent"]
+        return extent
+
+    @property
+    def outage_extent(self) -> OutageExtent:
+        """What the History's outages hold. It is known after `pricing.survey`."""
+        extent: OutageExtent = self.context["outage_extent"]
+        return extent
 
     def given(self, **context: Any) -> "Queries":
         return Queries(self.engine, **(self.context | context))

@@ -10,13 +10,14 @@ import pyarrow as pa
 from wattback.core.text import counted
 from wattback.core.units import HOUR_US, KWH_J, from_us
 from wattback.energy.meters import Meters
+from wattback.history.spans import NEVER_US
 from wattback.ledger import meter_faults, overlap
 from wattback.ledger.engine import Engine
 from wattback.ledger.overlap import Overlap
 from wattback.ledger.pricing import Priced, survey
 from wattback.ledger.result import Audit, Meter
 from wattback.ledger.settings import Settings
-from wattback.ledger.window import NEVER_US, midnights
+from wattback.ledger.window import midnights
 
 _FINE_US = 2 * HOUR_US  # readings up to this long are compared by the day, and others one by one
 
@@ -25,10 +26,10 @@ def with_edges(engine: Engine, settings: Settings, meters: Meters, every: bool =
     """Settings whose time buckets follow the readings."""
     queries, fleet = survey(engine, settings)
     meters = meter_faults.cleaned(meters, fleet)
-    extent = queries.context["extent"]
+    extent = queries.extent
     within = (
-        settings.since_us or extent["first_start_us"] or 0,
-        settings.until_us or extent["last_end_us"] or NEVER_US,
+        settings.since_us or extent.first_start_us or 0,
+        settings.until_us or extent.last_end_us or NEVER_US,
     )
     edges = overlap.edges_us(meters, len(fleet.nodes), within, every or _coarse(meters))
     return replace(settings, edges_us=edges, by_cell=True)

@@ -26,7 +26,7 @@ class _Part(NamedTuple):
     """
 
     j: float
-    doubts: Mapping[str, tuple[float, float]]
+    factors_by_input: Mapping[str, tuple[float, float]]
     covered: bool = True
     counted: bool = True
 
@@ -39,7 +39,7 @@ def estimate(
     parts = [*_job_parts(priced, kinds), *_node_parts(priced, kinds, node_rows)]
     widths: dict[str, float] = {}
     for part in parts:
-        for need, (low, high) in part.doubts.items():
+        for need, (low, high) in part.factors_by_input.items():
             widths[need] = widths.get(need, 0.0) + part.j * (high - low) * part.covered
     whole_kwh = _range(whole.total_kwh, parts)
     covered_kwh = _range(covered.total_kwh, [part for part in parts if part.covered])
@@ -65,7 +65,7 @@ def _range(kwh: float, parts: Sequence[_Part]) -> Range:
     low_j = high_j = 0.0
     for part in parts:
         low = high = 1.0
-        for factors in part.doubts.values():
+        for factors in part.factors_by_input.values():
             low, high = low * factors[0], high * factors[1]
         low_j, high_j = (
             low_j + part.j * (low - part.counted),
@@ -80,7 +80,7 @@ def _job_parts(priced: Priced, kinds: Sequence[Kind]) -> Iterator[_Part]:
     gpu_load = (LOWEST_LOAD, 1 / (config.assumed_gpu_load or 1))
     for row in priced.queries.given(keys="kind").rows("team_sums"):
         kind = kinds[row["kind"]]
-        server, gpu = {_SERVER: kind.doubt}, {_GPU: kind.gpu_doubt}
+        server, gpu = {_SERVER: kind.uncertainty}, {_GPU: kind.gpu_uncertainty}
         yield _Part(row["server_model_j"] - row["assumed_load_j"], server)
         yield _Part(row["assumed_load_j"], server | {_CPU_LOAD: cpu_load})
         yield _Part(row["gpu_model_j"] - row["assumed_gpu_j"], gpu)
@@ -106,5 +106,5 @@ def _node_parts(
         off = {_EVENTS: (min(1.0, kind.off_w / kind.idle_w), 1.0)} if may_be_off else {}
         server_j = j * kind.watts[0] / kind.idle_w
         covered = line != CODE["uncovered"]
-        yield _Part(server_j, {_SERVER: kind.doubt} | off, covered)
-        yield _Part(j - server_j, {_GPU: kind.gpu_doubt} | off, covered)
+        yield _Part(server_j, {_SERVER: kind.uncertainty} | off, covered)
+        yield _Part(j - server_j, {_GPU: kind.gpu_uncertainty} | off, covered)

@@ -1,11 +1,10 @@
 """The period that is priced, which parts of it the log covers, and its time buckets."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from functools import cached_property
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -16,8 +15,9 @@ from wattback.core.errors import InputError
 from wattback.core.units import DAY_US, SECOND_US, from_us, to_us
 from wattback.history import spans
 from wattback.history.history import Span
-from wattback.history.spans import NEVER_US as NEVER_US
+from wattback.history.spans import NEVER_US
 from wattback.ledger.coverage import HOLE_US, Gap
+from wattback.ledger.extent import Extent, OutageExtent
 
 _STEPS_S = (10, 60, 300, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200)
 _EMPTY = ("no_export", "no_jobs")  # long gaps of these causes get one bucket a day
@@ -65,8 +65,8 @@ class Window:
 
 
 def find_window(
-    extent: Mapping[str, Any],
-    outages: Mapping[str, Any],
+    extent: Extent,
+    outages: OutageExtent,
     gaps: Sequence[Gap],
     asked: tuple[int | None, int | None],
 ) -> Window:
@@ -78,13 +78,13 @@ def find_window(
     bounds = (-NEVER_US if since is None else since, NEVER_US if until is None else until)
     if bounds[0] >= bounds[1]:
         raise InputError("--since must come before --until.")
-    if extent["ran"] and not extent["timed"]:
+    if extent.ran and not extent.timed:
         return Window(0, 0, *bounds)
-    first, last = extent["first_start_us"], extent["last_end_us"]
-    if first is None:
-        first, last = outages["first_us"], outages["last_us"]
-        if first is None:
-            return Window(0, 0, *bounds)
+    logged = extent.span_us or outages.span_us
+    if not logged:
+        return Window(0, 0, *bounds)
+    first, last = logged
+    if not extent.span_us:
         gaps = [Gap(*spans.ALWAYS, "no_export")]
     since, until = first if since is None else since, last if until is None else until
     if since > last or until < first:

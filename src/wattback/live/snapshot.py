@@ -81,7 +81,7 @@ class Hardware:
             pairs = [(self._describe(self._groups.get(n), facts), pool) for n, facts, pool in key]
             numbers = {pair: number for number, pair in enumerate(dict.fromkeys(pairs))}
             pool = np.array([numbers[pair] for pair in pairs], np.int64)
-            kind = np.unique([k.likeness for k, _ in numbers], return_inverse=True)[1]
+            kind = np.unique([k.interchange_key for k, _ in numbers], return_inverse=True)[1]
             columns = {
                 name: np.array([getattr(k, name) for k, _ in numbers], float)[pool]
                 for name in _KIND_FIELDS

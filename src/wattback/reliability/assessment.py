@@ -54,7 +54,7 @@ def study(
     progress.tell("Ranking the nodes")
     ranked = ranking.rank(record, horizon_s, seed)
     jobs = _no_jobs(len(record))
-    if has_jobs := bool(queries.context["extent"]["named"]):
+    if has_jobs := bool(queries.extent.named):
         queries = price_surveyed(queries, fleet, origin, settings).queries
         jobs = _jobs(queries, record, incident_times)
     speed = np.array([n.kind.speed if n else 1.0 for n in described])

@@ -11,6 +11,7 @@ from wattback.core.errors import InputError
 from wattback.core.spells import Spells
 from wattback.core.units import DAY_S, HOUR_S, SECOND_US
 from wattback.history.history import Origin
+from wattback.ledger.extent import Extent
 from wattback.ledger.fleet import Fleet, Node
 from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
@@ -32,14 +33,14 @@ def load(
     queries: Queries, fleet: Fleet, origin: Origin, settings: Settings
 ) -> tuple[Record, list[Node | None], Cleaning]:
     """The record, the fleet's description of each of its nodes, and what had to be cleaned."""
-    extent, outages = queries.context["extent"], queries.context["outage_extent"]
+    extent, outages = queries.extent, queries.outage_extent
     rows = queries.engine.fetch(_OUTAGES)
-    lost = queries.engine.fetch(_LOST_NODES) if not outages["failures"] else rows[:0]
-    from_jobs = bool(len(lost)) or not outages["row_count"]
+    lost = queries.engine.fetch(_LOST_NODES) if not outages.failures else rows[:0]
+    from_jobs = bool(len(lost)) or not outages.row_count
     rows = pa.concat_tables([rows, lost.cast(rows.schema)])
     described = {n.name: n for n in (*fleet.listed, *fleet.nodes) if not n.kind.pool}
     names = sorted({*described, *rows["node"].unique().to_pylist()}, key=_in_rack_order)
-    if not names or not (outages["row_count"] or extent["named"]):
+    if not names or not (outages.row_count or extent.named):
         raise InputError(
             "These files have no outages, and no jobs with node names. Give `sacctmgr show event`, "
             "a table with node, start and end, or a job log with NodeList."
@@ -85,12 +86,11 @@ def load(
 
 
 def _span(
-    spells: Spells, from_jobs: bool, extent: dict[str, int], settings: Settings
+    spells: Spells, from_jobs: bool, extent: Extent, settings: Settings
 ) -> tuple[float, float, bool]:
     """The period in which outages were being logged, unless the user says otherwise; and whether
     the jobs, or the user's period, reach beyond it. Time that is not logged is not time up."""
-    edges = ("first_start_us", "last_end_us") if extent["timed"] else ()
-    jobs = [extent[name] / SECOND_US for name in edges]
+    jobs = [time_us / SECOND_US for time_us in extent.span_us or ()]
     ends = spells.end[np.isfinite(spells.end)]
     times = np.concatenate([spells.start, ends])
     if len(ends):

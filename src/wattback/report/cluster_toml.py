@@ -10,7 +10,7 @@ from wattback.core.units import GIB
 from wattback.energy import catalogue
 from wattback.energy.kinds import Kind
 from wattback.history.hostlist import fold
-from wattback.ledger.calibrate import Calibration, Curve, described
+from wattback.ledger.calibrate import Calibration, Curve, nodes_to_list
 from wattback.ledger.fleet import FROM_JOBS, Fleet
 from wattback.report.terminal import printable
 
@@ -55,7 +55,7 @@ _BOTTOM = """
 
 def cluster_toml(fleet: Fleet, timezone: str, fit: Calibration | None = None) -> str:
     groups: dict[tuple[Kind, bool], list[str]] = defaultdict(list)
-    for node in described(fleet):
+    for node in nodes_to_list(fleet):
         groups[node.kind, node.described_by == FROM_JOBS].append(node.name)
     if not groups:
         raise InputError(

@@ -13,7 +13,7 @@ from wattback.core.arrays import Floats, Ints
 from wattback.core.units import KWH_J, SECOND_US
 from wattback.history.history import Span
 from wattback.history.spans import NEVER_US
-from wattback.ledger.doubts import Suspect
+from wattback.ledger.doubts import DoubtfulIdle
 from wattback.simulation.kernel import records as k
 from wattback.simulation.outcome import power_spells
 from wattback.simulation.run import Trace
@@ -76,7 +76,7 @@ def moved_share(workload: Workload, trace: Trace, span: Span) -> float:
     return float(min(1, seconds[in_doubt].sum() / moved_s)) if moved_s else 0.0
 
 
-def _members(workload: Workload, suspect: Suspect) -> Ints:
+def _members(workload: Workload, suspect: DoubtfulIdle) -> Ints:
     """Return the places of the suspect's nodes. For a pool, those are all the nodes in it."""
     first = suspect.nodes[0].kind
     if first.pool:

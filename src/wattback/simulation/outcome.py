@@ -17,7 +17,7 @@ from wattback.core.units import KWH_J
 from wattback.history import schema
 from wattback.history.history import History, write_arrow, write_table
 from wattback.ledger import money
-from wattback.ledger.audit import gathered, totals
+from wattback.ledger.audit import build_audit, totals
 from wattback.ledger.engine import DuckDB
 from wattback.ledger.pricing import Priced, price_surveyed, survey
 from wattback.ledger.result import Audit, Totals
@@ -204,7 +204,7 @@ def audit_of(
     workload: Workload, trace: Trace, window: Window, unmetered: Flags | None = None
 ) -> Audit:
     with _priced(workload, trace, window, unmetered, True) as ledger:
-        return gathered(ledger)
+        return build_audit(ledger)
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,7 +232,7 @@ def baseline_of(
         runs = ledger.queries.given(count=len(trace.runs)).fetch("attempt_sums")
         tasks = trace.runs["job"][runs["attempt"].to_numpy()]
         by_task = _summed(ledger, runs, tasks, len(workload.tasks))
-        return Baseline(trace, gathered(ledger), by_task)
+        return Baseline(trace, build_audit(ledger), by_task)
 
 
 def amounts_between(

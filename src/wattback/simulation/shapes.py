@@ -166,7 +166,7 @@ def _nodes(members: Sequence[Node], by_gpus: bool, named: bool) -> Records:
     nodes["boot"] = [kind.boot_s * SECOND_US for kind in kinds]
     nodes["stop"] = [kind.stop_s * SECOND_US for kind in kinds]
     # A run time holds only on nodes like the logged ones. Without names, the ledger's pools do.
-    keys = [kind.likeness if named else by_gpus and kind.gpus > 0 for kind in kinds]
+    keys = [kind.interchange_key if named else by_gpus and kind.gpus > 0 for kind in kinds]
     nodes["kind"] = np.unique(keys, return_inverse=True)[1]
     return nodes
 

@@ -14,12 +14,12 @@ from wattback.core.units import DAY_US, SECOND_US
 from wattback.energy.kinds import Kind
 from wattback.history.history import History, Span
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
-from wattback.ledger import window as windows
-from wattback.ledger.doubts import Suspect
+from wattback.history.spans import NEVER_US
+from wattback.ledger.doubts import DoubtfulIdle
 from wattback.ledger.engine import Engine
 from wattback.ledger.fleet import Fleet, Node
 from wattback.ledger.lines import LINES
-from wattback.ledger.pricing import doubtful, survey, window_of, with_shares
+from wattback.ledger.pricing import find_doubtful_idle, survey, window_of, with_shares
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
 from wattback.policy.view import Site
@@ -95,7 +95,7 @@ class Workload:
     outages: Outages
     inferred_failures: Spells
     bites: Spells
-    suspects: tuple[Suspect, ...]  # the idle time that is doubtful
+    suspects: tuple[DoubtfulIdle, ...]  # the idle time that is doubtful
 
     @property
     def named(self) -> bool:
@@ -126,18 +126,18 @@ class Workload:
 
 def load(engine: Engine, history: History, settings: Settings) -> Workload:
     queries, fleet = survey(engine, settings)
-    extent = queries.context["extent"]
-    if not extent["timed"]:
+    extent = queries.extent
+    if not extent.timed:
         raise InputError(
             "No job in these logs has a start time, so there is nothing to replay. Missing "
             "columns: Start and End, and Submit for the waits."
         )
     window = window_of(queries, history.origin, settings)
-    suspects = doubtful(queries, fleet, history.origin)
+    suspects = find_doubtful_idle(queries, fleet, history.origin)
     progress.tell("Laying out the jobs")
     members = _members(fleet)
-    failures = bool(queries.context["outage_extent"]["failures"] and extent["named"])
-    queries = with_shares(queries, fleet, Window(-windows.NEVER_US, windows.NEVER_US), failures)
+    failures = bool(queries.outage_extent.failures and extent.named)
+    queries = with_shares(queries, fleet, Window(-NEVER_US, NEVER_US), failures)
     rows = engine.fetch(_SORTED_TASKS)
     names = pa.array([node.name for node in members], pa.string())
     outages = _outages(engine.fetch(_OUTAGES), members, names)
@@ -161,9 +161,9 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
     coded = {n: rows[n].combine_chunks().dictionary_encode() for n in ("user", "name", "queue")}
     for name, column in coded.items():
         tasks[name] = numbers(column.indices, -1)
-    shape = shapes.lay_out(tasks, rows, members, names, by_gpus=bool(extent["with_gpus"]))
+    shape = shapes.lay_out(tasks, rows, members, names, by_gpus=bool(extent.with_gpus))
     failed = outages.spells[outages.kind == OUTAGE_KINDS.index("failure")]
-    crashes = extent["named"] and (tasks["outcome"] == k.FAILED).any()
+    crashes = extent.named and (tasks["outcome"] == k.FAILED).any()
     biters = blame.job_eaters(queries, members, failed, origin_us) if crashes else None
     tasks["continued"] = numbers(rows["continued"], 0) > 0
     chain, saved = numbers(rows["chain"], -1), numbers(rows["saved_s"], 0) > 0

@@ -115,14 +115,14 @@ WITH spread_out AS (
            cpu_used_s / nullif(coalesce(cpu_held_s, run_s), 0) AS cpus_used,
            CASE WHEN end_us > start_us THEN least(1e0, run_s * 1e6 / (end_us - start_us))
                 ELSE 1e0 END AS awake,
-           nodes IS NULL AS nameless, {{ "nodes, node_cpus, node_gpus," if extent.uneven }} {{ "all_cpus, all_gpus, all_memory," if sized }}
-           unnest({% if extent.uneven %} generate_series(1, coalesce(len(nodes), 1))) AS place
+           nodes IS NULL AS nameless, {{ "nodes, node_cpus, node_gpus," if extent.with_node_sizes }} {{ "all_cpus, all_gpus, all_memory," if sized }}
+           unnest({% if extent.with_node_sizes %} generate_series(1, coalesce(len(nodes), 1))) AS place
                   {% elif extent.named == extent.ran %} nodes) AS place
                   {% else %} coalesce(nodes, [{{ pool_name }}])) AS place {% endif %}
     FROM pieces
 ), placed AS (
     -- No list may go further, or a job on n nodes would be copied as n times n names.
-    {% if extent.uneven %}
+    {% if extent.with_node_sizes %}
     SELECT * EXCLUDE (nodes, node_cpus, node_gpus, place),
            coalesce(list_extract(nodes, CAST(place AS INTEGER)), {{ pool_name }}) AS host,
            list_extract(node_cpus, CAST(place AS INTEGER)) AS logged_cpus,
@@ -131,14 +131,14 @@ WITH spread_out AS (
 ), sized AS (
     SELECT placed.*, node_id, kind,
            CASE WHEN by_cpu_second THEN 1e0
-                {% if extent.uneven %} WHEN logged_cpus IS NOT NULL THEN logged_cpus {% endif %}
+                {% if extent.with_node_sizes %} WHEN logged_cpus IS NOT NULL THEN logged_cpus {% endif %}
                 ELSE cpus * {{ part("all_cpus", each.cpus) }} END AS cpus_here,
            memory_bytes * {{ part("all_memory", each.memory_bytes) }} AS memory_here,
            CASE WHEN nameless THEN coalesce(node_count, 1) ELSE 1 END AS nodes_here,
            CASE WHEN {{ each.gpus }} = 0 OR by_cpu_second THEN 0e0
                 WHEN gpus IS NULL AND cpus IS NULL
                     THEN {{ each.gpus }} * CASE WHEN nameless THEN coalesce(node_count, 1) ELSE 1 END
-                {% if extent.uneven %} WHEN logged_gpus IS NOT NULL THEN logged_gpus {% endif %}
+                {% if extent.with_node_sizes %} WHEN logged_gpus IS NOT NULL THEN logged_gpus {% endif %}
                 WHEN gpus IS NULL THEN {{ each.gpus }} * cpus_here / {{ each.cpus }}
                 ELSE gpus * {{ part("all_gpus", each.gpus) }} END AS gpus_here
     FROM placed JOIN fleet ON fleet.node = host

@@ -3,22 +3,20 @@
 -- name: extent
 SELECT count(*) AS row_count, coalesce(max(attempt), 0) AS last_attempt,
        count(CASE WHEN ran THEN 1 END) AS ran, count(start_us) AS timed,
-       count(node_count) AS counted, count(cpus) + count(cpu_held_s) AS with_cpus,
+       count(node_count) AS with_node_count, count(cpus) + count(cpu_held_s) AS with_cpus,
        CAST(coalesce(sum(CASE WHEN ran THEN coalesce(len(nodes), 1) END), 0) AS BIGINT) AS placements,
        count(CASE WHEN ran AND nodes IS NOT NULL THEN 1 END) AS named,
-       count(CASE WHEN len(nodes) > 1 THEN 1 END) AS wide, count(coalesce(node_cpus, node_gpus)) AS uneven,
+       count(CASE WHEN len(nodes) > 1 THEN 1 END) AS multi_node, count(coalesce(node_cpus, node_gpus)) AS with_node_sizes,
        count(CASE WHEN ran THEN gpus END) AS with_gpus, count(energy_j) AS metered,
        count(CASE WHEN ran THEN cpu_used_s END) AS with_cpu_time, count(gpu_load) AS with_gpu_load,
        count(CASE WHEN saved_s > 0 OR checkpoint_s > 0 THEN 1 END) AS checkpointed,
-       count(CASE WHEN outcome = 'running' THEN 1 END) AS open, count(CASE WHEN gpus > 0 THEN 1 END) AS gpu_jobs,
+       count(CASE WHEN outcome = 'running' THEN 1 END) AS running, count(CASE WHEN gpus > 0 THEN 1 END) AS gpu_jobs,
        count(copies) AS waiting_arrays, count(eligible_us) AS with_waits, count(DISTINCT cluster) AS clusters,
        count(DISTINCT priority) AS priorities,
        min(start_us) AS first_start_us, max(start_us) AS last_start_us,
-       min(CASE WHEN start_us IS NOT NULL THEN end_us END) AS first_end_us,
        max(CASE WHEN start_us IS NOT NULL THEN end_us END) AS last_end_us,
        max(end_us - start_us) AS longest_us, count(CASE WHEN exclusive THEN 1 END) AS exclusive,
-       count(CASE WHEN gpu_slices > 0 THEN 1 END) AS sliced,
-       min(submit_us) AS first_submit_us, max(submit_us) AS last_submit_us
+       count(CASE WHEN gpu_slices > 0 THEN 1 END) AS with_gpu_slices
 FROM attempts
 
 -- name: busy_days
@@ -54,7 +52,7 @@ FROM outages
 
 -- name: outage_extent
 SELECT count(*) AS row_count, count(CASE WHEN kind = 'failure' THEN 1 END) AS failures,
-       count(CASE WHEN kind = 'off' THEN 1 END) AS offs,
+       count(CASE WHEN kind = 'off' THEN 1 END) AS switch_offs,
        min(end_us) AS first_end_us, min(start_us) AS first_us, max(coalesce(end_us, start_us)) AS last_us
 FROM site_outages
 
@@ -79,7 +77,7 @@ WITH held AS (
            end_us - least(60000000, CAST(floor((end_us - start_us) / 1e1) AS BIGINT)) AS end_us,
            coalesce(end_us > start_us AND run_s >= (end_us - start_us) / 1e6 - 1, false) AS solid
     FROM (SELECT start_us, end_us, run_s,
-                 {% if extent.uneven %}
+                 {% if extent.with_node_sizes %}
                  list_extract(nodes, CAST(place AS INTEGER)) AS node,
                  coalesce(list_extract(node_gpus, CAST(place AS INTEGER)), gpus / len(nodes)) AS gpus,
                  coalesce(list_extract(node_cpus, CAST(place AS INTEGER)), cpus / len(nodes)) AS cpus

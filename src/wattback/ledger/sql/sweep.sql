@@ -115,7 +115,7 @@ SELECT attempt, max(kind) AS kind
 FROM timeless GROUP BY attempt
 
 -- name: modelled
-{% if extent.wide and parts > 1 %}
+{% if extent.multi_node and parts > 1 %}
 SELECT attempt, max(kind) AS kind
        {% for clock in clocks %} {% for term in terms if clock == "j" or term not in ("node", "shared") %},
        sum({{ term }}_{{ clock }}) AS {{ term }}_{{ clock }}

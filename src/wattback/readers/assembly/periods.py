@@ -19,7 +19,7 @@ _LONG_RUN_QUANTILE = 0.95
 
 def record(intake: Intake) -> None:
     """Add an export for each file. Call it while overlapping files still have all their rows."""
-    if exports.watched(intake.blind):
+    if exports.recorded_period(intake.blind):
         return
     found = exports.find_exports(intake.db, "SELECT file, start_us, end_us FROM job_rows")
     damaged = intake.db.execute(f"""

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from wattback.core.database import Connection, connect, literal, scalar
 from wattback.history import schema
-from wattback.history.exports import exports_of, united
+from wattback.history.exports import exports_of, merged_exports
 from wattback.history.history import FileRead, History, Origin, write_table
 from wattback.readers import zones
 from wattback.readers.assembly import repeats, same_run
@@ -175,7 +175,7 @@ def _merge_origins(old_history: History, new_history: History) -> Origin:
         blind=blind,
         partial=old.partial or new.partial,
         generated=old.generated or new.generated,
-        exports=united((*exports_of(old_history), *exports_of(new_history))),
+        exports=merged_exports((*exports_of(old_history), *exports_of(new_history))),
         inventories=tuple(dict.fromkeys((*old.inventories, *new.inventories))),
         times=zones.times_of_both(old, new),
         timezone=new.timezone or old.timezone,

@@ -17,9 +17,9 @@ from wattback.core.text import counted
 from wattback.core.units import DAY_S, HOUR_S, SECOND_US, format_duration, from_us, to_us
 from wattback.energy import tariff
 from wattback.energy.curves import watts_at
+from wattback.energy.groups import groups_by_node
 from wattback.energy.kinds import Facts, Kind, describe, pool_of
 from wattback.energy.steps import Steps
-from wattback.ledger.fleet import groups_by_node
 from wattback.ledger.settings import Settings
 from wattback.levers.power.tuning import boot_kwh
 from wattback.predict.demand import forward_filled

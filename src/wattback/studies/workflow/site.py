@@ -59,7 +59,7 @@ def of_law(law: Law, settings: Settings) -> Site:
 def of_trace(engine: Engine, origin: Origin, settings: Settings, pool: str | None) -> Site:
     queries, fleet = survey(engine, settings)
     read = input_summary(queries, origin)
-    if not read.rows and not queries.context["outage_extent"]["row_count"]:
+    if not read.rows and not queries.outage_extent.row_count:
         power, said = _power(None, settings)
         empty = "The outages hold no rows, so nothing fails. Was the period empty?"
         return Site(Law(math.inf, 0), power, tuple(said), (empty,), read)
