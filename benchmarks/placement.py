@@ -20,12 +20,12 @@ from run import measure
 
 from wattback.commands.place import place
 from wattback.studies.placement import binning, online, records
-from wattback.studies.placement.model import PLENTY, Machines, batch_of
+from wattback.studies.placement.model import UNLIMITED, Machines, batch_of
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 SEEDS, VMS = range(3), 1000
 COMPARED = "first_fit recipe duration_recipe cardinality_recipe unbalanced".split()
-HOST = Machines(np.array([[64.0, 256, 0]]), np.array([PLENTY]))
+HOST = Machines(np.array([[64.0, 256, 0]]), np.array([UNLIMITED]))
 
 
 def placed(table: pa.Table, scratch: Path, cpus: int = 64, **options):

@@ -21,7 +21,7 @@ from wattback.commands.workflow import workflow
 from wattback.core.units import DAY_S, HOUR_S
 from wattback.studies.workflow import failures, formats, generator, scores, site
 from wattback.studies.workflow.analysis import study
-from wattback.studies.workflow.graph import USUAL_BYTES_PER_S, Graph
+from wattback.studies.workflow.graph import DEFAULT_BYTES_PER_S, Graph
 from wattback.studies.workflow.simulator import MODES, Simulator
 
 MONTAGE = "workflows/wfinstances/montage-chameleon-dss-15d-001.json.gz"
@@ -124,7 +124,7 @@ def heft(data: Path, scratch: Path) -> None:
     for path in paths:
         graph = formats.read(str(path), scratch)
         for nodes in (4, 32):
-            simulator = Simulator(graph, nodes, USUAL_BYTES_PER_S)
+            simulator = Simulator(graph, nodes, DEFAULT_BYTES_PER_S)
             ratios[path.name, nodes] = simulator.calm["makespan_s"] / offline_heft_s(simulator)
     low, median, high = np.quantile(list(ratios.values()), [0, 0.5, 1])
     print(
@@ -134,7 +134,7 @@ def heft(data: Path, scratch: Path) -> None:
 
 
 def stretched(graph: Graph, hours: float, with_data: bool = False) -> Simulator:
-    bandwidth = USUAL_BYTES_PER_S / (hours if with_data else 1)
+    bandwidth = DEFAULT_BYTES_PER_S / (hours if with_data else 1)
     return Simulator(replace(graph, run_s=graph.run_s * hours), 32, bandwidth)
 
 

@@ -219,7 +219,9 @@ def beside(reader, **others):
 
 def to_place(path):
     with tempfile.TemporaryDirectory() as folder:
-        sources.read_own(find_sources([path], Path(folder)), ReadOptions(), Path(folder))
+        sources.read_special_formats(
+            find_sources([path], Path(folder)), ReadOptions(), Path(folder)
+        )
 
 
 def graph(path):

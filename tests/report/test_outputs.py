@@ -21,7 +21,7 @@ from wattback.live import lock, metrics
 from wattback.live.journal import Journal
 from wattback.live.state import Notes
 from wattback.report.table_folder import TableFolder
-from wattback.studies.demo import demo_cluster
+from wattback.studies.demo import cluster as demo_cluster
 
 LOG = EXAMPLE / "sacct.txt"
 POLICY = policy_file.dumps(policy_file.PolicyFile((IdleTimer(600),)))

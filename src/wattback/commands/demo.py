@@ -11,7 +11,7 @@ from wattback.core import checks
 from wattback.ledger.result import Audit
 from wattback.report import files
 from wattback.report.folder import OutputFolder
-from wattback.studies.demo import demo_cluster
+from wattback.studies.demo import cluster as demo_cluster
 
 # Of the cluster.toml that release 0.1 generated, which is the same for every seed.
 _FIRST_CLUSTER_SHA256 = "3ffd37f93c59e84e46a47e4b8c9ba490ba6a46138b49da7091fe5ddc171b8d2e"

@@ -27,8 +27,8 @@ from wattback.ledger.pricing import survey
 from wattback.ledger.settings import Settings
 from wattback.readers.source import find_sources
 from wattback.studies.placement.fleet import machines_of
-from wattback.studies.placement.result import Asked, Found, Placement
-from wattback.studies.placement.sources import Read, read_own, row_of
+from wattback.studies.placement.result import ModeResult, Placement, PlaceOptions
+from wattback.studies.placement.sources import PlacementInput, read_special_formats, row_of
 
 _UNUSED = {
     "arrivals": "outages",
@@ -60,7 +60,7 @@ def place(
         _seconds("--time-limit", time_limit),
         _seconds("--migration-cost", migration_cost),
     )
-    asked = Asked(limit_s, serial_share if balance else None, move_s, plan, seed)
+    asked = PlaceOptions(limit_s, serial_share if balance else None, move_s, plan, seed)
     with options.scratch() as folder:
         settings, reading = inputs.prepared(given, folder)
         prometheus = given.get("prometheus")
@@ -68,7 +68,7 @@ def place(
         names = [_lasting(name, folder) for name in options.paths(*sources)]
         files = find_sources((name for name in names if not is_store(Path(name))), folder)
         alone = not fetch_for and not any(is_store(Path(name)) for name in names)
-        read = (alone and read_own(files, reading, folder)) or Read(
+        read = (alone and read_special_formats(files, reading, folder)) or PlacementInput(
             inputs.history_of(
                 (names,), given.get("outages"), reading, fetch_for, folder, prometheus, settings
             )
@@ -106,13 +106,13 @@ def place(
 
 
 def _work(
-    read: Read,
+    read: PlacementInput,
     engine: Engine,
     fleet: Fleet,
     settings: Settings,
-    asked: Asked,
+    asked: PlaceOptions,
     locate: Callable[[Floats], str | None],
-) -> Callable[[], Found]:
+) -> Callable[[], ModeResult]:
     """What is left to do once the engine has closed. Each mode loads only its own compiled code."""
     if read.vectors:
         from wattback.studies.placement.vectors import place_vectors

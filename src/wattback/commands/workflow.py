@@ -13,8 +13,8 @@ from wattback.core.errors import InputError
 from wattback.ledger.anonymise import anonymised
 from wattback.studies.workflow import formats, generator, site
 from wattback.studies.workflow.analysis import study
-from wattback.studies.workflow.failures import Law
-from wattback.studies.workflow.graph import USUAL_BYTES_PER_S, Graph
+from wattback.studies.workflow.failures import FailureLaw
+from wattback.studies.workflow.graph import DEFAULT_BYTES_PER_S, Graph
 from wattback.studies.workflow.result import Workflow
 from wattback.studies.workflow.simulator import Simulator
 
@@ -31,7 +31,7 @@ def workflow(
     pool: str | None = None,
     runs: int | None = None,
     time_scale: float = 1.0,
-    bandwidth: float = USUAL_BYTES_PER_S / 1e6,
+    bandwidth: float = DEFAULT_BYTES_PER_S / 1e6,
     checkpoint_cost: str | timedelta = "1m",
     seed: int = 0,
     anonymise: bool = False,
@@ -96,7 +96,7 @@ def _law(
     shape: float | None,
     pool: str | None,
     given: CommonOptions,
-) -> Law | None:
+) -> FailureLaw | None:
     if any(map(given.get, ("outages", "slurm", "prometheus"))):
         if (mtbf, mttr, shape) != (None, None, None):
             raise InputError("Give either a trace (--outages) or --mtbf, --mttr and --shape.")
@@ -108,7 +108,7 @@ def _law(
         )
     if pool or given.get("since") or given.get("until"):
         raise InputError("--pool, --since and --until choose from a trace, and need --outages.")
-    return Law(_seconds("--mtbf", mtbf, 0.001), _seconds("--mttr", mttr, 0), shape or 1.0)
+    return FailureLaw(_seconds("--mtbf", mtbf, 0.001), _seconds("--mttr", mttr, 0), shape or 1.0)
 
 
 def _seconds(option: str, value: str | timedelta, least: float) -> float:

@@ -83,7 +83,7 @@ def test_stg_loses_its_dummies(load, content):
 
 def test_stg_costs_are_seconds_at_the_usual_bandwidth(load):
     found = load("2\n0 0 0\n1 10 1\n0 0\n2 20 1\n1 4\n3 0 1\n2 0\n")
-    assert (found.edge_bytes / graph.USUAL_BYTES_PER_S).tolist() == [4]
+    assert (found.edge_bytes / graph.DEFAULT_BYTES_PER_S).tolist() == [4]
 
 
 def test_an_unusable_size_is_counted(load):
@@ -167,7 +167,7 @@ def test_a_random_graph_follows_its_recipe():
     assert (len(found), len(found.critical_path()), found.generated) == (2_000, 40, True)
     assert (found.child // 50 - found.parent // 50 == 1).all()
     assert found.run_s.mean() == pytest.approx(600, rel=0.03)
-    assert found.edge_bytes.mean() / graph.USUAL_BYTES_PER_S == pytest.approx(300, rel=0.03)
+    assert found.edge_bytes.mean() / graph.DEFAULT_BYTES_PER_S == pytest.approx(300, rel=0.03)
     assert np.array_equal(found.parent, generator.from_recipe(recipe, 1).parent)
     assert not np.array_equal(found.run_s, generator.from_recipe(recipe, 2).run_s)
 

@@ -11,7 +11,7 @@ from tests.support.formulas import daly_expected_s
 from wattback.core.spells import Spells
 from wattback.reliability.record import Record
 from wattback.studies.workflow import closed_forms, failures, generator, records, scores
-from wattback.studies.workflow.failures import Draws, Law
+from wattback.studies.workflow.failures import Draws, FailureLaw
 from wattback.studies.workflow.graph import Graph
 from wattback.studies.workflow.simulator import MODES, Plan, Simulator
 
@@ -128,7 +128,7 @@ def test_each_node_of_the_path_has_its_own_rate():
 @pytest.mark.parametrize(("nodes", "waits_s"), [(1, 200), (6, 0)])
 def test_a_chain_meets_the_closed_forms(nodes, waits_s):
     """With spare nodes nothing waits for a repair. A chain's outputs all die with its node."""
-    sim, law = chain(300, 500, 400, nodes=nodes), Law(1_000, 200)
+    sim, law = chain(300, 500, 400, nodes=nodes), FailureLaw(1_000, 200)
     micro_s = sum((1_000 + waits_s) * math.expm1(t / 1_000) for t in (300, 500, 400))
     macro_s = (1_000 + waits_s) * math.expm1(1.2)
     found = [mean_s(sim, plan, law, 100_000) for plan in MODES.values()]
@@ -137,12 +137,14 @@ def test_a_chain_meets_the_closed_forms(nodes, waits_s):
 
 def test_any_busy_node_restarts_macro():
     expected_s = 1_000 / 4 * math.expm1(4 * 300 / 1_000)
-    found_s = mean_s(simulator([300] * 4, nodes=4), MODES["macro"], Law(1_000, 0))
+    found_s = mean_s(simulator([300] * 4, nodes=4), MODES["macro"], FailureLaw(1_000, 0))
     assert found_s == pytest.approx(expected_s, rel=0.01)
 
 
 def test_checkpoints_meet_daly():
-    found_s = mean_s(simulator([1e5]), Plan(interval_s=200, checkpoint_s=20), Law(1_000, 0), 2_000)
+    found_s = mean_s(
+        simulator([1e5]), Plan(interval_s=200, checkpoint_s=20), FailureLaw(1_000, 0), 2_000
+    )
     assert found_s == pytest.approx(daly_expected_s(1e5, 200, 20, 20, 1_000), rel=0.01)
 
 
@@ -150,7 +152,7 @@ def test_two_copies_fail_only_together():
     def alive(t):
         return 1 - (1 - math.exp(-t / 1_000)) ** 2
 
-    found_s = mean_s(simulator([1_500], nodes=2), Plan(copies=2), Law(1_000, 0))
+    found_s = mean_s(simulator([1_500], nodes=2), Plan(copies=2), FailureLaw(1_000, 0))
     assert found_s == pytest.approx(quad(alive, 0, 1_500)[0] / alive(1_500), rel=0.01)
 
 
@@ -163,13 +165,13 @@ def test_weibull_nodes_are_of_any_age():
     renewed_s = (quad(up.sf, 0, 800)[0] + up.cdf(800) * 100) / up.sf(800)
     first_s = 800 - quad(lambda t: (800 - t) * up.sf(t), 0, 800)[0] / 1_000
     expected_s = first_s + (1 - first_lasts(800)) * (100 + renewed_s)
-    found_s = mean_s(simulator([800]), Plan(), Law(1_000, 100, 0.6))
+    found_s = mean_s(simulator([800]), Plan(), FailureLaw(1_000, 100, 0.6))
     assert found_s == pytest.approx(expected_s, rel=0.01)
 
 
 def test_intervals_hold_the_truth_19_times_in_20():
     sim, truth_s = simulator([500]), 1_100 * math.expm1(0.5)
-    draws = failures.from_law(Law(1_000, 100), 1, 200_000, np.random.default_rng(0))
+    draws = failures.from_law(FailureLaw(1_000, 100), 1, 200_000, np.random.default_rng(0))
     samples = sim.run(Plan(), draws)["makespan_s"].reshape(500, -1)
     held = [e.low <= truth_s <= e.high for e in map(scores.estimate, samples)]
     assert 0.92 < np.mean(held) < 0.98
@@ -183,7 +185,7 @@ def test_any_run_keeps_the_rules(seed):
     sim = Simulator(graph, nodes, 1e9)
     safe, copies = rng.random(len(graph)) < rng.choice([0, 0.5, 1]), rng.integers(1, 4, len(graph))
     plan = [MODES["macro"], Plan(safe), Plan(safe, copies=copies)][seed % 3]
-    draws = failures.from_law(Law(graph.run_s.sum() / 2 + 20, 5), nodes, 1, rng)
+    draws = failures.from_law(FailureLaw(graph.run_s.sum() / 2 + 20, 5), nodes, 1, rng)
     spans, run = sim.spans(plan, draws, 10**6), sim.run(plan, draws)[0]
     outages, work = spans[spans["task"] < 0], spans[spans["task"] >= 0]
     done = work[work["finished"] > 0]

@@ -26,7 +26,7 @@ def command(
     from wattback.advice.result import Advice
     from wattback.cli import output
     from wattback.commands.demo import generate
-    from wattback.studies.demo import demo_cluster
+    from wattback.studies.demo import cluster as demo_cluster
 
     def study() -> Advice:
         jobs, events, cluster = generate(out, seed)

@@ -13,7 +13,7 @@ from wattback.core.units import HOUR_S, SECOND_US, from_us
 from wattback.ledger.settings import Settings
 from wattback.studies.placement import bounds, fleet, measure, online, records
 from wattback.studies.placement.model import RESOURCES, Machines, Stays
-from wattback.studies.placement.result import Asked, Bound, Found
+from wattback.studies.placement.result import Bound, ModeResult, PlaceOptions
 from wattback.studies.placement.workload import Workload
 
 RULES = {
@@ -25,9 +25,11 @@ RULES = {
 }
 
 
-def place_arrivals(work: Workload, machines: Machines, settings: Settings, asked: Asked) -> Found:
+def place_arrivals(
+    work: Workload, machines: Machines, settings: Settings, asked: PlaceOptions
+) -> ModeResult:
     vms, size = work.vms, work.vms["size"]
-    measure.chosen(asked.plan, RULES)
+    measure.check_plan(asked.plan, RULES)
     since_s, until_s = vms["start_s"][0], vms["end_s"].max()
     edges_s = np.linspace(since_s, until_s, measure.STEPS + 1)
     measured, moves = {}, {}
@@ -65,8 +67,8 @@ def place_arrivals(work: Workload, machines: Machines, settings: Settings, asked
     times_s, needed, share = _needed(vms, machines, np.maximum(machines.count, most))
     free_h, share_h = (float(n @ np.diff(times_s) / HOUR_S) for n in (needed, share))
     outcomes = {n: replace(m.outcome, migrations=moves.get(n, 0)) for n, m in measured.items()}
-    kwh = measure.least_kwh(size, vms["end_s"] - vms["start_s"], machines, settings.config)
-    return Found(
+    kwh = measure.proportional_kwh(size, vms["end_s"] - vms["start_s"], machines, settings.config)
+    return ModeResult(
         mode="arrivals",
         vms=len(vms),
         policies=measure.with_gaps(outcomes, free_h),

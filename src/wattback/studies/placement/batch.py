@@ -18,14 +18,16 @@ from wattback.studies.placement import best, binning, bounds, fleet, measure
 from wattback.studies.placement.balance import MAX_GROWTH, Plan, balanced
 from wattback.studies.placement.fit import held
 from wattback.studies.placement.model import RESOURCES, Batch, Machines, Packing, Stays, batch_of
-from wattback.studies.placement.result import Asked, Bound, Found
+from wattback.studies.placement.result import Bound, ModeResult, PlaceOptions
 
 _ALSO_BALANCED = ("first_fit", "recipe", "cardinality_recipe")
 _TO_WRITE_S = 15e-6  # kept back for each VM, to measure the plans and write one out
 _FOR_ENERGY = 0.3  # of the time, where kinds of machine differ
 
 
-def place_batch(jobs: pa.Table, machines: Machines, settings: Settings, asked: Asked) -> Found:
+def place_batch(
+    jobs: pa.Table, machines: Machines, settings: Settings, asked: PlaceOptions
+) -> ModeResult:
     size = np.column_stack([jobs[name].to_numpy() for name in RESOURCES])
     for row in np.flatnonzero(~machines.holds(size).any(1))[:1]:
         raise InputError(f"{_named(jobs, row)}: {fleet.fits_none(size[row], machines)}.")
@@ -40,7 +42,7 @@ def place_batch(jobs: pa.Table, machines: Machines, settings: Settings, asked: A
     enough_s = float(fewest @ np.diff(times_s))
     packings, extras, recipe_s = _packings(batch, machines, settings, enough_s, asked)
     plans = _plans({n: Plan(batch, rows, p) for n, p in packings.items()}, deadline_s, asked)
-    plan = plans[measure.chosen(asked.plan, plans)]
+    plan = plans[measure.check_plan(asked.plan, plans)]
     for row in _late(plan, deadline_s)[:1]:
         raise InputError(
             f"{_named(jobs, row)}: no plan was found that keeps its deadline, since the batch "
@@ -76,7 +78,7 @@ def place_batch(jobs: pa.Table, machines: Machines, settings: Settings, asked: A
         free_migration_hours=free_h,
         proportional_hours=share_h,
         recipe_hours=max(recipe_s / HOUR_S, free_h) if recipe_s else None,
-        kwh=measure.least_kwh(size, run_s * count, machines, settings.config),
+        kwh=measure.proportional_kwh(size, run_s * count, machines, settings.config),
     )
     tables = _tables(jobs, stays[asked.plan], machines)
     tables["timeline"] = measure.timeline_table(measured, times_s, needed, edges_s)
@@ -86,7 +88,7 @@ def place_batch(jobs: pa.Table, machines: Machines, settings: Settings, asked: A
             f"The plan fills {len(plan.packing.kind):,} machines, more than the cluster has of "
             "their kinds, so some VMs wait until a machine has emptied."
         )
-    return Found(
+    return ModeResult(
         mode="batch",
         vms=len(rows),
         policies=measure.with_gaps(outcomes, bound.machine_hours),
@@ -102,7 +104,7 @@ def _late(plan: Plan, deadline_s: Floats) -> Ints:
     return np.unique(stays.row[stays.end_s > deadline_s[stays.row] * (1 + 1e-12)])
 
 
-def _plans(found: dict[str, Plan], deadline_s: Floats, asked: Asked) -> dict[str, Plan]:
+def _plans(found: dict[str, Plan], deadline_s: Floats, asked: PlaceOptions) -> dict[str, Plan]:
     """With the best of all as the default, and the balanced plans if they were asked for."""
 
     def rank(plan: Plan) -> tuple[int, float]:
@@ -123,7 +125,7 @@ def _plans(found: dict[str, Plan], deadline_s: Floats, asked: Asked) -> dict[str
 
 
 def _packings(
-    batch: Batch, machines: Machines, settings: Settings, enough_s: float, asked: Asked
+    batch: Batch, machines: Machines, settings: Settings, enough_s: float, asked: PlaceOptions
 ) -> tuple[dict[str, Packing], dict[str, dict[str, Any]], float]:
     """Each policy's packing, the sizes of the bins, and the bound from recipes or 0."""
     progress.tell("Preparing the search")
@@ -219,7 +221,7 @@ def _named(jobs: pa.Table, row: int) -> str:
     return named(jobs.slice(row, 1).to_pylist()[0])
 
 
-def _assumptions(asked: Asked) -> list[str]:
+def _assumptions(asked: PlaceOptions) -> list[str]:
     found = ["All jobs are ready at once, and run for exactly their run_s.", measure.ASSUMPTION]
     if asked.serial_share is not None:
         found.append(

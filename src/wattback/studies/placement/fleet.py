@@ -11,7 +11,7 @@ from wattback.core.arrays import Floats
 from wattback.core.units import GIB
 from wattback.energy.kinds import Facts, Kind, describe
 from wattback.ledger.fleet import Fleet
-from wattback.studies.placement.model import PLENTY, Machines
+from wattback.studies.placement.model import UNLIMITED, Machines
 
 _CPUS, _MEMORY_GB, _GPUS = 64, 256, 8
 
@@ -31,7 +31,7 @@ def machines_of(fleet: Fleet, work: pa.Table) -> Machines:
         capacity=np.array(
             [(k.cpus, (k.memory_bytes or np.inf) / GIB, k.gpus) for k in names], float
         ),
-        count=np.array([len(listed) or PLENTY for listed in names.values()]),
+        count=np.array([len(listed) or UNLIMITED for listed in names.values()]),
         kinds=tuple(names),
         names=tuple(map(tuple, names.values())),
     )

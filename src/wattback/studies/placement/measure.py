@@ -90,7 +90,7 @@ def watts_of(kind: Kind, held: Floats, config: Config) -> Floats:
     return watts_at(kind.watts, load) + kind.gpus * kind.gpu_watts[0] + held[:, 2] * gpu_w
 
 
-def least_kwh(size: Floats, run_s: Floats, machines: Machines, config: Config) -> float:
+def proportional_kwh(size: Floats, run_s: Floats, machines: Machines, config: Config) -> float:
     """If power were proportional: each CPU and GPU in use at the best rate of any machine."""
     shares = np.linspace(0, 1, 10_001)[1:]
     cpu_w = min(
@@ -122,7 +122,7 @@ def timeline_table(
     )
 
 
-def chosen(plan: str, names: Mapping[str, object]) -> str:
+def check_plan(plan: str, names: Mapping[str, object]) -> str:
     if plan not in names:
         raise InputError(
             f"--plan {plan} is no policy for this input. Choose from {', '.join(names)}."

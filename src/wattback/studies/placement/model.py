@@ -10,7 +10,7 @@ from wattback.core.arrays import Flags, Floats, Ints
 from wattback.energy.kinds import Kind
 
 RESOURCES = ("cpus", "memory_gb", "gpus")
-PLENTY = 1 << 40  # machines of a kind, where no inventory limits them
+UNLIMITED = 1 << 40  # machines of a kind, where no inventory limits them
 # Sizes are added as floats, so a machine may be this much over: ten 0.1s must fit into 1.
 SLACK = 1e-10
 _BOUNDLESS = 1e4  # times the largest known capacity stands in for one that is not known

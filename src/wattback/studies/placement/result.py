@@ -81,7 +81,7 @@ class Placement(Result):
 
 
 @dataclass(frozen=True)
-class Found:
+class ModeResult:
     """What one mode adds to the facts of the input."""
 
     mode: str
@@ -96,7 +96,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Asked:
+class PlaceOptions:
     """The command's own options. `serial_share` is null unless it is to balance."""
 
     time_limit_s: float

@@ -28,7 +28,7 @@ _FORMATS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Read:
+class PlacementInput:
     """A History, which has no attempts if the work is a `batch` or `vectors`."""
 
     history: History
@@ -36,7 +36,9 @@ class Read:
     vectors: tuple[Floats, Floats, Ints] | None = None
 
 
-def read_own(sources: Sequence[Source], options: ReadOptions, folder: Path) -> Read | None:
+def read_special_formats(
+    sources: Sequence[Source], options: ReadOptions, folder: Path
+) -> PlacementInput | None:
     """None if these are logs for the usual readers."""
     asked = (options.format or "").lower()
     if asked and asked not in _FORMATS:
@@ -68,7 +70,7 @@ def read_own(sources: Sequence[Source], options: ReadOptions, folder: Path) -> R
         unread = {"action": "unread", "reason": f"not of the format {name}"}
         others = (s for s in sources if s not in used and s.path.suffix not in {".md", ".toml"})
         intake.add_records("problem_rows", ({"file": s.name, **unread} for s in others))
-        return Read(_history(attempts, intake, name, used), batch, vectors)
+        return PlacementInput(_history(attempts, intake, name, used), batch, vectors)
 
 
 def _format_of(source: Source, asked: str, options: ReadOptions) -> str | None:

@@ -10,9 +10,9 @@ from wattback.core.arrays import Floats, Ints
 from wattback.studies.placement.best import completed
 from wattback.studies.placement.columns import MAX_TYPES, Program
 from wattback.studies.placement.fit import first_fit, held
-from wattback.studies.placement.measure import chosen
-from wattback.studies.placement.model import PLENTY, Batch, Machines, Packing, batch_of
-from wattback.studies.placement.result import Asked, Bound, Found, Outcome
+from wattback.studies.placement.measure import check_plan
+from wattback.studies.placement.model import UNLIMITED, Batch, Machines, Packing, batch_of
+from wattback.studies.placement.result import Bound, ModeResult, Outcome, PlaceOptions
 from wattback.studies.placement.search import board_of, repair
 
 _WORK_AT_ONCE = 300_000  # items and resources, times steps, between looks at the clock
@@ -21,18 +21,18 @@ _MAX_STEP_WORK = 500_000_000  # past this, one step would overrun the time limit
 _MAX_CLASHING = 2_000  # types
 
 
-def place_vectors(capacity: Floats, size: Floats, count: Ints, asked: Asked) -> Found:
-    machines = Machines(capacity[None], np.array([PLENTY]))
+def place_vectors(capacity: Floats, size: Floats, count: Ints, asked: PlaceOptions) -> ModeResult:
+    machines = Machines(capacity[None], np.array([UNLIMITED]))
     batch = batch_of(size, np.ones(len(size)), count, machines)
     progress.tell(f"Packing {len(batch):,} items")
     items = np.arange(len(batch))
     bins = {"first_fit": first_fit(batch, items, np.zeros_like(items)).load}
     bins["default"], least = fewest_bins(batch, bins["first_fit"], asked.time_limit_s, asked.seed)
     counts = {name: int(bin_of.max()) + 1 for name, bin_of in bins.items()}
-    bin_of, share = bins[chosen(asked.plan, bins)], float(batch.demand.max())
+    bin_of, share = bins[check_plan(asked.plan, bins)], float(batch.demand.max())
     shares = held(batch, Packing(bin_of, np.zeros(counts[asked.plan], np.int64)))
     each = {"bin": np.arange(len(shares)), "items": np.bincount(bin_of), "fullest": shares.max(1)}
-    return Found(
+    return ModeResult(
         mode="vectors",
         vms=len(batch),
         policies={name: Outcome(float(n), n / least - 1, n) for name, n in counts.items()},

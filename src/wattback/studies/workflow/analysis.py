@@ -17,7 +17,7 @@ from wattback.core.units import SECOND_US, from_us
 from wattback.reliability import risk
 from wattback.reliability.record import Record
 from wattback.studies.workflow import closed_forms, failures, scores, tables
-from wattback.studies.workflow.failures import Draws, Law
+from wattback.studies.workflow.failures import Draws, FailureLaw
 from wattback.studies.workflow.protection import Bench, Trial
 from wattback.studies.workflow.result import Failures, Outcome, Shape, Workflow
 from wattback.studies.workflow.simulator import MODES, Simulator
@@ -103,15 +103,15 @@ def study(
     )
 
 
-def _draw(source: Law | Record, nodes: int, runs: int, seed: list[int]) -> Draws:
+def _draw(source: FailureLaw | Record, nodes: int, runs: int, seed: list[int]) -> Draws:
     rng = np.random.default_rng(seed)
-    if isinstance(source, Law):
+    if isinstance(source, FailureLaw):
         return failures.from_law(source, nodes, runs, rng)
     return failures.from_trace(source, nodes, runs, rng)
 
 
 def _trials(
-    source: Law | Record, nodes: int, counts: list[int], seed: int, horizon_s: float
+    source: FailureLaw | Record, nodes: int, counts: list[int], seed: int, horizon_s: float
 ) -> tuple[Trial, Trial, Record | None]:
     """Failures to tune on and to score on, and the later part of a trace if it could be split."""
     parts, risks, scored = [source, source], None, None

@@ -19,7 +19,7 @@ _REFITS = 5
 
 
 @dataclass(frozen=True)
-class Law:
+class FailureLaw:
     """Weibull times up with the mean `mtbf_s`, and exponential repairs. Shape 1 is exponential."""
 
     mtbf_s: float
@@ -41,7 +41,7 @@ class Draws:
 
     seeds: NDArray[np.uint64]
     phases_s: Floats
-    law: Law = Law(math.inf, 0)
+    law: FailureLaw = FailureLaw(math.inf, 0)
     nodes: NDArray[np.int32] = field(default_factory=lambda: np.zeros((0, 0), np.int32))
     starts: Floats = field(default_factory=lambda: np.zeros(0))
     sources: Records = field(default_factory=lambda: np.zeros(0, records.SOURCE))
@@ -59,7 +59,7 @@ def no_failures(nodes: int) -> Draws:
     return Draws(np.zeros(1, np.uint64), np.full((1, nodes), np.inf))
 
 
-def from_law(law: Law, nodes: int, runs: int, rng: np.random.Generator) -> Draws:
+def from_law(law: FailureLaw, nodes: int, runs: int, rng: np.random.Generator) -> Draws:
     """Nodes are up at the start, and of any age: what is left of a time up is `scale·Γ^(1/k)`."""
     first_s = rng.gamma(1 / law.shape, size=(runs, nodes))
     first_s **= 1 / law.shape
@@ -100,10 +100,14 @@ def exposure(record: Record) -> tuple[Ints, Floats, Floats]:
     return np.bincount(spells.node, minlength=len(record)), up_s, down_s
 
 
-def pooled(record: Record) -> Law:
+def pooled(record: Record) -> FailureLaw:
     """The exponential law with the record's means."""
     failures, up_s, down_s = (float(column.sum()) for column in exposure(record))
-    return Law(max(up_s / failures, 1e-3), down_s / failures) if failures else Law(math.inf, 0)
+    return (
+        FailureLaw(max(up_s / failures, 1e-3), down_s / failures)
+        if failures
+        else FailureLaw(math.inf, 0)
+    )
 
 
 def _in_service(record: Record) -> tuple[Floats, Ints]:

@@ -6,7 +6,13 @@ import numpy as np
 
 from wattback.core import units
 from wattback.core.errors import InputError
-from wattback.studies.workflow.graph import LONGEST_S, USUAL_BYTES_PER_S, Graph, check_size, quoted
+from wattback.studies.workflow.graph import (
+    DEFAULT_BYTES_PER_S,
+    LONGEST_S,
+    Graph,
+    check_size,
+    quoted,
+)
 
 DEFAULTS = {"weight": "1h", "communication": "0.01", "height": "10", "width": "10"}
 _MAX_PARENTS = 3
@@ -51,7 +57,7 @@ def generate(weight_s: float, communication: float, height: int, width: int, see
     child = np.arange(width, count).repeat(rng.integers(1, _MAX_PARENTS + 1, count - width))
     parent = (child // width - 1) * width + rng.integers(width, size=len(child))
     child, parent = np.divmod(np.unique(child * count + parent), count)
-    output_bytes = sending_s * USUAL_BYTES_PER_S
+    output_bytes = sending_s * DEFAULT_BYTES_PER_S
     name = f"random:weight={weight_s:g}s,communication={communication:g},{height=},{width=}"
     ids = [f"t{i}" for i in range(count)]
     return Graph(

@@ -13,7 +13,7 @@ from wattback.core.text import counted
 
 MAX_TASKS, MAX_EDGES = 1_000_000, 5_000_000
 LONGEST_S = 1e10
-USUAL_BYTES_PER_S = 1e9  # the default bandwidth, at which a stated transfer time is a size
+DEFAULT_BYTES_PER_S = 1e9  # the default bandwidth, at which a stated transfer time is a size
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def assemble(name: str, tasks: Sequence[Task], edges: Iterable[Edge], time_field
 
 
 def _is_size(size: float | None) -> bool:
-    return size is not None and 0 <= size <= LONGEST_S * USUAL_BYTES_PER_S
+    return size is not None and 0 <= size <= LONGEST_S * DEFAULT_BYTES_PER_S
 
 
 def _known_bytes(task: Task, files: Iterable[str]) -> float:

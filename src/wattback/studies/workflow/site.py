@@ -29,7 +29,7 @@ from wattback.reliability import loading, risk
 from wattback.reliability.record import Record
 from wattback.reliability.result import Cleaning
 from wattback.studies.workflow import failures
-from wattback.studies.workflow.failures import Law
+from wattback.studies.workflow.failures import FailureLaw
 from wattback.studies.workflow.scores import Power
 
 
@@ -37,7 +37,7 @@ from wattback.studies.workflow.scores import Power
 class Site:
     """A trace's `failures` are cut to its period and to each node's life."""
 
-    failures: Law | Record
+    failures: FailureLaw | Record
     power: Power
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Site:
     tables: dict[str, pa.Table] = field(default_factory=dict)
 
 
-def of_law(law: Law, settings: Settings) -> Site:
+def of_law(law: FailureLaw, settings: Settings) -> Site:
     power, said = _power(None, settings)
     kind = "exponential" if law.shape == 1 else f"Weibull with shape {law.shape:g}"
     said.append(
@@ -62,7 +62,7 @@ def of_trace(engine: Engine, origin: Origin, settings: Settings, pool: str | Non
     if not read.rows and not queries.outage_extent.row_count:
         power, said = _power(None, settings)
         empty = "The outages hold no rows, so nothing fails. Was the period empty?"
-        return Site(Law(math.inf, 0), power, tuple(said), (empty,), read)
+        return Site(FailureLaw(math.inf, 0), power, tuple(said), (empty,), read)
     record, described, cleaning = loading.load(queries, fleet, origin, settings)
     keep = record.left > record.joined
     if not keep.any():

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from wattback.core.errors import InputError
 from wattback.readers.source import Source
 from wattback.studies.workflow.graph import (
-    USUAL_BYTES_PER_S,
+    DEFAULT_BYTES_PER_S,
     Edge,
     Graph,
     Task,
@@ -35,7 +35,7 @@ def read(source: Source) -> Graph:
         task, listed = Task(_id(row[0]), row[1], line), row[3:]
         while len(row) == 3 and len(listed) < row[2] and len(pair := next(rows, (0, []))[1]) == 2:
             listed.append(pair[0])
-            costs.setdefault(_id(pair[0]), {})[task.id] = pair[1] * USUAL_BYTES_PER_S
+            costs.setdefault(_id(pair[0]), {})[task.id] = pair[1] * DEFAULT_BYTES_PER_S
             task.inputs.add(task.id)
         if len(listed) != row[2]:
             raise InputError(

@@ -8,9 +8,9 @@ import numpy as np
 from ClusterShell.NodeSet import NodeSet
 
 from wattback.core.errors import InputError
-from wattback.studies.demo import demo_scheduler
-from wattback.studies.demo.demo_jobs import workload
-from wattback.studies.demo.demo_scheduler import END_S, Run, Scheduler
+from wattback.studies.demo import scheduler
+from wattback.studies.demo.jobs import workload
+from wattback.studies.demo.scheduler import END_S, Run, Scheduler
 
 FILES = ("generated-sacct.txt", "generated-events.txt", "generated-cluster.toml")
 RATES: dict[str, Any] = {"price": 0.25, "carbon": 350}
@@ -44,7 +44,7 @@ gpu_model = "a100"
 def write(folder: Path, seed: int) -> tuple[Path, Path, Path]:
     """Write and name the sacct export, the node events and the cluster.toml."""
     rng = np.random.default_rng(seed)
-    outages = demo_scheduler.outages(rng)
+    outages = scheduler.outages(rng)
     runs = Scheduler(rng).run(workload(rng), outages)
     events = (
         f"generated|{o.node}|{_time(o.start_s)}|{_time(o.end_s)}|{o.state}|{o.reason}|root(0)"

@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from wattback.core.units import DAY_S
-from wattback.studies.demo.demo_jobs import DAYS, Job
+from wattback.studies.demo.jobs import DAYS, Job
 
 END_S = DAYS * DAY_S
 CPU_NODES = tuple(f"cn{n:02}" for n in range(1, 49))
