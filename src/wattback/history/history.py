@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from wattback.core.database import Connection, literal
 from wattback.history import schema
+from wattback.history.traits import Traits, traits_of
 
 Span = tuple[int, int]
 Times = Literal["fixed", "local", "none", "unknown"]
@@ -71,6 +72,11 @@ class Origin:
     timezone: str | None = None
     slurm_release: str | None = None
     slurm_settings: tuple[tuple[str, str], ...] | None = None
+
+    @property
+    def traits(self) -> Traits:
+        """What the formats of its files imply."""
+        return traits_of(file.format for file in self.files)
 
 
 @dataclass(frozen=True)

@@ -142,8 +142,7 @@ def _about_load(priced: Priced) -> Iterator[str]:
             f"Held GPUs with no measured load run at {config.assumed_gpu_load:.0%} "
             "(assumed_gpu_load)."
         )
-    sampled = any(file.format == "prometheus" for file in priced.origin.files)
-    if extent.with_gpu_load and not sampled:
+    if extent.with_gpu_load and not priced.origin.traits.has_mean_gpu_load:
         yield (
             "Slurm's gres/gpuutil is a peak, so GPU energy is an upper bound, and unused GPUs a "
             "lower one."

@@ -145,8 +145,7 @@ def _gpus_untracked(origin: Origin, extent: Extent) -> bool:
     Slurm lists a job's GPUs only if `gres/gpu` is in AccountingStorageTRES, which it is not by
     default. So a Slurm log in which no job has any says nothing of them.
     """
-    slurm = any(re.match("sacct|slurm|sonar|jobcomp", file.format) for file in origin.files)
-    return slurm and not extent.gpu_jobs and not extent.with_gpu_slices
+    return origin.traits.may_omit_gpus and not extent.gpu_jobs and not extent.with_gpu_slices
 
 
 def _why_empty(origin: Origin) -> str:

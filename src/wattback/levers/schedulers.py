@@ -11,9 +11,6 @@ if TYPE_CHECKING:  # which needs Arrow, and `--help` does not
     from wattback.history.history import Origin
 
 SLURM, KUBERNETES, PBS = "slurm", "kubernetes", "pbs"
-_BY_FORMAT = {"sacct": SLURM, "slurm": SLURM, "sonar": SLURM, "kubernetes": KUBERNETES}
-_BY_FORMAT |= {"prometheus": KUBERNETES, "pbs": PBS}
-_BY_FORMAT |= {"scontrol": SLURM, "sinfo": SLURM}
 _RELEASE = r"\d\d\.\d\d?(?:\.\d\d?)?"
 _GIVEN = re.compile(rf"{KUBERNETES}|{PBS}|{SLURM}(?:-({_RELEASE}))?", re.ASCII)
 
@@ -68,8 +65,7 @@ def scheduler_of(origin: "Origin", given: str | None = None) -> Scheduler:
 
     Raises `InputError`.
     """
-    found = (n for file in origin.files for f, n in _BY_FORMAT.items() if file.format.startswith(f))
-    name, release = next(found, None), _numbers(origin.slurm_release)
+    name, release = next(iter(origin.traits.schedulers), None), _numbers(origin.slurm_release)
     if given is not None:
         match = _GIVEN.fullmatch(given.strip().lower())
         if not match:

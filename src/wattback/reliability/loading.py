@@ -71,7 +71,7 @@ def load(
         from_jobs=from_jobs,
         beyond_log=beyond,
     )
-    if any(file.format == "avt" for file in origin.files):
+    if origin.traits.lists_sessions:
         # In a trace of sessions, a host that never comes back has gone down, and not retired.
         gone = np.flatnonzero((left < until) & (left > since))
         failures = (failures + Spells(gone, left[gone], np.full(len(gone), np.inf))).merged()

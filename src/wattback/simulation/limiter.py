@@ -27,7 +27,7 @@ _NO_NODES = np.empty(0, np.int64)
 
 def is_zoned(origin: Origin) -> bool:
     """Return whether `most_not_ready` holds for this log's cluster: whether it is Kubernetes."""
-    return any(file.format.startswith(("kubernetes", "prometheus")) for file in origin.files)
+    return "kubernetes" in origin.traits.schedulers
 
 
 class Limiter:

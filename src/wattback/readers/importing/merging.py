@@ -17,7 +17,6 @@ from wattback.readers.pbs import joining
 from wattback.readers.slurm.site_settings import newest_release
 
 _SMALL_BYTES = 8 << 20
-_SLURM_FORMATS = ("sacct", "slurm-j", "slurmdbd", "sonar")  # how their names begin
 # Format 1 lacks the last five, so they cannot tell its rows from those of a later import.
 _NOT_CONTENT = {"attempt", "chain", "timed_by", "gpu_slices", "node_cpus", "node_gpus", "exclusive"}
 _CONTENT = ", ".join(f'"{name}"' for name in schema.ATTEMPTS if name not in _NOT_CONTENT)
@@ -135,15 +134,12 @@ def _fold_records(db: Connection, old: Origin, new: Origin, first_new: int) -> N
     # These sources tell each run's start exactly, and have their own rules for its end.
     if joining.applies(old, new) or _watched(old) or _watched(new):
         return
-    slurm = all(
-        any(file.format.startswith(_SLURM_FORMATS) for file in origin.files)
-        for origin in (old, new)
-    )
+    may_be_clipped = old.traits.may_clip_runs and new.traits.may_clip_runs
     rows = f"""SELECT *, id >= {first_new} AS origin, nodes AS node_names
                FROM met WHERE hash(job, task) IN (
                    SELECT hash(job, task) FROM met GROUP BY job, task
                    HAVING min(hash({_CONTENT})) <> max(hash({_CONTENT})))"""
-    if same_run.fold(db, rows, schema.ATTEMPTS, slurm):
+    if same_run.fold(db, rows, schema.ATTEMPTS, may_be_clipped):
         db.execute("""
             DELETE FROM met WHERE id IN (SELECT id FROM run_records);
             INSERT INTO met SELECT *, array_to_string(nodes, ',') FROM folded

@@ -87,4 +87,4 @@ FROM (SELECT *, CASE WHEN NOT ran THEN coalesce(submit_us, requeued_us)
 
 
 def applies(old: Origin, new: Origin) -> bool:
-    return all(any(file.format == "pbs" for file in origin.files) for origin in (old, new))
+    return old.traits.logs_events and new.traits.logs_events

@@ -17,7 +17,7 @@ from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.series import parsing
 from wattback.readers.series.parsing import Spans
 from wattback.readers.series.table import read_table
-from wattback.readers.series_times import Times
+from wattback.readers.series.time_columns import Times
 from wattback.readers.source import Source, find_sources
 from wattback.readers.tables import typed, unused
 from wattback.readers.tables.columns import Column, key, vocabulary

@@ -9,7 +9,7 @@ from wattback.core.errors import InputError
 from wattback.energy.meters import JOULES, WATTS
 from wattback.readers.series.parsing import Choices
 from wattback.readers.series.table import AMOUNT, Table
-from wattback.readers.series_times import words
+from wattback.readers.series.time_columns import words
 from wattback.readers.tables.columns import key
 
 SIZES = WATTS | JOULES

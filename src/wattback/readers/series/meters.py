@@ -15,13 +15,18 @@ from wattback.core.errors import InputError
 from wattback.core.units import SECOND_US
 from wattback.energy.meters import JOULES, WATTS, Gauge, Meters
 from wattback.history import hostlist
-from wattback.readers import series_labels
 from wattback.readers.intake import ReadOptions
-from wattback.readers.series import meter_columns, meter_counters, meter_devices, parsing
+from wattback.readers.series import (
+    label_columns,
+    meter_columns,
+    meter_counters,
+    meter_devices,
+    parsing,
+)
 from wattback.readers.series.meter_columns import SIZES, UNITS
 from wattback.readers.series.parsing import Choices, Spans
 from wattback.readers.series.table import HOST_HEADERS, Table, open_table
-from wattback.readers.series_times import Times
+from wattback.readers.series.time_columns import Times
 from wattback.readers.source import Source
 from wattback.readers.tables import unused
 
@@ -120,9 +125,9 @@ def _readings(
         )
     free = [i for i in free if i not in columns]
     named = [i for i in device_places if i in free]
-    places = series_labels.label_columns(table, times, named, free, host)
-    behind = series_labels.joined(table, [] if host is None else [host])
-    device = series_labels.joined(table, places)
+    places = label_columns.label_columns(table, times, named, free, host)
+    behind = label_columns.joined(table, [] if host is None else [host])
+    device = label_columns.joined(table, places)
     units = None if unit_place is None else table.cells[unit_place]
     values = []
     for i in columns:

@@ -13,12 +13,11 @@ from wattback.core.database import connect, literal, run_on
 from wattback.core.errors import InputError
 from wattback.core.units import DAY_US, HOUR_US, SECOND_US
 from wattback.energy.steps import Fault
-from wattback.readers import series_times
 from wattback.readers.intake import Intake, ReadOptions
-from wattback.readers.series import downloads
+from wattback.readers.series import downloads, time_columns
 from wattback.readers.series.downloads import Download
 from wattback.readers.series.table import AMOUNT, Table, odd_rows
-from wattback.readers.series_times import Times
+from wattback.readers.series.time_columns import Times
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
@@ -69,7 +68,7 @@ class Values:
 def times_of(table: Table, asked: str | None, what: str) -> Times:
     """The table's columns of times. `asked` is the text of the option --WHAT-time."""
     try:
-        return series_times.find_times(table.headers, table.sample, asked, f"--{what}-time")
+        return time_columns.find_times(table.headers, table.sample, asked, f"--{what}-time")
     except InputError as error:
         raise table.error(str(error)) from None
 
@@ -87,11 +86,11 @@ def read_series(
     source, option = table.source, f"--{what}-time"
     when = " ".join(table.headers[i] for i in times.places if i != times.end or times.start is None)
     try:
-        texts = series_times.joined(dict(enumerate(table.cells)), table.headers, times, option)
-        zone = times.zone or series_times.zone_in(when, options.zone_given, option) or download.zone
+        texts = time_columns.joined(dict(enumerate(table.cells)), table.headers, times, option)
+        zone = times.zone or time_columns.zone_in(when, options.zone_given, option) or download.zone
     except InputError as error:
         raise table.error(str(error)) from None
-    dates = series_times.date_order(texts["time"]) if options.dates != "serial" else None
+    dates = time_columns.date_order(texts["time"]) if options.dates != "serial" else None
     # A download keeps its own spelling, whatever was said for the logs.
     options = replace(
         options,

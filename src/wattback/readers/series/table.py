@@ -15,7 +15,7 @@ from wattback.core.database import connect
 from wattback.core.errors import InputError
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.series import ipmitool
-from wattback.readers.series_times import DATE, is_time, names_time
+from wattback.readers.series.time_columns import DATE, is_time, names_time
 from wattback.readers.source import Source, find_sources
 from wattback.readers.tables.columns import Column, key
 from wattback.readers.tables.header import BLANKS, Layout, find_layout, split

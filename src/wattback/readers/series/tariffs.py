@@ -11,14 +11,13 @@ import pyarrow.compute as pc
 
 from wattback.core.errors import InputError
 from wattback.energy.steps import Steps
-from wattback.readers import series_labels
 from wattback.readers.intake import ReadOptions
-from wattback.readers.series import downloads, parsing, rate_units
+from wattback.readers.series import downloads, label_columns, parsing, rate_units
 from wattback.readers.series.downloads import Download
 from wattback.readers.series.parsing import Choices
 from wattback.readers.series.rate_units import UNITS
 from wattback.readers.series.table import Table, open_table
-from wattback.readers.series_times import Times, words
+from wattback.readers.series.time_columns import Times, words
 from wattback.readers.tables import unused
 from wattback.readers.tables.columns import key
 
@@ -149,9 +148,9 @@ def _one_zone(
     named = [
         i for name in _ZONE_HEADERS.split() if (i := table.column(name)) in free and i is not None
     ]
-    places = series_labels.label_columns(table, times, named, free)
+    places = label_columns.label_columns(table, times, named, free)
     places = sorted({*named[:1], *places})
-    labels = series_labels.joined(table, places)
+    labels = label_columns.joined(table, places)
     with_values = labels.filter(pc.match_substring_regex(table.cells[place], r"\d"))
     names = chosen = sorted(pc.unique(with_values if len(with_values) else labels).to_pylist())
     for part in wanted:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.readers.series.table import Table
-from wattback.readers.series_times import Times, is_time, words
+from wattback.readers.series.time_columns import Times, is_time, words
 from wattback.readers.tables.columns import key
 
 # Texts that describe a row, and name no series.
