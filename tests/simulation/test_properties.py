@@ -153,7 +153,7 @@ def test_no_node_is_overfull_or_works_while_it_is_not_on(workload, seed):
             start, end = runs["start"][here, None], runs["end"][here, None]
             assert not ((start < away.end) & (end > away.start)).any()
             # Only what had no room in the log may go without it now.
-            strict = reschedule | ~loaded.tasks["tolerated"][runs["job"][here]]
+            strict = reschedule | ~loaded.tasks["may_overcommit"][runs["job"][here]]
             held = ((start <= start.T) & (end > start.T)) * (trace.placed["cpus"][here] * strict)[
                 :, None
             ]

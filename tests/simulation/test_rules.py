@@ -236,7 +236,7 @@ def test_a_job_is_split_over_unequal_nodes_by_their_sizes(load, reschedule):
     cluster = nodes("a1", 12, "memory_gb = 16") + nodes("a2", 4, "memory_gb = 48")
     rows = [(n, h, h, h + 1, "completed", '"a2,a1"', 16, 64) for n, h in enumerate([0, 3])]
     workload = load(jobs(*rows, more="memory_gb"), cluster)
-    assert not workload.unfit.any() and not workload.tasks["tolerated"].any()
+    assert not workload.unfit.any() and not workload.tasks["may_overcommit"].any()
     assert (workload.tasks["size"].tolist(), workload.watts.tolist()) == ([2, 2], [600, 600])
     trace = simulate(workload, Scenario(reschedule, policies=(SchedulerTimer(IdleTimer(60)),)))
     assert trace.runs["start"][1] == 3 * HOUR + 300e6

@@ -13,7 +13,8 @@ from wattback.levers.candidates import Candidate, Candidates
 from wattback.levers.registry import levers
 from wattback.levers.schedulers import Scheduler
 from wattback.policy.protocol import decides, switches_power
-from wattback.simulation import caveats, measure
+from wattback.simulation import measure
+from wattback.simulation.logged import jobs_of
 from wattback.simulation.scoring import ScoredRun
 
 _SHOWN = 5
@@ -109,7 +110,7 @@ def _evidence(scorer: PlanScorer, candidate: Candidate, alone: ScoredRun) -> Evi
     if not len(top):
         return Evidence(nodes=nodes)
     user = workload.tasks["user"] + 1
-    rows = caveats.jobs_of(workload, top, ["user"])
+    rows = jobs_of(workload, top, ["user"])
     by_user = dict(
         zip(rows["user"].to_pylist(), np.bincount(user, spared_j)[user[top]], strict=True)
     )

@@ -40,12 +40,13 @@ class Plan:
 
     def __post_init__(self) -> None:
         for name in ("wake", "sleep"):
-            object.__setattr__(self, name, _places(name, getattr(self, name)))
+            object.__setattr__(self, name, _node_numbers(name, getattr(self, name)))
         holds = (self.quarantine,) if isinstance(self.quarantine, Hold) else tuple(self.quarantine)
         object.__setattr__(self, "quarantine", holds)
 
 
-def _places(name: str, nodes: Any) -> Ints:
+def _node_numbers(name: str, nodes: Any) -> Ints:
+    """Return a list, a set or a mask of nodes as an array of their places."""
     found = np.ravel(sorted(nodes) if isinstance(nodes, Set) else nodes)
     if found.dtype == bool:
         return np.flatnonzero(found)

@@ -13,6 +13,8 @@ from wattback.core.arrays import Flags, Floats, Ints, Records
 
 
 class Power(IntEnum):
+    """A node's power state."""
+
     ON = 0
     STOPPING = 1
     OFF = 2
@@ -21,11 +23,11 @@ class Power(IntEnum):
 
 JOB = np.dtype(
     [
-        ("job", "i8"),
+        ("job", "i8"),  # a number that stays with the attempt
         ("user", "i8"),
         ("name", "i8"),
         ("queue", "i8"),
-        ("priority", "f8"),
+        ("priority", "f8"),  # higher goes first
         ("size", "f8"),  # in nodes' worth: the largest of the next three
         ("cpu_size", "f4"),
         ("memory_size", "f4"),
@@ -52,12 +54,12 @@ class Site:
     names: tuple[str, ...]
     kind: Ints
     cpus: Floats
-    idle_w: Floats
-    full_w: Floats
-    off_w: Floats
-    boot_w: Floats
-    boot_s: Floats
-    stop_s: Floats
+    idle_w: Floats  # on, with no job
+    full_w: Floats  # at full load
+    off_w: Floats  # switched off
+    boot_w: Floats  # while it starts or stops
+    boot_s: Floats  # the time to start
+    stop_s: Floats  # the time to stop
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""Replay: the event kernel, and the policies that it and the live loop call."""
+"""Replay: the event kernel, what drives it, and the scoring of its runs."""

@@ -1,52 +1,30 @@
 """What a replay assumes, and what is odd about its input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from wattback.core.arrays import Flags, Floats, Ints
 from wattback.core.text import counted
 from wattback.core.units import format_duration
 from wattback.ledger.fleet import FROM_JOBS
 from wattback.policy import limits
 from wattback.simulation import initial_state, limiter
 from wattback.simulation.kernel import records as k
+from wattback.simulation.logged import demand, jobs_of
 from wattback.simulation.rules import in_force, moves_jobs
 from wattback.simulation.run import Trace
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
 
 
-def jobs_of(workload: Workload, rows: Ints, columns: Sequence[str] = ()) -> pa.Table:
-    """The `job` id, and these columns, of each of these tasks."""
-    wanted = pa.array(workload.attempts[rows])
-    files, names = list(workload.history.files["attempts"]), ["attempt", "job", "task", *columns]
-    table = pq.read_table(files, columns=names, filters=pc.field("attempt").isin(wanted))
-    table = table.take(pc.index_in(wanted, table["attempt"]))
-    ids = pc.binary_join_element_wise(table["job"], table["task"], "", null_handling="replace")
-    return table.select(columns).add_column(0, "job", ids)
-
-
-def demand(workload: Workload, chosen: Flags | bool = True) -> tuple[Ints, Floats]:
-    """The logged jobs' use in nodes' worth, from each time at which it changes."""
-    tasks = workload.tasks
-    kept = ~tasks["never_started"] & ~workload.unfit & chosen
-    times, at = np.unique([tasks["start"][kept], tasks["end"][kept]], return_inverse=True)
-    steps = np.bincount(at.ravel(), np.outer([1, -1], tasks["size"][kept]).ravel(), len(times))
-    return times, steps.cumsum().round(6).clip(0)
-
-
 def as_acted(scenario: Scenario, trace: Trace) -> Scenario:
-    """The scenario for its notes: a policy may switch nodes without saying that it does."""
+    """Return the scenario to write caveats for. A policy may switch nodes without saying so."""
     return replace(scenario, always_on=True) if len(trace.switches) else scenario
 
 
 def of_trace(workload: Workload, trace: Trace) -> Iterator[str]:
-    """Warnings about what the policies did."""
+    """Yield warnings about what the policies did."""
     if len(trace.switches) and workload.saves_power and not trace.scenario.switches_power:
         yield (
             "A policy switched nodes on top of the site's own power saving. To replace that "
@@ -103,7 +81,7 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
             f"{scenario.boot_failure:.1%} of boots fail. Such a node is down for "
             f"{format_duration(initial_state.REPAIR_US / 1e6)}, and its jobs look for another."
         )
-    if moves and (workload.tasks["blame"] != k.OWN).any():
+    if moves and (workload.tasks["end_cause"] != k.BY_ITSELF).any():
         yield (
             "A node's failure stays with the node. A job that escapes one is spared only if its "
             "retry shows how long it would have run; one that is moved into a failure is killed."
@@ -116,12 +94,14 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
 
 
 def warnings(workload: Workload, scenario: Scenario) -> Iterator[str]:
+    """Yield warnings about what in the log makes a replay of this scenario less sure."""
     skipped = initial_state.skipped(workload, scenario)
     kept = workload.unfit & ~workload.tasks["never_started"] & ~skipped
     for rows, fate in ((skipped, "skipped"), (kept, "left on the logged nodes")):
         if count := int(rows.sum()):
             ids = [i for i in jobs_of(workload, np.flatnonzero(rows)[:5])["job"].to_pylist() if i]
-            named = f" ({', '.join(ids)}{', …' * (count > 5)})" if ids else ""
+            more = ", …" if count > 5 else ""
+            named = f" ({', '.join(ids)}{more})" if ids else ""
             yield (
                 f"{counted(count, 'job')}{named} fit no node, or too few, and "
                 f"{'was' if count == 1 else 'were'} {fate}. Check the sizes in cluster.toml."

@@ -78,6 +78,7 @@ def compare(workload: Workload, scenario: Scenario, runs: int, output: Path | No
 
 
 def _side(workload: Workload, trace: Trace, audit: Audit) -> Replayed:
+    """Return one run's audit, with its waits and its finished work."""
     span = (workload.window.since_us, workload.window.until_us)
     wait = waits.summary(workload, waits.of_tasks(workload, trace, span))
     done = measure.finished(workload, trace, span)
@@ -92,7 +93,7 @@ def _side(workload: Workload, trace: Trace, audit: Audit) -> Replayed:
 
 
 def mean_interval(values: Floats) -> Range:
-    """Student's 95% interval of the mean."""
+    """Return the 95% confidence interval of the mean, by Student's t."""
     from scipy.special import stdtrit
 
     reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
@@ -107,6 +108,7 @@ def _spread(changes: list[measure.Change]) -> Spread | None:
 
 
 def _lines(baseline: Audit, scenario: Audit) -> pa.Table:
+    """Return a table of each ledger line's energy, cost and carbon in both runs."""
     return pa.Table.from_pylist(
         [
             {"line": name}
@@ -121,6 +123,7 @@ def _lines(baseline: Audit, scenario: Audit) -> pa.Table:
 
 
 def _store(workload: Workload, trace: Trace, unmetered: Flags | None, output: Path) -> None:
+    """Store a run as a History, in a folder that has none."""
     with TemporaryDirectory(prefix="wattback-") as scratch, store.locked(output, write=True):
         if store.read(output):
             raise InputError(f"{output} holds a History already. Store a replay in a new folder.")

@@ -13,9 +13,14 @@ from wattback.core.jit import inner
 
 
 def interval_s(mtbf_s: ArrayLike, cost_s: ArrayLike) -> NDArray[np.float64]:
-    """The best seconds of work between checkpoints. To first order it is Young's sqrt(2·cost·MTBF).
+    """Return the best seconds of work between two checkpoints.
 
-    `mtbf_s` is the job's: a node's, over the number of its nodes. If that is infinite, so is this.
+    With M the mean time between failures and C the cost of a checkpoint, both in seconds, it is
+
+        sqrt(2·C·M) · (1 + sqrt(C / 2M) / 3 + (C / 2M) / 9) - C    if C < 2M, and otherwise M.
+
+    M is the job's: a node's, divided by the job's count of nodes. If it is infinite, so is the
+    result. The formula holds for failures that come independently at a steady rate.
     """
     mtbf, cost = np.asarray(mtbf_s, float), np.asarray(cost_s, float)
     return np.asarray(np.where(cost < 2 * mtbf, _series(mtbf, cost), mtbf))
@@ -31,5 +36,5 @@ _compiled_series = inner(_series)
 
 @inner
 def best_interval(mtbf: float, cost: float) -> float:
-    """`interval_s`, for compiled code."""
+    """Return `interval_s` for compiled code, in the unit of its arguments."""
     return float(_compiled_series(mtbf, cost)) if cost < 2 * mtbf else mtbf

@@ -37,7 +37,9 @@ def between(workload: Workload, trace: Trace, edges_us: Sequence[int]) -> Floats
     tasks, site = workload.tasks, workload.site
     found = np.zeros(len(edges_us) - 1)
     packed = (
-        (tasks["seat"] < 0) & (tasks["size"] < tasks["width"] - k.SLACK) & ~tasks["never_started"]
+        (tasks["first_logged"] < 0)
+        & (tasks["size"] < tasks["width"] - k.SLACK)
+        & ~tasks["never_started"]
     )
     if not len(trace.switches) or not (workload.suspects or packed.any()):
         return found
@@ -45,16 +47,16 @@ def between(workload: Workload, trace: Trace, edges_us: Sequence[int]) -> Floats
     gain_w = site.idle_w - site.off_w
     for kind in np.unique(site.kind):
         off, switching = _switched(workload, trace, kind)
-        loads = [off, switching, _in_doubt(workload, kind)]
+        loads = [off, switching, _doubtful_gains(workload, kind)]
         if packed.any():
             loads.append(_unshared(workload, trace, kind))
-        times, (off_w, switching_w, doubt_w, *unshared_w) = _levels(loads, edges)
-        found += _kwh(times, np.minimum(off_w, doubt_w), edges)
+        times, (off_w, switching_w, doubtful_w, *unshared_w) = _levels(loads, edges)
+        found += _kwh(times, np.minimum(off_w, doubtful_w), edges)
         if packed.any():
             free_w = gain_w[site.kind == kind].sum() - unshared_w[0]
-            packing_kwh = _kwh(times, (off_w - np.maximum(free_w, doubt_w)).clip(0), edges)
+            packing_kwh = _kwh(times, (off_w - np.maximum(free_w, doubtful_w)).clip(0), edges)
             # Those nodes' boots go with them.
-            gross_kwh = _kwh(times, (off_w - doubt_w).clip(0), edges)
+            gross_kwh = _kwh(times, (off_w - doubtful_w).clip(0), edges)
             net_kwh = (gross_kwh - _kwh(times, switching_w, edges)).clip(0, gross_kwh)
             found += packing_kwh * net_kwh / gross_kwh.clip(1e-12)
     return found
@@ -87,7 +89,7 @@ def _members(workload: Workload, suspect: DoubtfulIdle) -> Ints:
     return np.flatnonzero([name in names for name in workload.site.names])
 
 
-def _in_doubt(workload: Workload, kind: int) -> _Loads:
+def _doubtful_gains(workload: Workload, kind: int) -> _Loads:
     """Return the watts that switching could save on this kind's doubtful nodes."""
     site, rows = workload.site, [(0.0, 0.0, 0.0)]
     for suspect in workload.suspects:
@@ -137,5 +139,6 @@ def _levels(loads: Sequence[_Loads], edges: Floats) -> tuple[Floats, list[Floats
 
 
 def _kwh(times: Floats, watts: Floats, edges: Floats) -> Floats:
+    """Return the energy between each two edges, of watts that hold from each time on."""
     joules = np.append(0, np.cumsum(watts[:-1] * np.diff(times))) / SECOND_US
     return np.asarray(np.diff(joules[np.searchsorted(times, edges)]) / KWH_J)

@@ -8,7 +8,7 @@ from wattback.history.schema import OUTAGE_KINDS
 from wattback.policy import view
 from wattback.policy.limits import POWER_PASS_S, STARTS_A_MINUTE, STOPS_A_MINUTE
 from wattback.predict.runtimes import new_model
-from wattback.simulation.blame import last_retry
+from wattback.simulation.end_causes import last_retry
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.records import Sim
 from wattback.simulation.rules import RulesInForce
@@ -16,23 +16,33 @@ from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
 
 POWER_KINDS = OUTAGE_KINDS[:3]
-_GROWING = "pieces debtors starts runs placed switches ended seats failed".split()
-REPAIR_US = HOUR_US  # after a failed boot
+_GROWING = (
+    "allocations",
+    "overcommitted",
+    "starts",
+    "runs",
+    "placed",
+    "switches",
+    "ended",
+    "seats",
+    "failed",
+)
+REPAIR_US = HOUR_US  # retry a failed boot
 # Above this many nodes, backfill is planned every 30 s, as Slurm's is, and not at every event.
 _EXACT_NODES, _BACKFILL_US = 256, 30 * SECOND_US
 
 
 def skipped(workload: Workload, scenario: Scenario) -> Flags:
-    """Jobs that fit no node. One that keeps its logged nodes is tolerated there."""
+    """Return which tasks are left out: they fit no node, and cannot keep their logged ones."""
     tasks = workload.tasks
-    placed = scenario.reschedule | (tasks["seat"] < 0)
+    placed = scenario.reschedule | (tasks["first_logged"] < 0)
     return np.asarray(workload.unfit & ~tasks["never_started"] & placed)
 
 
 def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     """Return the kernel's arrays as they are before the first event."""
     tasks, nodes = _tasks(workload.tasks), workload.nodes.copy()
-    tasks["piece"], tasks["submitted"] = k.NONE, tasks["submit"]
+    tasks["allocation"], tasks["submitted"] = k.NONE, tasks["submit"]
     # Before its first start, the cluster was busy with jobs that the log does not have.
     opening = tasks["start"][~tasks["never_started"]].min()
     tasks["due"] = np.maximum(tasks["submit"], opening) if scenario.reschedule else tasks["start"]
@@ -41,7 +51,7 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     )
     if left_out.any():
         _unlink(tasks, left_out)
-    preempted = tasks["blame"] == k.SITE
+    preempted = tasks["end_cause"] == k.BY_PREEMPTION
     tasks["preemptible"] = scenario.preempt or (
         np.isin(tasks["queue"], tasks["queue"][preempted])
         & (tasks["priority"] <= tasks["priority"][preempted].max(initial=-np.inf))
@@ -54,25 +64,25 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     zones = np.zeros(max(zone.max(), nodes["zone"].max()) + 1, k.ZONE)
     zones["stop"] = np.bincount(zone, minlength=len(zones)).cumsum()
     zones["first"][1:] = zones["stop"][:-1]
-    zones["head"] = zones["homeless"] = k.NONE
+    zones["head"] = zones["overcommitted"] = k.NONE
     kinds = np.zeros(nodes["kind"].max() + 1, k.KIND)
-    kinds["overdue"] = nodes["piece"] = nodes["tier"] = k.NONE
+    kinds["overdue"] = nodes["allocation"] = nodes["tier"] = k.NONE
     for name in ("cpus", "memory", "gpus"):
         nodes[f"free_{name}"] = nodes[name]
-    nodes["host"] = nodes["guest"] = np.arange(len(nodes))
+    nodes["stand_in"] = nodes["stands_for"] = np.arange(len(nodes))
     nodes["since_s"] = workload.origin_us / SECOND_US
 
     slots, leaves = len(tasks) + len(nodes) + len(zones) + 1, _leaves(len(nodes))
     numbered = np.empty(len(tasks), np.int32)
     numbered[tasks["number"]] = np.arange(len(tasks))
-    seen, spare = len(tasks) + 1 if scenario.deciding else 1, 8 * len(nodes) + 64
+    shown, spare = len(tasks) + 1 if scenario.deciding else 1, 8 * len(nodes) + 64
     sim = Sim(
         state=_state(workload, scenario, bool(preempted.any())),
         tasks=tasks,
         rules=rules.rows,
         logged=workload.logged,
         parts=workload.parts,
-        paces=_paces(),
+        rate_limits=_rate_limits(),
         nodes=nodes,
         kinds=kinds,
         zones=zones,
@@ -80,24 +90,24 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
         eligible=np.ascontiguousarray(workload.eligible),
         script=_script(workload, scenario, tasks, numbered[~left_out[numbered]]),
         heap=np.empty((slots, 2), np.int64),
-        places=np.full(slots, k.NONE, np.int32),
+        heap_rows=np.full(slots, k.NONE, np.int32),
         room=np.empty((k.TIERS, 2 * leaves, 3)),
         masks=np.zeros(2 * leaves, np.int64),
         leaves=np.zeros(len(nodes), np.int64),
         waiting=np.full(2 * _leaves(len(tasks) + 1), np.inf),
         ranked=ranked.astype(np.int32),
         numbered=numbered,
-        pieces=np.empty(spare, k.PIECE),
+        allocations=np.empty(spare, k.ALLOCATION),
         picks=np.empty(max(len(nodes), tasks["width"][~left_out].max(initial=0)), k.PICK),
-        debtors=np.empty(64, k.DEBTOR),
+        overcommitted=np.empty(64, k.OVERCOMMITTED),
         model=new_model() if rules.places_jobs else np.zeros((1, 1), new_model().dtype),
         starts=np.empty(len(tasks) + spare, k.START),
         runs=np.empty(len(tasks) + 64, k.RUN),
         placed=np.empty(len(workload.logged) + spare, k.PLACED),
         switches=np.empty(spare, k.SWITCH),
-        queue=np.empty(seen, view.JOB),
-        running=np.empty(seen, view.JOB),
-        ended=np.empty(seen, view.JOB),
+        queue=np.empty(shown, view.JOB),
+        running=np.empty(shown, view.JOB),
+        ended=np.empty(shown, view.JOB),
         seats=np.empty(spare, view.SEAT),
         failed=np.empty(64, np.int64),
     )
@@ -106,19 +116,20 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
 
 
 def _tasks(attempts: Records) -> Records:
-    """Copied as bytes, which is several times quicker than field by field."""
+    """Return a TASK for each ATTEMPT. Copying bytes is far quicker than copying fields."""
     tasks = np.zeros(len(attempts), k.TASK)
     rows = tasks.view(np.uint8).reshape(len(tasks), -1)
     rows[:, : attempts.itemsize] = attempts.view(np.uint8).reshape(len(tasks), -1)
     return tasks
 
 
-def _paces() -> Records:
-    paces = np.zeros(2, k.PACE)
+def _rate_limits() -> Records:
+    """Return Slurm's default limits on stops and starts, as full token buckets."""
+    rate_limits = np.zeros(2, k.RATE_LIMIT)
     for row, a_minute in ((k.STOPS, STOPS_A_MINUTE), (k.STARTS, STARTS_A_MINUTE)):
-        paces["gap"][row] = 60 * SECOND_US // a_minute
-        paces["burst"][row] = a_minute * POWER_PASS_S // 60
-    return paces
+        rate_limits["gap"][row] = 60 * SECOND_US // a_minute
+        rate_limits["burst"][row] = a_minute * POWER_PASS_S // 60
+    return rate_limits
 
 
 def reorder(sim: Sim, order: Floats) -> None:
@@ -136,9 +147,9 @@ def reorder(sim: Sim, order: Floats) -> None:
 
 
 def grown(sim: Sim) -> Sim:
-    """Double each array that is over half full, or nearly too short for one event."""
+    """Return the arrays, with each one enlarged that is nearly too short for one more event."""
     state = sim.state[0]
-    margin = 4 * len(sim.nodes) + state["live_pieces"] + 1
+    margin = 4 * len(sim.nodes) + state["live_allocations"] + 1
     larger = {}
     for name in _GROWING:
         old, used = getattr(sim, name), state[name]
@@ -149,13 +160,14 @@ def grown(sim: Sim) -> Sim:
 
 
 def _leaves(count: int) -> int:
+    """Return the size of a binary tree's last level, for this many items."""
     return 1 << max(1, count - 1).bit_length()
 
 
 def _unlink(tasks: Records, left_out: Flags) -> None:
-    """What follows a job that is left out stands alone, and shows nothing of what came before."""
-    after = tasks["after"]
-    after[left_out | left_out[after]] = k.NONE
+    """Cut the chains of retries at the tasks that are left out, so what follows stands alone."""
+    retry = tasks["retry"]
+    retry[left_out | left_out[retry]] = k.NONE
     last = last_retry(tasks)
     tasks["final"] = np.where(last == last[tasks["final"]], tasks["final"], np.arange(len(tasks)))
 
@@ -164,18 +176,18 @@ def _state(workload: Workload, scenario: Scenario, log_preempts: bool) -> Record
     state = np.zeros(1, k.STATE)
     preempt = log_preempts if scenario.preempt is None else scenario.preempt
     values = {
-        "free_piece": k.NONE,
-        "timer": k.NONE,
-        "draws": np.random.default_rng(scenario.seed).integers(1 << 60),
+        "free_allocation": k.NONE,
+        "idle_timeout": k.NONE,
+        "random_state": np.random.default_rng(scenario.seed).integers(1 << 60),
         "backfill": _BACKFILL_US if len(workload.nodes) > _EXACT_NODES else 0,
         "repair": REPAIR_US,
         "origin_s": workload.origin_us / SECOND_US,
         "boot_failure": scenario.boot_failure,
-        "faithful": scenario.is_baseline and not scenario.reschedule,
+        "is_baseline": scenario.is_baseline and not scenario.reschedule,
         "reschedule": scenario.reschedule,
         # With one priority there is nothing to preempt by, and the logged preemptions stand.
         "preempt": scenario.reschedule and preempt and np.ptp(workload.tasks["priority"]) > 0,
-        "watched": bool(scenario.deciding),
+        "has_view": bool(scenario.deciding),
     }
     for name, value in values.items():
         state[name] = value
@@ -183,9 +195,9 @@ def _state(workload: Workload, scenario: Scenario, log_preempts: bool) -> Record
 
 
 def _script(workload: Workload, scenario: Scenario, tasks: Records, replayed: Ints) -> Records:
-    """The events that are known beforehand: first attempts' submissions, and outages."""
+    """Return the events that are known beforehand: first attempts' submissions, and outages."""
     follows = np.zeros(len(tasks), bool)
-    follows[tasks["after"][tasks["after"] >= 0]] = True
+    follows[tasks["retry"][tasks["retry"] >= 0]] = True
     first = replayed[~follows[replayed]]
     kind = workload.outages.kind
     kept = (kind >= len(POWER_KINDS)) | (not scenario.switches_power)
@@ -196,14 +208,14 @@ def _script(workload: Workload, scenario: Scenario, tasks: Records, replayed: In
         k.PLANNED,
     )
     ends = np.isfinite(spells.end) & (spells.end > spells.start)
-    inferred_failures, bites = workload.inferred_failures, workload.bites
+    inferred_failures, crashes = workload.inferred_failures, workload.node_caused_crashes
     script = np.concatenate(
         [
             _events(tasks["submit"][first], k.SUBMIT, first),
             _events(spells.start, k.DOWN, spells.node, cause, spells.end <= spells.start),
             _events(spells.end[ends], k.BACK, spells.node[ends]),
             _events(inferred_failures.start, k.DOWN, inferred_failures.node, k.FAILURE, True),
-            _events(bites.start, k.DOWN, bites.node, k.NODE_CAUSED_CRASH, True),
+            _events(crashes.start, k.DOWN, crashes.node, k.NODE_CAUSED_CRASH, True),
             _events(np.array([2 * k.NEVER]), k.END, np.zeros(1, np.int64)),
         ]
     )
@@ -211,9 +223,9 @@ def _script(workload: Workload, scenario: Scenario, tasks: Records, replayed: In
 
 
 def _events(
-    times: Floats | Ints, event: int, subjects: Ints, cause: object = 0, brief: object = False
+    times: Floats | Ints, event: int, subjects: Ints, cause: object = 0, instant: object = False
 ) -> Records:
     events = np.zeros(len(times), k.SCRIPTED)
     events["key"] = times.astype(np.int64) * k.EVENTS + event
-    events["subject"], events["cause"], events["brief"] = subjects, cause, brief
+    events["subject"], events["cause"], events["instant"] = subjects, cause, instant
     return events

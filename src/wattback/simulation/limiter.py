@@ -97,6 +97,7 @@ class Limiter:
         return np.flatnonzero(view.usable & (view.power == _OFF))[:MIN_ON]
 
     def _quarantine(self, view: View) -> tuple[Hold, ...]:
+        """Return the standing holds that may begin now."""
         now_s, begun = view.now_s, list[Hold]()
         self._holds = {node: hold for node, hold in self._holds.items() if hold.until_s > now_s}
         self._held_until_s = [until_s for until_s in self._held_until_s if until_s > now_s]
@@ -111,6 +112,7 @@ class Limiter:
         return tuple(begun)
 
     def _sleep(self, plan: Plan, holds: tuple[Hold, ...], view: View) -> Ints:
+        """Return the nodes of the plan that may go to sleep now."""
         if view.now_s // DAY_S != self._day:
             self._day, self._sleeps[:] = view.now_s // DAY_S, 0
         nodes = _once(plan.sleep)
@@ -128,7 +130,7 @@ class Limiter:
 
 
 def _spare(view: View) -> int:
-    """Return how many nodes are on and in service beyond the least."""
+    """Return how many more nodes are on and in service than MIN_ON."""
     return int(np.count_nonzero(view.usable & (view.power == _ON))) - MIN_ON
 
 

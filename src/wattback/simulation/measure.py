@@ -44,14 +44,17 @@ class Change:
 
     @property
     def supported_kwh(self) -> float:
+        """The part of `saved_kwh` that the log supports."""
         return self.saved_kwh - self.doubtful_kwh
 
     @property
     def supported_cost(self) -> float | None:
+        """The part of `saved_cost` that the log supports."""
         return None if self.saved_cost is None else self.saved_cost - (self.doubtful_cost or 0)
 
     @property
     def supported_co2_kg(self) -> float | None:
+        """The part of `saved_co2_kg` that the log supports."""
         if self.saved_co2_kg is None:
             return None
         return self.saved_co2_kg - (self.doubtful_co2_kg or 0)
@@ -62,7 +65,7 @@ def _relative(workload: Workload, span: Span) -> Span:
 
 
 def finished(workload: Workload, trace: Trace, span: Span, ever_before: bool = False) -> Flags:
-    """The logged attempts whose work was completed within the span, or by its end."""
+    """Return which tasks' work was completed within the span, or with `ever_before` by its end."""
     tasks, runs = workload.tasks, trace.runs
     since, until = _relative(workload, span)
     final = tasks["final"][runs["job"]]
@@ -72,11 +75,13 @@ def finished(workload: Workload, trace: Trace, span: Span, ever_before: bool = F
 
 
 def node_hours(workload: Workload, chosen: Flags) -> float:
+    """Return the logged node-hours of the chosen tasks."""
     tasks = workload.tasks
     return float((tasks["size"] * (tasks["end"] - tasks["start"]))[chosen].sum() / HOUR_US)
 
 
 def boots(workload: Workload, trace: Trace, span: Span) -> int:
+    """Return how many boots a run began within the span."""
     since, until = _relative(workload, span)
     time = trace.switches["time"][trace.switches["power"] == k.STARTING]
     return int(((time >= since) & (time < until)).sum())
@@ -93,7 +98,7 @@ def added_boots(workload: Workload, trace: Trace, span: Span) -> int:
 
 
 def run_s(workload: Workload, trace: Trace, span: Span) -> Floats:
-    """Each task's seconds of running within the span."""
+    """Return each task's seconds of running within the span."""
     since, until = _relative(workload, span)
     runs = trace.runs
     inside = runs["end"].clip(since, until) - runs["start"].clip(since, until)
@@ -101,7 +106,7 @@ def run_s(workload: Workload, trace: Trace, span: Span) -> Floats:
 
 
 def undone_s(workload: Workload, baseline: Trace, trace: Trace, span: Span) -> Floats:
-    """Each task's seconds of the baseline's work in the span that the scenario has yet to do."""
+    """Return each task's seconds of the baseline's work in the span that the run has yet to do."""
     later = (span[1], workload.origin_us + k.NEVER)
     logged = run_s(workload, baseline, span)
     deferred = run_s(workload, trace, later) - run_s(workload, baseline, later)
@@ -109,7 +114,8 @@ def undone_s(workload: Workload, baseline: Trace, trace: Trace, span: Span) -> F
     never = np.isin(trace.states, (k.UNSEEN, k.BLOCKED))
     deferred[never] = logged[never]
     # Work done earlier than in the baseline is set against work put off, but is no saving either.
-    deferred *= deferred @ workload.watts > 0
+    if not deferred @ workload.watts > 0:
+        deferred[:] = 0
     return np.where((trace.states == k.CUT) & workload.useful, logged, deferred)
 
 
@@ -132,7 +138,7 @@ def change(
     co2_kg = saved(old.co2_kg, new.co2_kg, before.by_task.co2_kg)
     cycles = added_boots(workload, trace, span) - added_boots(workload, baseline, span)
     wear = workload.settings.config.boot_cost * cycles
-    doubt = _doubtful_share(workload, baseline, trace, span, saved_kwh)
+    doubtful_share = _doubtful_share(workload, baseline, trace, span, saved_kwh)
     freed_s = ran_s - run_s(workload, trace, span) - undone
     lacking = finished(workload, baseline, span) & ~finished(workload, trace, span, True)
     cut, (since, until) = trace.states == k.CUT, _relative(workload, span)
@@ -151,15 +157,16 @@ def change(
         unfinished_jobs=int((lacking & ~cut & first).sum()),
         jobs_cut_short=int((cut & workload.useful & touches & first).sum()),
         boots=boots(workload, trace, span) - boots(workload, baseline, span),
-        doubtful_kwh=doubt * saved_kwh,
-        doubtful_cost=None if cost is None else doubt * cost,
-        doubtful_co2_kg=None if co2_kg is None else doubt * co2_kg,
+        doubtful_kwh=doubtful_share * saved_kwh,
+        doubtful_cost=None if cost is None else doubtful_share * cost,
+        doubtful_co2_kg=None if co2_kg is None else doubtful_share * co2_kg,
     )
 
 
 def _doubtful_share(
     workload: Workload, baseline: Trace, trace: Trace, span: Span, saved_kwh: float
 ) -> float:
+    """Return the share of a saving that the log cannot support."""
     if saved_kwh <= 0:
         return 0.0
     before_kwh, after_kwh = (doubtful.doubtful_kwh(workload, t, span) for t in (baseline, trace))

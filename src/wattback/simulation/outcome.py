@@ -68,7 +68,7 @@ def _spells(switches: Records) -> tuple[Spells, Ints]:
 
 
 def power_spells(trace: Trace) -> Iterator[tuple[Spells, Ints]]:
-    """Each time that a node was not on, and its power state then, for some nodes at a time."""
+    """Yield the spells in which nodes were not on, and their power states, some nodes at a time."""
     parts = -(-len(trace.switches) // _SWITCHES)
     part_of = (trace.switches["node"] % max(1, parts)).astype(np.uint16)
     return (_spells(trace.switches[part_of == part]) for part in range(parts))
@@ -77,7 +77,10 @@ def power_spells(trace: Trace) -> Iterator[tuple[Spells, Ints]]:
 def history_of(
     workload: Workload, trace: Trace, folder: Path, unmetered: Flags | None = None
 ) -> History:
-    """`unmetered` tasks lose their readings, and are priced by the model."""
+    """Write a run into a folder, and return it as a History.
+
+    The `unmetered` tasks lose their readings, and are priced by the model.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     names = pa.array(workload.site.names, pa.string())
     files: dict[str, list[Path]] = {"attempts": [], "outages": []}
@@ -101,7 +104,10 @@ def history_of(
 
 
 def to_store(workload: Workload, history: History, folder: Path) -> History:
-    """Labelled, and with the nodes' sizes, which could not be inferred again from moved jobs."""
+    """Return a run's History, labelled as a replay and with the sizes of its nodes.
+
+    Those sizes could not be inferred again from jobs that have been moved.
+    """
     kinds = [node.kind for node in workload.members]
     columns = {
         "node": workload.site.names,
@@ -124,6 +130,7 @@ def to_store(workload: Workload, history: History, folder: Path) -> History:
 def _runs(
     workload: Workload, trace: Trace, first: int, names: pa.Array, unmetered: Flags | None
 ) -> pa.Table:
+    """Return one batch of runs, from the row `first` on, as the table that `_ATTEMPTS` reads."""
     runs = trace.runs[first : first + _BATCH]
     job = runs["job"]
     logged = workload.tasks["end"][job] - workload.tasks["start"][job]
@@ -154,16 +161,18 @@ def _runs(
 
 
 def _own_outages(workload: Workload, trace: Trace, names: pa.Array) -> Iterator[pa.Table]:
+    """Yield the outages that the run itself caused: its holds and its power states."""
+
     def table(spells: Spells, causes: Ints) -> pa.Table:
-        over, words = spells.end < k.NEVER, pa.DictionaryArray.from_arrays
+        over, coded = spells.end < k.NEVER, pa.DictionaryArray.from_arrays
         end_us = np.where(over, spells.end, 0).astype(np.int64) + workload.origin_us
         return pa.table(
             {
-                "node": words(spells.node, names),
+                "node": coded(spells.node, names),
                 "start_us": spells.start.astype(np.int64) + workload.origin_us,
                 "end_us": pa.array(end_us, mask=~over),
-                "kind": words(causes, _KINDS),
-                "reason": words(pa.array(causes - k.BROKEN, mask=causes < k.BROKEN), _REASONS),
+                "kind": coded(causes, _KINDS),
+                "reason": coded(pa.array(causes - k.BROKEN, mask=causes < k.BROKEN), _REASONS),
             }
         )
 
@@ -180,7 +189,7 @@ def _priced(
     in_full: bool,
     edges_us: Sequence[int] = (),
 ) -> Iterator[Priced]:
-    """The run's ledger in this window, on the log's own fleet."""
+    """Yield the run's ledger in this window, on the log's own fleet."""
     fleet = workload.fleet
     if trace.scenario.reschedule:
         fleet = replace(fleet, nodes=workload.members)
@@ -203,6 +212,7 @@ def _priced(
 def audit_of(
     workload: Workload, trace: Trace, window: Window, unmetered: Flags | None = None
 ) -> Audit:
+    """Return the full audit of a run in this window."""
     with _priced(workload, trace, window, unmetered, True) as ledger:
         return build_audit(ledger)
 
@@ -228,6 +238,7 @@ class Baseline:
 def baseline_of(
     workload: Workload, trace: Trace, window: Window, unmetered: Flags | None = None
 ) -> Baseline:
+    """Return a run with its audit, and with what the ledger charged each task."""
     with _priced(workload, trace, window, unmetered, True) as ledger:
         runs = ledger.queries.given(count=len(trace.runs)).fetch("attempt_sums")
         tasks = trace.runs["job"][runs["attempt"].to_numpy()]
@@ -254,5 +265,6 @@ def _summed(ledger: Priced, rows: pa.Table, groups: Ints, count: int) -> Amounts
 
 
 def totals_of(workload: Workload, trace: Trace, window: Window, unmetered: Flags) -> Totals:
+    """Return a run's energy, cost and carbon in this window, which is quicker than its audit."""
     with _priced(workload, trace, window, unmetered, False) as ledger:
         return totals(ledger)

@@ -15,7 +15,10 @@ from wattback.simulation.workload import Workload
 
 
 def split(workload: Workload, share: float = TUNING_SHARE) -> tuple[Span, Span]:
-    """The covered time up to the last submission, cut at this share of it."""
+    """Return the tuning span and the scored span.
+
+    They divide the covered time up to the last submission, and the first has `share` of it.
+    """
     last_us = workload.last_submit_us
     spans = [(a, min(b, last_us)) for a, b in workload.covered if a < last_us]
     left_us = round(share * sum(b - a for a, b in spans) / 1e6) * 1_000_000

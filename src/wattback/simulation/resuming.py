@@ -76,8 +76,8 @@ def _usual_length(tasks: Records, lasted: Floats, ends: Ints) -> Floats:
 
     It is NaN where there are none, or where their middle half is not of one length.
     """
-    clean = (tasks["outcome"] == k.COMPLETED) & ~tasks["never_started"] & (tasks["after"] < 0)
-    clean[tasks["after"][tasks["after"] >= 0]] = False
+    clean = (tasks["outcome"] == k.COMPLETED) & ~tasks["never_started"] & (tasks["retry"] < 0)
+    clean[tasks["retry"][tasks["retry"] >= 0]] = False
     rows = np.flatnonzero(clean & np.isin(tasks["name"], tasks["name"][ends]))
     group = _groups(tasks[list(_GROUPS[0])][np.concatenate([ends, rows])], _GROUPS[0])
     wanted, group = group[: len(ends)], group[len(ends) :]

@@ -8,23 +8,24 @@ from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from wattback.core import progress
-from wattback.core.arrays import Floats, Ints, Records
+from wattback.core.arrays import Flags, Floats, Ints, Records
 from wattback.core.errors import InputError
 from wattback.core.spells import Spells
 from wattback.core.units import SECOND_US
 from wattback.history.history import History
 from wattback.ledger.engine import DuckDB
 from wattback.ledger.settings import Settings
-from wattback.policy.plan import Plan
+from wattback.policy.plan import NOTHING, Hold, Plan
 from wattback.policy.protocol import Policy, ask, switches_power
 from wattback.policy.view import View
 from wattback.simulation import initial_state
-from wattback.simulation.kernel import events
+from wattback.simulation.kernel import effects, events
 from wattback.simulation.kernel import records as k
 from wattback.simulation.limiter import Limiter, is_zoned
 from wattback.simulation.rules import in_force
@@ -32,8 +33,8 @@ from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload, load
 
 MAX_STEPS = 20_000_000
-_NO_ORDERS = np.empty((0, 2), np.int64)
-_STRETCHES = 20  # of a run without policies, between which it shows progress
+_NO_COMMANDS = np.empty((0, 2), np.int64)
+_PROGRESS_STEPS = 20  # how often a run shows its progress in each period
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,73 +45,96 @@ class Trace:
     """
 
     scenario: Scenario
-    starts: Records
-    runs: Records
-    placed: Records
-    switches: Records
-    holds: Spells
-    states: Records  # each task's last
+    starts: Records  # START, of kernel.records
+    runs: Records  # RUN
+    placed: Records  # PLACED
+    switches: Records  # SWITCH
+    holds: Spells  # when policies kept new jobs off nodes
+    states: Records  # each task's last state
     policies: tuple[Policy, ...]
     reordered: bool  # whether a placement rule or an order of nodes chose where jobs went
     order: Floats | None  # the last order of nodes that a policy gave
 
 
+@dataclass(slots=True)
+class Seen:
+    """How many rows of the kernel's lists of ended jobs, seats and failures a policy has seen."""
+
+    ended: int = 0
+    seats: int = 0
+    failed: int = 0
+
+
 class Simulation:
-    """One run, which can be advanced to any time."""
+    """One run, which can be advanced to any time. Times are the workload's microseconds."""
 
     def __init__(self, workload: Workload, scenario: Scenario) -> None:
         self._workload, self._scenario = workload, scenario
         self.rules = in_force(workload, scenario)
+        self.now = 0
         self._sim = initial_state.build(workload, scenario, self.rules)
-        self._orders = [self._to_all(events.REFRESH)]
-        self._held: dict[int, tuple[int, int]] = {}
-        self._holds: list[tuple[int, int, int]] = []
-        self._counts = self._sim.state.view(np.int64)[_LISTS]
-        self._shown = [_frozen(self._sim.nodes[name]) for name in _SHOWN]
-        self._queue, self._running = _frozen(self._sim.queue), _frozen(self._sim.running)
-        self.now, self._ordered, self._ever_ordered = 0, False, False
+        self._commands: list[Ints] = []  # for the kernel's next step
+        self._held: dict[int, tuple[int, int]] = {}  # the start and end of each node's hold
+        self._past_holds: list[tuple[int, int, int]] = []  # the node, the start and the end
+        self._ordered = self._ever_ordered = False
         self._last_order: Floats | None = None
+        # These share the kernel's memory, so that making a View copies nothing.
+        self._counts = self._sim.state[["queue", "running", "ended", "seats", "failed"]]
+        self._node_columns = [
+            _read_only(self._sim.nodes[name])
+            for name in ("power", "since_s", "usable", "held", "idle_since_s")
+        ]
+        self._queue, self._running = _read_only(self._sim.queue), _read_only(self._sim.running)
+        self._command_all(effects.REFRESH)
 
     def advance(self, until: int) -> None:
+        """Run all events up to this time, and end each hold as it runs out."""
         while self._held and (soonest := min(end for _, end in self._held.values())) <= until:
-            self._advance(soonest)
+            self._run_kernel(soonest)
             for node in [n for n, (_, end) in self._held.items() if end == soonest]:
-                self._holds.append((node, *self._held.pop(node)))
-                self._order(events.FREE, np.array([node]))
-        self._advance(until)
+                self._past_holds.append((node, *self._held.pop(node)))
+                self._command(effects.END_HOLD, np.array([node]))
+        self._run_kernel(until)
 
-    def _advance(self, until: int) -> None:
-        orders = np.concatenate(self._orders) if self._orders else _NO_ORDERS
-        self._orders = []
-        while not events.advance(self._sim, orders, until):
-            self._sim, orders = initial_state.grown(self._sim), _NO_ORDERS
+    def _run_kernel(self, until: int) -> None:
+        commands = np.concatenate(self._commands) if self._commands else _NO_COMMANDS
+        self._commands = []
+        while not events.advance(self._sim, commands, until):
+            self._sim, commands = initial_state.grown(self._sim), _NO_COMMANDS
         self.now = until
 
     @property
-    def tolerated(self) -> Records:
-        return self._sim.tasks["tolerated"]
+    def may_overcommit(self) -> Flags:
+        """Which tasks may start without room. A baseline marks those that had none."""
+        return self._sim.tasks["may_overcommit"]
 
-    def act(self, active: bool, switching: bool = False) -> None:
-        """Let the idle time-out and the placement rules act, or stop them and turn nodes on."""
-        state, timer = self._sim.state, self.rules.idle_timeout
-        state["parking"] = switching and self._scenario.switches_power
-        state["placing"] = active and self.rules.places_jobs
-        state["ordered"] = active and self._ordered
-        state["timer"] = timer.after_s * SECOND_US if timer and switching else k.NONE
-        if timer:
-            state["warm_pool"], state["min_on"] = timer.warm_pool, timer.min_on
-        self._orders.append(self._to_all(events.REFRESH if active else events.RESTORE))
+    def start_acting(self, switching: bool) -> None:
+        """Put the placement rules and the order in force, and if `switching` the time-out."""
+        state, timeout = self._sim.state, self.rules.idle_timeout
+        state["places_by_rule"], state["ordered"] = self.rules.places_jobs, self._ordered
+        state["stops_held_nodes"] = switching and self._scenario.switches_power
+        if timeout and switching:
+            state["idle_timeout"] = timeout.after_s * SECOND_US
+            state["warm_pool"], state["min_on"] = timeout.warm_pool, timeout.min_on
+        self._command_all(effects.REFRESH)
 
-    def view(self, read: list[int]) -> View:
-        """`read` says how much of the ends, their seats and the failures a policy has seen."""
-        if self._orders:
-            self._advance(self.now)
-        sim, (power, since_s, usable, held, idle_since_s) = self._sim, self._shown
-        queue, running, *written = self._counts.tolist()
-        seats = sim.seats[read[1] : written[1]]
-        if len(seats):
-            seats = seats.copy()
-            seats["ended"] -= read[0]
+    def stop_acting(self) -> None:
+        """Undo `start_acting`, and turn every node on at no cost."""
+        state = self._sim.state
+        state["places_by_rule"] = state["ordered"] = state["stops_held_nodes"] = False
+        state["idle_timeout"] = k.NONE
+        self._command_all(effects.RESTORE)
+
+    def view(self, seen: Seen) -> View:
+        """Return what a policy sees now, and move `seen` past the ends and failures in it."""
+        if self._commands:
+            self._run_kernel(self.now)
+        sim, (power, since_s, usable, held, idle_since_s) = self._sim, self._node_columns
+        queue, running, ended, seats, failed = self._counts.item()
+        new_seats = sim.seats[seen.seats : seats]
+        if len(new_seats):
+            new_seats = new_seats.copy()
+            new_seats["ended"] -= seen.ended
         view = View(
             (self._workload.origin_us + self.now) / SECOND_US,
             self._workload.site,
@@ -121,71 +145,83 @@ class Simulation:
             idle_since_s,
             self._queue[:queue],
             self._running[:running],
-            sim.ended[read[0] : written[0]],
-            seats,
-            sim.failed[read[2] : written[2]],
+            sim.ended[seen.ended : ended],
+            new_seats,
+            sim.failed[seen.failed : failed],
         )
-        read[:] = written
+        seen.ended, seen.seats, seen.failed = ended, seats, failed
         return view
 
     def apply(self, plan: Plan) -> None:
+        """Pass each effect of a plan to its handler. They take place at the kernel's next step."""
+        if plan is NOTHING:
+            return
         if plan.order is not None:
-            order = self._last_order = np.array(plan.order, float)
-            initial_state.reorder(self._sim, order)
-            self._sim.state["ordered"] = self._ordered = bool(np.ptp(order))
-            self._ever_ordered |= self._ordered
-            self._orders.append(self._to_all(events.REFRESH))
+            self._order_nodes(plan.order)
         for hold in plan.quarantine:
-            until = round(min(k.NEVER, hold.until_s * SECOND_US - self._workload.origin_us))
-            if hold.node not in self._held and until > self.now:
-                self._order(events.HOLD, np.array([hold.node]))
-                self._held[hold.node] = (self.now, until)
-        if len(plan.wake):
-            self._order(events.WAKE, plan.wake)
-        if len(plan.sleep):
-            self._order(events.SLEEP, plan.sleep)
+            self._hold_node(hold)
+        self._switch_nodes(plan.wake, plan.sleep)
 
-    def _order(self, verb: int, nodes: Ints) -> None:
-        orders = np.empty((len(nodes), 2), np.int64)
-        orders[:, 0], orders[:, 1] = verb, nodes
-        self._orders.append(orders)
+    def _order_nodes(self, order: Floats) -> None:
+        """Send new jobs to the nodes with the lowest numbers. Equal numbers end the order."""
+        self._last_order = np.array(order, float)
+        initial_state.reorder(self._sim, self._last_order)
+        self._sim.state["ordered"] = self._ordered = bool(np.ptp(self._last_order))
+        self._ever_ordered |= self._ordered
+        self._command_all(effects.REFRESH)
 
-    def _to_all(self, verb: int) -> Ints:
-        return np.column_stack(
-            [np.full(len(self._sim.nodes), verb), np.arange(len(self._sim.nodes))]
-        )
+    def _hold_node(self, hold: Hold) -> None:
+        """Keep new jobs off a node until the hold ends. A node on hold keeps its first end."""
+        until = round(min(k.NEVER, hold.until_s * SECOND_US - self._workload.origin_us))
+        if hold.node not in self._held and until > self.now:
+            self._command(effects.HOLD, np.array([hold.node]))
+            self._held[hold.node] = (self.now, until)
+
+    def _switch_nodes(self, wake: Ints, sleep: Ints) -> None:
+        """Start those of `wake` that are off, and stop those of `sleep` that are idle."""
+        if len(wake):
+            self._command(effects.WAKE, wake)
+        if len(sleep):
+            self._command(effects.SLEEP, sleep)
+
+    def _command(self, command: int, nodes: Ints) -> None:
+        rows = np.empty((len(nodes), 2), np.int64)
+        rows[:, 0], rows[:, 1] = command, nodes
+        self._commands.append(rows)
+
+    def _command_all(self, command: int) -> None:
+        self._command(command, np.arange(len(self._sim.nodes)))
 
     def trace(self, policies: Sequence[Policy] = ()) -> Trace:
+        """Return what has happened so far."""
         sim, state = self._sim, self._sim.state[0]
-        holds = [*self._holds, *((node, *span) for node, span in self._held.items())]
+        holds = [*self._past_holds, *((node, *span) for node, span in self._held.items())]
         node, start, end = np.array(holds, np.int64).reshape(-1, 3).T
-        logs = {n: getattr(sim, n)[: state[n]] for n in ("starts", "runs", "placed", "switches")}
         return Trace(
             scenario=self._scenario,
+            starts=sim.starts[: state["starts"]],
+            runs=sim.runs[: state["runs"]],
+            placed=sim.placed[: state["placed"]],
+            switches=sim.switches[: state["switches"]],
             holds=Spells(node, start.astype(float), end.astype(float)),
             states=sim.tasks["state"].copy(),
             policies=tuple(policies),
             reordered=self._ever_ordered or self.rules.places_jobs,
             order=self._last_order,
-            **logs,
         )
 
 
-_SHOWN = ("power", "since_s", "usable", "held", "idle_since_s")
-_COUNTS = k.STATE.names or ()
-_LISTS = slice(_COUNTS.index("queue"), _COUNTS.index("failed") + 1)
-
-
-def _frozen(array: Records) -> Records:
+def _read_only(array: Records) -> Records:
     shown = array.view()
     shown.flags.writeable = False
     return shown
 
 
 def prepare(history: History, settings: Settings) -> Workload:
-    """The workload, with the jobs marked that had no room at their logged start.
+    """Return a History's workload, with the jobs marked that had no room at their logged start.
 
-    Only they may do without it again: overcommit that a policy causes would hide a wait.
+    Replay allows overcommit only for those jobs: if a policy could cause more, it would hide a
+    wait.
     """
     with (
         TemporaryDirectory(prefix="wattback-") as scratch,
@@ -195,67 +231,105 @@ def prepare(history: History, settings: Settings) -> Workload:
     pa.default_memory_pool().release_unused()
     simulation = Simulation(workload, Scenario())
     simulation.advance(int(k.NEVER))
-    workload.tasks["tolerated"] = simulation.tolerated
+    workload.tasks["may_overcommit"] = simulation.may_overcommit
     return workload
 
 
 def simulate(
     workload: Workload, scenario: Scenario, until_us: int | None = None, doing: str = ""
 ) -> Trace:
-    """Run until every job has ended, or only to `until_us`. `doing` names it in its progress.
+    """Return the trace of a run until every job has ended, or only to `until_us`.
 
-    A gap in the log is not an idle cluster: policies act only while the log covers the time.
+    `doing` names the run in its progress. Policies act only while the log covers the time, since a
+    gap in the log is not an idle cluster.
     """
-    simulation, policies = Simulation(workload, scenario), copy.deepcopy(scenario.deciding)
-    read = [[0, 0, 0] for _ in policies]
-    last = k.NEVER if until_us is None else until_us - workload.origin_us
-    limiter = None
-    if scenario.live_limits:
-        zoned = is_zoned(workload.history.origin)
-        limiter = Limiter(len(workload.nodes), simulation.rules.idle_timeout is None, zoned)
+    last = int(k.NEVER) if until_us is None else until_us - workload.origin_us
+    driver = _Driver(workload, scenario)
+    for period in _acting_periods(workload, scenario, last):
+        driver.act_during(period, doing)
+    driver.simulation.advance(last)
+    return driver.simulation.trace(driver.policies)
+
+
+class _ActingPeriod(NamedTuple):
+    """A time in which policies act. Only if it is `switching` may they switch nodes."""
+
+    since: int
+    until: int
+    switching: bool
+
+
+def _acting_periods(workload: Workload, scenario: Scenario, last: int) -> Iterator[_ActingPeriod]:
+    """Yield the parts of the covered time in which the scenario lets policies act, in order."""
     power_us = scenario.power_since_us or 0
-    pieces = ((a, min(b, power_us), False) for a, b in workload.covered)
-    for *span, switching in [*pieces, *((max(a, power_us), b, True) for a, b in workload.covered)]:
-        since = max(span[0], scenario.since_us or span[0]) - workload.origin_us
-        until = min(min(span[1], scenario.until_us or span[1]) - workload.origin_us, last)
-        if since >= until:
-            continue
+    without_power = [(start, min(end, power_us), False) for start, end in workload.covered]
+    with_power = [(max(start, power_us), end, True) for start, end in workload.covered]
+    for start_us, end_us, switching in (*without_power, *with_power):
+        since = max(start_us, scenario.since_us or start_us) - workload.origin_us
+        until = min(min(end_us, scenario.until_us or end_us) - workload.origin_us, last)
+        if since < until:
+            yield _ActingPeriod(since, until, switching)
+
+
+class _Driver:
+    """Asks copies of a scenario's policies at their intervals, and applies their plans."""
+
+    def __init__(self, workload: Workload, scenario: Scenario) -> None:
+        self.simulation = Simulation(workload, scenario)
+        self.policies = copy.deepcopy(scenario.deciding)
+        self._seen = [Seen() for _ in self.policies]
+        self._limiter = None
+        if scenario.live_limits:
+            keeps_one_on = self.simulation.rules.idle_timeout is None
+            zoned = is_zoned(workload.history.origin)
+            self._limiter = Limiter(len(workload.nodes), keeps_one_on, zoned)
+
+    def act_during(self, period: _ActingPeriod, doing: str) -> None:
+        """Run to the end of a period, with the policies acting from its start."""
+        simulation, limiter, (since, until, switching) = self.simulation, self._limiter, period
+        asked = {
+            p: policy
+            for p, policy in enumerate(self.policies)
+            if switching or not switches_power(policy)
+        }
+        progress_step, reported = max(1, (until - since) // _PROGRESS_STEPS), since
         simulation.advance(since)
-        simulation.act(True, switching)
-        asked = [p for p, each in enumerate(policies) if switching or not switches_power(each)]
-        stretch, told = max(1, (until - since) // _STRETCHES), since
-        for time, p in _steps({p: policies[p] for p in asked}, since, until, stretch):
+        simulation.start_acting(switching)
+        for time, p in _steps(asked, since, until, progress_step):
             if limiter and limiter.wakes:
-                _catch_up(simulation, limiter, read[0], time)
+                self._wake_held_back(limiter, time)
             simulation.advance(time)
             if p >= 0:
-                view = simulation.view(read[p])
-                plan = ask(policies[p], view)
-                simulation.apply(limiter.allowed(p, plan, view) if limiter else plan)
-            if doing and time >= told + stretch:
-                told = time
+                self._ask(p)
+            if doing and time >= reported + progress_step:
+                reported = time
                 progress.tell(f"{doing}: {(time - since) / (until - since):.0%}")
         if limiter:
             limiter.wakes.clear()  # every node is about to be on
         simulation.advance(until)
-        simulation.act(False)
-    simulation.advance(int(last))
-    return simulation.trace(policies)
+        simulation.stop_acting()
 
+    def _ask(self, p: int) -> None:
+        """Ask one policy, and apply as much of its plan as the limits allow."""
+        view = self.simulation.view(self._seen[p])
+        plan = ask(self.policies[p], view)
+        self.simulation.apply(self._limiter.allowed(p, plan, view) if self._limiter else plan)
 
-def _catch_up(simulation: Simulation, limiter: Limiter, read: list[int], until: int) -> None:
-    """Each minute before `until`, wake more of the nodes that the limit on actions held back."""
-    while limiter.wakes and (time := simulation.now + 60 * SECOND_US) < until:
-        simulation.advance(time)
-        simulation.apply(limiter.overdue(simulation.view(list(read))))
+    def _wake_held_back(self, limiter: Limiter, until: int) -> None:
+        """Each minute before `until`, wake more of the nodes that the limits held back."""
+        simulation = self.simulation
+        while limiter.wakes and (time := simulation.now + 60 * SECOND_US) < until:
+            simulation.advance(time)
+            view = simulation.view(copy.copy(self._seen[0]))  # no policy sees this one
+            simulation.apply(limiter.overdue(view))
 
 
 def _steps(
-    policies: Mapping[int, Policy], since: int, until: int, stretch: int
+    policies: Mapping[int, Policy], since: int, until: int, progress_step: int
 ) -> Iterator[tuple[int, int]]:
-    """Each time at which to stop, and the policy to ask then, or -1."""
+    """Return each time at which to stop, with the policy to ask then, or -1 for none."""
     periods = {p: round(policy.every_s * SECOND_US) for p, policy in policies.items()}
     if any(period <= 0 or (until - since) / period > MAX_STEPS for period in periods.values()):
         raise InputError(f"A policy may be asked {MAX_STEPS:,} times at most. Raise its `every_s`.")
     ticks = (zip(range(since, until, us), repeat(p)) for p, us in periods.items())
-    return heapq.merge(*ticks) if periods else zip(range(since, until, stretch), repeat(-1))
+    return heapq.merge(*ticks) if periods else zip(range(since, until, progress_step), repeat(-1))

@@ -13,12 +13,14 @@ from wattback.ledger.fleet import Node
 from wattback.policy.view import least_of_kind
 from wattback.simulation.kernel import records as k
 
-_ANY_MEMORY = 1e9  # GiB, of a node whose memory is not known
+UNKNOWN_MEMORY = 1e9  # GiB, of a node whose memory is not known
 _RESOURCES = ("cpus", "memory", "gpus")
 _SIZES = ("cpu_size", "memory_size", "gpu_size")
 
 
 class Shape(NamedTuple):
+    """The fields of a `Workload` that describe the sizes of its nodes and jobs."""
+
     nodes: Records
     logged: Records
     parts: Records
@@ -29,35 +31,39 @@ class Shape(NamedTuple):
 
 
 def numbers(column: Any, missing: float) -> Floats:
+    """Return an Arrow column as floats, with `missing` in place of nulls."""
     return np.asarray(column.cast(pa.float64(), safe=False).fill_null(missing).to_numpy())
 
 
 def lay_out(
     tasks: Records, rows: pa.Table, members: Sequence[Node], names: pa.Array, by_gpus: bool
 ) -> Shape:
-    """Fill in the tasks' pieces and families. `by_gpus`, nodes with GPUs are a pool apart."""
+    """Fill in the tasks' sizes and families, and return the arrays that those refer to.
+
+    With `by_gpus`, the nodes that have GPUs are a pool apart.
+    """
     counts = numbers(pc.list_value_length(rows["nodes"]), 0).astype(np.int64)
     named = counts > 0
-    logged = np.zeros(counts.sum(), k.SEAT)
+    logged = np.zeros(counts.sum(), k.LOGGED_NODE)
     logged["node"] = pc.index_in(pc.list_flatten(rows["nodes"]), names).to_numpy()
-    tasks["seat"] = np.where(named, counts.cumsum() - counts, -1)
+    tasks["first_logged"] = np.where(named, counts.cumsum() - counts, -1)
     nodes = _nodes(members, by_gpus, bool(named.any()))
     wants_gpus = numbers(rows["gpus"], 0) > 0
     membership = _membership(tasks, logged, counts, len(nodes))
     families, eligible, typical = _families(tasks, logged, counts, nodes, wants_gpus, membership)
     example = typical[tasks["family"]]
-    example[named] = logged["node"][tasks["seat"][named]]
-    _cut(tasks, rows, counts, nodes, example)
-    _ask(tasks, rows, counts, nodes, _usual_nodes(nodes, membership, by_gpus))
+    example[named] = logged["node"][tasks["first_logged"][named]]
+    _split_evenly(tasks, rows, counts, nodes, example)
+    _fill_requests(tasks, rows, counts, nodes, _usual_nodes(nodes, membership, by_gpus))
     full_w = np.array([node.kind.full_w for node in members])
     watts = tasks["size"] * full_w[example]
     largest = {name: tasks[name].copy() for name in _RESOURCES}
 
     uneven = _uneven(tasks, rows, logged, counts, nodes)
     widths, node = counts[uneven], logged["node"][np.repeat(uneven, counts)]
-    parts, first = _parts(rows.filter(uneven), widths, nodes[node]), widths.cumsum() - widths
-    tasks["part"] = k.NONE
-    tasks["part"][uneven] = first
+    parts, first = _uneven_parts(rows.filter(uneven), widths, nodes[node]), widths.cumsum() - widths
+    tasks["first_part"] = k.NONE
+    tasks["first_part"][uneven] = first
     shares = [_share(parts[name], nodes[name][node]) for name in _RESOURCES]
     held = np.maximum.reduce(shares)
     owner_first = np.repeat(first, widths)
@@ -66,9 +72,9 @@ def lay_out(
         largest[name][uneven] = np.maximum.reduceat(parts[name], first)
         tasks[size][uneven] = np.add.reduceat(share, first)
     tasks["size"][uneven] = np.add.reduceat(held, first)
-    tasks["need"][uneven] = np.add.reduceat(parts["cpus"], first)
+    tasks["total_cpus"][uneven] = np.add.reduceat(parts["cpus"], first)
     watts[uneven] = np.add.reduceat(held * full_w[node], first)
-    unfit = _places(tasks, largest, nodes, eligible) < tasks["width"]
+    unfit = _fitting_nodes(tasks, largest, nodes, eligible) < tasks["width"]
     unfit[uneven] &= np.maximum.reduceat(held, first) > 1 + k.SLACK
     return Shape(nodes, logged, parts, families, eligible, watts, unfit)
 
@@ -82,13 +88,13 @@ def _uneven(tasks: Records, rows: pa.Table, logged: Records, counts: Ints, nodes
     """Return which jobs may hold different amounts of their logged nodes."""
     uneven = rows["node_cpus"].is_valid().to_numpy() | rows["node_gpus"].is_valid().to_numpy()
     size_of = np.unique(nodes[list(_RESOURCES)], return_inverse=True)[1].astype(np.int32)
-    sizes, first = size_of[logged["node"]], tasks["seat"][counts > 0]
+    sizes, first = size_of[logged["node"]], tasks["first_logged"][counts > 0]
     uneven[counts > 0] |= np.minimum.reduceat(sizes, first) < np.maximum.reduceat(sizes, first)
     states_size = rows["cpus"].is_valid().to_numpy() | (numbers(rows["gpus"], 0) > 0)
     return np.asarray(uneven & (counts > 1) & states_size)
 
 
-def _parts(rows: pa.Table, widths: Ints, nodes: Records) -> Records:
+def _uneven_parts(rows: pa.Table, widths: Ints, nodes: Records) -> Records:
     """Return what these jobs hold of each of their nodes, by the rule of ledger/sql/shares.sql.
 
     That is what the log says, or else an amount in proportion to the node's size.
@@ -109,7 +115,7 @@ def _parts(rows: pa.Table, widths: Ints, nodes: Records) -> Records:
     cpus = split(numbers(rows["cpus"], np.nan), nodes["cpus"], "node_cpus")
     gpu_share = np.where(parts["gpus"] > 0, _share(parts["gpus"], nodes["gpus"]), 1)
     parts["cpus"] = np.where(np.isnan(cpus), gpu_share * nodes["cpus"], cpus)
-    any_unknown = np.bincount(owner, nodes["memory"] == _ANY_MEMORY)[owner] > 0
+    any_unknown = np.bincount(owner, nodes["memory"] == UNKNOWN_MEMORY)[owner] > 0
     memory = np.where(any_unknown, 1.0, nodes["memory"])
     parts["memory"] = split(numbers(rows["memory_bytes"], 0) / GIB, memory)
     return parts
@@ -139,7 +145,9 @@ def _usual_nodes(nodes: Records, membership: Flags, by_gpus: bool) -> Ints:
     return usual
 
 
-def _ask(tasks: Records, rows: pa.Table, counts: Ints, nodes: Records, usual: Ints) -> None:
+def _fill_requests(
+    tasks: Records, rows: pa.Table, counts: Ints, nodes: Records, usual: Ints
+) -> None:
     """Fill in the kind and sizes that a waiting job shows, from its request and its queue."""
     gpus = numbers(rows["gpus"], 0)
     node = usual[tasks["queue"] + 1, (gpus > 0).astype(np.int64)]
@@ -157,10 +165,11 @@ def _ask(tasks: Records, rows: pa.Table, counts: Ints, nodes: Records, usual: In
 
 
 def _nodes(members: Sequence[Node], by_gpus: bool, named: bool) -> Records:
+    """Return the kernel's row for each node, with its sizes, switching times and kind."""
     nodes, kinds = np.zeros(len(members), k.NODE_ROW), [node.kind for node in members]
     nodes["cpus"] = [kind.cpus for kind in kinds]
     nodes["memory"] = [
-        kind.memory_bytes / GIB if kind.memory_bytes else _ANY_MEMORY for kind in kinds
+        kind.memory_bytes / GIB if kind.memory_bytes else UNKNOWN_MEMORY for kind in kinds
     ]
     nodes["gpus"] = [kind.gpus for kind in kinds]
     nodes["boot"] = [kind.boot_s * SECOND_US for kind in kinds]
@@ -174,9 +183,9 @@ def _nodes(members: Sequence[Node], by_gpus: bool, named: bool) -> Records:
 def _families(
     tasks: Records, logged: Records, counts: Ints, nodes: Records, wants_gpus: Flags, seen: Flags
 ) -> tuple[Records, Flags, Ints]:
-    """A job may use the nodes of its own kinds on which its queue was seen to run.
+    """Return the families, the groups of nodes that each may use, and a typical node of each.
 
-    Returns the families, the groups of nodes that each may use, and a typical one of those nodes.
+    A job may use the nodes of its own kinds on which its queue was seen to run.
     """
     named, queue = counts > 0, tasks["queue"].astype(np.int64) + 1
     bit = 1 << nodes["kind"].astype(np.int64) % 62
@@ -184,7 +193,7 @@ def _families(
     _, first, nodes["group"] = np.unique(traits, axis=0, return_index=True, return_inverse=True)
 
     kinds = np.zeros(len(tasks), np.int64)
-    kinds[named] = np.bitwise_or.reduceat(bit[logged["node"]], tasks["seat"][named])
+    kinds[named] = np.bitwise_or.reduceat(bit[logged["node"]], tasks["first_logged"][named])
     # A job that never started would have used what its queue's others did.
     of_queue = np.zeros(seen.shape[1], np.int64)
     np.bitwise_or.at(of_queue, queue, kinds)
@@ -218,7 +227,10 @@ def _families(
 
 
 def _zones(family: Ints, group: Ints, counts: tuple[int, ...]) -> Ints:
-    """A number for each group, shared by all that some family's jobs link."""
+    """Return each group's zone: the connected components of groups that families link.
+
+    SciPy has this too, but importing its graph routines would slow the start of every replay.
+    """
     zone = np.arange(counts[1])
     while True:
         least = np.full(counts[0], counts[1])
@@ -228,8 +240,10 @@ def _zones(family: Ints, group: Ints, counts: tuple[int, ...]) -> Ints:
         np.minimum.at(zone, group, least[family])
 
 
-def _cut(tasks: Records, rows: pa.Table, counts: Ints, nodes: Records, example: Ints) -> None:
-    """Cut each job into a piece for each node. With no node count, it fills nodes in turn."""
+def _split_evenly(
+    tasks: Records, rows: pa.Table, counts: Ints, nodes: Records, example: Ints
+) -> None:
+    """Split each job into one part for each node. With no node count, it fills nodes in turn."""
     cpus, memory, gpus = (nodes[name][example] for name in ("cpus", "memory", "gpus"))
     awake = numbers(rows["awake"], 1)
     all_gpus = np.where(gpus > 0, numbers(rows["gpus"], 0), 0) * awake
@@ -246,15 +260,17 @@ def _cut(tasks: Records, rows: pa.Table, counts: Ints, nodes: Records, example: 
     tasks["width"], tasks["size"] = width, np.where(whole, width, size)
     tasks["cpu_size"] = np.where(whole, width, all_cpus / cpus)
     tasks["memory_size"], tasks["gpu_size"] = all_memory / memory, gpu_share
-    tasks["last"] = np.where(in_turn, size - width + 1, 1)
+    tasks["last_scale"] = np.where(in_turn, size - width + 1, 1)
     tasks["cpus"] = np.where(whole, -1, all_cpus * part)
     tasks["memory"], tasks["gpus"] = all_memory * part, all_gpus * part
     least = least_of_kind(nodes["cpus"], nodes["kind"])
-    tasks["need"] = np.where(whole, width * least[example], all_cpus)
+    tasks["total_cpus"] = np.where(whole, width * least[example], all_cpus)
 
 
-def _places(tasks: Records, largest: dict[str, Floats], nodes: Records, eligible: Flags) -> Ints:
-    """How many of the nodes that a job may use can hold its largest piece."""
+def _fitting_nodes(
+    tasks: Records, largest: dict[str, Floats], nodes: Records, eligible: Flags
+) -> Ints:
+    """Return how many of the nodes that each job may use can hold its largest part."""
     sizes, size_of = np.unique(nodes[["cpus", "memory", "gpus"]], return_inverse=True)
     needs = {name: amount - k.SLACK for name, amount in largest.items()}
     places = np.zeros(len(tasks), np.int64)

@@ -15,7 +15,7 @@ _POINTS = 300
 
 
 def mean_level(start: Floats, end: Floats, amount: Floats, edges: Floats) -> Floats:
-    """The mean, between each two edges, of the amounts of the spans that are open."""
+    """Return the mean, between each two edges, of the summed amounts of the spans that are open."""
     times = np.concatenate([edges[:1], start, end, edges[-1:]]).clip(edges[0], edges[-1])
     order = np.argsort(times, kind="stable")
     level = np.concatenate([[0], amount, -amount, [0]])[order].cumsum()
@@ -24,6 +24,7 @@ def mean_level(start: Floats, end: Floats, amount: Floats, edges: Floats) -> Flo
 
 
 def demand(workload: Workload, trace: Trace, edges: Floats, field: str = "size") -> Floats:
+    """Return the mean size of a run's running jobs between each two edges [nodes]."""
     runs = trace.runs
     return mean_level(runs["start"], runs["end"], 1.0 * workload.tasks[field][runs["job"]], edges)
 
@@ -31,6 +32,7 @@ def demand(workload: Workload, trace: Trace, edges: Floats, field: str = "size")
 def nodes_on(
     workload: Workload, baseline: Trace, traces: Mapping[str, Trace], span: Span
 ) -> pa.Table:
+    """Return a table over the span of the baseline's demand and each run's nodes that were on."""
     edges = np.linspace(*span, _POINTS + 1) - workload.origin_us
     times = (edges[:-1] + workload.origin_us).astype(np.int64)
     columns = {

@@ -1,4 +1,4 @@
-"""A History as the kernel's arrays: its attempts, its nodes, and what befell them."""
+"""A History as the kernel's arrays: its attempts, its nodes, and their outages."""
 
 from dataclasses import dataclass, replace
 
@@ -23,7 +23,7 @@ from wattback.ledger.pricing import find_doubtful_idle, survey, window_of, with_
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
 from wattback.policy.view import Site
-from wattback.simulation import blame, shapes
+from wattback.simulation import end_causes, shapes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.shapes import numbers
 
@@ -55,7 +55,10 @@ _OUTAGES = "SELECT node, start_us, end_us, kind FROM site_outages"
 
 @dataclass(frozen=True, eq=False)
 class Outages:
-    """`kind` is a place in OUTAGE_KINDS, or past them while a node is not in the cluster."""
+    """The times at which nodes were out of service.
+
+    `kind` is a place in OUTAGE_KINDS, or past them while a node is not in the cluster.
+    """
 
     spells: Spells
     kind: Ints
@@ -63,42 +66,42 @@ class Outages:
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """Times in `tasks` and `outages` are microseconds after `origin_us`.
+    """A History that is ready to replay. Its times are microseconds after `origin_us`.
 
-    `inferred_failures` are failures, and `bites` crashes that nodes caused. Both are known only
-    from the jobs.
+    Arrays that are not marked otherwise have one element for each task.
     """
 
     history: History
     settings: Settings
     window: Window
-    last_submit_us: int
+    last_submit_us: int  # in epoch microseconds
     fleet: Fleet
-    members: tuple[Node, ...]
-    site: Site
-    origin_us: int
-    attempts: Ints
+    members: tuple[Node, ...]  # the nodes to replay on
+    site: Site  # the same nodes, as policies see them
+    origin_us: int  # in epoch microseconds
+    attempts: Ints  # each task's `attempt` in the History
     jobs: Ints  # shared by the tasks of one array, chain of retries or crash loop
     restarts: Ints  # how often each task's id had been restarted when it began
     unclaimed: Flags  # interrupted and retried, but not shown to have begun again from nothing
-    tasks: Records
-    logged: Records
-    parts: Records
-    nodes: Records
-    families: Records
-    eligible: Flags
+    tasks: Records  # ATTEMPT, of kernel.records
+    logged: Records  # LOGGED_NODE
+    parts: Records  # PART
+    nodes: Records  # NODE_ROW
+    families: Records  # FAMILY
+    eligible: Flags  # whether each family may use each group of nodes
     watts: Floats  # each task's, with the idle power of its share
     useful: Flags  # whether the ledger counts its end as completed
     metered_part: Flags  # it has a reading, and only part of a node
-    unfit: Flags
-    queues: tuple[str, ...]
+    unfit: Flags  # too few of its nodes can hold it
+    queues: tuple[str, ...]  # the name of each queue
     outages: Outages
-    inferred_failures: Spells
-    bites: Spells
+    inferred_failures: Spells  # failures of nodes that only the jobs show
+    node_caused_crashes: Spells  # the instants at which a bad node crashed a job
     suspects: tuple[DoubtfulIdle, ...]  # the idle time that is doubtful
 
     @property
     def named(self) -> bool:
+        """Whether the log names the nodes of any job."""
         return bool(len(self.logged))
 
     @property
@@ -111,6 +114,7 @@ class Workload:
         return not len(ended) or bool((ended != OUTCOMES.index("unknown")).any())
 
     def node_days(self, span: Span) -> float:
+        """Return the count of nodes times the days in the span."""
         return len(self.members) * (span[1] - span[0]) / DAY_US
 
     @property
@@ -125,6 +129,7 @@ class Workload:
 
 
 def load(engine: Engine, history: History, settings: Settings) -> Workload:
+    """Return the History's attempts, nodes and outages as arrays. `run.prepare` completes them."""
     queries, fleet = survey(engine, settings)
     extent = queries.extent
     if not extent.timed:
@@ -164,13 +169,15 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
     shape = shapes.lay_out(tasks, rows, members, names, by_gpus=bool(extent.with_gpus))
     failed = outages.spells[outages.kind == OUTAGE_KINDS.index("failure")]
     crashes = extent.named and (tasks["outcome"] == k.FAILED).any()
-    biters = blame.job_eaters(queries, members, failed, origin_us) if crashes else None
+    bad = end_causes.bad_nodes(queries, members, failed, origin_us) if crashes else None
     tasks["continued"] = numbers(rows["continued"], 0) > 0
     chain, saved = numbers(rows["chain"], -1), numbers(rows["saved_s"], 0) > 0
-    inferred_failures, bites = blame.assign(tasks, shape.logged, chain, saved, failed, biters)
+    inferred_failures, node_caused_crashes = end_causes.assign(
+        tasks, shape.logged, chain, saved, failed, bad
+    )
     job = np.unique(rows["job"].to_numpy(), return_inverse=True)[1]
     queues = _number(tasks, job, rows["tie"].to_numpy(), coded["queue"].dictionary)
-    retried = (tasks["after"] >= 0) & (tasks["blame"] != k.OWN)
+    retried = (tasks["retry"] >= 0) & (tasks["end_cause"] != k.BY_ITSELF)
     metered_w = numbers(rows["metered_w"], 0)
     kinds = [node.kind for node in members]
     return Workload(
@@ -183,8 +190,8 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         site=_site(tuple(names.to_pylist()), kinds, shape.nodes["kind"]),
         origin_us=origin_us,
         attempts=rows["attempt"].to_numpy(),
-        jobs=job[blame.last_retry(tasks)],
-        restarts=blame.restarts(tasks),
+        jobs=job[end_causes.last_retry(tasks)],
+        restarts=end_causes.restarts(tasks),
         unclaimed=retried & (tasks["final"] == np.arange(len(tasks))),
         tasks=tasks,
         logged=shape.logged,
@@ -199,7 +206,7 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         queues=queues,
         outages=outages,
         inferred_failures=inferred_failures,
-        bites=bites,
+        node_caused_crashes=node_caused_crashes,
         suspects=suspects,
     )
 
@@ -225,7 +232,7 @@ def _number(tasks: Records, job: Ints, tie: Ints, queues: pa.Array) -> tuple[str
 
 
 def _members(fleet: Fleet) -> tuple[Node, ...]:
-    """The nodes to replay on. Where nothing names them, they are numbered."""
+    """Return the nodes to replay on. Where nothing names them, they are numbered."""
     if not fleet.pooled:
         return tuple(node for node in fleet.nodes if not node.kind.pool)
     if fleet.listed:

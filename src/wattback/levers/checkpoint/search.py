@@ -36,7 +36,7 @@ def candidates(search: Search) -> list[Candidate] | Reason:
     settings: list[tuple[Mapping[str, float | None], bool]] = []
     if intervals_s:
         settings.append((intervals_s, False))
-    if (redone & (tasks["blame"] == k.LIMIT)).any():
+    if (redone & (tasks["end_cause"] == k.BY_TIME_LIMIT)).any():
         settings.append(({}, True))
         if intervals_s:
             settings.append((intervals_s, True))

@@ -6,8 +6,8 @@ import numpy as np
 
 from wattback.core.spells import Spells
 from wattback.history.history import Span
-from wattback.simulation.caveats import demand
 from wattback.simulation.kernel import records as k
+from wattback.simulation.logged import demand
 from wattback.simulation.run import Trace
 from wattback.simulation.workload import Workload
 
@@ -37,7 +37,7 @@ def _levels(workload: Workload) -> Spells:
     """Jobs without node names need as many nodes as they add up to: those that idle cheapest."""
     site, tasks = workload.site, workload.tasks
     found = Spells(np.empty(0, np.int64), np.empty(0), np.empty(0))
-    kind = np.where(tasks["seat"] < 0, workload.families["kind"][tasks["family"]], -1)
+    kind = np.where(tasks["first_logged"] < 0, workload.families["kind"][tasks["family"]], -1)
     for each in np.unique(kind[kind >= 0]):
         nodes = np.flatnonzero(site.kind == each)
         nodes = nodes[np.argsort((site.idle_w - site.off_w)[nodes], kind="stable")]

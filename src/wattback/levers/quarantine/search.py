@@ -25,7 +25,7 @@ def candidates(search: Search) -> list[Candidate] | Reason:
         return NO_NAMES
     if not workload.has_states:
         return NO_STATES
-    if not np.isin(workload.tasks["blame"], (k.NODE, k.BAD_NODE)).any():
+    if not np.isin(workload.tasks["end_cause"], (k.BY_NODE_FAILURE, k.BY_BAD_NODE)).any():
         return NO_BAD_NODE
     tried = (Quarantine(evidence, days * DAY_S) for evidence, days in _SETTINGS)
     best = max(tried, key=lambda policy: search.spared_j(policy).sum())

@@ -31,7 +31,9 @@ def candidates(search: Search) -> list[Candidate] | Reason:
     if not failures.any():
         return NO_RETRIES
     # A job that is preempted, or requeues itself at its limit, needs each of its restarts.
-    working = search.workload.useful | np.isin(tasks["blame"], (k.SITE, k.LIMIT))
+    working = search.workload.useful | np.isin(
+        tasks["end_cause"], (k.BY_PREEMPTION, k.BY_TIME_LIMIT)
+    )
     if cap := _cap(search, restarts, working):
         how = instructions.restart_cap(cap, search.scheduler)
         found.append(Candidate("retry_cap", (RestartLimit(cap),), how))
@@ -45,9 +47,9 @@ def _failures_before(workload: Workload) -> Floats:
     """Return, for each task, how many failures in a row led up to it, under whatever ids."""
     tasks = workload.tasks
     lost = np.isin(tasks["outcome"], (k.FAILED, k.OUT_OF_MEMORY, k.NODE_FAILURE))
-    goes_on = np.flatnonzero((lost | (tasks["outcome"] == k.PREEMPTED)) & (tasks["after"] >= 0))
+    goes_on = np.flatnonzero((lost | (tasks["outcome"] == k.PREEMPTED)) & (tasks["retry"] >= 0))
     before, count = np.arange(len(tasks)), np.zeros(len(tasks))
-    before[tasks["after"][goes_on]], count[tasks["after"][goes_on]] = goes_on, lost[goes_on]
+    before[tasks["retry"][goes_on]], count[tasks["retry"][goes_on]] = goes_on, lost[goes_on]
     while (before[before] != before).any():  # each pass doubles the stretch that is counted
         before, count = before[before], count + count[before]
     return count

@@ -6,13 +6,13 @@ from wattback.simulation.kernel.records import NONE, SLACK
 
 
 @inner
-def set_timer(heap: Records, places: Records, size: int, slot: int, key: int) -> int:
-    """Give a slot this key, or none if it is negative. Returns the heap's new size."""
-    at = int64(places[slot])
+def set_timer(heap: Records, heap_rows: Records, size: int, slot: int, key: int) -> int:
+    """Give a slot this key, or none if the key is negative. Returns the heap's new size."""
+    at = int64(heap_rows[slot])
     if key < 0:
         if at < 0:
             return size
-        places[slot] = NONE
+        heap_rows[slot] = NONE
         size -= 1
         if at == size:
             return size
@@ -31,10 +31,10 @@ def set_timer(heap: Records, places: Records, size: int, slot: int, key: int) ->
             if other >= size or not _before(heap[other, 0], heap[other, 1], key, slot):
                 break
         heap[at, 0], heap[at, 1] = heap[other, 0], heap[other, 1]
-        places[heap[at, 1]] = at
+        heap_rows[heap[at, 1]] = at
         at = other
     heap[at, 0], heap[at, 1] = key, slot
-    places[slot] = at
+    heap_rows[slot] = at
     return size
 
 
@@ -45,6 +45,7 @@ def _before(key: int, slot: int, other_key: int, other_slot: int) -> bool:
 
 @inner
 def set_room(room: Records, tier: int, leaf: int, cpus: float, memory: float, gpus: float) -> None:
+    """Record what is free at one leaf of a tier's tree, and update the maxima above it."""
     at = room.shape[1] // 2 + leaf
     while at and not (
         room[tier, at, 0] == cpus and room[tier, at, 1] == memory and room[tier, at, 2] == gpus
@@ -67,7 +68,7 @@ def next_room(
     memory: float,
     gpus: float,
 ) -> int:
-    """The first leaf from `leaf` on that has this much free, or NONE."""
+    """Return the first leaf from `leaf` on that is in `mask` and has this much free, or NONE."""
     size = room.shape[1] // 2
     if leaf >= size:
         return int(NONE)
@@ -89,7 +90,7 @@ def next_room(
 
 @inlined
 def _next_branch(at: int) -> int:
-    """The branch just to the right of this one; 0 past the last."""
+    """Return the branch just to the right of this one, or 0 after the last."""
     while at & 1:
         at >>= 1
     return at + 1 if at else 0
@@ -97,7 +98,7 @@ def _next_branch(at: int) -> int:
 
 @inner
 def set_leaf(tree: Records, leaf: int, value: float) -> None:
-    """In a tree of minima, whose leaves are the second half of the array."""
+    """Set one leaf in a tree of minima, whose leaves are the second half of the array."""
     at = len(tree) // 2 + leaf
     while at and tree[at] != value:
         tree[at] = value
@@ -106,12 +107,15 @@ def set_leaf(tree: Records, leaf: int, value: float) -> None:
 
 
 @inner
-def next_waiting(waiting: Records, rank: int, most: float) -> int:
-    """The first rank from `rank` on whose job needs at most this many CPUs; else past the last."""
+def next_waiting(waiting: Records, rank: int, max_cpus: float) -> int:
+    """Return the first rank from `rank` on whose job needs at most `max_cpus`.
+
+    If there is none, the result is past the last rank.
+    """
     size = len(waiting) // 2
-    at = size + rank if rank < size and waiting[1] <= most else 0
+    at = size + rank if rank < size and waiting[1] <= max_cpus else 0
     while at:
-        if waiting[at] > most:
+        if waiting[at] > max_cpus:
             at = _next_branch(at)
         elif at >= size:
             return at - size

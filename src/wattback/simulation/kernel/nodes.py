@@ -10,14 +10,15 @@ from wattback.simulation.kernel.records import Sim
 
 @inlined
 def schedule(sim: Sim, slot: int, time: int, event: int) -> None:
-    """Set a slot's one timer. An event of NONE clears it."""
+    """Set the one pending event of a slot. An event of NONE clears it."""
     state = sim.state[0]
     key = time * k.EVENTS + event if event >= 0 else k.NONE
-    state.heap = set_timer(sim.heap, sim.places, state.heap, slot, key)
+    state.heap = set_timer(sim.heap, sim.heap_rows, state.heap, slot, key)
 
 
 @inlined
 def now_s(sim: Sim) -> float:
+    """Return the present time in epoch seconds."""
     return float(sim.state[0].origin_s + sim.state[0].now / 1e6)
 
 
@@ -25,12 +26,12 @@ def now_s(sim: Sim) -> float:
 def refresh(sim: Sim, n: int) -> None:
     """Bring the indexes, the counts and the idle timer up to date with a node."""
     state, node = sim.state[0], sim.nodes[n]
-    node.usable = node.out == 0
+    node.usable = node.outages == 0
     tier = k.NONE
     if node.usable:
         if node.power == k.ON:
             tier = k.BUSY if node.jobs or state.ordered else k.IDLE
-        elif node.power == k.STARTING or node.wanted:
+        elif node.power == k.STARTING or node.wake_pending:
             tier = k.WAKING
         else:
             tier = k.ASLEEP if node.power == k.OFF else k.LEAVING
@@ -41,8 +42,8 @@ def refresh(sim: Sim, n: int) -> None:
         cpus, memory, gpus = node.free_cpus, node.free_memory, node.free_gpus
         set_room(sim.room, tier, int64(node.leaf), max(0.0, cpus), max(0.0, memory), max(0.0, gpus))
     zone, counted = sim.zones[node.zone], max(0.0, node.free_cpus) * node.usable
-    zone.free_cpus += counted - node.counted
-    node.counted = counted
+    zone.free_cpus += counted - node.counted_cpus
+    node.counted_cpus = counted
     node.held = max(
         1 - node.free_cpus / node.cpus,
         1 - node.free_memory / node.memory,
@@ -60,27 +61,30 @@ def refresh(sim: Sim, n: int) -> None:
         node.idle, node.overdue = idle, False
         if idle:
             node.idle_since_s = now_s(sim)
-        if state.timer >= 0 and node.power == k.ON:
-            schedule(sim, len(sim.tasks) + n, state.now + state.timer, k.TIMER if idle else k.NONE)
-    if state.parking and parked(sim, n):
+        if state.idle_timeout >= 0 and node.power == k.ON:
+            schedule(
+                sim, len(sim.tasks) + n, state.now + state.idle_timeout, k.TIMER if idle else k.NONE
+            )
+    if state.stops_held_nodes and is_held_and_empty(sim, n):
         schedule(sim, len(sim.tasks) + n, state.now, k.TIMER)
 
 
 @inlined
-def parked(sim: Sim, n: int) -> bool:
-    """Whether a node is on for nothing: empty, and out of service only by quarantine."""
+def is_held_and_empty(sim: Sim, n: int) -> bool:
+    """Return whether a node is on and empty, and out of service only because it is on hold."""
     node = sim.nodes[n]
-    return bool(node.reserved == k.NEVER and node.out == 1 and node.power == k.ON and not node.jobs)
+    return bool(node.on_hold and node.outages == 1 and node.power == k.ON and not node.jobs)
 
 
 @inlined
-def stir(sim: Sim, zone: int) -> None:
-    """Have the zone's waiting jobs looked at, once this instant's events are over."""
+def mark_dirty(sim: Sim, zone: int) -> None:
+    """Ask for a scheduling pass in a zone, once this instant's events are over."""
     sim.zones[zone].dirty = sim.state[0].dirty = True
 
 
 @inner
 def switch(sim: Sim, n: int, power: int) -> None:
+    """Put a node in a power state, record that, and schedule the end of a state that passes."""
     state, node = sim.state[0], sim.nodes[n]
     logged = sim.switches[state.switches]
     logged.time, logged.node, logged.power = state.now, n, power
@@ -89,28 +93,29 @@ def switch(sim: Sim, n: int, power: int) -> None:
     lasts = node.boot if power == k.STARTING else node.stop if power == k.STOPPING else state.repair
     if power != k.ON and power != k.OFF:
         schedule(sim, len(sim.tasks) + n, state.now + lasts, k.SWITCHED)
-    node.wanted = node.wanted and power == k.STOPPING
+    node.wake_pending = node.wake_pending and power == k.STOPPING
     refresh(sim, n)
 
 
 @inlined
 def _next_turn(sim: Sim, row: int) -> int:
     """Return the first time from now at which Slurm's rate limit allows one more switch."""
-    pace = sim.paces[row]
-    return int(max(sim.state[0].now, pace.full_at - (pace.burst - 1) * pace.gap))
+    bucket = sim.rate_limits[row]
+    return int(max(sim.state[0].now, bucket.full_at - (bucket.burst - 1) * bucket.gap))
 
 
 @inlined
 def _use_turn(sim: Sim, row: int) -> None:
-    pace = sim.paces[row]
-    pace.full_at = max(pace.full_at, sim.state[0].now) + pace.gap
+    """Take one token from a rate limit's bucket."""
+    bucket = sim.rate_limits[row]
+    bucket.full_at = max(bucket.full_at, sim.state[0].now) + bucket.gap
 
 
 @inner
 def wake(sim: Sim, n: int) -> None:
     """Start a node in its turn. One that is stopping finishes that first."""
     node = sim.nodes[n]
-    if node.power == k.OFF and not node.wanted:
+    if node.power == k.OFF and not node.wake_pending:
         turn = _next_turn(sim, k.STARTS)
         _use_turn(sim, k.STARTS)
         if turn == sim.state[0].now:
@@ -118,22 +123,22 @@ def wake(sim: Sim, n: int) -> None:
         else:
             schedule(sim, len(sim.tasks) + n, turn, k.SWITCHED)
     if node.power == k.OFF or node.power == k.STOPPING:
-        node.wanted = True
+        node.wake_pending = True
         refresh(sim, n)
 
 
 @inner
 def time_out(sim: Sim, n: int) -> None:
-    """A node has been idle for long enough. It waits its turn if the warm pool needs it."""
+    """Mark a node as overdue. It stays on until `stop_overdue` can spare it."""
     node = sim.nodes[n]
     node.overdue = True
-    if not node.stacked:
+    if not node.in_overdue_list:
         kind = sim.kinds[node.kind]
-        node.stacked, node.next_overdue, kind.overdue = True, kind.overdue, n
+        node.in_overdue_list, node.next_overdue, kind.overdue = True, kind.overdue, n
 
 
 @inner
-def trim(sim: Sim, of_kind: int) -> None:
+def stop_overdue(sim: Sim, of_kind: int) -> None:
     """Stop the overdue nodes that the warm pool can spare, as fast as Slurm would."""
     state, kind = sim.state[0], sim.kinds[of_kind]
     while kind.overdue >= 0 and kind.idle > state.warm_pool and kind.awake > state.min_on:
@@ -141,9 +146,9 @@ def trim(sim: Sim, of_kind: int) -> None:
         node = sim.nodes[n]
         turn = _next_turn(sim, k.STOPS)
         if node.overdue and turn > state.now:
-            schedule(sim, len(sim.places) - 1, turn, k.TIMER)
+            schedule(sim, len(sim.heap_rows) - 1, turn, k.TIMER)
             return
-        node.stacked, kind.overdue = False, node.next_overdue
+        node.in_overdue_list, kind.overdue = False, node.next_overdue
         if node.overdue:
             _use_turn(sim, k.STOPS)
             switch(sim, n, k.STOPPING)
@@ -151,22 +156,28 @@ def trim(sim: Sim, of_kind: int) -> None:
 
 @inner
 def take(sim: Sim, j: int, n: int, cpus: float, memory: float, gpus: float) -> None:
-    """Give a job a piece of a node, and wake the node."""
+    """Allocate this much of a node to a job, and wake the node."""
     state, task, node = sim.state[0], sim.tasks[j], sim.nodes[n]
-    p = state.free_piece
+    p = state.free_allocation
     if p >= 0:
-        state.free_piece = sim.pieces[p].sibling
+        state.free_allocation = sim.allocations[p].next_of_job
     else:
-        p = state.pieces
-        state.pieces += 1
-    state.live_pieces += 1
-    piece = sim.pieces[p]
-    piece.cpus, piece.memory, piece.gpus, piece.job, piece.node = cpus, memory, gpus, j, n
-    piece.sibling, task.piece = task.piece, p
-    piece.before, piece.behind = k.NONE, node.piece
-    if node.piece >= 0:
-        sim.pieces[node.piece].before = p
-    node.piece = p
+        p = state.allocations
+        state.allocations += 1
+    state.live_allocations += 1
+    allocation = sim.allocations[p]
+    allocation.cpus, allocation.memory, allocation.gpus, allocation.job, allocation.node = (
+        cpus,
+        memory,
+        gpus,
+        j,
+        n,
+    )
+    allocation.next_of_job, task.allocation = task.allocation, p
+    allocation.previous_on_node, allocation.next_on_node = k.NONE, node.allocation
+    if node.allocation >= 0:
+        sim.allocations[node.allocation].previous_on_node = p
+    node.allocation = p
     node.jobs += 1
     node.free_cpus -= cpus
     node.free_memory -= memory
@@ -180,28 +191,32 @@ def take(sim: Sim, j: int, n: int, cpus: float, memory: float, gpus: float) -> N
 
 @inner
 def release(sim: Sim, j: int) -> None:
-    """Take all its nodes from a job."""
+    """Free all of a job's allocations."""
     state, task = sim.state[0], sim.tasks[j]
-    while task.piece >= 0:
-        p = task.piece
-        piece = sim.pieces[p]
-        node = sim.nodes[piece.node]
-        if piece.before >= 0:
-            sim.pieces[piece.before].behind = piece.behind
+    while task.allocation >= 0:
+        p = task.allocation
+        allocation = sim.allocations[p]
+        node = sim.nodes[allocation.node]
+        if allocation.previous_on_node >= 0:
+            sim.allocations[allocation.previous_on_node].next_on_node = allocation.next_on_node
         else:
-            node.piece = piece.behind
-        if piece.behind >= 0:
-            sim.pieces[piece.behind].before = piece.before
+            node.allocation = allocation.next_on_node
+        if allocation.next_on_node >= 0:
+            sim.allocations[allocation.next_on_node].previous_on_node = allocation.previous_on_node
         node.jobs -= 1
         node.empty_at = 0  # to be predicted afresh
         if node.jobs:
-            node.free_cpus += piece.cpus
-            node.free_memory += piece.memory
-            node.free_gpus += piece.gpus
+            node.free_cpus += allocation.cpus
+            node.free_memory += allocation.memory
+            node.free_gpus += allocation.gpus
         else:  # and so rid of rounding errors
             node.free_cpus, node.free_memory, node.free_gpus = node.cpus, node.memory, node.gpus
-        task.piece, piece.sibling, state.free_piece = piece.sibling, state.free_piece, p
-        state.live_pieces -= 1
-        refresh(sim, int64(piece.node))
-        stir(sim, int64(node.zone))
-    task.booting, task.owed = 0, 0.0
+        task.allocation, allocation.next_of_job, state.free_allocation = (
+            allocation.next_of_job,
+            state.free_allocation,
+            p,
+        )
+        state.live_allocations -= 1
+        refresh(sim, int64(allocation.node))
+        mark_dirty(sim, int64(node.zone))
+    task.booting, task.unplaced_cpus = 0, 0.0

@@ -17,26 +17,28 @@ Need = tuple[float, float, float]  # CPUs, memory and GPUs of one node; CPUs bel
 
 
 @inner
-def need_of(sim: Sim, j: int, piece: int) -> Need:
-    """Return what one piece of a job holds."""
+def need_of(sim: Sim, j: int, i: int) -> Need:
+    """Return what the part `i` of a job needs of its node."""
     task = sim.tasks[j]
-    if task.part >= 0:
-        part = sim.parts[task.part + piece]
+    if task.first_part >= 0:
+        part = sim.parts[task.first_part + i]
         return part.cpus, part.memory, part.gpus
-    scale = task.last if piece == task.width - 1 else 1.0
+    scale = task.last_scale if i == task.width - 1 else 1.0
     return task.cpus * scale, task.memory * scale, task.gpus * scale
 
 
 @inlined
 def by_size(sim: Sim, j: int, place: int) -> int:
-    """Return the piece of a job that has this place among them, the largest being first."""
+    """Return which part of a job has this place among them, the largest being first."""
     task = sim.tasks[j]
-    return int64(sim.parts[task.part + place].by_size) if task.part >= 0 else int64(place)
+    return (
+        int64(sim.parts[task.first_part + place].by_size) if task.first_part >= 0 else int64(place)
+    )
 
 
 @inlined
 def holds(need: Need, empty: bool, cpus: float, memory: float, gpus: float) -> bool:
-    """Whether this much free room holds a piece of a job."""
+    """Return whether this much free room holds a part of a job."""
     return bool(
         (empty if need[0] < 0 else cpus >= need[0] - k.SLACK)
         and max(0.0, memory) >= need[1] - k.SLACK
@@ -46,6 +48,7 @@ def holds(need: Need, empty: bool, cpus: float, memory: float, gpus: float) -> b
 
 @inlined
 def fits(nodes: Records, n: int, need: Need) -> bool:
+    """Return whether a node is in service and has room for a part of a job."""
     node = nodes[n]
     return bool(node.usable) and holds(
         need, node.jobs == 0, node.free_cpus, node.free_memory, node.free_gpus
@@ -53,55 +56,71 @@ def fits(nodes: Records, n: int, need: Need) -> bool:
 
 
 @inner
-def pick_home(sim: Sim, j: int) -> bool:
-    """Pick the job's logged nodes, and say whether they have room."""
+def pick_logged(sim: Sim, j: int) -> bool:
+    """Pick the job's logged nodes, and return whether they have room."""
     task, room = sim.tasks[j], True
     for i in range(task.width):
-        sim.picks[i].node = sim.logged[task.seat + i].node
+        sim.picks[i].node = sim.logged[task.first_logged + i].node
         room &= fits(sim.nodes, sim.picks[i].node, need_of(sim, j, int64(i)))
     return room
 
 
 @inner
-def pick(sim: Sim, j: int, barred: int) -> bool:
-    """Fill `picks`, if the job fits. Of a node `reserved` as `barred`, it gets only the spare."""
+def pick(sim: Sim, j: int, reservation: int) -> bool:
+    """Pick a node for each part of a job, in `sim.picks`, and return whether all have one.
+
+    Of a node in the backfill `reservation`, if one is given, the job gets only the spare share.
+    """
     state, task = sim.state[0], sim.tasks[j]
-    if task.need > sim.zones[sim.families[task.family].zone].free_cpus + 1e3 * k.SLACK:
+    if task.total_cpus > sim.zones[sim.families[task.family].zone].free_cpus + 1e3 * k.SLACK:
         return False
     state.stamp += 1
     for i in range(task.width):
         sim.picks[i].node = k.NONE
-    stays = task.seat >= 0 and not (state.ordered or by_lifetime(sim, j))
-    stays, awake = stays and barred < 0, state.reschedule
-    for i in range(task.width if stays and awake else 0):
-        awake = awake and sim.nodes[sim.nodes[sim.logged[task.seat + i].node].host].power == k.ON
-    if stays and awake:  # our scheduler takes any other room, where the logged nodes have none
-        _keep_hosts(sim, j, k.IDLE)
-    elif stays:
-        for tier in (k.IDLE, k.WAKING, k.ASLEEP):
-            _keep_hosts(sim, j, tier)
-            _fill(sim, j, barred, tier, tier + 1 + (tier == k.ASLEEP), int64(1))
-    return _fill(sim, j, barred, k.BUSY, k.TIERS, int64(0))
+    is_steered = state.ordered or by_lifetime(sim, j)
+    if task.first_logged >= 0 and reservation < 0 and not is_steered:
+        if state.reschedule and _stand_ins_are_on(sim, j):
+            _pick_stand_ins(sim, j, k.IDLE)  # and where they have no room, any other node will do
+        else:
+            for tier in (k.IDLE, k.WAKING, k.ASLEEP):
+                _pick_stand_ins(sim, j, tier)
+                stop_tier = k.TIERS if tier == k.ASLEEP else tier + 1
+                _pick_first_fit(sim, j, reservation, tier, stop_tier, int64(1))
+    return _pick_first_fit(sim, j, reservation, k.BUSY, k.TIERS, int64(0))
 
 
 @inlined
-def _keep_hosts(sim: Sim, j: int, tier: int) -> None:
-    """Pick the nodes that stand for its logged ones, if they are as awake as this tier."""
+def _stand_ins_are_on(sim: Sim, j: int) -> bool:
+    task = sim.tasks[j]
+    for i in range(task.first_logged, task.first_logged + task.width):
+        if sim.nodes[sim.nodes[sim.logged[i].node].stand_in].power != k.ON:
+            return False
+    return True
+
+
+@inlined
+def _pick_stand_ins(sim: Sim, j: int, tier: int) -> None:
+    """Pick the nodes that stand in for a job's logged ones, if their tier is no later than this."""
     task, stamp = sim.tasks[j], sim.state[0].stamp
     for i in range(task.width):
-        chosen, n = sim.picks[i], int64(sim.logged[task.seat + i].node)
-        host = int64(sim.nodes[n].host)
-        if not (sim.nodes[n].idle and sim.nodes[host].jobs == 0):
-            n = host
+        chosen, n = sim.picks[i], int64(sim.logged[task.first_logged + i].node)
+        stand_in = int64(sim.nodes[n].stand_in)
+        if not (sim.nodes[n].idle and sim.nodes[stand_in].jobs == 0):
+            n = stand_in
         node = sim.nodes[n]
-        free = chosen.node < 0 and node.picked != stamp and node.tier <= tier
+        free = chosen.node < 0 and node.pick_stamp != stamp and node.tier <= tier
         if free and fits(sim.nodes, n, need_of(sim, j, int64(i))):
-            chosen.node, node.picked = n, stamp
+            chosen.node, node.pick_stamp = n, stamp
 
 
 @inner
-def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty: int) -> bool:
-    """Pick for each piece without a node the first with room in these tiers, or an `empty` one."""
+def _pick_first_fit(
+    sim: Sim, j: int, reservation: int, first_tier: int, stop_tier: int, empty: int
+) -> bool:
+    """Pick, for each part without a node, the first with room in these tiers.
+
+    Returns whether every part now has one. If `empty` is 1, only nodes without jobs are picked.
+    """
     state, task = sim.state[0], sim.tasks[j]
     mask = sim.families[task.family].mask
     tier, leaf, need = first_tier, int64(0), (np.inf, np.inf, np.inf)
@@ -112,8 +131,12 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
             continue
         before, need = need, need_of(sim, j, i)
         if need[0] < before[0] or need[1] < before[1] or need[2] < before[2]:
-            tier, leaf = first_tier, int64(0)  # a smaller piece may fit where the others did not
-        cpus, memory, gpus = task.need / task.width if need[0] < 0 else need[0], need[1], need[2]
+            tier, leaf = first_tier, int64(0)  # a smaller part may fit where the others did not
+        cpus, memory, gpus = (
+            task.total_cpus / task.width if need[0] < 0 else need[0],
+            need[1],
+            need[2],
+        )
         best, compared = np.inf, 0
         while tier < stop_tier:
             leaf = next_room(sim.room, sim.masks, tier, leaf, mask, cpus, memory, gpus)
@@ -126,11 +149,11 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
             node = sim.nodes[n]
             leaf += 1
             if (
-                node.picked == state.stamp
+                node.pick_stamp == state.stamp
                 or (empty > 0 and node.jobs > 0)
                 or not sim.eligible[task.family, node.group]
                 or not fits(sim.nodes, n, need)
-                or (node.reserved == barred and share_of(sim.nodes, n, need) > node.spare)
+                or (node.reservation == reservation and share_of(sim.nodes, n, need) > node.spare)
             ):
                 continue
             if not (by_lifetime(sim, j) and tier == k.BUSY and task.width == 1):
@@ -144,12 +167,13 @@ def _fill(sim: Sim, j: int, barred: int, first_tier: int, stop_tier: int, empty:
                 break
         if chosen.node < 0:
             return False
-        sim.nodes[chosen.node].picked = state.stamp
+        sim.nodes[chosen.node].pick_stamp = state.stamp
     return True
 
 
 @inner
 def share_of(nodes: Records, n: int, need: Need) -> float:
+    """Return the share of a node that a part takes: the largest over CPUs, memory and GPUs."""
     node = nodes[n]
     if need[0] < 0:
         return 1.0
@@ -159,6 +183,7 @@ def share_of(nodes: Records, n: int, need: Need) -> float:
 
 @inner
 def predicted_end(sim: Sim, j: int) -> int:
+    """Return the median of a job's predicted end [µs]."""
     task, now = sim.tasks[j], sim.state[0].now
     age_s = (now - task.started) / 1e6 if task.state == k.RUNNING else 0.0
     limit_s = task.limit / 1e6 if task.limit < k.NEVER else np.inf
@@ -172,13 +197,13 @@ def _lifetime_cost(sim: Sim, j: int, n: int) -> float:
     if not node.jobs:
         return np.inf
     if node.empty_at <= now:
-        p = node.piece
+        p = node.allocation
         while p >= 0:
-            other = int64(sim.pieces[p].job)
+            other = int64(sim.allocations[p].job)
             if sim.tasks[other].expected <= now:
                 sim.tasks[other].expected = predicted_end(sim, other)
             node.empty_at = max(node.empty_at, sim.tasks[other].expected)
-            p = sim.pieces[p].behind
+            p = sim.allocations[p].next_on_node
     job_s, node_s = (sim.tasks[j].expected - now) / 1e6, (node.empty_at - now) / 1e6
     return lifetime_cost(
         job_s, node_s, node.held, share_of(sim.nodes, n, need_of(sim, j, int64(0)))
@@ -187,17 +212,18 @@ def _lifetime_cost(sim: Sim, j: int, n: int) -> float:
 
 @inlined
 def take_picks(sim: Sim, j: int) -> None:
+    """Allocate the picked nodes to a job."""
     task = sim.tasks[j]
-    task.home = task.seat >= 0
+    task.on_logged_nodes = task.first_logged >= 0
     for i in range(task.width - 1, -1, -1):  # the job's list then has them in order
         n, need = sim.picks[i].node, need_of(sim, j, int64(i))
         node = sim.nodes[n]
-        task.home = task.home and sim.logged[task.seat + i].node == n
-        if task.seat >= 0 and not node.jobs:
-            logged = int64(sim.logged[task.seat + i].node)
-            if not sim.state[0].reschedule or sim.nodes[sim.nodes[logged].host].power != k.ON:
-                _swap(sim.nodes, logged, n)
-        if node.reserved and sim.state[0].reschedule:
+        task.on_logged_nodes = task.on_logged_nodes and sim.logged[task.first_logged + i].node == n
+        if task.first_logged >= 0 and not node.jobs:
+            logged = int64(sim.logged[task.first_logged + i].node)
+            if not sim.state[0].reschedule or sim.nodes[sim.nodes[logged].stand_in].power != k.ON:
+                _make_stand_in(sim.nodes, logged, n)
+        if node.reservation and sim.state[0].reschedule:
             node.spare -= share_of(sim.nodes, n, need)
         if need[0] < 0:
             take(sim, j, n, node.cpus, node.memory, node.gpus)
@@ -206,30 +232,30 @@ def take_picks(sim: Sim, j: int) -> None:
 
 
 @inner
-def _swap(nodes: Records, logged: int, n: int) -> None:
-    """Let an empty node stand for a logged one from now on, so that jobs share as they did."""
+def _make_stand_in(nodes: Records, logged: int, n: int) -> None:
+    """Let the empty node `n` stand in for a logged one, so that jobs share nodes as they did."""
     if nodes[logged].group == nodes[n].group:
-        host, guest = nodes[logged].host, nodes[n].guest
-        nodes[guest].host, nodes[host].guest = host, guest
-        nodes[logged].host, nodes[n].guest = n, logged
+        stand_in, stands_for = nodes[logged].stand_in, nodes[n].stands_for
+        nodes[stands_for].stand_in, nodes[stand_in].stands_for = stand_in, stands_for
+        nodes[logged].stand_in, nodes[n].stands_for = n, logged
 
 
 @inner
 def scatter(sim: Sim, j: int) -> None:
-    """Give a job without node names the CPUs that it is owed, wherever any are free."""
+    """Allocate a job's unplaced CPUs wherever any are free. It is for logs without node names."""
     task = sim.tasks[j]
     mask = sim.families[task.family].mask
     for tier in range(k.TIERS):
         leaf = int64(0)
-        while task.owed > 1e3 * k.SLACK:
+        while task.unplaced_cpus > 1e3 * k.SLACK:
             leaf = int64(next_room(sim.room, sim.masks, tier, leaf, mask, 1e3 * k.SLACK, 0.0, 0.0))
             if leaf < 0:
                 break
             n = sim.leaves[leaf]
             leaf += 1
             if sim.eligible[task.family, sim.nodes[n].group]:
-                cpus = min(task.owed, sim.nodes[n].free_cpus)
-                task.owed -= cpus
+                cpus = min(task.unplaced_cpus, sim.nodes[n].free_cpus)
+                task.unplaced_cpus -= cpus
                 take(sim, j, n, cpus, 0.0, 0.0)
-    if task.owed <= 1e3 * k.SLACK:
-        task.owed = 0.0
+    if task.unplaced_cpus <= 1e3 * k.SLACK:
+        task.unplaced_cpus = 0.0

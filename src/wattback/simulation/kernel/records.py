@@ -1,6 +1,13 @@
-"""The kernel's arrays. Times are whole microseconds from the workload's origin."""
+"""The kernel's arrays, and the meaning of each of their fields.
 
-from typing import Any, NamedTuple
+Times are whole microseconds [µs] from the workload's origin, unless a name ends in `_s`. Memory
+is in GiB. A field that names a row of some array is NONE where there is none.
+
+A task is one logged attempt of a job. It has `width` parts, one for each of its nodes, and an
+allocation is a part that has been put on a node.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,137 +23,332 @@ def _codes(count: int) -> list[int]:
 
 NEVER = int64(1 << 57)
 NONE = int64(-1)
-SLACK = 1e-6  # by which a sum of shares may miss
+SLACK = 1e-6  # the rounding error allowed in a sum of shares
 
-ON, STOPPING, OFF, STARTING, BROKEN = _codes(5)  # as policy.Power, and after a failed boot
-# Where a job looks for nodes, in this order.
+# A node's power state: those of policy.Power, and BROKEN after a failed boot.
+ON, STOPPING, OFF, STARTING, BROKEN = _codes(5)
+# The tiers in which a job looks for nodes, in this order: on with jobs, on and empty, starting,
+# off, and stopping. TIERS is their count.
 BUSY, IDLE, WAKING, ASLEEP, LEAVING, TIERS = _codes(6)
-# Events of one instant come in this order. A key is `time * EVENTS + event`.
+# The events, in the order in which those of one instant happen: a job ends, a node finishes a
+# switch, an outage ends, an outage begins, a job is submitted, a job is ready to start, a
+# scheduling pass is due, and an idle timer runs out. An event's key is `time * EVENTS + event`.
 END, SWITCHED, BACK, DOWN, SUBMIT, READY, PASS, TIMER, EVENTS = _codes(9)
-# What takes a node down: a FAILURE kills all its jobs, and a NODE_CAUSED_CRASH the last job
-# that was moved there.
+# Why a node goes down. A FAILURE kills all its jobs, and a NODE_CAUSED_CRASH kills the last job
+# that was moved there. An ABSENT node has not joined the cluster yet, or has left it.
 PLANNED, FAILURE, NODE_CAUSED_CRASH, ABSENT = _codes(4)
+# A task's state: not submitted yet, submitted, waiting for room, waiting for its nodes to boot,
+# running, ended, not needed because an earlier attempt succeeded, and dropped by a retry limit.
 UNSEEN, QUEUED, BLOCKED, GIVEN, RUNNING, DONE, NEEDLESS, CUT = _codes(8)
-# Why a logged run ended: by itself, or by its node's failure, a node that eats jobs, preemption,
-# its time limit, or the failure of a node that the log does not name.
-OWN, NODE, BAD_NODE, SITE, LIMIT, CHANCE = _codes(6)
+# Why a logged run ended. A bad node is one on which jobs crash although it stays up. An unknown
+# node is one that failed, but that the log does not identify.
+BY_ITSELF, BY_NODE_FAILURE, BY_BAD_NODE, BY_PREEMPTION, BY_TIME_LIMIT, BY_UNKNOWN_NODE = _codes(6)
 BY_LIFETIME = int64(Placement.BY_LIFETIME)
 COMPLETED, FAILED, OUT_OF_MEMORY, NODE_FAILURE, PREEMPTED = (
     int64(OUTCOMES.index(name))
     for name in ("completed", "failed", "out_of_memory", "node_failure", "preempted")
 )
+STOPS, STARTS = _codes(2)  # the rows of `Sim.rate_limits`
 
 
-def _record(*first: np.dtype[Any], **names: str) -> np.dtype[Any]:
-    """A row that begins with the fields of `first`, at the same places."""
-    fields = [(n, dtype[n]) for dtype in first for n in dtype.names or ()]
-    fields += [(n, np.dtype(kind)) for kind, text in names.items() for n in text.split()]
-    return np.dtype(fields, align=True)
+def _record(*fields: tuple[str, str]) -> np.dtype[np.void]:
+    return np.dtype(list(fields), align=True)
 
 
-# One logged attempt. `after` is its retry, and `final` the attempt that shows how long its work is.
-# Each of its `width` pieces holds `cpus`, `memory` and `gpus`, the last piece times `last`. If its
-# pieces differ otherwise, they begin at the row `part` of PART. `cpus` is -1 for whole nodes.
-# `same_id` means that it follows an attempt with its id, and `continued` that it is a later part of
-# that same run, which had then lasted `earlier`. Policies know it by `number`, and while it waits
-# they see only the `asked_` kind and sizes.
-ATTEMPT = _record(
-    i8="submit start end limit earlier",
-    f8="cpus memory gpus last size need asked_size",  # `size` is in nodes' worth, `need` in CPUs
-    f4="priority cpu_size memory_size gpu_size asked_cpu_size asked_memory_size asked_gpu_size",
-    i4="after final seat part width family user name queue number asked_kind",
-    i1="outcome blame",
-    b1="never_started tolerated same_id continued repeat",
+_ATTEMPT_FIELDS = (
+    ("submit", "i8"),  # as logged [µs]
+    ("start", "i8"),  # as logged [µs]
+    ("end", "i8"),  # as logged [µs]
+    ("limit", "i8"),  # its time limit [µs], or NEVER
+    ("earlier_run", "i8"),  # how long the run had lasted before, if it is `continued` [µs]
+    ("cpus", "f8"),  # of each part; -1 if it takes whole nodes
+    ("memory", "f8"),  # of each part [GiB]
+    ("gpus", "f8"),  # of each part
+    ("last_scale", "f8"),  # the last part's size, as a share of the others'
+    ("size", "f8"),  # the largest of `cpu_size`, `memory_size` and `gpu_size` [nodes]
+    ("total_cpus", "f8"),  # of all its parts
+    ("asked_size", "f8"),  # `size` as policies see it while it waits [nodes]
+    ("priority", "f4"),  # higher goes first
+    ("cpu_size", "f4"),  # its CPUs [nodes]
+    ("memory_size", "f4"),  # its memory [nodes]
+    ("gpu_size", "f4"),  # its GPUs [nodes]
+    ("asked_cpu_size", "f4"),  # its CPUs, on the usual node of its queue [nodes]
+    ("asked_memory_size", "f4"),  # its memory, on that node [nodes]
+    ("asked_gpu_size", "f4"),  # its GPUs, on that node [nodes]
+    ("retry", "i4"),  # the task that follows it
+    ("final", "i4"),  # the task that shows how long its work is, which may be itself
+    ("first_logged", "i4"),  # its first row of `Sim.logged`, if the log names its nodes
+    ("first_part", "i4"),  # its first row of `Sim.parts`, if its parts are uneven
+    ("width", "i4"),  # its count of nodes
+    ("family", "i4"),  # its row of `Sim.families`
+    ("user", "i4"),  # a number for the user
+    ("name", "i4"),  # a number for the job's name
+    ("queue", "i4"),  # a place in `Workload.queues`
+    ("number", "i4"),  # its place in the order of submission, by which policies know it
+    ("asked_kind", "i4"),  # the kind of the usual node of its queue
+    ("outcome", "i1"),  # as logged: a place in OUTCOMES
+    ("end_cause", "i1"),  # BY_ITSELF, BY_NODE_FAILURE and so on
+    ("never_started", "?"),  # it left the queue without running
+    ("may_overcommit", "?"),  # it had no room at its logged start, and may do without it again
+    ("same_id", "?"),  # it follows an attempt with the same job id
+    ("continued", "?"),  # it is a later stretch of a run that was resized
+    ("repeat", "?"),  # a retry, or a further task of an array: its job is counted already
 )
-# And how it fares in one run. `owed` are its CPUs that have no node.
+# One logged attempt.
+ATTEMPT = _record(*_ATTEMPT_FIELDS)
+# An attempt, and how it fares in one replay.
 TASK = _record(
-    ATTEMPT,
-    i8="submitted due given started saved expected interval",
-    f8="owed",
-    i4="rank piece booting failures restarts listed busy",
-    i1="state doom",
-    b1="preemptible home fated",
+    *_ATTEMPT_FIELDS,
+    ("submitted", "i8"),  # when it is submitted here [µs]
+    ("due", "i8"),  # when it is ready to start [µs]
+    ("given", "i8"),  # when it was given nodes [µs]
+    ("started", "i8"),  # when they were all on [µs]
+    ("saved", "i8"),  # the work that earlier attempts' checkpoints saved [µs]
+    ("expected", "i8"),  # its predicted end [µs]
+    ("checkpoint_interval", "i8"),  # the work between two checkpoints [µs]; 0 for none
+    ("unplaced_cpus", "f8"),  # those that it runs without, on an overcommitted cluster
+    ("rank", "i4"),  # its place in the scheduler's order
+    ("allocation", "i4"),  # the first of its allocations
+    ("booting", "i4"),  # how many of its nodes are not on yet
+    ("failures", "i4"),  # in a row, before this attempt
+    ("restarts", "i4"),  # under its id, before this attempt
+    ("view_row", "i4"),  # its row of `Sim.queue` or `Sim.running`
+    ("busy", "i4"),  # the busy nodes of its kind, once it had been given its own
+    ("state", "i1"),  # UNSEEN, QUEUED and so on
+    ("kill_outcome", "i1"),  # the outcome with which it is being killed, or NONE
+    ("preemptible", "?"),  # a job of higher priority may end it
+    ("on_logged_nodes", "?"),  # it runs where the log has it
+    ("ends_as_logged", "?"),  # what interrupted it in the log does so here too
 )
-# A job's rules, as in policy.rules.Rules. A `checkpoint_every` below 0 is Daly's interval.
+# A job's rules, as in policy.rules.Rules.
 RULE = _record(
-    i8="max_retries max_restarts backoff checkpoint_every checkpoint_cost",
-    i1="placement",
-    b1="checkpoint_before_limit",
+    ("max_retries", "i8"),  # after failures in a row
+    ("max_restarts", "i8"),  # under one id
+    ("backoff", "i8"),  # before the first retry [µs]
+    ("checkpoint_every", "i8"),  # [µs] of work; 0 for never, and below 0 for Daly's interval
+    ("checkpoint_cost", "i8"),  # to take one, and to restart from one [µs]
+    ("placement", "i1"),  # a policy.rules.Placement
+    ("checkpoint_before_limit", "?"),  # it takes one just before its time limit
 )
-SEAT = _record(i4="node", b1="bites")
-# What a job holds of one logged node. A job's n-th row names its n-th largest piece in `by_size`.
-PART = _record(f8="cpus memory gpus", i4="by_size")
-# `out` counts the reasons for which it is out of service. A `group` is a kind and a set of queues.
-# The jobs logged on it now go to its `host`, and it takes those of its `guest`.
+# One of the nodes on which the log has a task.
+LOGGED_NODE = _record(
+    ("node", "i4"),  # its row of `Sim.nodes`
+    ("caused_crash", "?"),  # it is a bad node, and the task failed on it
+)
+# What a task with uneven parts holds of one logged node.
+PART = _record(
+    ("cpus", "f8"),
+    ("memory", "f8"),  # [GiB]
+    ("gpus", "f8"),
+    ("by_size", "i4"),  # in a task's n-th row: which of its parts is the n-th largest
+)
 NODE_ROW = _record(
-    i8="power boot stop fit_at empty_at picked reserved",
-    f8="cpus memory gpus free_cpus free_memory free_gpus counted spare held since_s idle_since_s",
-    i4="kind group zone leaf piece jobs out next_overdue host guest",
-    i1="tier",
-    b1="usable wanted idle awake overdue stacked",
+    ("power", "i8"),  # ON, STOPPING and so on
+    ("boot", "i8"),  # how long it takes to start [µs]
+    ("stop", "i8"),  # how long it takes to stop [µs]
+    ("fit_at", "i8"),  # when the first job of the queue would fit on it [µs]
+    ("empty_at", "i8"),  # when its jobs are predicted to have ended [µs]
+    ("pick_stamp", "i8"),  # the stamp of the last search that picked it
+    ("reservation", "i8"),  # the stamp of the last backfill reservation that included it
+    ("cpus", "f8"),
+    ("memory", "f8"),  # [GiB]
+    ("gpus", "f8"),
+    ("free_cpus", "f8"),  # below 0 if it is overcommitted, as are the next two
+    ("free_memory", "f8"),  # [GiB]
+    ("free_gpus", "f8"),
+    ("counted_cpus", "f8"),  # what it now adds to its zone's `free_cpus`
+    ("spare", "f8"),  # the share of it that its reservation leaves to other jobs
+    ("held", "f8"),  # the share of it that jobs hold
+    ("since_s", "f8"),  # when it reached its power state [epoch s]
+    ("idle_since_s", "f8"),  # when it last became empty or came on [epoch s]
+    ("kind", "i4"),  # its row of `Sim.kinds`
+    ("group", "i4"),  # shared by the nodes of one kind that serve the same queues
+    ("zone", "i4"),  # its row of `Sim.zones`
+    ("leaf", "i4"),  # its place in the order of nodes, and so in `Sim.room`
+    ("allocation", "i4"),  # the newest of its allocations
+    ("jobs", "i4"),  # how many allocations it has
+    ("outages", "i4"),  # how many outages, holds and failed boots keep it out of service
+    ("next_overdue", "i4"),  # the next node in its kind's list of overdue ones
+    ("stand_in", "i4"),  # the node that now takes the jobs logged on this one
+    ("stands_for", "i4"),  # the node whose logged jobs this one now takes
+    ("tier", "i1"),  # BUSY, IDLE and so on; NONE while it is out of service
+    ("usable", "?"),  # it is in service
+    ("on_hold", "?"),  # a policy keeps new jobs off it
+    ("wake_pending", "?"),  # it will start once it has stopped and the rate limit allows
+    ("idle", "?"),  # it is usable, on and empty
+    ("awake", "?"),  # it is usable and on
+    ("overdue", "?"),  # it has been idle for longer than the idle time-out
+    ("in_overdue_list", "?"),  # it is in that list, even if it is no longer overdue
 )
-# A job's hold on a node, in a list of the job's and a two-way list of the node's.
-PIECE = _record(f8="cpus memory gpus", i4="job node sibling before behind")
-KIND = _record(i4="idle awake overdue")
-# Nodes that share no queue with others, and the ranks from `first` to `stop` of their jobs.
+# A part of a job on a node. It is in a list of the job's, and in a two-way list of the node's.
+ALLOCATION = _record(
+    ("cpus", "f8"),
+    ("memory", "f8"),  # [GiB]
+    ("gpus", "f8"),
+    ("job", "i4"),  # its row of `Sim.tasks`
+    ("node", "i4"),  # its row of `Sim.nodes`
+    ("next_of_job", "i4"),  # the job's next allocation; in an unused row, the next unused one
+    ("previous_on_node", "i4"),  # the node's next newer allocation
+    ("next_on_node", "i4"),  # the node's next older allocation
+)
+# The nodes among which a job may move.
+KIND = _record(
+    ("idle", "i4"),  # how many are usable, on and empty
+    ("awake", "i4"),  # how many are usable and on
+    ("overdue", "i4"),  # the first node in its list of overdue ones
+)
+# Nodes that share no queue with others, and so are scheduled apart.
 ZONE = _record(
-    i8="head shadow stamp next_pass", f8="free_cpus", i4="first stop homeless", b1="dirty overfull"
+    ("head", "i8"),  # the first task of the queue, for which nodes are reserved
+    ("head_start", "i8"),  # when it can start [µs]: EASY backfill's "shadow time"
+    ("stamp", "i8"),  # of that reservation
+    ("next_pass", "i8"),  # when backfill may be planned again [µs]
+    ("free_cpus", "f8"),  # on its usable nodes
+    ("first", "i4"),  # the first rank of its tasks
+    ("stop", "i4"),  # the rank after their last
+    ("overcommitted", "i4"),  # the first row of its list in `Sim.overcommitted`
+    ("dirty", "?"),  # it needs a scheduling pass at this instant
+    ("overfull", "?"),  # the log itself uses more than it has at this instant
 )
-# Jobs that may use the same nodes. `mask` has the bit `group % 63` of each of their groups.
-FAMILY = _record(i8="mask preempted", f8="ran", i4="zone kind")
-SCRIPTED = _record(i8="key", i4="subject", i1="cause", b1="brief")
-PICK = _record(i8="node fit_at")
-# A token bucket that gains a token each `gap`, holds `burst` at most, and is full at `full_at`.
-PACE = _record(i8="gap burst full_at")
-STOPS, STARTS = _codes(2)  # its rows
-DEBTOR = _record(i4="job next")
+# Jobs that may use the same nodes.
+FAMILY = _record(
+    ("mask", "i8"),  # has the bit `group % 63` of each group of nodes that they may use
+    ("preempted", "i8"),  # how many of them have been preempted so far
+    ("ran", "f8"),  # how long they have run so far, in all [µs]
+    ("zone", "i4"),  # its row of `Sim.zones`
+    ("kind", "i4"),  # of a typical one of those nodes
+)
+# An event that is known before the replay begins.
+SCRIPTED = _record(
+    ("key", "i8"),  # its time and its event
+    ("subject", "i4"),  # the task or the node
+    ("cause", "i1"),  # of a DOWN: PLANNED, FAILURE and so on
+    ("instant", "?"),  # of a DOWN: it may kill jobs, but the node stays in service
+)
+# Working space for one part of the job that is being placed.
+PICK = _record(
+    ("node", "i8"),  # the node picked for it
+    ("fit_at", "i8"),  # a node's `fit_at`, while a reservation is planned [µs]
+)
+# A token bucket, which limits how fast the idle time-out switches nodes.
+RATE_LIMIT = _record(
+    ("gap", "i8"),  # the time in which it gains one token [µs]
+    ("burst", "i8"),  # the most tokens that it holds
+    ("full_at", "i8"),  # when it will be full again [µs]
+)
+# An entry in a zone's list of the running jobs that have `unplaced_cpus`.
+OVERCOMMITTED = _record(
+    ("job", "i4"),  # its row of `Sim.tasks`
+    ("next", "i4"),  # the next entry
+)
+# A run that has ended.
 RUN = _record(
-    i8="submit given start end saved spent first", i4="job width", i1="outcome", b1="as_logged"
+    ("submit", "i8"),  # [µs]
+    ("given", "i8"),  # when it was given nodes [µs]
+    ("start", "i8"),  # [µs]
+    ("end", "i8"),  # [µs]
+    ("saved", "i8"),  # the useful work that its checkpoints saved [µs]
+    ("spent", "i8"),  # on taking checkpoints and restarting from one [µs]
+    ("first", "i8"),  # its first row of `Sim.placed`
+    ("job", "i4"),  # its row of `Sim.tasks`
+    ("width", "i4"),  # how many rows of `Sim.placed` it has
+    ("outcome", "i1"),  # a place in OUTCOMES
+    ("as_logged", "?"),  # it had its logged nodes, start and end
 )
-START = _record(i8="submit given start", i4="job busy")  # `busy` nodes of its kind, with it
-PLACED = _record(f8="cpus", i4="node")
-SWITCH = _record(i8="time", i4="node power")
+# A run that has started.
+START = _record(
+    ("submit", "i8"),  # [µs]
+    ("given", "i8"),  # when it was given nodes [µs]
+    ("start", "i8"),  # [µs]
+    ("job", "i4"),  # its row of `Sim.tasks`
+    ("busy", "i4"),  # the busy nodes of its kind, once it had been given its own
+)
+# One node of a run that has ended.
+PLACED = _record(
+    ("cpus", "f8"),  # that the run held there
+    ("node", "i4"),  # its row of `Sim.nodes`
+)
+# A change of a node's power state.
+SWITCH = _record(
+    ("time", "i8"),  # [µs]
+    ("node", "i4"),  # its row of `Sim.nodes`
+    ("power", "i4"),  # the new state
+)
 STATE = _record(
-    i8="now cursor heap stamp free_piece pieces live_pieces runs placed switches queue running "
-    "ended seats failed starts debtors draws failures "
-    "timer warm_pool min_on backfill repair",
-    f8="origin_s boot_failure",
-    b1="faithful reschedule preempt watched ordered placing parking dirty",
+    ("now", "i8"),  # [µs]
+    ("cursor", "i8"),  # the next row of `Sim.script`
+    ("stamp", "i8"),  # a new number for each search and reservation, with which it marks nodes
+    ("free_allocation", "i8"),  # the first in the list of unused allocations
+    ("live_allocations", "i8"),  # how many are in use
+    ("random_state", "i8"),  # of the generator that decides which boots fail
+    ("failures", "i8"),  # of nodes, so far
+    # How many rows are used in the array of `Sim` that has the same name.
+    ("heap", "i8"),
+    ("allocations", "i8"),
+    ("overcommitted", "i8"),
+    ("starts", "i8"),
+    ("runs", "i8"),
+    ("placed", "i8"),
+    ("switches", "i8"),
+    ("queue", "i8"),
+    ("running", "i8"),
+    ("ended", "i8"),
+    ("seats", "i8"),
+    ("failed", "i8"),
+    # Settings.
+    ("idle_timeout", "i8"),  # after which an idle node is stopped [µs], or NONE
+    ("warm_pool", "i8"),  # the idle nodes of each kind that the time-out leaves on
+    ("min_on", "i8"),  # the nodes of each kind that it leaves on in all
+    ("backfill", "i8"),  # the least time between two plans for backfill [µs]
+    ("repair", "i8"),  # how long a node is down after a failed boot [µs]
+    ("origin_s", "f8"),  # the time 0 [epoch s]
+    ("boot_failure", "f8"),  # the chance that a boot fails
+    ("is_baseline", "?"),  # every job starts when and where the log says
+    ("reschedule", "?"),  # our own scheduler starts the jobs
+    ("preempt", "?"),  # and it preempts by priority
+    ("has_view", "?"),  # the lists that policies see are kept
+    ("ordered", "?"),  # a policy's order of nodes is in force
+    ("places_by_rule", "?"),  # the jobs' placement rules are in force
+    ("stops_held_nodes", "?"),  # a node on hold is switched off once it is empty
+    ("dirty", "?"),  # some zone is dirty
 )
 
 
 class Sim(NamedTuple):
-    """All of a replay. Each count in `state[0]` says how much of the array of its name is used."""
+    """The whole state of a replay."""
 
-    state: Records
-    tasks: Records
+    state: Records  # STATE: one row
+    tasks: Records  # TASK
     rules: Records  # RULE: one for each task, or one for all
-    logged: Records  # SEAT
-    parts: Records
-    paces: Records
-    nodes: Records
-    kinds: Records
-    zones: Records
-    families: Records
-    eligible: Records  # by family and group
-    script: Records  # events known beforehand, in order
-    heap: Records  # rows of a key and a slot: a task, a node, a zone, or last the next stop
-    places: Records  # each slot's row in the heap
-    room: Records  # a tree over the nodes: the most that is free in each tier
+    logged: Records  # LOGGED_NODE
+    parts: Records  # PART
+    rate_limits: Records  # RATE_LIMIT: for STOPS and for STARTS
+    nodes: Records  # NODE_ROW
+    kinds: Records  # KIND
+    zones: Records  # ZONE
+    families: Records  # FAMILY
+    eligible: Records  # whether each family may use each group of nodes
+    script: Records  # SCRIPTED, in order
+    # The other events, as rows of a key and a slot. A slot has at most one event. There is a slot
+    # for each task, then for each node, then for each zone, and last one for the next stop.
+    heap: Records
+    heap_rows: Records  # each slot's row in the heap
+    room: Records  # a tree over the nodes for each tier: the most CPUs, memory and GPUs free
     masks: Records  # the groups below each branch of that tree
     leaves: Records  # the node at each of its leaves
     waiting: Records  # a tree over the ranks: the least CPUs that a waiting job needs
     ranked: Records  # the task of each rank
     numbered: Records  # the task of each number
-    pieces: Records
-    picks: Records
-    debtors: Records
-    model: Records  # of run times
-    starts: Records
-    runs: Records
-    placed: Records
-    switches: Records
-    # What policies see.
+    allocations: Records  # ALLOCATION
+    picks: Records  # PICK
+    overcommitted: Records  # OVERCOMMITTED
+    model: Records  # of run times, from predict.runtimes
+    # What happened.
+    starts: Records  # START
+    runs: Records  # RUN
+    placed: Records  # PLACED
+    switches: Records  # SWITCH
+    # What policies see, as in policy.view.View.
     queue: Records
     running: Records
     ended: Records

@@ -14,4 +14,6 @@ def rule_row(sim: Sim, j: int) -> int:
 @inlined
 def by_lifetime(sim: Sim, j: int) -> bool:
     """Return whether a task is placed by its predicted lifetime at this moment."""
-    return bool(sim.state[0].placing and sim.rules[rule_row(sim, j)].placement == k.BY_LIFETIME)
+    return bool(
+        sim.state[0].places_by_rule and sim.rules[rule_row(sim, j)].placement == k.BY_LIFETIME
+    )

@@ -6,14 +6,14 @@ from wattback.core.arrays import Records
 from wattback.core.jit import inlined, inner, int64
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import next_waiting
-from wattback.simulation.kernel.jobs import doom, given
+from wattback.simulation.kernel.jobs import kill, start_when_on
 from wattback.simulation.kernel.nodes import schedule
 from wattback.simulation.kernel.placing import (
     by_size,
     holds,
     need_of,
     pick,
-    pick_home,
+    pick_logged,
     predicted_end,
     scatter,
     share_of,
@@ -22,109 +22,121 @@ from wattback.simulation.kernel.placing import (
 from wattback.simulation.kernel.records import Sim
 from wattback.simulation.kernel.rules import by_lifetime
 
-DEPTH = 100  # jobs that one pass tries in vain, like Slurm's bf_max_job_test
-_NO_LIMIT = 365 * 86_400_000_000  # what the scheduler assumes of a job without one
-_CLAIM = 86_400_000_000  # how long a late job keeps others off the nodes that it waits for
+MAX_FAILED_TRIES = 100  # jobs that one pass tries in vain, like Slurm's bf_max_job_test
+_NO_LIMIT_US = 365 * 86_400_000_000  # what the scheduler assumes of a job without one
+_HOLDS_BACK_US = 86_400_000_000  # how long a late job keeps others off the nodes that it waits for
 
 
 @inlined
-def has_room(sim: Sim) -> bool:
-    """Whether the arrays that grow can take all that one event may add."""
+def arrays_have_space(sim: Sim) -> bool:
+    """Return whether the arrays that grow can take all that one event may add."""
     state, nodes = sim.state[0], len(sim.nodes)
     return bool(
-        len(sim.pieces) - state.live_pieces > 2 * nodes
+        len(sim.allocations) - state.live_allocations > 2 * nodes
         and len(sim.switches) - state.switches > 4 * nodes
         and len(sim.placed) - state.placed > nodes
-        and min(len(sim.seats) - state.seats, len(sim.starts) - state.starts) > state.live_pieces
+        and min(len(sim.seats) - state.seats, len(sim.starts) - state.starts)
+        > state.live_allocations
         and min(len(sim.runs) - state.runs, len(sim.ended) - state.ended) > 0
-        and min(len(sim.failed) - state.failed, len(sim.debtors) - state.debtors) > 0
+        and min(len(sim.failed) - state.failed, len(sim.overcommitted) - state.overcommitted) > 0
     )
 
 
 @inner
-def try_start(sim: Sim, j: int, barred: int) -> bool:
+def try_start(sim: Sim, j: int, reservation: int) -> bool:
+    """Give a job nodes if there is room for it, and return whether there was.
+
+    In the baseline every job starts, and those that had no room are marked `may_overcommit`.
+    """
     state, task = sim.state[0], sim.tasks[j]
-    if state.placing:
+    if state.places_by_rule:
         task.expected = predicted_end(sim, j)
-    named = task.seat >= 0 and not state.reschedule
-    if state.faithful and not named:
+    named = task.first_logged >= 0 and not state.reschedule
+    if state.is_baseline and not named:
         zone = sim.zones[sim.families[task.family].zone]
-        task.tolerated = zone.homeless >= 0 or task.need > zone.free_cpus + 1e3 * k.SLACK
-    if state.faithful and named:
-        task.tolerated = not pick_home(sim, j)
-    elif named and task.tolerated and _home_is_on(sim, j):
-        pick_home(sim, j)
-    elif not pick(sim, j, barred):
-        if state.reschedule:  # unequal pieces may fit only as they did in the log
-            if not (task.part >= 0 and barred < 0 and pick_home(sim, j)):
+        task.may_overcommit = (
+            zone.overcommitted >= 0 or task.total_cpus > zone.free_cpus + 1e3 * k.SLACK
+        )
+    if state.is_baseline and named:
+        task.may_overcommit = not pick_logged(sim, j)
+    elif named and task.may_overcommit and _stays_overcommitted(sim, j):
+        pick_logged(sim, j)
+    elif not pick(sim, j, reservation):
+        if state.reschedule:  # uneven parts may fit only as they did in the log
+            if not (task.first_part >= 0 and reservation < 0 and pick_logged(sim, j)):
                 return False
         elif not named:
             return _start_scattered(sim, j)
-        elif not pick_home(sim, j) and not task.tolerated:
+        elif not pick_logged(sim, j) and not task.may_overcommit:
             return False
     take_picks(sim, j)
-    given(sim, j)
+    start_when_on(sim, j)
     return True
 
 
 @inlined
-def _home_is_on(sim: Sim, j: int) -> bool:
-    """Whether a job that overfilled its nodes in the log has no reason to leave them."""
+def _stays_overcommitted(sim: Sim, j: int) -> bool:
+    """Return whether a job that overfilled its nodes in the log has no reason to leave them."""
     task = sim.tasks[j]
-    for i in range(task.seat, task.seat + task.width):
+    for i in range(task.first_logged, task.first_logged + task.width):
         node = sim.nodes[sim.logged[i].node]
-        if node.power != k.ON or node.reserved:
+        if node.power != k.ON or node.on_hold:
             return False
     return not (sim.state[0].ordered or by_lifetime(sim, j))
 
 
 @inner
 def _start_scattered(sim: Sim, j: int) -> bool:
-    """A log without node names says only how much was in use, and that may exceed the cluster.
+    """Start a job on any free CPUs, and return False if it must wait for more of them.
 
-    What finds no node is owed, and takes the next CPUs that come free: they are not idle.
+    A log without node names says only how much was in use, and that may exceed the cluster. The
+    CPUs that find no node take the next ones that come free, which are therefore not idle.
     """
     state, task = sim.state[0], sim.tasks[j]
     zone = sim.zones[sim.families[task.family].zone]
-    if task.need > zone.free_cpus + 1e3 * k.SLACK and not task.tolerated:
+    if task.total_cpus > zone.free_cpus + 1e3 * k.SLACK and not task.may_overcommit:
         return False
-    task.owed, task.home = task.need, False
+    task.unplaced_cpus, task.on_logged_nodes = task.total_cpus, False
     scatter(sim, j)
-    if task.owed:
-        debtor = sim.debtors[state.debtors]
-        debtor.job, debtor.next, zone.homeless = j, zone.homeless, state.debtors
-        state.debtors += 1
-    given(sim, j)
+    if task.unplaced_cpus:
+        entry = sim.overcommitted[state.overcommitted]
+        entry.job, entry.next, zone.overcommitted = j, zone.overcommitted, state.overcommitted
+        state.overcommitted += 1
+    start_when_on(sim, j)
     return True
 
 
 @inner
 def run_pass(sim: Sim, z: int) -> bool:
-    """Start what can start in a zone. False if it stopped for want of room in the arrays."""
+    """Start the waiting jobs of a zone that can start. Returns False if an array must grow first.
+
+    Rescheduled, this is EASY backfill: nodes are reserved for the first job that does not fit, and
+    a later job may use them only if its time limit ends before that job can start.
+    """
     state, zone = sim.state[0], sim.zones[z]
-    while zone.homeless >= 0 and zone.free_cpus > 1e3 * k.SLACK:
-        if not has_room(sim):
+    while zone.overcommitted >= 0 and zone.free_cpus > 1e3 * k.SLACK:
+        if not arrays_have_space(sim):
             return False
-        j = int64(sim.debtors[zone.homeless].job)
-        if sim.tasks[j].owed:
+        j = int64(sim.overcommitted[zone.overcommitted].job)
+        if sim.tasks[j].unplaced_cpus:
             scatter(sim, j)
-            if sim.tasks[j].owed:
+            if sim.tasks[j].unplaced_cpus:
                 break
-        zone.homeless = sim.debtors[zone.homeless].next
+        zone.overcommitted = sim.overcommitted[zone.overcommitted].next
 
     rank, tried, head = int64(zone.first) - 1, 0, k.NONE
-    claimed, refused, planned = k.NEVER, k.NONE, False
-    while tried < DEPTH:
-        most = zone.free_cpus + 1e3 * k.SLACK if head >= 0 else 1e300
-        rank = int64(next_waiting(sim.waiting, rank + 1, most))
+    held_back_from, refused, planned = k.NEVER, k.NONE, False
+    while tried < MAX_FAILED_TRIES:
+        max_cpus = zone.free_cpus + 1e3 * k.SLACK if head >= 0 else 1e300
+        rank = int64(next_waiting(sim.waiting, rank + 1, max_cpus))
         if rank >= zone.stop:
             break
-        if not has_room(sim):
+        if not arrays_have_space(sim):
             return False
         j = int64(sim.ranked[rank])
-        task, barred = sim.tasks[j], k.NONE
+        task, reservation = sim.tasks[j], k.NONE
         # Once the log itself overfills the cluster, late jobs are no longer what is in the way.
-        task.tolerated = task.tolerated or (zone.overfull and task.seat < 0)
+        task.may_overcommit = task.may_overcommit or (zone.overfull and task.first_logged < 0)
         if head >= 0:
             if not planned and (zone.head != head or state.now >= zone.next_pass):
                 if state.now < zone.next_pass:
@@ -132,19 +144,19 @@ def run_pass(sim: Sim, z: int) -> bool:
                     break
                 _reserve(sim, head, z)
             planned = True
-            if state.now + min(task.limit, _NO_LIMIT) > zone.shadow:
-                barred = zone.stamp
-        elif task.start >= claimed:
+            if state.now + min(task.limit, _NO_LIMIT_US) > zone.head_start:
+                reservation = zone.stamp
+        elif task.start >= held_back_from:
             break  # in the log, it ran after a job that is still waiting here
-        hopeless = barred >= 0 and refused >= 0 and _no_smaller(sim.tasks, j, refused)
-        if not hopeless and try_start(sim, j, barred):
+        cannot_fit = reservation >= 0 and refused >= 0 and _no_smaller(sim.tasks, j, refused)
+        if not cannot_fit and try_start(sim, j, reservation):
             continue
         tried += 1
         if not state.reschedule:
-            if task.seat < 0 and state.now < task.due + _CLAIM:
-                claimed = min(claimed, task.end)
+            if task.first_logged < 0 and state.now < task.due + _HOLDS_BACK_US:
+                held_back_from = min(held_back_from, task.end)
         elif head >= 0:
-            refused = j if barred >= 0 and not hopeless else refused
+            refused = j if reservation >= 0 and not cannot_fit else refused
         elif state.preempt and (zone.head != j or state.now >= zone.next_pass) and _preempt(sim, j):
             break
         else:
@@ -154,11 +166,12 @@ def run_pass(sim: Sim, z: int) -> bool:
 
 @inner
 def _no_smaller(tasks: Records, j: int, other: int) -> bool:
+    """Return whether a job needs at least as much as another, and so cannot fit if that did not."""
     a, b = tasks[j], tasks[other]
-    alike = a.family == b.family and (a.cpus < 0) == (b.cpus < 0) and a.last >= b.last
+    alike = a.family == b.family and (a.cpus < 0) == (b.cpus < 0) and a.last_scale >= b.last_scale
     return bool(
         alike
-        and b.part < 0
+        and b.first_part < 0
         and a.width >= b.width
         and a.cpus >= b.cpus
         and a.memory >= b.memory
@@ -168,33 +181,39 @@ def _no_smaller(tasks: Records, j: int, other: int) -> bool:
 
 @inlined
 def _expected_end(sim: Sim, j: int) -> int:
+    """Return when the scheduler expects a job to end, by its time limit [µs]."""
     task = sim.tasks[j]
-    return int(max(sim.state[0].now + 1, task.given + min(task.limit, _NO_LIMIT)))
+    return int(max(sim.state[0].now + 1, task.given + min(task.limit, _NO_LIMIT_US)))
 
 
 @inner
 def _free_by(sim: Sim, n: int, time: int, below: float) -> tuple[bool, float, float, float, int]:
-    """A node's free room at a time, by the jobs' limits, if those `below` a priority make way.
+    """Return a node's room at a time, if jobs end at their limits or make way `below` a priority.
 
-    Also when the next of its jobs ends after that.
+    The result is whether the node is then empty, its free CPUs, memory and GPUs, and when the next
+    of its other jobs ends.
     """
     node = sim.nodes[n]
     cpus, memory, gpus, following = node.free_cpus, node.free_memory, node.free_gpus, k.NEVER
-    p = node.piece
+    p = node.allocation
     while p >= 0:
-        piece = sim.pieces[p]
-        task, ends = sim.tasks[piece.job], _expected_end(sim, int64(piece.job))
+        allocation = sim.allocations[p]
+        task, ends = sim.tasks[allocation.job], _expected_end(sim, int64(allocation.job))
         if ends <= time or (task.preemptible and task.priority < below):
-            cpus, memory, gpus = cpus + piece.cpus, memory + piece.memory, gpus + piece.gpus
+            cpus, memory, gpus = (
+                cpus + allocation.cpus,
+                memory + allocation.memory,
+                gpus + allocation.gpus,
+            )
         else:
             following = min(following, int64(ends))
-        p = piece.behind
+        p = allocation.next_on_node
     return following == k.NEVER, cpus, memory, gpus, int(following)
 
 
 @inner
 def _reserve(sim: Sim, j: int, z: int) -> None:
-    """Mark the nodes on which the first job of the queue can start soonest, and say when."""
+    """Reserve the nodes on which the first job of the queue can start soonest, and note when."""
     state, task, zone = sim.state[0], sim.tasks[j], sim.zones[z]
     need, count = need_of(sim, j, int64(0)), 0
     for n in range(len(sim.nodes)):
@@ -211,25 +230,27 @@ def _reserve(sim: Sim, j: int, z: int) -> None:
     state.stamp += 1
     zone.head, zone.stamp, zone.next_pass = j, state.stamp, state.now + state.backfill
     # With too few nodes in service there is nothing to keep for it.
-    zone.shadow = _smallest(sim.picks, count, task.width - 1) if count >= task.width else k.NEVER
+    zone.head_start = (
+        _smallest(sim.picks, count, task.width - 1) if count >= task.width else k.NEVER
+    )
     left = task.width if count >= task.width else 0
     for n in range(len(sim.nodes)):
-        left -= sim.nodes[n].fit_at < zone.shadow
+        left -= sim.nodes[n].fit_at < zone.head_start
     for n in range(len(sim.nodes) if count >= task.width else 0):
         node = sim.nodes[n]
-        if node.fit_at < zone.shadow or (node.fit_at == zone.shadow and left > 0):
-            left -= node.fit_at == zone.shadow
-            _, cpus, memory, gpus, _ = _free_by(sim, n, zone.shadow, -np.inf)
+        if node.fit_at < zone.head_start or (node.fit_at == zone.head_start and left > 0):
+            left -= node.fit_at == zone.head_start
+            _, cpus, memory, gpus, _ = _free_by(sim, n, zone.head_start, -np.inf)
             free = min(
                 cpus / node.cpus, memory / node.memory, gpus / node.gpus if node.gpus else 1.0
             )
-            node.reserved = zone.stamp
+            node.reservation = zone.stamp
             node.spare = free - share_of(sim.nodes, n, need) + k.SLACK / 2
 
 
 @inner
 def _smallest(picks: Records, count: int, place: int) -> int:
-    """The `fit_at` that sorting would put at this place: Hoare's selection."""
+    """Return the `fit_at` that sorting would put at this place, by Hoare's selection."""
     low, high = int64(0), int64(count - 1)
     while low < high:
         pivot, left, right = picks[place].fit_at, low, high
@@ -250,32 +271,40 @@ def _smallest(picks: Records, count: int, place: int) -> int:
 
 @inner
 def _preempt(sim: Sim, j: int) -> bool:
-    """End enough jobs of lower priority for this one to fit, if there are enough."""
+    """Kill enough jobs of lower priority for this one to fit. Returns whether it killed any."""
     state, task = sim.state[0], sim.tasks[j]
     need, count = need_of(sim, j, by_size(sim, j, 0)), 0
     state.stamp += 1
-    for victims in range(2):  # nodes that have room already come first
-        below = np.float64(task.priority) if victims else -np.inf
-        for i in range(len(sim.nodes) if victims or task.width > 1 else 0):
+    for with_victims in range(2):  # nodes that have room already come first
+        below = np.float64(task.priority) if with_victims else -np.inf
+        for i in range(len(sim.nodes) if with_victims or task.width > 1 else 0):
             n = (i + state.runs) % len(sim.nodes)
             node = sim.nodes[n]
             if count == task.width:
                 break
-            if node.usable and node.picked != state.stamp and sim.eligible[task.family, node.group]:
+            if (
+                node.usable
+                and node.pick_stamp != state.stamp
+                and sim.eligible[task.family, node.group]
+            ):
                 empty, cpus, memory, gpus, _ = _free_by(sim, n, state.now, below)
                 if holds(need, empty, cpus, memory, gpus):
-                    sim.picks[count].node, node.picked = n, state.stamp
+                    sim.picks[count].node, node.pick_stamp = n, state.stamp
                     count += 1
     ended = False
     for i in range(count if count == task.width else 0):
         node = sim.nodes[sim.picks[i].node]
-        cpus, memory, gpus, p = node.free_cpus, node.free_memory, node.free_gpus, node.piece
+        cpus, memory, gpus, p = node.free_cpus, node.free_memory, node.free_gpus, node.allocation
         while p >= 0 and not holds(need, False, cpus, memory, gpus):
-            piece = sim.pieces[p]  # the youngest first, which lose least
-            victim = sim.tasks[piece.job]
+            allocation = sim.allocations[p]  # the youngest first, which lose least
+            victim = sim.tasks[allocation.job]
             if victim.preemptible and victim.priority < task.priority:
-                cpus, memory, gpus = cpus + piece.cpus, memory + piece.memory, gpus + piece.gpus
-                doom(sim, int64(piece.job), k.PREEMPTED)
+                cpus, memory, gpus = (
+                    cpus + allocation.cpus,
+                    memory + allocation.memory,
+                    gpus + allocation.gpus,
+                )
+                kill(sim, int64(allocation.job), k.PREEMPTED)
                 ended = True
-            p = piece.behind
+            p = allocation.next_on_node
     return ended

@@ -9,57 +9,61 @@ from wattback.simulation.kernel.records import Sim
 
 
 @inlined
-def become(sim: Sim, j: int, new: int) -> None:
-    """Change a task's state."""
+def set_state(sim: Sim, j: int, new: int) -> None:
+    """Change a task's state, and move it between the lists of waiting and running jobs."""
     state, task = sim.state[0], sim.tasks[j]
     old, task.state = task.state, new
-    if not state.watched:
+    if not state.has_view:
         return
     if old == k.QUEUED or old == k.BLOCKED:
         state.queue -= 1
-        _fill_gap(sim, sim.queue, task.listed, state.queue)
+        _fill_gap(sim, sim.queue, task.view_row, state.queue)
     elif old == k.GIVEN or old == k.RUNNING:
         state.running -= 1
-        _fill_gap(sim, sim.running, task.listed, state.running)
+        _fill_gap(sim, sim.running, task.view_row, state.running)
     if new == k.QUEUED or new == k.BLOCKED:
-        task.listed = state.queue
+        task.view_row = state.queue
         state.queue += 1
-        _describe(sim, j, sim.queue, int64(task.listed))
+        _describe(sim, j, sim.queue, int64(task.view_row))
     elif new == k.GIVEN or new == k.RUNNING:
-        task.listed = state.running
+        task.view_row = state.running
         state.running += 1
-        _describe(sim, j, sim.running, int64(task.listed))
+        _describe(sim, j, sim.running, int64(task.view_row))
 
 
 @inner
-def tell_end(sim: Sim, j: int, crashed: bool) -> None:
+def report_end(sim: Sim, j: int, crashed: bool) -> None:
+    """Add a task that is ending, and its nodes, to the lists of ended jobs."""
     state = sim.state[0]
     _describe(sim, j, sim.ended, state.ended)
     row = sim.ended[state.ended]
     row.end_s, row.crashed = state.origin_s + state.now / 1e6, crashed
-    p = sim.tasks[j].piece
+    p = sim.tasks[j].allocation
     while p >= 0:
         seat = sim.seats[state.seats]
-        seat.ended, seat.node = state.ended, sim.pieces[p].node
+        seat.ended, seat.node = state.ended, sim.allocations[p].node
         state.seats += 1
-        p = sim.pieces[p].sibling
+        p = sim.allocations[p].next_of_job
     state.ended += 1
 
 
 @inlined
-def tell_failure(sim: Sim, n: int) -> None:
+def report_failure(sim: Sim, n: int) -> None:
+    """Add a node to the list of those that policies have seen fail."""
     sim.failed[sim.state[0].failed] = n
     sim.state[0].failed += 1
 
 
 @inner
 def _fill_gap(sim: Sim, rows: Records, gap: int, last: int) -> None:
+    """Remove the row `gap` from a list, by moving its last row there."""
     rows[gap] = rows[last]
-    sim.tasks[sim.numbered[rows[gap].job]].listed = gap
+    sim.tasks[sim.numbered[rows[gap].job]].view_row = gap
 
 
 @inner
 def _describe(sim: Sim, j: int, rows: Records, at: int) -> None:
+    """Write what a policy may know of a task into the row `at` of a list."""
     task, row, origin_s = sim.tasks[j], rows[at], sim.state[0].origin_s
     row.job, row.user, row.name, row.queue = task.number, task.user, task.name, task.queue
     row.priority, row.repeat = task.priority, task.repeat or task.restarts > 0
