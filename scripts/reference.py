@@ -1,7 +1,9 @@
-"""Writes docs/reference.md from the command line and the schema: python scripts/reference.py"""
+"""Writes docs/reference.md from the code: python scripts/reference.py"""
 
+import dataclasses
 import inspect
 import json
+import typing
 from collections import defaultdict
 from enum import StrEnum
 from pathlib import Path
@@ -10,15 +12,18 @@ from typer.main import get_command
 
 import wattback
 from wattback.cli.app import build
+from wattback.energy import catalogue
 from wattback.history import schema
 from wattback.levers import policy_file
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
+PUBLIC = [getattr(wattback, name) for name in wattback.__all__]
+RESULTS = [value for value in PUBLIC if dataclasses.is_dataclass(value)]
 SHARED_BY = 4  # an option of this many commands is described once
 INTRODUCTION = """\
 # Reference
 
-`python scripts/reference.py` writes this page from the command line and the schema.
+`python scripts/reference.py` writes this page from the code.
 
 A `SOURCE` is a file, compressed or not, a folder, a stored History, or `-` for standard input.
 A length of time reads `90s`, `10m`, `12h` or `7d`. Progress and notes go to standard error.
@@ -39,6 +44,16 @@ A length of time reads `90s`, `10m`, `12h` or `7d`. Progress and notes go to sta
 | `TMPDIR` | where scratch files go |
 | `NUMBA_CACHE_DIR` | where compiled code is kept |
 | `NO_COLOR` | no colour in the terminal |
+"""
+SERVERS_SOURCE = """\
+Servers are SPECpower_ssj2008 results (© Standard Performance Evaluation Corporation), with eleven
+points each. Each is the one nearest the median for its core count, among 619 single-node results
+from 2007 to 2022 as tabulated by Green Coding Solutions. The exceptions are the last three, which
+stand in for the machines of Google's traces.
+"""
+GPUS_SOURCE = """\
+GPUs have their power limit, and the median draw of an empty card in ten `nvidia-smi` listings in
+public GitHub repositories. Between the two, power is taken to be linear in load.
 """
 OPTIONS = ("Option", "Default", "Meaning")
 
@@ -95,6 +110,76 @@ def functions():
     yield table(("Function", "Returns", "Purpose"), rows)
 
 
+def records_in(annotation):
+    """Yield the dataclasses that a type annotation names, alone or in a container."""
+    if dataclasses.is_dataclass(annotation):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from records_in(argument)
+
+
+def public_fields(record):
+    return [field for field in dataclasses.fields(record) if not field.name.startswith("_")]
+
+
+def result_base(record):
+    """Return the public result class that this record is or extends, or None."""
+    return next((base for base in record.__mro__ if base in RESULTS), None)
+
+
+def attributes(record, inherited_from=None):
+    """Return the record's attributes as text, with those of a base class given by its name."""
+    inherited = {f.name for f in public_fields(inherited_from)} if inherited_from else set()
+    names = [f"`{field.name}`" for field in public_fields(record) if field.name not in inherited]
+    if inherited_from:
+        names.insert(0, f"all that `{inherited_from.__name__}` has")
+    return ", ".join(names)
+
+
+def nested_records(record, prefix=""):
+    """Yield the path and the class of each record within this one."""
+    for field in public_fields(record):
+        for part in records_in(field.type):
+            yield prefix + field.name, part
+            if not result_base(part):
+                yield from nested_records(part, f"{prefix}{field.name}.")
+
+
+def results():
+    yield "## Results\n"
+    yield (
+        "These are the results' attributes in Python, and the keys of `--json` and `to_dict()`."
+        "\nJSON leaves out `policy_file`, long tables, and the `audit` and `nodes` of advice."
+        "\nWhere an attribute is a list or a mapping, its row describes each item.\n"
+    )
+    for result in RESULTS:
+        paths = defaultdict(list)
+        for path, part in nested_records(result):
+            paths[part].append(f"`{path}`")
+        yield f"### Result `{result.__name__}`\n\n{attributes(result)}.\n"
+        rows = [
+            (", ".join(held_by), attributes(part, result_base(part)))
+            for part, held_by in paths.items()
+        ]
+        yield table(("Attribute", "Has"), rows)
+
+
+def hardware():
+    def watts(model):
+        return f"{model.watts[0]:g}", f"{model.watts[-1]:g}"
+
+    yield "## The catalogue\n"
+    yield SERVERS_SOURCE
+    rows = [
+        (f"`{name}`", server.description, str(server.cores), *watts(server), server.source)
+        for name, server in catalogue.SERVERS.items()
+    ]
+    yield table(("`model`", "Server", "Cores", "Idle W", "Full W", "Source"), rows)
+    yield GPUS_SOURCE
+    rows = [(f"`{name}`", gpu.description, *watts(gpu)) for name, gpu in catalogue.GPUS.items()]
+    yield table(("`gpu_model`", "Card", "Idle W", "Limit W"), rows)
+
+
 def policies():
     yield "## The policy file\n"
     yield "Each `[[policies]]` table has a `kind` and its settings. See [policies](policies.md).\n"
@@ -122,7 +207,8 @@ def history():
 
 
 def page():
-    return "\n".join([INTRODUCTION, *commands(), *functions(), *policies(), *history()])
+    sections = (commands, functions, results, policies, history, hardware)
+    return "\n".join([INTRODUCTION, *(text for section in sections for text in section())])
 
 
 if __name__ == "__main__":

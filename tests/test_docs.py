@@ -1,4 +1,4 @@
-"""The docs' examples run."""
+"""The docs' examples run, and the walk-through quotes what the commands really print."""
 
 import re
 import shlex
@@ -10,6 +10,7 @@ from typer.main import get_command
 from tests.support.clusters import cluster, log, office_hours
 from tests.support.helpers import at, cli, csv
 from wattback.cli.app import build
+from wattback.commands.demo import generate
 from wattback.energy.config import load_config
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -76,6 +77,67 @@ def test_shell_examples_run_or_at_least_parse(words, monkeypatch, tmp_path, writ
 
 def test_a_good_share_of_the_shell_examples_do_run():
     assert sum(can_run(line.values[0]) for line in command_lines()) >= 15
+
+
+def walkthrough_steps():
+    """Return each command of the walk-through, as its words, with the output quoted under it."""
+    page = (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    sessions = "".join(re.findall("```console\n(.*?)```", page, re.S))
+    steps = (step.partition("\n") for step in re.split(r"(?m)^\$ ", sessions)[1:])
+    return [(shlex.split(command), quoted) for command, _, quoted in steps]
+
+
+def first_misquoted(quoted, printed):
+    """Return the first passage of `quoted` that was not printed in that order, or None.
+
+    A line `...` separates passages. Spacing and bars depend on the width, and are ignored.
+    """
+
+    def words(text):
+        return f" {' '.join(text.replace('█', '').split())} "
+
+    rest = words(printed)
+    for passage in filter(str.strip, re.split(r"(?m)^\.\.\.$", quoted)):
+        _, found, after = rest.partition(words(passage))
+        if not found:
+            return passage
+        rest = f" {after}"
+    return None
+
+
+def test_a_wrong_figure_or_order_is_a_misquotation():
+    printed = "Idle   2,928 ██\nDown 67\nTotal 2,995\n"
+    assert first_misquoted("Idle 2,928\n...\nTotal 2,995\n", printed) is None
+    assert first_misquoted("Idle 2,92\n", printed)
+    assert first_misquoted("Idle 2,928\nTotal 2,995\n", printed)
+    assert first_misquoted("Down 67\n...\nIdle 2,928\n", printed)
+
+
+def test_the_walkthrough_quotes_real_output(tmp_path):
+    """`advise` takes half a minute, so the policy file that the page quotes stands in for it."""
+    generate(tmp_path, seed=1)
+    checked = []
+    for words, quoted in walkthrough_steps():
+        if words[1] == "advise":
+            COMMANDS["advise"].make_context("advise", words[2:])
+            continue
+        if words == ["cat", "policy.toml"]:
+            (tmp_path / "policy.toml").write_text(quoted.removeprefix("...\n"), encoding="utf-8")
+            continue
+        if words[0] == "cat":
+            printed = (tmp_path / words[1]).read_text(encoding="utf-8")
+        else:
+            done = cli(*words[1:], cwd=tmp_path, check=True)
+            printed = done.stdout + done.stderr
+        assert quoted.strip(".\n") and first_misquoted(quoted, printed) is None, printed
+        checked.append(words[1])
+    assert checked == ["init", "cluster.toml", "audit", "replay"]
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    listed = {"index.md", *re.findall(r"\]\(([\w-]+\.md)", index)}
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
 def test_the_documented_cluster_file_loads(write):
