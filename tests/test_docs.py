@@ -90,11 +90,11 @@ def walkthrough_steps():
 def first_misquoted(quoted, printed):
     """Return the first passage of `quoted` that was not printed in that order, or None.
 
-    A line `...` separates passages. Spacing and bars depend on the width, and are ignored.
+    A line `...` separates passages. Spacing and line breaks are ignored.
     """
 
     def words(text):
-        return f" {' '.join(text.replace('█', '').split())} "
+        return f" {' '.join(text.split())} "
 
     rest = words(printed)
     for passage in filter(str.strip, re.split(r"(?m)^\.\.\.$", quoted)):
@@ -106,15 +106,16 @@ def first_misquoted(quoted, printed):
 
 
 def test_a_wrong_figure_or_order_is_a_misquotation():
-    printed = "Idle   2,928 ██\nDown 67\nTotal 2,995\n"
+    printed = "Idle   2,928\nDown 67\nTotal 2,995\n"
     assert first_misquoted("Idle 2,928\n...\nTotal 2,995\n", printed) is None
     assert first_misquoted("Idle 2,92\n", printed)
     assert first_misquoted("Idle 2,928\nTotal 2,995\n", printed)
     assert first_misquoted("Down 67\n...\nIdle 2,928\n", printed)
 
 
-def test_the_walkthrough_quotes_real_output(tmp_path):
+def test_the_walkthrough_quotes_real_output(monkeypatch, tmp_path):
     """`advise` takes half a minute, so the policy file that the page quotes stands in for it."""
+    monkeypatch.setenv("COLUMNS", "100")  # a narrower terminal gets fewer columns
     generate(tmp_path, seed=1)
     checked = []
     for words, quoted in walkthrough_steps():
