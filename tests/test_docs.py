@@ -1,5 +1,6 @@
 """The docs' examples run, and the walk-through quotes what the commands really print."""
 
+import os
 import re
 import shlex
 from pathlib import Path
@@ -113,9 +114,9 @@ def test_a_wrong_figure_or_order_is_a_misquotation():
     assert first_misquoted("Down 67\n...\nIdle 2,928\n", printed)
 
 
-def test_the_walkthrough_quotes_real_output(monkeypatch, tmp_path):
+def test_the_walkthrough_quotes_real_output(tmp_path):
     """`advise` takes half a minute, so the policy file that the page quotes stands in for it."""
-    monkeypatch.setenv("COLUMNS", "100")  # a narrower terminal gets fewer columns
+    wide = os.environ | {"COLUMNS": "100"}  # a narrower terminal gets fewer columns
     generate(tmp_path, seed=1)
     checked = []
     for words, quoted in walkthrough_steps():
@@ -128,7 +129,7 @@ def test_the_walkthrough_quotes_real_output(monkeypatch, tmp_path):
         if words[0] == "cat":
             printed = (tmp_path / words[1]).read_text(encoding="utf-8")
         else:
-            done = cli(*words[1:], cwd=tmp_path, check=True)
+            done = cli(*words[1:], cwd=tmp_path, check=True, env=wide)
             printed = done.stdout + done.stderr
         assert quoted.strip(".\n") and first_misquoted(quoted, printed) is None, printed
         checked.append(words[1])
