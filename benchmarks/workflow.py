@@ -125,7 +125,9 @@ def heft(data: Path, scratch: Path) -> None:
         graph = formats.read(str(path), scratch)
         for nodes in (4, 32):
             simulator = Simulator(graph, nodes, DEFAULT_BYTES_PER_S)
-            ratios[path.name, nodes] = simulator.calm["makespan_s"] / offline_heft_s(simulator)
+            ratios[path.name, nodes] = simulator.failure_free["makespan_s"] / offline_heft_s(
+                simulator
+            )
     low, median, high = np.quantile(list(ratios.values()), [0, 0.5, 1])
     print(
         f"Makespan over offline HEFT's, {len(paths)} workflows on 4 and 32 nodes: median "
@@ -159,7 +161,9 @@ def paper(data: Path, scratch: Path) -> None:
     def sweep(hours: float) -> float:
         """Prints a row, and gives micro_lost's mean. An unfinished graph counts at its bound."""
         simulators, cells, means = [stretched(graph, hours) for graph in graphs], [], {}
-        calm_s = np.array([simulator.calm["makespan_s"] for simulator in simulators])
+        failure_free_s = np.array(
+            [simulator.failure_free["makespan_s"] for simulator in simulators]
+        )
         for mode, plan in MODES.items():
             played = [simulator.run(plan, draws) for simulator in simulators]
             found = [
@@ -176,10 +180,10 @@ def paper(data: Path, scratch: Path) -> None:
             )
             if mode == "micro_lost" and all(len(runs) == len(draws) for runs in played):
                 tens_s = np.array([runs["makespan_s"].reshape(-1, 10).mean(1) for runs in played])
-                tens = (calm_s[:, None] / tens_s).mean(0)
+                tens = (failure_free_s[:, None] / tens_s).mean(0)
                 cells.append(f"by ten windows {tens.min():.0%} to {tens.max():.0%}")
         print(
-            f"Tasks of {hours:g} h, {calm_s.mean() / DAY_S:.2f} days: {'; '.join(cells)}",
+            f"Tasks of {hours:g} h, {failure_free_s.mean() / DAY_S:.2f} days: {'; '.join(cells)}",
             flush=True,
         )
         return float(means["micro_lost"])

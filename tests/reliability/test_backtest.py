@@ -10,7 +10,7 @@ import wattback
 from tests.support.helpers import close
 from wattback.core.spells import Spells
 from wattback.reliability import backtest, paper, risk, scores
-from wattback.reliability.record import Record
+from wattback.reliability.record import OutageRecord
 
 HOUR, UTC = 3600.0, ZoneInfo("UTC")
 MONDAY = 4 * 24 * HOUR
@@ -23,7 +23,7 @@ def random_record(seed, nodes=20, hours=600, count=400):
     failures = Spells(node, start, start + rng.exponential(5 * HOUR, count)).merged()
     edges = MONDAY, MONDAY + hours * HOUR
     life = (np.full(nodes, edge) for edge in edges)
-    return Record(
+    return OutageRecord(
         tuple(map(str, range(nodes))), np.arange(nodes) % 2, *life, failures, failures[:0], *edges
     )
 
@@ -39,13 +39,13 @@ def test_no_forecast_sees_the_future(seed):
     past, other = record.before(now[0]).failures, random_record(seed + 50).failures
     # Another future: open repairs end at other times, and other failures follow.
     past = Spells(past.node, past.start, np.where(np.isinf(past.end), now[0] + 1, past.end))
-    changed = Record(
+    changed = OutageRecord(
         **vars(record) | {"failures": (past + other[other.start > now[0] + 2]).merged()}
     )
 
     def forecasts(record):
         steps = steps_of(record)
-        default = backtest.default_chances(record, risk.panel(record, now, 4 * HOUR), 4 * HOUR)
+        default = backtest.default_forecasts(record, risk.panel(record, now, 4 * HOUR), 4 * HOUR)
         found = (
             paper.bayes(steps, step, [100])[0],
             paper.nearest_neighbour(steps, step),
@@ -63,7 +63,7 @@ def test_a_watch_knows_the_same_whether_told_at_once_or_hour_by_hour():
     start = MONDAY + (np.arange(250) * 2 + 0.5) * HOUR
     failures = Spells(np.arange(250) ** 2 % 19, start, start + np.arange(250) % 7 * HOUR).merged()
     left = np.where(np.arange(20) == 19, MONDAY + 100 * HOUR, record.left)
-    record = Record(**vars(record) | {"failures": failures, "left": left})
+    record = OutageRecord(**vars(record) | {"failures": failures, "left": left})
     times = MONDAY + np.arange(400) * HOUR
     at_once, stepped = (risk.panel(record, t, HOUR).features[-1] for t in (times[-1:], times))
     assert at_once == pytest.approx(stepped, abs=1e-5)
@@ -99,7 +99,7 @@ def test_the_papers_predictors_meet_plain_loops():
 
 def test_duration_accuracy_gives_partial_credit():
     one = Spells(np.array([0]), np.array([MONDAY + 3 * HOUR]), np.array([MONDAY + 9 * HOUR]))
-    record = Record(**vars(random_record(0, nodes=2)) | {"failures": one})
+    record = OutageRecord(**vars(random_record(0, nodes=2)) | {"failures": one})
     everywhere = np.ones((1, 2), bool)
     scored = paper.accuracy(steps_of(record), np.array([0]), everywhere, everywhere, everywhere)
     assert scored == close({"instant_accuracy": 1, "duration_accuracy": (0.75 + 1) / 2})

@@ -23,13 +23,13 @@ from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
 from wattback.reliability import backtest, caveats, loading, metrics, ranking, suspects, tables
 from wattback.reliability.ranking import Ranking
-from wattback.reliability.record import Record
+from wattback.reliability.record import OutageRecord
 from wattback.reliability.result import Nodes
 
 _EVIDENCE = ("runs", "failed_runs", "expected_failed_runs", "failing_users", "p_value", "lost_kwh")
 
 
-class _Jobs(NamedTuple):
+class _JobEvidence(NamedTuple):
     """The evidence from jobs, as columns of the table of nodes."""
 
     columns: dict[str, np.ndarray]
@@ -45,21 +45,25 @@ def study(
     node: str | None = None,
     seed: int = 0,
 ) -> Nodes:
+    """Return each node's reliability, its risk over `horizon_s`, and whether jobs blame it.
+
+    Naming a `node` adds the tables of its outages and failed jobs.
+    """
     tz = settings.tz
     queries, fleet = survey(engine, settings)
-    record, described, cleaning = loading.load(queries, fleet, origin, settings)
+    record, described, outage_counts = loading.load(queries, fleet, origin, settings)
     _check_name(node, record.names)
     incidents, incident_times = tables.incidents(record, tz)
 
     progress.tell("Ranking the nodes")
     ranked = ranking.rank(record, horizon_s, seed)
-    jobs = _no_jobs(len(record))
+    jobs = _no_job_evidence(len(record))
     if has_jobs := bool(queries.extent.named):
         queries = price_surveyed(queries, fleet, origin, settings).queries
-        jobs = _jobs(queries, record, incident_times)
+        jobs = _job_evidence(queries, record, incident_times)
     speed = np.array([n.kind.speed if n else 1.0 for n in described])
     table, classes, order = _nodes_table(record, ranked, jobs, speed, horizon_s)
-    found = {
+    result_tables = {
         "nodes": table.take(order),
         **tables.by_class(record, classes, horizon_s, tz),
         "incidents": incidents,
@@ -67,24 +71,27 @@ def study(
         "problems": queries.fetch("problem_list"),
         **(tables.of_node(queries, record, node, has_jobs, tz) if node else {}),
     }
-    warnings = [*caveats.warnings(record, cleaning, horizon_s, bool(fleet.listed), bool(ranked))]
+    warnings = [
+        *caveats.warnings(record, outage_counts, horizon_s, bool(fleet.listed), bool(ranked))
+    ]
     warnings += jobs.warnings
     tested = backtest.run(record, horizon_s, tz, seed) if with_backtest and ranked else None
     if tested:
-        found["calibration"] = pa.Table.from_pylist(tested.calibration)
-        found["sweeps"] = pa.Table.from_pylist(tested.sweeps)
+        result_tables["calibration"] = pa.Table.from_pylist(tested.calibration)
+        result_tables["sweeps"] = pa.Table.from_pylist(tested.sweeps)
     elif with_backtest:
         warnings.append(
             "There are not enough failures, or horizons, to backtest. Try a shorter --horizon."
         )
+    prediction = "not_enough_failures"
+    if ranked:
+        prediction = "ranked" if ranked.signal else "no_signal"
     return Nodes(
         period=Period(*(from_us(int(t * SECOND_US), tz) for t in (record.since, record.until))),
         horizon_h=horizon_s / HOUR_S,
-        prediction=("ranked" if ranked.signal else "no_signal")
-        if ranked
-        else "not_enough_failures",
-        fleet=MappingProxyType(found["classes"].drop_columns("class")[-1:].to_pylist()[0]),
-        outages=cleaning,
+        prediction=prediction,
+        fleet=MappingProxyType(result_tables["classes"].drop_columns("class")[-1:].to_pylist()[0]),
+        outages=outage_counts,
         incidents=len(incidents),
         jobs_checked=int(np.nansum(jobs.columns["runs"])),
         exclude=hostlist.fold([record.names[i] for i in np.flatnonzero(jobs.columns["suspect"])]),
@@ -92,11 +99,11 @@ def study(
         backtest=MappingProxyType(tested.scores) if tested else None,
         scored=tested.period if tested else None,
         input=input_summary(queries, origin),
-        assumptions=(*caveats.assumptions(cleaning, has_jobs, tested), *origin.assumptions),
+        assumptions=(*caveats.assumptions(outage_counts, has_jobs, tested), *origin.assumptions),
         warnings=(*warnings, *origin.warnings, *about_problems(queries)),
         generated=origin.generated,
         version=__version__,
-        tables=MappingProxyType(found),
+        tables=MappingProxyType(result_tables),
     )
 
 
@@ -109,9 +116,13 @@ def _check_name(node: str | None, names: tuple[str, ...]) -> None:
 
 
 def _nodes_table(
-    record: Record, ranked: Ranking | None, jobs: _Jobs, speed: Floats, horizon_s: float
+    record: OutageRecord,
+    ranked: Ranking | None,
+    jobs: _JobEvidence,
+    speed: Floats,
+    horizon_s: float,
 ) -> tuple[pa.Table, Ints, Ints]:
-    """A row for each node, each one's class, and their order from the worst."""
+    """Return a table with a row for each node, each node's class, and their order, worst first."""
     figures = metrics.summarise(record, np.arange(len(record)), len(record), horizon_s)
     classes = metrics.classify(figures["availability"])
     probability = ranked.probability if ranked else np.full(len(record), np.nan)
@@ -135,24 +146,24 @@ def _nodes_table(
     return pa.table({name: tables.nullable(v) for name, v in columns.items()}), classes, order
 
 
-def _no_jobs(count: int) -> _Jobs:
+def _no_job_evidence(count: int) -> _JobEvidence:
     unknown = {name: np.full(count, np.nan) for name in _EVIDENCE}
-    return _Jobs({"suspect": np.zeros(count, bool), **unknown})
+    return _JobEvidence({"suspect": np.zeros(count, bool), **unknown})
 
 
-def _jobs(queries: Queries, record: Record, incident_times: Floats) -> _Jobs:
+def _job_evidence(queries: Queries, record: OutageRecord, incident_times: Floats) -> _JobEvidence:
     progress.tell("Comparing each node's jobs with the same users' others")
-    found = suspects.find(queries, record.names, incident_times)
+    tested = suspects.find(queries, record.names, incident_times)
     lost = queries.given(key="node").fetch("by_machine").to_pydict()
     kwh = dict(zip(lost["node"], np.add(lost["failed_kwh"], lost["node_failure_kwh"]), strict=True))
     has_users = bool(queries.row("head_counts")["users"])
     evidence = (
-        found.runs.astype(np.int64),
-        found.failed.astype(np.int64),
-        found.expected,
-        found.users.astype(np.int64) if has_users else np.full(len(record), np.nan),
-        found.p_value,
+        tested.runs.astype(np.int64),
+        tested.failed.astype(np.int64),
+        tested.expected,
+        tested.users.astype(np.int64) if has_users else np.full(len(record), np.nan),
+        tested.p_value,
         np.array([kwh.get(name, 0.0) for name in record.names]),
     )
-    columns = {"suspect": found.suspect, **dict(zip(_EVIDENCE, evidence, strict=True))}
-    return _Jobs(columns, tuple(caveats.about_jobs(has_users, found.spared_runs)))
+    columns = {"suspect": tested.suspect, **dict(zip(_EVIDENCE, evidence, strict=True))}
+    return _JobEvidence(columns, tuple(caveats.about_jobs(has_users, tested.spared_runs)))

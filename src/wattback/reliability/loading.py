@@ -1,4 +1,4 @@
-"""Makes a Record of a History's outages, or failing those, of its jobs that lost their node."""
+"""Builds the record of outages from a History's node events, or else from its NODE_FAIL jobs."""
 
 import re
 from dataclasses import replace
@@ -15,11 +15,12 @@ from wattback.ledger.extent import Extent
 from wattback.ledger.fleet import Fleet, Node
 from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
-from wattback.reliability.record import Record
-from wattback.reliability.result import Cleaning
+from wattback.reliability.record import OutageRecord
+from wattback.reliability.result import OutageCounts
 
-# With this many outage records, a silence of this many of their usual gaps means a missing log.
-_ENOUGH_RECORDS, _QUIET_GAPS = 10, 12
+# With this many outage records, a silence of this many of their usual gaps is taken to mean that
+# the log is missing. Both are judgements.
+_MIN_RECORDS, _QUIET_GAPS = 10, 12
 _OUTAGES = """
 SELECT node, start_us, end_us, kind = 'failure' AS failure
 FROM site_outages WHERE kind <> 'reserved'"""
@@ -31,8 +32,8 @@ WHERE logged = 'node_failure' AND len(nodes) = 1 AND end_us NOTNULL"""
 
 def load(
     queries: Queries, fleet: Fleet, origin: Origin, settings: Settings
-) -> tuple[Record, list[Node | None], Cleaning]:
-    """The record, the fleet's description of each of its nodes, and what had to be cleaned."""
+) -> tuple[OutageRecord, list[Node | None], OutageCounts]:
+    """Return the record, the fleet's entry for each of its nodes, and counts of its outages."""
     extent, outages = queries.extent, queries.outage_extent
     rows = queries.engine.fetch(_OUTAGES)
     lost = queries.engine.fetch(_LOST_NODES) if not outages.failures else rows[:0]
@@ -62,7 +63,7 @@ def load(
     inside = (spells.start <= until) & (spells.end >= since)
     logged = spells[failure & inside]
     failures = logged.merged()
-    cleaning = Cleaning(
+    outage_counts = OutageCounts(
         failures=len(failures),
         merged=len(logged) - len(failures),
         zero_length=0 if from_jobs else int((failures.start == failures.end).sum()),
@@ -76,20 +77,25 @@ def load(
         gone = np.flatnonzero((left < until) & (left > since))
         failures = (failures + Spells(gone, left[gone], np.full(len(gone), np.inf))).merged()
         left[gone] = until
-        cleaning = replace(cleaning, failures=len(failures), open=cleaning.open + len(gone))
+        outage_counts = replace(
+            outage_counts, failures=len(failures), open=outage_counts.open + len(gone)
+        )
     kind = np.unique([node.kind.name if node else "" for node in nodes], return_inverse=True)[1]
     planned = spells[~failure & inside].merged()
-    record = Record(
+    record = OutageRecord(
         tuple(names), kind, joined, left, failures, planned, since, until, not from_jobs
     )
-    return record.before(until), nodes, cleaning
+    return record.before(until), nodes, outage_counts
 
 
 def _span(
     spells: Spells, from_jobs: bool, extent: Extent, settings: Settings
 ) -> tuple[float, float, bool]:
-    """The period in which outages were being logged, unless the user says otherwise; and whether
-    the jobs, or the user's period, reach beyond it. Time that is not logged is not time up."""
+    """Return the period's start and end, and whether the jobs or the period reach beyond the log.
+
+    The period is that in which outages were being logged, unless the user gives another. Time that
+    was not logged must not count as time up.
+    """
     jobs = [time_us / SECOND_US for time_us in extent.span_us or ()]
     ends = spells.end[np.isfinite(spells.end)]
     times = np.concatenate([spells.start, ends])
@@ -99,7 +105,7 @@ def _span(
     if not len(times) and not jobs:
         raise InputError("These files have no failures, maintenance or job times to go by.")
     reach = [-np.inf, np.inf]
-    if len(spells) >= _ENOUGH_RECORDS and not from_jobs:
+    if len(spells) >= _MIN_RECORDS and not from_jobs:
         moments = np.unique(times // HOUR_S)
         quiet_s = DAY_S + _QUIET_GAPS * (times.max() - times.min()) / len(moments)
         reach = [times.min() - quiet_s, times.max() + quiet_s]
@@ -114,4 +120,5 @@ def _span(
 
 
 def _in_rack_order(name: str) -> list[object]:
+    """Return a sort key that puts `n2` before `n10`."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", name))]

@@ -7,11 +7,16 @@ import numpy as np
 from wattback.core.arrays import Flags, Floats
 from wattback.core.ranges import TUNING_SHARE
 from wattback.reliability import risk
-from wattback.reliability.record import Record, in_incident
-from wattback.reliability.watch import CAUSES, replay
+from wattback.reliability.features import FEATURE_GROUPS, track
+from wattback.reliability.record import OutageRecord, in_incident
 
-_CRITICAL_Z = 2.58  # each of the two tests of a signal passes by chance once in 200 times
-_DRAWS = 399
+# Each of the two tests for a signal passes by chance once in 200 times.
+_CRITICAL_Z = 2.58  # the normal distribution's 99.5th percentile
+_DRAWS, _MAX_AS_LARGE = 399, 1  # p = (1 + 1) / (399 + 1)
+# A node is given reasons if its log hazard is this far above the fleet's, and a reason is named if
+# it adds this much. Both are judgements, and change no probability.
+_MIN_TOTAL_EFFECT, _MIN_REASON_EFFECT = 0.2, 0.15
+_MIN_HORIZONS = 8  # in a record; a longer horizon is extended from a shorter one
 _REASONS = {
     "record": "fails more than its kind",
     "recent": "failed often or lately",
@@ -27,46 +32,56 @@ _REASONS = {
 
 
 class Ranking(NamedTuple):
-    """`probability` is NaN for a node that has left. Without `signal` it is the fleet's."""
+    """Each node's probability of failing within the horizon, and the reasons for a high one.
+
+    `probability` is NaN for a node that has left. `signal` is whether the record shows that nodes
+    differ. If it does not, every node has the fleet's mean.
+    """
 
     probability: Floats
     why: list[str | None]
     signal: bool
 
 
-def rank(record: Record, horizon_s: float, seed: int) -> Ranking | None:
-    """None if there are too few failures to predict from."""
+def rank(record: OutageRecord, horizon_s: float, seed: int) -> Ranking | None:
+    """Return the nodes' risks at the record's end, or None if too few failed to predict from."""
     span_s = record.until - record.since
-    if len(record.failures) < risk.ENOUGH_FAILURES or not span_s:
+    if len(record.failures) < risk.MIN_FAILURES or not span_s:
         return None
-    # A horizon that the record holds only a few of is learnt from a shorter one.
-    learnt_s = min(risk.learnable_s(record, horizon_s, len(record.failures)), span_s / 8)
-    past = risk.lessons(record, learnt_s)
+    training_s = min(
+        risk.training_horizon_s(record, horizon_s, len(record.failures)), span_s / _MIN_HORIZONS
+    )
+    past = risk.training_data(record, training_s)
     present = (record.joined <= record.until) & (record.left >= record.until)
     signal = _counts_differ(record, seed) or _forecasts_rank(record, past)
     model = risk.fit(past, record.until)
     if not model:
         return None
-    features = risk.centred(next(replay(record, np.array([record.until]))), present, learnt_s)
+    features = risk.centred(next(track(record, np.array([record.until]))), present, training_s)
     probability = np.where(present, model.probability(features, horizon_s), np.nan)
     if not signal:
         fleet = np.where(present, np.nanmean(probability) if present.any() else np.nan, np.nan)
         return Ranking(fleet, [None] * len(record), signal=False)
-    causes = np.array(CAUSES[:-1])
+    groups = np.array(FEATURE_GROUPS[:-1])
     effects = features[:, :-1] * model.weights[:-1]
-    by_cause = np.array([effects[:, causes == cause].sum(axis=1) for cause in _REASONS]).T
+    by_group = np.array([effects[:, groups == group].sum(axis=1) for group in _REASONS]).T
+    return Ranking(probability, [_reasons(row) for row in by_group], signal=True)
+
+
+def _reasons(effects: Floats) -> str | None:
+    """Return up to two reasons for a node's risk, from each feature group's effect on it."""
+    if effects.sum() <= _MIN_TOTAL_EFFECT:
+        return None
     reasons = list(_REASONS.values())
-    why = [
-        "; ".join(reasons[i] for i in np.argsort(-row)[:2] if row[i] > 0.15) or None
-        if row.sum() > 0.2
-        else None
-        for row in by_cause
-    ]
-    return Ranking(probability, why, signal=True)
+    largest = np.argsort(-effects)[:2]
+    return "; ".join(reasons[i] for i in largest if effects[i] > _MIN_REASON_EFFECT) or None
 
 
-def _counts_differ(record: Record, seed: int) -> bool:
-    """Whether lone failures fall on some nodes more than chance allows, by simulation."""
+def _counts_differ(record: OutageRecord, seed: int) -> bool:
+    """Return whether failures outside incidents fall on some nodes more than chance allows.
+
+    This is a G-test against counts in proportion to the time observed, with a simulated p-value.
+    """
     failures = record.failures[np.argsort(record.failures.start)]
     together = in_incident(
         failures.node, failures.start, len(failures) / (record.until - record.since)
@@ -75,21 +90,26 @@ def _counts_differ(record: Record, seed: int) -> bool:
     counts = np.bincount(failures.node[~together], minlength=len(record))[share > 0]
     share, rng = share[share > 0], np.random.default_rng(seed)
 
-    def spread(sample: np.ndarray) -> float:
+    def statistic(sample: np.ndarray) -> float:
         return float((sample * np.log(sample.clip(1) / share)).sum())
 
-    observed = spread(counts)
-    as_large = sum(spread(rng.multinomial(counts.sum(), share)) >= observed for _ in range(_DRAWS))
-    return as_large <= 1
+    observed = statistic(counts)
+    as_large = sum(
+        statistic(rng.multinomial(counts.sum(), share)) >= observed for _ in range(_DRAWS)
+    )
+    return as_large <= _MAX_AS_LARGE
 
 
-def _forecasts_rank(record: Record, past: risk.Panel) -> bool:
-    """Whether, within each later forecast, the nodes that failed ranked above the others."""
+def _forecasts_rank(record: OutageRecord, past: risk.Panel) -> bool:
+    """Return whether the nodes that failed ranked above the others in held-out forecasts.
+
+    Each forecast gives the z score of a rank-sum test, and those are combined as Σz / sqrt(n).
+    """
     split = record.since + TUNING_SHARE * (record.until - record.since)
     stride = int(np.ceil(past.horizon_s / np.diff(past.times).min()))
     rows = np.flatnonzero((past.times >= split) & (past.times + past.horizon_s <= record.until))
     model = risk.fit(past, split)
-    excess = variance = 0.0
+    z_sum = tests = 0.0
     if not model:
         return False
     for row in rows[::stride]:
@@ -98,20 +118,26 @@ def _forecasts_rank(record: Record, past: risk.Panel) -> bool:
         if 0 < failed.sum() < len(failed):
             ordered = np.sort(chance)
             ranks = np.searchsorted(ordered, chance) + np.searchsorted(ordered, chance, "right")
-            spread = ranks.var() * failed.sum() * (~failed).sum() / (len(failed) - 1)
-            # Each forecast counts alike, so that one incident cannot decide the test.
-            excess += (ranks[failed] - ranks.mean()).sum() / np.sqrt(spread) if spread else 0
-            variance += bool(spread)
-    return bool(excess > _CRITICAL_Z * np.sqrt(variance))
+            rank_variance = ranks.var() * failed.sum() * (~failed).sum() / (len(failed) - 1)
+            if rank_variance:
+                # Each forecast counts alike, so that one incident cannot decide the test.
+                z_sum += (ranks[failed] - ranks.mean()).sum() / np.sqrt(rank_variance)
+                tests += 1
+    return bool(z_sum > _CRITICAL_Z * np.sqrt(tests))
 
 
 def selection_risk_s(probability: Floats, speed: Floats, usable: Flags, job_s: float) -> Floats:
-    """The paper's expected loss of choosing each node i, where k is the best of the others.
+    """Return the expected loss [s] of choosing each node i, where k is the best of the others.
 
         risk = p·(T_i/2 + T_k) - (1 - p)·(T_k - T_i)
 
-    A failure, at a uniform moment, loses that time and sends the job to k; else the job gains
-    the difference in run time. `probability` is for `job_s`, which is the run time at speed 1.
+    T [s] is the job's run time on a node, and p is the chance that node i fails within it. A
+    failure at a uniform moment loses half the run and sends the job to k. Otherwise the job gains
+    the difference in run time. This is the conditional risk of the paper's section 5.3.
+
+    `probability` is for `job_s`, the run time at speed 1, and is scaled to other lengths at a
+    steady hazard. The job has no checkpoints, and is taken to succeed on k. The result is NaN for a
+    node that is not `usable`, and for all if fewer than two are.
     """
     if usable.sum() < 2:
         return np.full(len(speed), np.nan)

@@ -15,7 +15,11 @@ _NOT_IN_JSON = {"nodes", "node_profiles", "outage_map", "problems"}
 
 @dataclass(frozen=True)
 class Score:
-    """One method's forecasts of failure, and the paper's accuracy of its forecasts of "up"."""
+    """The scores of one method of forecasting, in the backtest.
+
+    `scores.Skill` defines the first five, which are of its forecasts of failure. The accuracies are
+    the paper's scores of its forecasts that a node is up.
+    """
 
     auc: float | None
     brier: float
@@ -27,16 +31,16 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Cleaning:
-    """The `failures` used, and the odd outage records among and beside them."""
+class OutageCounts:
+    """How many failures were used, and how many outage records were unusual."""
 
     failures: int
-    merged: int
+    merged: int  # records that overlapped another of the same node
     zero_length: int
-    open: int
-    planned: int
-    from_jobs: bool
-    beyond_log: bool
+    open: int  # failures that had not ended
+    planned: int  # maintenance and power saving, which are not failures
+    from_jobs: bool  # whether the failures were inferred from jobs that ended in NODE_FAIL
+    beyond_log: bool  # whether the jobs, or the period asked for, reach far beyond the records
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +55,7 @@ class Nodes(Result):
     horizon_h: float
     prediction: str
     fleet: Mapping[str, Any]
-    outages: Cleaning
+    outages: OutageCounts
     incidents: int
     jobs_checked: int
     exclude: str
@@ -66,7 +70,7 @@ class Nodes(Result):
     tables: Mapping[str, pa.Table] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
+        """Return the document that `--json` prints, without the largest tables."""
         tables = {n: t.to_pylist() for n, t in self.tables.items() if n not in _NOT_IN_JSON}
         document = super().to_dict()
         return document | {"nodes": self.tables["nodes"].to_pylist(), "tables": plain(tables)}

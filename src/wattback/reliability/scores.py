@@ -7,22 +7,27 @@ import numpy as np
 from wattback.core.arrays import Flags, Floats, Ints
 from wattback.core.ranges import Range
 
-_DRAWS, _BLOCKS, _BINS = 400, 40, 500
+_DRAWS = 400  # of the block bootstrap
+_BLOCKS = 40
+_BINS = 500  # the bootstrap's AUC is taken from this many ranks of risk
 
 
 @dataclass(frozen=True)
 class Skill:
-    """`brier_skill` is against the base rate of the learning period. `top_tenth` is the share of
-    failing nodes that were among the riskiest tenth. `intervals` hold 95%, by the bootstrap."""
+    """The scores of some probabilities p of failure, against the outcomes y (0 or 1).
 
-    auc: float | None
-    brier: float
-    brier_skill: float | None
-    top_tenth: float | None
-    intervals: dict[str, Range]
+    A score is None where it is undefined, as when no node failed.
+    """
+
+    auc: float | None  # the chance that a node that failed had a higher p than one that did not
+    brier: float  # the mean of (p - y)²
+    brier_skill: float | None  # 1 - brier / the Brier score of the training period's base rate
+    top_tenth: float | None  # the share of failing nodes that were among the riskiest tenth
+    intervals: dict[str, Range]  # 95%, by the block bootstrap
 
 
 def skill(chance: Floats, failed: Flags, known: Flags, base_rate: float, seed: int) -> Skill:
+    """Return the scores of the forecasts whose outcome is `known`, with their intervals."""
     blocks = _blocks(known.shape)[known]
     count = int(blocks.max()) + 1
     p, y = chance[known], failed[known]
@@ -64,7 +69,11 @@ def skill(chance: Floats, failed: Flags, known: Flags, base_rate: float, seed: i
 
 
 def _blocks(shape: tuple[int, ...]) -> Ints:
-    """Runs of forecast times, as failures come in bursts. With few times, groups of nodes too."""
+    """Return each forecast's block for the bootstrap.
+
+    A block is a run of forecast times, since failures come in bursts. With few times, the nodes are
+    split into groups as well.
+    """
     times, nodes = shape
     runs = min(times, _BLOCKS)
     groups = 1 if times >= 10 else min(nodes, _BLOCKS // runs)
@@ -74,13 +83,13 @@ def _blocks(shape: tuple[int, ...]) -> Ints:
 
 
 def _auc(failing: Floats, others: Floats) -> Floats:
-    """From rows of counts in rising order of risk."""
+    """Return the area under the ROC curve, for rows of counts in rising order of risk."""
     wins = (failing * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
     return np.asarray(wins / (failing.sum(axis=1) * others.sum(axis=1)))
 
 
 def in_top_tenth(chance: Floats, known: Flags) -> Floats:
-    """Each node's chance of being among a forecast's riskiest tenth, with ties at random."""
+    """Return each node's chance of being among a forecast's riskiest tenth, with ties at random."""
     risk = np.where(known, chance, -1)
     tenth = known.sum(axis=1, keepdims=True) // 10
     edge = -np.take_along_axis(np.sort(-risk, axis=1), (tenth - 1).clip(0), axis=1)
@@ -90,7 +99,7 @@ def in_top_tenth(chance: Floats, known: Flags) -> Floats:
 
 
 def calibration(chance: Floats, failed: Flags) -> list[dict[str, float]]:
-    """Mean forecast against observed share, in groups that narrow toward the riskiest."""
+    """Return the mean forecast and the observed share, in groups that narrow at high risk."""
     edges = np.unique(np.quantile(chance, [0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98]))
     group = np.searchsorted(edges, chance)
     return [

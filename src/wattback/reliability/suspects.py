@@ -1,12 +1,13 @@
-"""Nodes on which jobs fail far more than the same users' jobs do elsewhere.
+"""Finds the nodes on which jobs fail far more than the same users' jobs do elsewhere.
 
-Runs are first weighed, so that nothing counts more than once: a wide job is shared among its
-nodes, runs that one crash ended share one failure, and a user's streak of failures on a node
-counts as three, times the root of its days. Each node is then tested without the user who
-incriminates it most; where the log has no users, without the worst day.
+The method is our own. Runs are first weighted, so that nothing counts more than once. A wide job is
+shared among its nodes. Runs that one crash ended share one failure. A user's streak of failures on
+a node counts as at most 3·sqrt(1 + days). Each node is then tested without the user whose jobs
+failed most in excess there or, where the log has no users, without the worst day.
 
 A fault that all nodes share, as in a file system, sends most jobs to the node that the scheduler
-tries first. It differs from a bad node in that the other nodes' few jobs fail as well.
+tries first. It differs from a bad node in that the other nodes' few jobs fail as well, so such
+hours are left out. A node that only one user's jobs ran on is never a suspect.
 """
 
 from typing import NamedTuple
@@ -17,23 +18,29 @@ import pyarrow as pa
 from wattback.core.arrays import Floats, Ints
 from wattback.ledger.queries import Queries, codes
 
+# These thresholds are judgements, with no published source.
 FALSE_DISCOVERY_RATE = 0.05
-MIN_RATIO = 1.5  # of failures to those expected
-_STREAK = 3
+_MIN_RATIO = 1.5  # of a suspect's failures to those expected
+_STREAK = 3  # the failures that a short streak of one user's counts as, at most
 _PRIOR_RUNS = 2  # at the queue's rate, added to each user's runs elsewhere
-_CRASHED = codes("failed", "node_failure")
-_TELLING = codes("completed", "timed_out", "out_of_memory", "failed", "node_failure")
+_MAX_RESIDUAL = 6  # squared standard errors: larger residuals are cut to this
+# A shared fault hits at least this many nodes, this share of those tried, and this many runs.
 _FAULT_NODES, _FAULT_SHARE, _FAULT_RUNS = 4, 0.75, 10
 
-# The hours in and around each three, or each day, in which most of the jobs that started failed on
-# nearly every node, for more than two users. A wide job speaks for one of its nodes, and a job that
-# ran right through speaks for a sound one: on a full cluster, only the bad nodes start any.
+_CRASHED = codes("failed", "node_failure")
+# The outcomes that say something about a node.
+_INFORMATIVE = codes("completed", "timed_out", "out_of_memory", "failed", "node_failure")
+
+# The hours in and around each slot of three hours, or of a day, in which most of the jobs that
+# started failed on nearly every node, for more than two users. A wide job counts for one of its
+# nodes. A job that ran through the whole slot counts as a healthy node, because on a full cluster
+# only the bad nodes start any jobs.
 _SHARED_FAULTS = f"""
 WITH cells AS (
     SELECT hours, start_us // (3600000000 * hours) AS slot, nodes[1] AS node, "user",
            count(*) AS runs, count(*) FILTER (line IN {_CRASHED}) AS crashed
     FROM classified, (VALUES (3), (24)) AS lengths(hours)
-    WHERE line IN {_TELLING} AND len(nodes) > 0 AND start_us NOTNULL GROUP BY ALL
+    WHERE line IN {_INFORMATIVE} AND len(nodes) > 0 AND start_us NOTNULL GROUP BY ALL
 ), faults AS (
     SELECT hours, slot, count(DISTINCT node) FILTER (failing) AS hit, count(DISTINCT node) AS tried
     FROM (SELECT *, 2 * sum(crashed) OVER w > sum(runs) OVER w AS failing
@@ -43,18 +50,18 @@ WITH cells AS (
        AND count(DISTINCT "user") FILTER (crashed > 0) NOT IN (1, 2)
        AND sum(crashed) >= {_FAULT_RUNS}
 ), outlived AS (
-    SELECT hours, slot, count(DISTINCT nodes[1]) AS sound
+    SELECT hours, slot, count(DISTINCT nodes[1]) AS healthy
     FROM faults JOIN classified
         ON start_us < slot * hours * 3600000000 AND end_us >= (slot + 1) * hours * 3600000000
-    WHERE line IN {_TELLING} AND line NOT IN {_CRASHED} GROUP BY ALL
+    WHERE line IN {_INFORMATIVE} AND line NOT IN {_CRASHED} GROUP BY ALL
 )
 SELECT DISTINCT unnest(range((slot - 1) * hours, (slot + 2) * hours)) AS hour
 FROM faults LEFT JOIN outlived USING (hours, slot)
-WHERE hit >= {_FAULT_SHARE} * (tried + coalesce(sound, 0))"""
+WHERE hit >= {_FAULT_SHARE} * (tried + coalesce(healthy, 0))"""
 _IN_FAULT = "coalesce(start_us // 3600000000 IN (FROM shared_faults), false)"
 _SPARED = f"""
 SELECT count(*) AS runs FROM classified
-WHERE line IN {_TELLING} AND len(nodes) > 0 AND {_IN_FAULT}"""
+WHERE line IN {_INFORMATIVE} AND len(nodes) > 0 AND {_IN_FAULT}"""
 # Cancelled, preempted and unfinished runs say nothing of a node; nor do an incident's victims.
 _TRIALS = f"""
 WITH runs AS (
@@ -63,7 +70,7 @@ WITH runs AS (
     FROM (SELECT attempt, job, "user", queue, start_us, end_us, line IN {_CRASHED} AS crashed,
                  len(nodes) AS width, unnest(nodes) AS node
           FROM classified
-          WHERE line IN {_TELLING} AND NOT {_IN_FAULT}
+          WHERE line IN {_INFORMATIVE} AND NOT {_IN_FAULT}
             AND NOT (line IN {_CRASHED} AND coalesce(end_us // 60000000, -1) IN (FROM incidents)))
     JOIN watched USING (node)
 ), marked AS (
@@ -96,21 +103,22 @@ _UNEXPLAINED = """(
 
 
 class Evidence(NamedTuple):
-    """For each node: its runs, its failed ones, and how many were expected from the same users.
-
-    `spared_runs` counts the runs that were left out for a shared fault.
-    """
+    """What jobs show about each node. `spared_runs` counts those left out for a shared fault."""
 
     runs: Floats
     failed: Floats
-    expected: Floats
-    users: Floats
+    expected: Floats  # failed runs, at the rates of the same users on other nodes
+    users: Floats  # whose runs failed there
     p_value: Floats
     suspect: np.ndarray
     spared_runs: int = 0
 
 
 def find(queries: Queries, names: tuple[str, ...], incident_times: Floats) -> Evidence:
+    """Return the evidence on each named node, with the suspects marked.
+
+    Runs that crashed around `incident_times` [epoch s] are left out.
+    """
     engine, count = queries.engine, len(names)
     engine.load(
         "watched", pa.table({"node": pa.array(names, pa.string()), "node_id": range(count)})
@@ -120,19 +128,27 @@ def find(queries: Queries, names: tuple[str, ...], incident_times: Floats) -> Ev
     engine.load("incidents", pa.table({"minute": minutes}))
     engine.store("shared_faults", _SHARED_FAULTS)
     engine.store("trials", _TRIALS)
-    evidence = _weigh(engine.fetch(_CELLS.format(trials="trials")), count)
-    bar = _benjamini_hochberg(evidence.p_value[evidence.runs > 0])
-    suspect = evidence.suspect & (evidence.p_value <= bar)
+    evidence = _binomial_tests(engine.fetch(_CELLS.format(trials="trials")), count)
+    threshold = _benjamini_hochberg(evidence.p_value[evidence.runs > 0])
+    suspect = evidence.suspect & (evidence.p_value <= threshold)
     if suspect.sum() > 1:
         accused = {"node_id": np.flatnonzero(suspect), "p": evidence.p_value[suspect]}
         engine.load("accused", pa.table(accused))
-        again = _weigh(engine.fetch(_CELLS.format(trials=_UNEXPLAINED)), count)
-        suspect &= again.suspect & (again.p_value <= bar)
+        again = _binomial_tests(engine.fetch(_CELLS.format(trials=_UNEXPLAINED)), count)
+        suspect &= again.suspect & (again.p_value <= threshold)
     return evidence._replace(suspect=suspect, spared_runs=engine.fetch(_SPARED)["runs"][0].as_py())
 
 
-def _weigh(cells: pa.Table, count: int) -> Evidence:
-    """A one-sided binomial test for each node. Here `suspect` only means "far more"."""
+def _binomial_tests(cells: pa.Table, count: int) -> Evidence:
+    """Return a one-sided binomial test of each node. Here `suspect` only means a high ratio.
+
+    A cell is one user's runs in one queue on one node. Its expected rate is that user's in that
+    queue on the other nodes, shrunk toward the queue's. Its n runs count as fewer independent ones:
+
+        effective n = n / (1 + (n - 1)·correlation + n / runs elsewhere)
+
+    The p-value is P(X ≥ k) for X binomial, from the node's effective runs and failures k.
+    """
     from scipy.special import betainc
 
     node, who, queue, stratum, runs, failed, raw_runs, raw_failed = (
@@ -149,15 +165,17 @@ def _weigh(cells: pa.Table, count: int) -> Evidence:
     others = elsewhere(stratum, runs) + _PRIOR_RUNS
     rate = (elsewhere(stratum, failed) + _PRIOR_RUNS * usual) / others
     # Runs tell less where one user's are alike, and where that user's rate is itself unsure.
-    worth = 1 / (1 + (runs - 1).clip(0) * _likeness(runs, failed, rate) + runs / others)
+    effective_share = 1 / (
+        1 + (runs - 1).clip(0) * _correlation(runs, failed, rate) + runs / others
+    )
     _, first, pair = np.unique(
         node * (who.max(initial=0) + 1) + who, return_index=True, return_inverse=True
     )
-    excess = np.bincount(pair, worth * (failed - runs * rate))
+    excess = np.bincount(pair, effective_share * (failed - runs * rate))
     order = np.lexsort((-excess, node[first]))
     worst = order[np.unique(node[first][order], return_index=True)[1]]
-    worth = np.where(np.isin(pair, worst), 0, worth)
-    n, k, mean = (by_node(worth * amounts) for amounts in (runs, failed, runs * rate))
+    effective_share = np.where(np.isin(pair, worst), 0, effective_share)
+    n, k, mean = (by_node(effective_share * amounts) for amounts in (runs, failed, runs * rate))
     p_value = np.ones(count)
     high = k > mean
     p_value[high] = betainc(k[high], n[high] - k[high] + 1, mean[high] / n[high])
@@ -165,20 +183,30 @@ def _weigh(cells: pa.Table, count: int) -> Evidence:
     raw_rate = (elsewhere(stratum, raw_failed) + _PRIOR_RUNS * usual) / raw_others
     users = np.bincount(node[first], np.bincount(pair, raw_failed) > 0, count).astype(float)
     shown = by_node(raw_runs), by_node(raw_failed), by_node(raw_runs * raw_rate), users
-    return Evidence(*shown, p_value, high & (k >= MIN_RATIO * mean))
+    return Evidence(*shown, p_value, high & (k >= _MIN_RATIO * mean))
 
 
-def _likeness(runs: Floats, failed: Floats, rate: Floats) -> float:
-    """The correlation among one user's runs on one node, with outliers trimmed."""
+def _correlation(runs: Floats, failed: Floats, rate: Floats) -> float:
+    """Return the correlation among one user's runs on one node, with outliers trimmed.
+
+    It is the least at which the squared residuals, over their variance, average 1 or less.
+    """
     many = runs >= 2
     residual = ((failed - runs * rate) ** 2 / (runs * rate * (1 - rate)))[many]
-    for likeness in (0.0, *np.geomspace(0.002, 1, 30)):
-        if (residual / (1 + (runs[many] - 1) * likeness)).clip(max=6).sum() <= many.sum():
-            return float(likeness)
+    for correlation in (0.0, *np.geomspace(0.002, 1, 30)):
+        if (residual / (1 + (runs[many] - 1) * correlation)).clip(
+            max=_MAX_RESIDUAL
+        ).sum() <= many.sum():
+            return float(correlation)
     return 1.0
 
 
 def _benjamini_hochberg(p_values: Floats) -> float:
-    """The largest p-value that is a discovery."""
-    bars = FALSE_DISCOVERY_RATE * np.arange(1, len(p_values) + 1) / max(1, len(p_values))
-    return float(bars[np.sort(p_values) <= bars].max(initial=0))
+    """Return the p-value up to which a node is a suspect, at `FALSE_DISCOVERY_RATE`.
+
+    For m tests and the rate q, it is the largest q·i/m that the i-th smallest p-value does not
+    pass: Benjamini and Hochberg (1995), doi:10.1111/j.2517-6161.1995.tb02031.x. The rate holds for
+    tests that are independent or positively related.
+    """
+    thresholds = FALSE_DISCOVERY_RATE * np.arange(1, len(p_values) + 1) / max(1, len(p_values))
+    return float(thresholds[np.sort(p_values) <= thresholds].max(initial=0))

@@ -11,22 +11,29 @@ from wattback.core.units import DAY_S
 from wattback.ledger.queries import Queries, codes
 from wattback.ledger.tables import readable
 from wattback.reliability import metrics
-from wattback.reliability.record import TOGETHER_S, Record, in_incident
+from wattback.reliability.record import INCIDENT_S, OutageRecord, in_incident
 
 MAP_NODES, MAP_STEPS = 40, 160
 _SLOTS = [*(("hour", n) for n in range(24)), *(("weekday", n) for n in range(7))]
 
 
 def nullable(values: np.ndarray) -> pa.Array:
+    """Return the values as an Arrow array in which NaN is null."""
     return pa.array(values, from_pandas=True)
 
 
 def zoned(seconds: Floats, tz: ZoneInfo) -> pa.Array:
+    """Return epoch seconds as Arrow timestamps in that time zone."""
     return pa.array(np.round(seconds * 1e6).astype(np.int64), pa.timestamp("us", tz.key))
 
 
-def by_class(record: Record, classes: Ints, horizon_s: float, tz: ZoneInfo) -> dict[str, pa.Table]:
-    """`classes`, with the fleet last; their `curves`; and `profiles` of them and of each node."""
+def by_class(
+    record: OutageRecord, classes: Ints, horizon_s: float, tz: ZoneInfo
+) -> dict[str, pa.Table]:
+    """Return the tables `classes`, `curves`, `profiles` and `node_profiles`.
+
+    The first three describe each class of node, and then the whole fleet.
+    """
     everyone = np.zeros(len(record), np.int64)
     members = [classes == i for i in range(len(metrics.CLASSES))] + [everyone == 0]
     names = np.array([*metrics.CLASSES, "fleet"])
@@ -35,37 +42,39 @@ def by_class(record: Record, classes: Ints, horizon_s: float, tz: ZoneInfo) -> d
     whole = metrics.summarise(record, everyone, 1, horizon_s)
     figures = {name: nullable(np.append(each[name], whole[name])) for name in each}
     figures["failures"] = figures["failures"].cast(pa.int64())
-    watched, out = metrics.profiles(record, tz)
-    sums = (np.array([amounts[rows].sum(axis=0) for rows in members]) for amounts in (watched, out))
+    observed, out = metrics.profiles(record, tz)
+    sums = (
+        np.array([amounts[rows].sum(axis=0) for rows in members]) for amounts in (observed, out)
+    )
     curves = metrics.curves(record, classes, metrics.CLASSES)
     return {
         "classes": pa.table({"class": names, "nodes": sizes, **figures}).filter(sizes > 0),
         "curves": pa.Table.from_pylist(curves + metrics.curves(record, everyone, ("fleet",))),
         "profiles": _profiles("class", names, *sums).filter(np.repeat(sizes > 0, len(_SLOTS))),
-        "node_profiles": _profiles("node", np.array(record.names), watched, out),
+        "node_profiles": _profiles("node", np.array(record.names), observed, out),
     }
 
 
-def _profiles(key: str, names: np.ndarray, watched: Floats, out: Floats) -> pa.Table:
-    down = np.divide(out, watched, out=np.full(out.shape, np.nan), where=watched > 0)
+def _profiles(key: str, names: np.ndarray, observed: Floats, out: Floats) -> pa.Table:
+    down = np.divide(out, observed, out=np.full(out.shape, np.nan), where=observed > 0)
     by, slot = (pa.array(values) for values in zip(*_SLOTS, strict=True))
     name, place = np.divmod(np.arange(out.size), len(_SLOTS))
     columns = {key: pa.array(names).take(name), "by": by.take(place), "slot": slot.take(place)}
     return pa.table(columns | {"availability": nullable((1 - down.ravel()).clip(0, 1))})
 
 
-def incidents(record: Record, tz: ZoneInfo) -> tuple[pa.Table, Floats]:
-    """Many nodes going down together, each time as one row; and when each of those nodes did."""
+def incidents(record: OutageRecord, tz: ZoneInfo) -> tuple[pa.Table, Floats]:
+    """Return a table of the times when many nodes failed together, and those failures' starts."""
     failures = record.failures[np.argsort(record.failures.start)]
     usual_per_s = len(failures) / max(record.until - record.since, DAY_S)
     starts = failures.start[in_incident(failures.node, failures.start, usual_per_s)]
-    first = np.flatnonzero(np.diff(starts, prepend=-np.inf) > TOGETHER_S)
+    first = np.flatnonzero(np.diff(starts, prepend=-np.inf) > INCIDENT_S)
     sizes = np.diff(first, append=len(starts))
     return pa.table({"start": zoned(starts[first], tz), "failures": sizes}), starts
 
 
-def outage_map(record: Record, worst_first: Ints, tz: ZoneInfo) -> pa.Table:
-    """For the first nodes, the steps of time in which they were out of service."""
+def outage_map(record: OutageRecord, worst_first: Ints, tz: ZoneInfo) -> pa.Table:
+    """Return the steps of time in which each of the worst nodes was out of service."""
     edges = np.linspace(record.since, record.until, MAP_STEPS + 1)
     shown = worst_first[:MAP_NODES]
     place = np.full(len(record), -1)
@@ -93,9 +102,9 @@ def outage_map(record: Record, worst_first: Ints, tz: ZoneInfo) -> pa.Table:
 
 
 def of_node(
-    queries: Queries, record: Record, name: str, has_jobs: bool, tz: ZoneInfo
+    queries: Queries, record: OutageRecord, name: str, has_jobs: bool, tz: ZoneInfo
 ) -> dict[str, pa.Table]:
-    """`outages` and `failed_jobs` of one node, latest first."""
+    """Return one node's tables `outages` and `failed_jobs`, latest first."""
     period = f"start_us <= {record.until * 1e6} AND coalesce(end_us >= {record.since * 1e6}, true)"
     found = {
         "outages": f"""SELECT start_us, end_us, kind, reason FROM site_outages

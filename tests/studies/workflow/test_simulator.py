@@ -9,11 +9,11 @@ from scipy.stats import weibull_min
 
 from tests.support.formulas import daly_expected_s
 from wattback.core.spells import Spells
-from wattback.reliability.record import Record
+from wattback.reliability.record import OutageRecord
 from wattback.studies.workflow import closed_forms, failures, generator, records, scores
 from wattback.studies.workflow.failures import Draws, FailureLaw
 from wattback.studies.workflow.graph import Graph
-from wattback.studies.workflow.simulator import MODES, Plan, Simulator
+from wattback.studies.workflow.simulator import MODES, RecoveryPlan, Simulator
 
 
 def simulator(run_s, edges=(), nodes=1):
@@ -64,17 +64,17 @@ def test_ranks_are_those_of_the_heft_paper():
 @pytest.mark.parametrize(("send_s", "expected_s"), [(0, 15), (2, 17), (9, 20)])
 def test_a_task_goes_where_it_finishes_first(send_s, expected_s):
     fork = simulator([10, 5, 5], [(0, 1, send_s), (0, 2, send_s)], nodes=2)
-    assert fork.calm["makespan_s"] == expected_s
+    assert fork.failure_free["makespan_s"] == expected_s
 
 
 def test_the_longest_path_goes_first():
-    assert simulator([5, 5, 1, 9], [(2, 3, 0)], nodes=2).calm["makespan_s"] == 10
+    assert simulator([5, 5, 1, 9], [(2, 3, 0)], nodes=2).failure_free["makespan_s"] == 10
 
 
 def test_the_modes_on_a_case_worked_by_hand():
     # Node 0 runs task 0 and then 3, node 1 runs 1 and then 2, and 4 joins them at 30.
     sim = simulator([10, 10, 10, 20, 5], [(1, 2, 0), (0, 3, 0), (2, 4, 0), (3, 4, 0)], nodes=2)
-    assert sim.calm["makespan_s"] == 35
+    assert sim.failure_free["makespan_s"] == 35
     # Node 1 is down from 25 to 27, idle. It must redo 1 and 2, unless their outputs were saved.
     assert makespans(sim, planted([], [(25, 27)])) == [35, 27 + 20 + 5, 27 + 20 + 10 + 5 - 2]
     # After 30, task 4 has its inputs, and nothing on node 1 is needed.
@@ -83,14 +83,14 @@ def test_the_modes_on_a_case_worked_by_hand():
 
 def test_a_transfer_dies_with_its_source():
     fork = simulator([10, 1, 20], [(0, 1, 4), (0, 2, 4)], nodes=2)
-    spans = fork.spans(Plan(), planted([(12, 100)], []), 100)
+    spans = fork.spans(RecoveryPlan(), planted([(12, 100)], []), 100)
     done = spans[spans["finished"] > 0]
     assert done[["task", "start_s"]].tolist() == [(0, 0), (0, 12), (2, 22), (1, 42)]
 
 
 def test_checkpoints_keep_work_and_cost_time():
-    plan, sim = Plan(interval_s=30, checkpoint_s=2), simulator([100])
-    assert sim.undisturbed(plan)["makespan_s"] == 106
+    plan, sim = RecoveryPlan(interval_s=30, checkpoint_s=2), simulator([100])
+    assert sim.without_failures(plan)["makespan_s"] == 106
     # At 63 the second checkpoint is half written: read the first, then 70 s with two more.
     assert sim.run(plan, planted([(63, 70)]))["makespan_s"][0] == 70 + 2 + 70 + 4
     assert sim.run(plan, planted([(64, 70)]))["makespan_s"][0] == 70 + 2 + 40 + 2
@@ -143,7 +143,7 @@ def test_any_busy_node_restarts_macro():
 
 def test_checkpoints_meet_daly():
     found_s = mean_s(
-        simulator([1e5]), Plan(interval_s=200, checkpoint_s=20), FailureLaw(1_000, 0), 2_000
+        simulator([1e5]), RecoveryPlan(interval_s=200, checkpoint_s=20), FailureLaw(1_000, 0), 2_000
     )
     assert found_s == pytest.approx(daly_expected_s(1e5, 200, 20, 20, 1_000), rel=0.01)
 
@@ -152,7 +152,7 @@ def test_two_copies_fail_only_together():
     def alive(t):
         return 1 - (1 - math.exp(-t / 1_000)) ** 2
 
-    found_s = mean_s(simulator([1_500], nodes=2), Plan(copies=2), FailureLaw(1_000, 0))
+    found_s = mean_s(simulator([1_500], nodes=2), RecoveryPlan(copies=2), FailureLaw(1_000, 0))
     assert found_s == pytest.approx(quad(alive, 0, 1_500)[0] / alive(1_500), rel=0.01)
 
 
@@ -165,14 +165,14 @@ def test_weibull_nodes_are_of_any_age():
     renewed_s = (quad(up.sf, 0, 800)[0] + up.cdf(800) * 100) / up.sf(800)
     first_s = 800 - quad(lambda t: (800 - t) * up.sf(t), 0, 800)[0] / 1_000
     expected_s = first_s + (1 - first_lasts(800)) * (100 + renewed_s)
-    found_s = mean_s(simulator([800]), Plan(), FailureLaw(1_000, 100, 0.6))
+    found_s = mean_s(simulator([800]), RecoveryPlan(), FailureLaw(1_000, 100, 0.6))
     assert found_s == pytest.approx(expected_s, rel=0.01)
 
 
 def test_intervals_hold_the_truth_19_times_in_20():
     sim, truth_s = simulator([500]), 1_100 * math.expm1(0.5)
     draws = failures.from_law(FailureLaw(1_000, 100), 1, 200_000, np.random.default_rng(0))
-    samples = sim.run(Plan(), draws)["makespan_s"].reshape(500, -1)
+    samples = sim.run(RecoveryPlan(), draws)["makespan_s"].reshape(500, -1)
     held = [e.low <= truth_s <= e.high for e in map(scores.estimate, samples)]
     assert 0.92 < np.mean(held) < 0.98
 
@@ -184,7 +184,7 @@ def test_any_run_keeps_the_rules(seed):
     graph = generator.generate(10, rng.choice([0, 0.3, 2]), height, width, seed)
     sim = Simulator(graph, nodes, 1e9)
     safe, copies = rng.random(len(graph)) < rng.choice([0, 0.5, 1]), rng.integers(1, 4, len(graph))
-    plan = [MODES["macro"], Plan(safe), Plan(safe, copies=copies)][seed % 3]
+    plan = [MODES["macro"], RecoveryPlan(safe), RecoveryPlan(safe, copies=copies)][seed % 3]
     draws = failures.from_law(FailureLaw(graph.run_s.sum() / 2 + 20, 5), nodes, 1, rng)
     spans, run = sim.spans(plan, draws, 10**6), sim.run(plan, draws)[0]
     outages, work = spans[spans["task"] < 0], spans[spans["task"] >= 0]
@@ -224,7 +224,7 @@ def fleet(seed=0, nodes=12):
     spells = Spells(node, start, start + 5e4).merged()
     joined = np.where(np.arange(nodes) == 5, 6e6, 0.0)
     names, kind = tuple(map(str, range(nodes))), np.zeros(nodes, np.int64)
-    record = Record(names, kind, joined, np.full(nodes, 1e7), spells, spells[:0], 0.0, 1e7)
+    record = OutageRecord(names, kind, joined, np.full(nodes, 1e7), spells, spells[:0], 0.0, 1e7)
     return failures.within(record, 0, 1e7)
 
 
@@ -241,7 +241,7 @@ def test_the_choice_of_nodes_never_sees_the_future():
     record, times = fleet(), np.array([1e6, 4.5e6, 6.9e6])
     past, other = record.failures, fleet(seed=1).failures
     spells = (past[past.start <= 7e6] + other[other.start > 7.1e6]).merged()
-    changed = Record(**vars(record) | {"failures": spells})
+    changed = OutageRecord(**vars(record) | {"failures": spells})
     risks, same = (np.array(list(failures.forecaster(r, 1e5)(times))) for r in (record, changed))
     assert risks == pytest.approx(same)
     assert risks[-1, 0] < risks[-1, -1]

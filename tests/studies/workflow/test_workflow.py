@@ -79,7 +79,7 @@ def test_time_energy_and_money_by_arithmetic(hour, write):
 
 
 def test_a_run_that_never_ends_has_no_mean(hour, monkeypatch):
-    monkeypatch.setattr(simulator, "EVENTS", 5_000)
+    monkeypatch.setattr(simulator, "MAX_EVENTS", 5_000)
     result = workflow(hour, nodes=1, mtbf="1m", mttr="1s", checkpoint_cost="1s", runs=50)
     assert result.makespan_s["macro"] is result.usage_efficiency["macro"] is None
     assert result.unfinished["macro"] == result.modes["macro"].runs == 5
@@ -92,7 +92,7 @@ def test_a_run_that_never_ends_has_no_mean(hour, monkeypatch):
 
 
 def test_one_unfinished_run_is_not_averaged_away(hour, monkeypatch):
-    monkeypatch.setattr(simulator, "EVENTS", 0)
+    monkeypatch.setattr(simulator, "MAX_EVENTS", 0)
     result = workflow(hour, nodes=1, mtbf="25m", mttr="1s", runs=400)
     assert 0 < result.unfinished["macro"] < result.modes["macro"].runs / 10
     assert result.makespan_s["macro"] is None

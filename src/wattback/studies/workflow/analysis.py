@@ -15,57 +15,72 @@ from wattback.core.ranges import TUNING_SHARE, Period
 from wattback.core.text import counted
 from wattback.core.units import SECOND_US, from_us
 from wattback.reliability import risk
-from wattback.reliability.record import Record
+from wattback.reliability.record import OutageRecord
 from wattback.studies.workflow import closed_forms, failures, scores, tables
 from wattback.studies.workflow.failures import Draws, FailureLaw
-from wattback.studies.workflow.protection import Bench, Trial
+from wattback.studies.workflow.protection import FailureSamples, RemedySearch
 from wattback.studies.workflow.result import Failures, Outcome, Shape, Workflow
 from wattback.studies.workflow.simulator import MODES, Simulator
-from wattback.studies.workflow.site import Site
+from wattback.studies.workflow.site import WorkflowCluster
 
-FEWEST_RUNS = 30
-_FEW_HITS = 20
+_MIN_RUNS, _MAX_DEFAULT_RUNS = 30, 10_000
+_DEFAULT_WORK = 2.2e6  # runs times tasks and nodes: it sets how long a study takes by default
+_TUNING_EFFORT, _SCORING_EFFORT = 0.1, 0.2  # shares of that work, for each remedy that is tried
+_FEW_SETBACKS = 20  # a judgement: if fewer runs lost work, the intervals are not to be trusted
 _NODE_SETS = 200  # over which the closed forms are averaged
 
 
-def usual_runs(size: int, effort: float = 1) -> int:
-    """As many as take about the same time, whatever the number of tasks and nodes."""
-    runs = np.clip(effort * 2.2e6 / size, FEWEST_RUNS, effort * 10_000)
+def default_runs(size: int, effort: float = 1) -> int:
+    """Return a round number of runs that takes about the same time, whatever the graph's size."""
+    runs = np.clip(effort * _DEFAULT_WORK / size, _MIN_RUNS, effort * _MAX_DEFAULT_RUNS)
     return int(float(f"{runs:.1g}"))
 
 
 def study(
-    simulator: Simulator, site: Site, runs: int | None, checkpoint_s: float, seed: int, tz: ZoneInfo
+    simulator: Simulator,
+    site: WorkflowCluster,
+    runs: int | None,
+    checkpoint_s: float,
+    seed: int,
+    tz: ZoneInfo,
 ) -> Workflow:
+    """Return what failures cost the graph in each mode, and the remedy that pays best.
+
+    `checkpoint_s` is the time to write or read a checkpoint. With no `runs`, the size decides.
+    """
     graph, nodes, source = simulator.graph, simulator.nodes, site.failures
-    record = source if isinstance(source, Record) else None
+    record = source if isinstance(source, OutageRecord) else None
     size = len(graph) + nodes + (len(record) // 10 if record else 0)
-    runs = runs or usual_runs(size)
+    runs = runs or default_runs(size)
     draws = _draw(source, nodes, runs, [seed, 0])
     played = {mode: simulator.run(plan, draws, mode) for mode, plan in MODES.items()}
-    every = {"no_failure": np.full(runs, simulator.calm), **played}
+    every = {"no_failure": np.full(runs, simulator.failure_free), **played}
     modes = {mode: scores.outcome(simulator, site.power, rows) for mode, rows in every.items()}
 
-    calm_s = float(simulator.calm["makespan_s"])
-    counts = [min(max(runs, FEWEST_RUNS), usual_runs(size, effort)) for effort in (0.1, 0.2)]
-    tuning, scoring, scored = _trials(source, nodes, counts, seed, calm_s)
-    protections, recommendation = Bench(simulator, site.power, checkpoint_s).compare(
+    failure_free_s = float(simulator.failure_free["makespan_s"])
+    counts = [
+        min(max(runs, _MIN_RUNS), default_runs(size, effort))
+        for effort in (_TUNING_EFFORT, _SCORING_EFFORT)
+    ]
+    tuning, scoring, scored = _failure_samples(source, nodes, counts, seed, failure_free_s)
+    protections, recommendation = RemedySearch(simulator, site.power, checkpoint_s).compare(
         tuning, scoring
     )
 
-    def period(part: Record | None) -> Period | None:
-        edges = (part.since, part.until) if part else ()
-        return Period(*(from_us(int(time * SECOND_US), tz) for time in edges)) if part else None
+    def period(part: OutageRecord | None) -> Period | None:
+        if not part:
+            return None
+        return Period(*(from_us(int(time * SECOND_US), tz) for time in (part.since, part.until)))
 
     path, law = graph.critical_path(), draws.law
     forms, path_table = _closed_forms(simulator, path, draws, record)
-    found = {
+    result_tables = {
         "runs": tables.runs(played, site.power, nodes),
         "gantt": tables.gantt(
             simulator, draws, played["micro_lost"], record.names if record else ()
         ),
         "critical_path": path_table,
-        **({"nodes": tables.nodes(record, calm_s)} if record else {}),
+        **({"nodes": tables.nodes(record, failure_free_s)} if record else {}),
         **site.tables,
     }
     work_s, path_s = float(graph.run_s.sum()), float(graph.run_s[path].sum())
@@ -88,7 +103,7 @@ def study(
         makespan_s=MappingProxyType({m: o.makespan_s.mean for m, o in modes.items()}),
         usage_efficiency=MappingProxyType({m: o.usage_efficiency.mean for m, o in modes.items()}),
         unfinished=MappingProxyType({m: o.unfinished for m, o in modes.items()}),
-        most_events=simulator.most_events,
+        most_events=simulator.max_events,
         modes=MappingProxyType(modes),
         closed_forms=forms,
         protections=protections,
@@ -99,43 +114,46 @@ def study(
         warnings=tuple(warnings),
         generated=graph.generated or site.generated,
         version=__version__,
-        tables=MappingProxyType(found),
+        tables=MappingProxyType(result_tables),
     )
 
 
-def _draw(source: FailureLaw | Record, nodes: int, runs: int, seed: list[int]) -> Draws:
+def _draw(source: FailureLaw | OutageRecord, nodes: int, runs: int, seed: list[int]) -> Draws:
     rng = np.random.default_rng(seed)
     if isinstance(source, FailureLaw):
         return failures.from_law(source, nodes, runs, rng)
     return failures.from_trace(source, nodes, runs, rng)
 
 
-def _trials(
-    source: FailureLaw | Record, nodes: int, counts: list[int], seed: int, horizon_s: float
-) -> tuple[Trial, Trial, Record | None]:
-    """Failures to tune on and to score on, and the later part of a trace if it could be split."""
+def _failure_samples(
+    source: FailureLaw | OutageRecord, nodes: int, counts: list[int], seed: int, horizon_s: float
+) -> tuple[FailureSamples, FailureSamples, OutageRecord | None]:
+    """Return failures to tune on and to score on, and a trace's later part if it was split."""
     parts, risks, scored = [source, source], None, None
-    if isinstance(source, Record) and len(source.failures) >= risk.ENOUGH_FAILURES:
+    if isinstance(source, OutageRecord) and len(source.failures) >= risk.MIN_FAILURES:
         split = source.since + TUNING_SHARE * (source.until - source.since)
         early = failures.within(source, source.since, split)
         late = failures.within(source, split, source.until)
         if all(len(part.failures) for part in (early, late)):
             progress.tell("Fitting the risk model")
             parts, risks, scored = [early, late], failures.forecaster(source, horizon_s), late
-    trials = []
+    samples = []
     for stream, (part, runs) in enumerate(zip(parts, counts, strict=True), 1):
         reliable = None
-        if risks and isinstance(part, Record):
+        if risks and isinstance(part, OutageRecord):
             rng = np.random.default_rng([seed, stream])
             reliable = failures.from_trace(part, nodes, runs, rng, risks)
-        trials.append(Trial(_draw(part, nodes, runs, [seed, stream]), reliable))
-    return trials[0], trials[1], scored
+        samples.append(FailureSamples(_draw(part, nodes, runs, [seed, stream]), reliable))
+    return samples[0], samples[1], scored
 
 
 def _closed_forms(
-    simulator: Simulator, path: Ints, draws: Draws, record: Record | None
+    simulator: Simulator, path: Ints, draws: Draws, record: OutageRecord | None
 ) -> tuple[Mapping[str, Mapping[str, float]], pa.Table]:
-    """Each task of the path stays on its node of the failure-free run, at that node's own rate."""
+    """Return the critical path's usage efficiency by each formula, and a table of its tasks.
+
+    Each task stays on its node of the failure-free run, and fails at that node's own rate.
+    """
     graph, law = simulator.graph, draws.law
     rate, repair_s = (np.full((1, len(path)), value) for value in (1 / law.mtbf_s, law.mttr_s))
     if record:
@@ -169,7 +187,7 @@ def _about_runs(
         if outcome.unfinished:
             yield (
                 f"{mode}: {outcome.unfinished:,} of {counted(outcome.runs, 'run')} played stopped "
-                f"unfinished at the bound of {simulator.most_events:,} task starts and failures, "
+                f"unfinished at the bound of {simulator.max_events:,} task starts and failures, "
                 "so there is no mean."
             )
         elif outcome.runs < runs:
@@ -177,18 +195,18 @@ def _about_runs(
                 f"{mode}: so much fails that only {outcome.runs:,} of {runs:,} runs were played."
             )
     hits = int((lost["setbacks"] > 0).sum())
-    if hits < min(_FEW_HITS, len(lost)) and not lost["left"].any():
+    if hits < min(_FEW_SETBACKS, len(lost)) and not lost["left"].any():
         yield (
             f"Failures destroyed work in {hits:,} of {counted(len(lost), 'run')}, too few to trust "
             "the intervals. Raise --runs."
         )
 
 
-def _about_trace(record: Record, nodes: int, lost: Outcome, split: bool) -> Iterator[str]:
-    if (most := failures.most_in_service(record)) < nodes:
+def _about_trace(record: OutageRecord, nodes: int, lost: Outcome, split: bool) -> Iterator[str]:
+    if (in_service := failures.max_in_service(record)) < nodes:
         yield (
-            f"The trace has {counted(most, 'node')} at most, so {nodes - most:,} more replay their "
-            "records from other times."
+            f"The trace has {counted(in_service, 'node')} at most, so {nodes - in_service:,} more "
+            "replay their records from other times."
         )
     if (lost.makespan_s.mean or lost.makespan_s.low or 0) > (record.until - record.since) / 2:
         yield "A run lasts over half of the trace, so the runs meet much the same failures."

@@ -1,4 +1,8 @@
-"""Seeded random graphs, by weight, communication, height and width."""
+"""Seeded random graphs, with the paper's parameters: weight, communication, height and width.
+
+The paper (section 4) takes its graphs from a test bench, and gives no task lengths. These graphs,
+and the defaults, are our own.
+"""
 
 import re
 
@@ -16,20 +20,21 @@ from wattback.studies.workflow.graph import (
 
 DEFAULTS = {"weight": "1h", "communication": "0.01", "height": "10", "width": "10"}
 _MAX_PARENTS = 3
-_SPELLING = "Write random:weight=1h,communication=0.01,height=10,width=10."
+_EXAMPLE = "Write random:weight=1h,communication=0.01,height=10,width=10."
 
 
 def is_recipe(text: str) -> bool:
+    """Return whether the text describes a random graph, and so names no file."""
     return text == "random" or text.startswith("random:")
 
 
 def from_recipe(text: str, seed: int) -> Graph:
-    """The graph of `random:height=20,weight=30m`; what is left out takes its default."""
+    """Return the graph of a text such as `random:height=20,weight=30m`. Raises `InputError`."""
     given = dict(DEFAULTS)
     for item in filter(str.strip, text.partition(":")[2].split(",")):
         key, _, value = (part.strip() for part in item.partition("="))
         if key not in DEFAULTS:
-            raise InputError(f"{quoted(key)} is no setting of a random graph. {_SPELLING}")
+            raise InputError(f"{quoted(key)} is no setting of a random graph. {_EXAMPLE}")
         given[key] = value
     weight_s = units.duration_s(given["weight"]) or 0
     valid = {
@@ -39,16 +44,16 @@ def from_recipe(text: str, seed: int) -> Graph:
     }
     for key, good in valid.items():
         if not good:
-            raise InputError(f"{quoted(given[key])} is no {key} for a random graph. {_SPELLING}")
+            raise InputError(f"{quoted(given[key])} is no {key} for a random graph. {_EXAMPLE}")
     shape = int(given["height"]), int(given["width"])
     return generate(weight_s, float(given["communication"]), *shape, seed)
 
 
 def generate(weight_s: float, communication: float, height: int, width: int, seed: int) -> Graph:
-    """`height` layers of `width` tasks, each with one to three parents in the layer before.
+    """Return `height` layers of `width` tasks, each with 1 to 3 parents in the layer before.
 
-    Run times are uniform within half of `weight_s` either way. So are the times to send a task's
-    output, about `communication · weight_s`.
+    Run times are uniform from 0.5 to 1.5 times `weight_s`. The times to send a task's output are
+    drawn likewise, around `communication · weight_s`.
     """
     count = height * width
     check_size("The random graph", count, 0)

@@ -18,18 +18,15 @@ DEFAULT_BYTES_PER_S = 1e9  # the default bandwidth, at which a stated transfer t
 
 @dataclass(frozen=True)
 class Graph:
-    """Tasks are in topological order, and edges in order of `child`.
-
-    `output_bytes` is None if the source gives no sizes.
-    """
+    """A directed acyclic graph of tasks, in topological order. Edges are sorted by `child`."""
 
     name: str
     ids: Sequence[str]
     run_s: Floats
-    parent: Ints
-    child: Ints
+    parent: Ints  # for each edge, the task that it leaves
+    child: Ints  # and the task that it enters
     edge_bytes: Floats
-    output_bytes: Floats | None
+    output_bytes: Floats | None  # for each task; None if the source gives no sizes
     generated: bool = False
     warnings: tuple[str, ...] = ()
 
@@ -38,28 +35,34 @@ class Graph:
 
     @property
     def final(self) -> np.ndarray:
-        """Which tasks have no child."""
+        """Return which tasks have no child."""
         return np.asarray(np.bincount(self.parent, minlength=len(self)) == 0)
 
-    def ahead_s(self, edge_s: Floats) -> Floats:
-        """The longest path from each task's start to the end: HEFT's upward rank."""
+    def upward_rank_s(self, edge_s: Floats) -> Floats:
+        """Return the longest path [s] from each task's start to the graph's end.
+
+            rank(i) = run(i) + the largest of edge(i, j) + rank(j) over i's children j
+
+        This is HEFT's upward rank: Topcuoglu, Hariri and Wu (2002), doi:10.1109/71.993206.
+        """
         return _longest_s(self.run_s, self.child[::-1], self.parent[::-1], edge_s[::-1])
 
-    def behind_s(self, edge_s: Floats) -> Floats:
-        """The longest path from the start to each task's end."""
+    def earliest_finish_s(self, edge_s: Floats) -> Floats:
+        """Return the longest path [s] from the graph's start to each task's end."""
         return _longest_s(self.run_s, self.parent, self.child, edge_s)
 
     def critical_path(self) -> Ints:
-        """The longest chain of tasks, by run time alone."""
-        behind_s = self.behind_s(np.zeros(len(self.parent)))
+        """Return the tasks of the longest chain in order, by run time alone."""
+        earliest_finish_s = self.earliest_finish_s(np.zeros(len(self.parent)))
         first = np.searchsorted(self.child, np.arange(len(self) + 1))
-        path = [int(behind_s.argmax())]
+        path = [int(earliest_finish_s.argmax())]
         while len(parents := self.parent[first[path[-1]] : first[path[-1] + 1]]):
-            path.append(int(parents[behind_s[parents].argmax()]))
+            path.append(int(parents[earliest_finish_s[parents].argmax()]))
         return np.array(path[::-1])
 
 
 def _longest_s(run_s: Floats, tails: Ints, heads: Ints, edge_s: Floats) -> Floats:
+    """Return the longest path that ends with each task, for edges in topological order."""
     own, longest = run_s.tolist(), run_s.tolist()
     for tail, head, cost in zip(tails.tolist(), heads.tolist(), edge_s.tolist(), strict=True):
         longest[head] = max(longest[head], longest[tail] + cost + own[head])
@@ -80,15 +83,18 @@ class Task:
 Edge = tuple[str, str, int | None]  # parent, child, line
 
 
-def place(name: str, line: int | None) -> str:
+def location(name: str, line: int | None) -> str:
+    """Return a file's name with the line, if that is known, to begin a message."""
     return name if line is None else f"{name}, line {line}"
 
 
 def quoted(text: str) -> str:
+    """Return a user's text in quotes, cut to 60 characters."""
     return repr(text if len(text) <= 60 else text[:59] + "…")
 
 
 def check_size(name: str, tasks: int, edges: int) -> None:
+    """Raise `InputError` if a graph has more tasks or dependencies than the limits."""
     if tasks > MAX_TASKS or edges > MAX_EDGES:
         raise InputError(
             f"{name}: more than {MAX_TASKS:,} tasks or {MAX_EDGES:,} dependencies, which is the "
@@ -97,7 +103,11 @@ def check_size(name: str, tasks: int, edges: int) -> None:
 
 
 def assemble(name: str, tasks: Sequence[Task], edges: Iterable[Edge], time_field: str) -> Graph:
-    """An edge carries the files that its parent writes and its child reads."""
+    """Return the graph of a file's tasks and dependencies. Raises `InputError`.
+
+    An edge carries the files that its parent writes and its child reads. `time_field` is how the
+    format gives a run time, for the message about a missing one.
+    """
     index = _index(name, tasks)
     parents: dict[int, dict[int, None]] = {i: {} for i in range(len(tasks))}
     for parent, child, line in edges:
@@ -106,7 +116,7 @@ def assemble(name: str, tasks: Sequence[Task], edges: Iterable[Edge], time_field
                 ("parent", parent, child) if parent not in index else ("child", child, parent)
             )
             raise InputError(
-                f"{place(name, line)}: task {quoted(known)} has the unknown {role} "
+                f"{location(name, line)}: task {quoted(known)} has the unknown {role} "
                 f"{quoted(unknown)}. Add that task, or remove the dependency."
             )
         parents[index[child]][index[parent]] = None
@@ -114,9 +124,11 @@ def assemble(name: str, tasks: Sequence[Task], edges: Iterable[Edge], time_field
         order = list(graphlib.TopologicalSorter(parents).static_order())
     except graphlib.CycleError as error:
         cycle = [tasks[i] for i in error.args[1]]
-        chain = " -> ".join(quoted(task.id) for task in cycle[:8]) + " -> …" * (len(cycle) > 8)
+        chain = " -> ".join(quoted(task.id) for task in cycle[:8])
+        if len(cycle) > 8:
+            chain += " -> …"
         raise InputError(
-            f"{place(name, cycle[0].line)}: these tasks form a cycle: {chain}. Remove one of "
+            f"{location(name, cycle[0].line)}: these tasks form a cycle: {chain}. Remove one of "
             "those dependencies."
         ) from None
     _check_times(name, tasks, time_field)
@@ -130,7 +142,9 @@ def assemble(name: str, tasks: Sequence[Task], edges: Iterable[Edge], time_field
     sizes = [size for task in tasks for size in task.outputs.values()]
     unknown_sizes = sum(not _is_size(size) for size in sizes)
     sized = unknown_sizes < len(sizes)
-    note = f"{name}: {counted(unknown_sizes, 'output file')} with no usable size, taken as empty."
+    warning = (
+        f"{name}: {counted(unknown_sizes, 'output file')} with no usable size, taken as empty."
+    )
     return Graph(
         name,
         [task.id for task in ordered],
@@ -139,7 +153,7 @@ def assemble(name: str, tasks: Sequence[Task], edges: Iterable[Edge], time_field
         ends[:, 1].copy(),
         np.array(edge_bytes, float),
         np.array([_known_bytes(task, task.outputs) for task in ordered]) if sized else None,
-        warnings=(note,) if sized and unknown_sizes else (),
+        warnings=(warning,) if sized and unknown_sizes else (),
     )
 
 
@@ -159,22 +173,24 @@ def _index(name: str, tasks: Sequence[Task]) -> dict[str, int]:
     for i, task in enumerate(tasks):
         if index.setdefault(task.id, i) != i:
             raise InputError(
-                f"{place(name, task.line)}: two tasks are named {quoted(task.id)}. Rename one."
+                f"{location(name, task.line)}: two tasks are named {quoted(task.id)}. Rename one."
             )
     return index
 
 
 def _check_times(name: str, tasks: Sequence[Task], time_field: str) -> None:
     if missing := [task for task in tasks if task.run_s is None]:
-        some = ", ".join(quoted(task.id) for task in missing[:3]) + ", …" * (len(missing) > 3)
+        some = ", ".join(quoted(task.id) for task in missing[:3])
+        if len(missing) > 3:
+            some += ", …"
         raise InputError(
-            f"{place(name, missing[0].line)}: the run time is missing for {len(missing):,} of "
+            f"{location(name, missing[0].line)}: the run time is missing for {len(missing):,} of "
             f"{counted(len(tasks), 'task')}: {some}. Give each task {time_field}."
         )
     for task in tasks:
         if not 0 <= (task.run_s or 0) <= LONGEST_S:
             raise InputError(
-                f"{place(name, task.line)}: task {quoted(task.id)} has the run time "
+                f"{location(name, task.line)}: task {quoted(task.id)} has the run time "
                 f"{task.run_s:g}. Give seconds, from 0 to {LONGEST_S:g}."
             )
     if not any(task.run_s for task in tasks):

@@ -24,11 +24,12 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Some runs. Both efficiencies are the failure-free figure over the mean one.
+    """The means over the runs of one mode or remedy.
 
-    `kwh` is that of all the nodes, busy or not, until the run ends. `utilisation` is the share of
-    their time spent on tasks, and `useful_share` the part of that which a failure-free run needs.
-    A setback is a failure that destroyed work.
+    Both efficiencies are the failure-free figure over the mean one. `kwh` is that of all the nodes,
+    busy or not, until the run ends. `utilisation` is the share of their time spent on tasks, and
+    `useful_share` the part of that which a failure-free run needs. A setback is a failure that
+    destroyed work.
     """
 
     runs: int
@@ -72,6 +73,8 @@ class Protection:
 
 @dataclass(frozen=True)
 class Shape:
+    """The size of a task graph. `work_s` is the sum of its run times."""
+
     name: str
     tasks: int
     edges: int

@@ -8,17 +8,18 @@ import pyarrow as pa
 from wattback.core.arrays import Records
 from wattback.core.units import HOUR_S
 from wattback.reliability import tables
-from wattback.reliability.record import Record
+from wattback.reliability.record import OutageRecord
 from wattback.studies.workflow import failures
 from wattback.studies.workflow.failures import Draws
 from wattback.studies.workflow.records import NONE
-from wattback.studies.workflow.scores import Power
+from wattback.studies.workflow.scores import NodePower
 from wattback.studies.workflow.simulator import MODES, Simulator
 
 MAX_SPANS = 2_000_000
 
 
-def runs(by_mode: Mapping[str, Records], power: Power, nodes: int) -> pa.Table:
+def runs(by_mode: Mapping[str, Records], power: NodePower, nodes: int) -> pa.Table:
+    """Return a row for each run that was played, in each mode."""
     rows = np.concatenate(list(by_mode.values()))
     sizes = [len(mode) for mode in by_mode.values()]
     return pa.table(
@@ -34,8 +35,11 @@ def runs(by_mode: Mapping[str, Records], power: Power, nodes: int) -> pa.Table:
     )
 
 
-def nodes(record: Record, within_s: float) -> pa.Table:
-    """`failure_probability` is the paper's P_i: of a failure within the failure-free makespan."""
+def nodes(record: OutageRecord, within_s: float) -> pa.Table:
+    """Return each node's failures, its mean times up and down, and its chance of failing.
+
+    That chance is the paper's P_i (section 3), here 1 - exp(-within_s / MTBF).
+    """
     count, up_s, down_s = failures.exposure(record)
     some = np.where(count > 0, count, np.nan)
     columns = {
@@ -49,14 +53,14 @@ def nodes(record: Record, within_s: float) -> pa.Table:
 
 
 def gantt(simulator: Simulator, draws: Draws, lost: Records, names: tuple[str, ...]) -> pa.Table:
-    """One run of `micro_lost`: of those that lost work, the one of middle length.
+    """Return what each node did in the median run of `micro_lost`, among those that lost work.
 
     A row's `kind` is `useful`, `killed` while it ran, `lost` after it finished, or `outage`.
     """
     hit = np.flatnonzero(lost["setbacks"] > 0)
     run = int(hit[np.argsort(lost["makespan_s"][hit])[len(hit) // 2]]) if len(hit) else 0
-    most = int(min(MAX_SPANS, lost["events"][run]))
-    spans = simulator.spans(MODES["micro_lost"], draws[run : run + 1], most)
+    max_rows = int(min(MAX_SPANS, lost["events"][run]))
+    spans = simulator.spans(MODES["micro_lost"], draws[run : run + 1], max_rows)
     outage, finished = spans["task"] == NONE, spans["finished"] > 0
     # Spans are logged as they end, so a task's last finished one is the one that counted.
     last = np.full(len(simulator.graph), NONE)

@@ -10,10 +10,19 @@ from defusedxml.sax import make_parser
 from wattback.core import limits
 from wattback.core.errors import InputError
 from wattback.readers.source import BLOCK_BYTES, Source
-from wattback.studies.workflow.graph import Edge, Graph, Task, assemble, check_size, place, quoted
+from wattback.studies.workflow.graph import (
+    Edge,
+    Graph,
+    Task,
+    assemble,
+    check_size,
+    location,
+    quoted,
+)
 
 
 def read(source: Source) -> Graph:
+    """Return the graph in a DAX file, without expanding XML entities. Raises `InputError`."""
     handler = _Handler(source.name)
     try:
         with source.text() as text:
@@ -33,6 +42,8 @@ def read(source: Source) -> Graph:
 
 
 class _Handler(ContentHandler):
+    """Collects tasks and dependencies as the XML streams past."""
+
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
@@ -45,7 +56,8 @@ class _Handler(ContentHandler):
         self._runtime: list[str] | None = None  # the text so far, inside that profile
 
     def refusal(self, cause: str) -> InputError:
-        return InputError(f"{place(self.name, self.parser.getLineNumber())}: {cause}.")
+        """Return an error that names the file, the parser's line and the cause."""
+        return InputError(f"{location(self.name, self.parser.getLineNumber())}: {cause}.")
 
     def startElement(self, name: str, attrs: AttributesImpl) -> None:  # noqa: N802
         tag = name.rpartition(":")[2]

@@ -22,6 +22,7 @@ _SHAPE = "A task is its id, its run time, its number of predecessors and their i
 
 
 def read(source: Source) -> Graph:
+    """Return the graph in an STG file, without its dummy tasks. Raises `InputError`."""
     name, rows = source.name, _rows(source)
     line, head = next(rows, (1, []))
     if len(head) != 1:
@@ -57,7 +58,7 @@ def read(source: Source) -> Graph:
 
 
 def _without_dummies(tasks: list[Task], edges: list[Edge]) -> tuple[list[Task], list[Edge]]:
-    """The entry and the exit stand for no work, and hold no data that could be lost."""
+    """Return the tasks and edges without the entry and the exit, which stand for no work."""
     if len(tasks) < 3:
         return tasks, edges
     known, dummies = {task.id for task in tasks}, set()
@@ -76,6 +77,7 @@ def _id(number: float) -> str:
 
 
 def _rows(source: Source) -> Iterator[tuple[int, list[float]]]:
+    """Yield the number and the values of each line that is not blank or a comment."""
     for first, block in source.blocks():
         for line, text in enumerate(block.decode().split("\n"), first):
             if words := text.partition("#")[0].split():

@@ -23,14 +23,14 @@ class _File(_Item):
     link: str = ""
 
 
-class _Run(_Item):
+class _Execution(_Item):
     id: Annotated[str, Field(validation_alias=AliasChoices("id", "name"))]
     run_s: Annotated[
         float | None, Field(validation_alias=AliasChoices("runtimeInSeconds", "runtime"))
     ] = None
 
 
-class _Task(_Run):
+class _Task(_Execution):
     name: str | None = None
     parents: tuple[str, ...] = ()
     children: tuple[str, ...] = ()
@@ -43,6 +43,7 @@ Item = TypeVar("Item", bound=_Item)
 
 
 def read(source: Source) -> Graph:
+    """Return the graph in a WfFormat instance of any version. Raises `InputError`."""
     tasks, edges = _tasks(source, "specification.tasks", by_name=False)
     if not tasks:
         for key in ("tasks", "jobs"):
@@ -55,13 +56,13 @@ def read(source: Source) -> Graph:
         )
     sizes = {file.id: file.size for file in _items(source, "specification.files", _File)}
     times: dict[str, float | None] = {}
-    for run in _items(source, "execution.tasks", _Run):
+    for run in _items(source, "execution.tasks", _Execution):
         if run.id in times and times[run.id] != run.run_s:
             raise InputError(f"{source.name}: task {quoted(run.id)} has two run times. Keep one.")
         times[run.id] = run.run_s
-    if strangers := times.keys() - {task.id for task in tasks}:
+    if unknown := times.keys() - {task.id for task in tasks}:
         raise InputError(
-            f"{source.name}: workflow.execution has the unknown task {quoted(min(strangers))}. "
+            f"{source.name}: workflow.execution has the unknown task {quoted(min(unknown))}. "
             "Add it to workflow.specification, or remove it."
         )
     for task in tasks:
@@ -71,7 +72,10 @@ def read(source: Source) -> Graph:
 
 
 def _tasks(source: Source, key: str, by_name: bool) -> tuple[list[Task], list[Edge]]:
-    """Before 1.5, tasks refer to one another by name, and each lists its own files."""
+    """Return the tasks and dependencies listed under a key.
+
+    Before version 1.5, tasks refer to one another by name, and each lists its own files.
+    """
     tasks: list[Task] = []
     edges: list[Edge] = []
     for item in _items(source, key, _Task):
@@ -87,6 +91,7 @@ def _tasks(source: Source, key: str, by_name: bool) -> tuple[list[Task], list[Ed
 
 
 def _items(source: Source, key: str, model: type[Item]) -> Iterator[Item]:
+    """Yield the checked items of one list in the file, without loading the whole file."""
     for number, item in enumerate(json_items.items(source, f"workflow.{key}"), 1):
         try:
             yield model.model_validate(item)
