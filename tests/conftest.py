@@ -36,7 +36,7 @@ def _charts_must_draw(monkeypatch):
     def fail(error):
         raise error
 
-    monkeypatch.setattr("wattback.report.charts.failed", fail)
+    monkeypatch.setattr("wattback.report.page.failed", fail)
 
 
 def pytest_collection_finish():

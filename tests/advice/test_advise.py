@@ -11,11 +11,11 @@ import wattback
 from tests.support import kubernetes_objects as k8s
 from tests.support.clusters import cluster, full, log, office_hours
 from tests.support.helpers import EXAMPLE, at, cli, close, csv
+from tests.support.reports import page_of
 from wattback.levers import policy_file
 from wattback.levers.power import choice
 from wattback.policies import IdleTimer, Quarantine
-from wattback.report import advice as report
-from wattback.report import advice_words
+from wattback.report.commands.advise import text as advise_text
 
 # A node event shows that the nodes were up, so no idle time is doubtful.
 EVENT = csv("node start end kind", ("n1", at(0), at(0), "maintenance"))
@@ -78,9 +78,9 @@ class TestPower:
         assert any(line.startswith("SuspendTime=") for line in action.apply)
         # Money and the energy beside it are both the facility's.
         assert re.search(
-            r"saved 25\.\d\d EUR \(10\d kWh with cooling", advice_words.headline(advice)
+            r"saved 25\.\d\d EUR \(10\d kWh with cooling", advise_text.headline(advice)
         )
-        page = report.page(advice)
+        page = page_of(advice)
         opening = page[page.index("<header>") : page.index("</header>")]
         assert all(word in opening for word in ("Example", "EUR", "CO2e", "wait", "Do this first"))
         assert not re.search("[Ss]tranded|[Aa]ttempt|PPE", page[page.index("<header>") :])
@@ -174,7 +174,7 @@ class TestCrashLoops:
         rows = full(range(1, 5), 20) + loops(days=range(19)) + loops("completed", [19])
         advice = advise(rows, cluster(5), max_cycles=0)
         assert only(advice.actions, "retry_cap").jobs_cut_short == 1
-        assert not advice.combined.keeps_limits and "cut short" in advice_words.warning(advice)
+        assert not advice.combined.keeps_limits and "cut short" in advise_text.warning(advice)
 
     def test_a_loop_under_new_ids_is_an_offer(self, advise):
         text = log(full(range(1, 5), 20) + loops(name="run{hour}"))

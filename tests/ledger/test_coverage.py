@@ -6,7 +6,8 @@ import pytest
 
 import wattback
 from tests.support.helpers import CLUSTER, START, at, close, csv, wh
-from wattback.report import page, words
+from tests.support.reports import page_of
+from wattback.report.commands.audit import text as audit_text
 
 JOBS = "job start end nodes cpus state"
 BUSY_CLUSTER = CLUSTER.replace("n[1-3]", "n[1-40]")
@@ -136,6 +137,6 @@ def test_a_report_has_one_total(audit):
     log = csv(JOBS, *hourly(0, 10))
     result = audit(log, f"currency = 'EUR'\n{CLUSTER}", until=at(20), price=100, price_unit="kWh")
     assert (result.covered_cost, result.cost) == close((500, 800))
-    assert "cost 500 EUR" in words.total(result)
-    html = page.render(result)
+    assert "cost 500 EUR" in audit_text.total(result)
+    html = page_of(result)
     assert "<b>500 EUR</b>" in html and "<td>500</td>" in html and ">800" not in html

@@ -10,9 +10,9 @@ import wattback
 from tests.support import brute_force
 from tests.support.helpers import CLUSTER, at, close, csv, pluck
 from tests.support.random_history import random_history
+from tests.support.reports import page_of
 from wattback import InputError
 from wattback.ledger import overlap
-from wattback.report import page
 
 # n1 draws 300 W for two hours and then 100 W; n2 the reverse; n3 always 100 W.
 LOG = csv(
@@ -51,9 +51,9 @@ def test_racks_and_nodes_are_compared_without_pue(audit, write):
     assert result.meter.unexplained_kwh == close(0)
     assert result.meter.absolute_share > 0.1
     assert "none of the nodes of 1 meter" in result.warnings[0]
-    assert "n[1,3]" in page.render(result)
+    assert "n[1,3]" in page_of(result)
     hidden = audit(LOG, meter=file, anonymise=True)
-    assert "n[1,3]" not in page.render(hidden) + str(hidden.to_dict())
+    assert "n[1,3]" not in page_of(hidden) + str(hidden.to_dict())
 
 
 def test_a_reading_that_reaches_beyond_the_log_is_prorated_and_flagged(audit, write):

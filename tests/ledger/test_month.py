@@ -7,10 +7,10 @@ import pytest
 
 import wattback
 from tests.support.helpers import cli, close, csv, pluck
+from tests.support.reports import page_of
 from wattback import InputError
 from wattback.commands import inputs
 from wattback.readers.slurm.fetch import Fetched
-from wattback.report import page
 
 CLUSTER = (
     'pue = 2\ntimezone = "Europe/Berlin"\n[[nodes]]\nnames = "secret1"\ncpus = 4\n'
@@ -64,7 +64,7 @@ def test_prices_that_miss_the_month_before_leave_its_cost_null(audit, write):
 
 
 def test_the_page_keeps_names_as_text(audit):
-    html = page.render(audit(LOG, CLUSTER, month="2026-11"))
+    html = page_of(audit(LOG, CLUSTER, month="2026-11"))
     assert "<td>&lt;b&gt;</td>" in html
     assert "<code>uncovered</code>" in html
 

@@ -11,11 +11,11 @@ import wattback
 from tests.support.clusters import cluster, full, log
 from tests.support.fake_cluster import FakeCluster
 from tests.support.helpers import ROOT, at, cli_process, csv
+from tests.support.reports import page_of
 from wattback.cli.app import build
 from wattback.levers import policy_file, registry
 from wattback.levers.options import RESERVED
 from wattback.policies import Rules
-from wattback.report import advice as report
 
 PACKAGE = ROOT / "examples/nights-lever"
 CODE = (PACKAGE / "wattback_nights.py").read_text()
@@ -72,7 +72,7 @@ def test_it_reaches_the_plan_the_page_the_policy_file_and_the_live_loop(install,
     advice = wattback.advise(site[0], **site[1], scheduler="slurm")
     (action,) = (action for action in advice.actions if action.kind == "nights")
     assert action.saves_kwh == pytest.approx(8 * NIGHT_KWH, rel=0.01)
-    assert action.title in report.page(advice) and action.summary in report.page(advice)
+    assert action.title in page_of(advice) and action.summary in page_of(advice)
     file = write("policy.toml", advice.policy_file)
     nights = policy_file.load(file).policies[0]
     assert (type(nights).__name__, nights.until_hour) == ("Nights", 6)

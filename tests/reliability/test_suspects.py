@@ -6,7 +6,7 @@ import pytest
 import wattback
 from benchmarks.planted import job_log
 from tests.support.helpers import at, close, csv
-from wattback.report import page
+from tests.support.reports import page_of
 
 JOBS = "user start end nodes cpus state"
 
@@ -172,7 +172,7 @@ def test_with_jobs_alone_time_out_of_service_is_not_known(write):
     )
     assert set(result.tables["nodes"]["class"].to_pylist()) == {"unknown"}
     assert set(result.tables["profiles"]["availability"].to_pylist()) == {None}
-    assert "Unknown" in page.render_nodes(result)
+    assert "Unknown" in page_of(result)
 
 
 def test_anonymise_hides_every_name(write, tmp_path):
@@ -189,4 +189,4 @@ def test_anonymise_hides_every_name(write, tmp_path):
     ) * 3
     everything = str([result.to_dict(), *(table.to_pylist() for table in result.tables.values())])
     for name in ("hole", "'u1'", "'n3'", "log.csv", "events.csv"):
-        assert name not in everything + page.render_nodes(result)
+        assert name not in everything + page_of(result)

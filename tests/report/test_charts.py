@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from tests.support.helpers import at, csv, us
+from tests.support.reports import page_of
 from wattback.report import charts, drawing, page, palette
-from wattback.report.charts import failed
+from wattback.report.page import failed
 from wattback.report.plots import Amounts, Boxes, Clock, Line, Names, Plot, Points, Rule
 from wattback.report.ticks import ticks_of
 
@@ -21,7 +22,7 @@ BARS = Plot(
 )
 
 
-def drawn(plot, width=charts.WIDE):
+def drawn(plot, width=page.WIDE_PX):
     return ElementTree.fromstring(drawing.svg(plot, width))
 
 
@@ -42,13 +43,13 @@ def test_bars_end_at_their_values_in_the_pages_colours():
     ends = [(bar[:, 0].max() - zero) / (twenty - zero) * 20 for bar in (first, second)]
     assert ends == pytest.approx([30, 75], abs=0.1)
     assert first[:, 1].max() < labels(svg, "y")["b"] < second[:, 1].max()
-    assert not re.search(r'"#\w{6}"', drawing.svg(BARS, charts.WIDE))
+    assert not re.search(r'"#\w{6}"', drawing.svg(BARS, page.WIDE_PX))
 
 
 def test_power_is_stacked_to_the_ledgers_watts(audit):
     """One node of three is full, at 300 W, and two idle at 100 W."""
     result = audit(csv("start end cpus nodes state", (at(0), at(4), 4, "n1", "completed")))
-    svg = ElementTree.fromstring(re.search(r'<svg class="marks".*?</svg>', page.render(result))[0])
+    svg = ElementTree.fromstring(re.search(r'<svg class="marks".*?</svg>', page_of(result))[0])
     work, idle = (corners(svg, fill=f"var(--{line})")[:, 1] for line in ("completed", "idle"))
     px_per_kw = (labels(svg, "y")["0"] - labels(svg, "y")["0.2"]) / 0.2
     assert [np.ptp(work) / px_per_kw, np.ptp(idle) / px_per_kw] == pytest.approx([0.3, 0.2], 0.01)
@@ -73,9 +74,9 @@ def test_a_control_character_is_replaced():
 
 def test_a_drawing_has_no_ids_and_ignores_the_users_matplotlibrc():
     plot = Plot(Amounts(), Amounts(), (Points([1, 2], [3, 4], palette.DASHED, size_px=6),))
-    usual = drawing.svg(plot, charts.NARROW)
+    usual = drawing.svg(plot, page.NARROW_PX)
     with matplotlib.rc_context({"text.usetex": True, "axes.grid": False, "xtick.top": True}):
-        assert drawing.svg(plot, charts.NARROW) == usual
+        assert drawing.svg(plot, page.NARROW_PX) == usual
         assert matplotlib.rcParams["text.usetex"]
     assert usual.count('fill="var(--dashed)"') == 2
     assert not re.search(r"\b(id|href|clip-path)=", usual)
@@ -105,16 +106,16 @@ def test_times_are_labelled_at_round_steps(hours, expected):
 @pytest.mark.parametrize("hours", np.geomspace(0.05, 200_000, 12))
 def test_a_phone_shows_at_least_two_times(hours):
     clock = Clock((us(7.3) / 1000, us(7.3 + hours) / 1000))
-    assert len(labels(drawn(Plot(clock, Names(("a",)), ()), charts.NARROW)).keys() - {"a"}) >= 2
+    assert len(labels(drawn(Plot(clock, Names(("a",)), ()), page.NARROW_PX)).keys() - {"a"}) >= 2
 
 
 @pytest.mark.parametrize("stage", ["import", "description"])
 def test_a_chart_that_fails_becomes_a_sentence(audit, monkeypatch, stage):
-    monkeypatch.setattr(charts, "failed", failed)  # which other tests have raise the error
+    monkeypatch.setattr(page, "failed", failed)  # which other tests have raise the error
     if stage == "import":
         monkeypatch.setitem(sys.modules, "wattback.report.drawing", None)
     else:
         monkeypatch.setattr(charts, "stacked", None)
-    html = page.render(audit(csv("start end cpus nodes", (at(0), at(1), 4, "n1"))))
+    html = page_of(audit(csv("start end cpus nodes", (at(0), at(1), 4, "n1"))))
     assert "This chart could not be drawn" in html and "<figure>\n<div role" not in html
     assert '<meta name="generator" content="wattback ' in html and "Assumptions" in html

@@ -11,7 +11,6 @@ import pytest
 
 import wattback
 from tests.support.helpers import EXAMPLE, cli
-from wattback.cli import output
 from wattback.cli.destinations import Destinations
 from wattback.commands.demo import generate
 from wattback.core.errors import InputError
@@ -82,7 +81,7 @@ def test_a_page_that_fails_loses_nothing_else(write, monkeypatch):
     def fail(_):
         raise MemoryError("no room")
 
-    monkeypatch.setattr(output, "audit_page", fail)
+    monkeypatch.setattr("wattback.report.page.render", fail)
     page = write("page.html", FIRST_PAGE)
     given = ["--cluster", EXAMPLE / "cluster.toml", "--outages", EXAMPLE / "outages.csv"]
     done = cli("audit", LOG, *given, "--json", "--html", page, "--tables", "out")

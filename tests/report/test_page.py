@@ -9,8 +9,8 @@ from playwright.sync_api import sync_playwright
 import wattback
 from tests.support import clusters
 from tests.support.helpers import at, csv
-from wattback.report import advice, replay
-from wattback.report.page import render, render_nodes
+from tests.support.reports import page_of
+from wattback.report.commands import replay
 
 QUIET = [
     "--disable-background-networking",
@@ -45,13 +45,13 @@ def visit(write):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
-        def open_page(result, width=1100, render=render):
+        def open_page(result, width=1100):
             page = browser.new_page(viewport={"width": width, "height": 800})
             seen = []
             for event in ("console", "pageerror", "dialog"):
                 page.on(event, lambda what: seen.append(what))
             page.on("request", lambda request: seen.append(request.url))
-            url = write("report.html", render(result)).as_uri()
+            url = write("report.html", page_of(result)).as_uri()
             page.goto(url, wait_until="networkidle")
             assert seen == [url]
             return page
@@ -101,7 +101,7 @@ def test_the_nodes_page_has_its_charts_and_keeps_names_as_text(visit, write):
     result = wattback.nodes(
         write("o.csv", csv("node start end reason", *rows)), backtest=True, node=name
     )
-    page = visit(result, width=380, render=render_nodes)
+    page = visit(result, width=380)
     assert name in page.inner_text("h1") and page.locator("img").count() == 0
     charts = page.locator("svg.marks:visible")
     assert charts.count() == 3 and name in charts.first.text_content()
@@ -132,7 +132,7 @@ def test_pages_of_real_logs(visit, data, name):
 
 def test_notes_that_the_page_leaves_out_are_counted(audit):
     result = audit(csv("start end cpus", (at(0), at(1), 1)))
-    assert "And 3 more notes" in render(replace(result, warnings=("A note.",) * 23))
+    assert "And 3 more notes" in page_of(replace(result, warnings=("A note.",) * 23))
 
 
 def test_a_saving_on_idle_nodes_is_unverified_without_an_inventory_and_node_events(write):
@@ -149,7 +149,7 @@ def test_a_saving_on_idle_nodes_is_unverified_without_an_inventory_and_node_even
 def test_the_page_stays_small_however_long_the_log(audit):
     rows = [(n, at(n * 5), at(n * 5 + 3), 4, f"n{n % 500}", "failed", f"u{n}") for n in range(8000)]
     assert (
-        len(render(audit(csv("job start end cpus nodes state user", *rows), cluster=None)))
+        len(page_of(audit(csv("job start end cpus nodes state user", *rows), cluster=None)))
         < 150_000
     )
 
@@ -158,12 +158,12 @@ def test_the_page_stays_small_however_long_the_log(audit):
 def test_the_plan_and_the_replay_fit_a_phone(visit, write):
     source = write("log.csv", clusters.log(clusters.full([1], 10)))
     cluster = write("c.toml", clusters.cluster(3))
-    plan = visit(wattback.advise(source, cluster=cluster, scheduler="slurm"), 380, advice.page)
+    plan = visit(wattback.advise(source, cluster=cluster, scheduler="slurm"), 380)
     assert "SuspendTime=60" in plan.inner_text("#plan pre")
     assert (
         plan.locator("#yield .bar").count() == 3 and plan.locator("#capacity figure").count() == 1
     )
-    what_if = visit(wattback.replay(source, cluster=cluster, idle_timer="5m"), 380, replay.page)
+    what_if = visit(wattback.replay(source, cluster=cluster, idle_timer="5m"), 380)
     assert "Switched off" in what_if.inner_text("#ledger")
     for page in (plan, what_if):
         assert_legible(page)

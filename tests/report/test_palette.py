@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 
 from wattback.ledger.lines import LINES
-from wattback.report import (
-    capacity_charts,
-    nodes_charts,
-    palette,
-    place_page,
-    run_report,
-    workflow_page,
-)
+from wattback.report import palette
+from wattback.report.commands import run
+from wattback.report.commands.capacity import charts as capacity_charts
+from wattback.report.commands.nodes import charts as nodes_charts
+from wattback.report.commands.place import charts as place_charts
+from wattback.report.commands.workflow import charts as workflow_charts
 
 LUMINANCE = [0.2126, 0.7152, 0.0722]
 XYZ = np.array([[0.4124, 0.3576, 0.1805], LUMINANCE, [0.0193, 0.1192, 0.9505]])
@@ -28,11 +26,11 @@ PAPER = {"light": "#ffffff", "dark": "#14181d"}
 AREAS = {
     "ledger": palette.LEDGER.values(),
     "outages": nodes_charts.OUTAGES.values(),
-    "fullness": place_page.FULLNESS.values(),
+    "fullness": place_charts.FULLNESS.values(),
     "policies": (palette.OURS, palette.OTHER),
-    "days": run_report.BARS.values(),
-    "measures": [paint for _, paint in workflow_page.MEASURES.values()],
-    "spans": [paint for _, paint in workflow_page.SPANS.values()],
+    "days": run.BARS.values(),
+    "measures": [paint for _, paint in workflow_charts.MEASURES.values()],
+    "spans": [paint for _, paint in workflow_charts.SPANS.values()],
 }
 
 

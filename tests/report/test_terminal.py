@@ -4,8 +4,8 @@ import pytest
 from rich.console import Console
 
 from tests.support.helpers import EXAMPLE, cli
+from wattback.report.formatting import percent, shortened
 from wattback.report.terminal import Grid
-from wattback.report.words import percent, shortened
 
 
 @pytest.mark.parametrize("width", [30, 50, 80])

@@ -8,22 +8,24 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import pyarrow as pa
-from rich.console import Console, Group, RenderableType
+from rich.console import Console
 from typer import Exit
 
 from wattback.cli.destinations import Destinations
 from wattback.cli.options import OUTPUT
 from wattback.core import progress
 from wattback.core.errors import InputError
+from wattback.core.text import printable
 from wattback.ledger.anonymise import without_names
-from wattback.ledger.result import Audit, Input
-from wattback.reliability.result import Nodes
-from wattback.report import files, nodes_words, terminal
+from wattback.ledger.result import Input
+from wattback.report import files, terminal
+from wattback.report.blocks import Report, Text
 from wattback.report.table_folder import TableFolder
 
 if TYPE_CHECKING:
@@ -35,28 +37,31 @@ _QUIET_S = 10  # between lines of progress, when no one is watching
 
 
 def note(text: str) -> None:
-    print(terminal.printable(text), file=sys.stderr)
+    """Print a line on standard error, with nothing in it that a terminal would obey."""
+    print(printable(text), file=sys.stderr)
 
 
-def _caution(text: str) -> None:
-    """Wrapped for a person, and on one line for a log."""
-    console, text = Console(stderr=True), terminal.printable(f"Note: {text}")
+def _print_warning(text: str) -> None:
+    """Print a warning, wrapped if a person reads it, and on one line for a log."""
+    console, text = Console(stderr=True), printable(f"Note: {text}")
     width = console.width if console.is_terminal else len(text)
     for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
         note(line)
 
 
-def _show(summary: RenderableType) -> None:
+def _show(report: Report) -> None:
     console = Console(highlight=False)
     with console.capture() as shown:
-        console.print(summary, crop=False)
+        console.print(terminal.render(report), crop=False)
     print(_PADDING.sub(r"\1", shown.get()), end="", flush=True)
 
 
 @contextmanager
 def showing_progress(anonymise: bool = False) -> Iterator[None]:
+    """Show each step on standard error: as a spinner in a terminal, or else now and then."""
+
     def shown(step: str) -> str:
-        return terminal.printable(without_names(step) if anonymise else step)
+        return printable(without_names(step) if anonymise else step)
 
     console = Console(stderr=True)
     if console.is_terminal:
@@ -80,27 +85,16 @@ def showing_progress(anonymise: bool = False) -> Iterator[None]:
         yield
 
 
-def audit_summary(audit: Audit) -> RenderableType:
-    console = Console()
-    return terminal.summary(audit, console.options.ascii_only, console.width)
+def _page(report: Report) -> str:
+    from wattback.report import page  # whose libraries take long to import
+
+    return page.render(report)
 
 
-# The pages' libraries take long to import, so only a run with --html does.
-def audit_page(audit: Audit) -> str:
-    from wattback.report import page
-
-    return page.render(audit)
-
-
-def nodes_page(nodes: Nodes) -> str:
-    from wattback.report import page
-
-    return page.render_nodes(nodes)
-
-
-def show_story(compute: Callable[[], "Advice"], as_json: bool, html: Path) -> None:
-    """The audit, the nodes' headline, and the plan."""
-    from wattback.report import advice as report
+def present_demo(compute: Callable[[], "Advice"], as_json: bool, html: Path) -> None:
+    """Print the demo's audit, its finding on the nodes and its plan, and write the plan's page."""
+    from wattback.report.commands import advise, audit
+    from wattback.report.commands.nodes.text import headline
 
     destinations = Destinations(html)
     destinations.check("demo", {}, [])
@@ -110,40 +104,51 @@ def show_story(compute: Callable[[], "Advice"], as_json: bool, html: Path) -> No
     def show() -> Iterable[str]:
         if as_json:
             print(json.dumps(advice.audit.to_dict() | {"advice": advice.to_dict()}, indent=2))
-        else:
-            _show(audit_summary(advice.audit))
-            _warn(advice.audit.warnings, everything=False)
-            nodes = [terminal.say(nodes_words.headline(advice.nodes))] if advice.nodes else []
-            _show(Group(*nodes, "", report.summary(advice)))
+            return ()
+        first = audit.report(advice.audit)
+        on_nodes = Text(headline(advice.nodes) if advice.nodes else "")
+        _show(replace(first, blocks=[*first.blocks, on_nodes]))
+        _warn(advice.audit.warnings, everything=False)
+        print()
+        _show(advise.report(advice))
         return ()
 
-    _deliver({"result": show, "page": lambda: destinations.write_page(lambda: report.page(advice))})
+    def write_page() -> Iterable[str]:
+        return destinations.write_page(lambda: _page(advise.report(advice)))
+
+    _deliver({"result": show, "page": write_page})
 
 
-class Shown(Protocol):
-    """What every result has."""
+class Presentable(Protocol):
+    """What the command line needs of every result."""
 
     @property
-    def warnings(self) -> tuple[str, ...]: ...
+    def warnings(self) -> tuple[str, ...]:
+        """The notes to print on standard error."""
 
     @property
-    def tables(self) -> Mapping[str, pa.Table]: ...
+    def tables(self) -> Mapping[str, pa.Table]:
+        """The tables that `--tables` writes, by name."""
 
-    def to_dict(self) -> dict[str, Any]: ...
+    def to_dict(self) -> dict[str, Any]:
+        """Return the document that `--json` prints."""
 
 
-Result = TypeVar("Result", bound=Shown)
+Result = TypeVar("Result", bound=Presentable)
 
 
 def present(
     compute: Callable[..., Result],
-    summary: Callable[[Result], RenderableType],
-    page: Callable[[Result], str],
+    report: Callable[[Result], Report],
     sources: Sequence[object] | None,
     shared: Mapping[str, Any],
     policy_out: Path | None = None,
 ) -> Result:
-    """Call `compute` with the shared options, and send its result where those of OUTPUT say."""
+    """Call `compute` with the shared options, and send its result where those of OUTPUT say.
+
+    `report` lays the result out, for both the terminal and the page. `sources` are the files that
+    it reads, which no output may replace.
+    """
     given = {name: value for name, value in shared.items() if name not in OUTPUT}
     inputs = [*(sources or []), *(given.get("outages") or [])]
     inputs += [given.get(name) for name in ("cluster", "price", "carbon", "meter", "policy")]
@@ -162,7 +167,7 @@ def present(
         if as_json:
             print(json.dumps(result.to_dict(), indent=2, allow_nan=False), flush=True)
         else:
-            _show(summary(result))
+            _show(report(result))
         _warn(result.warnings, everything=as_json or shared["problems"])
         if (problems := result.tables.get("problems")) is not None:
             _list_problems(problems, shared["problems"], getattr(result, "input", None))
@@ -173,7 +178,7 @@ def present(
         "tables": lambda: destinations.write_tables(result.tables),
         "policy": lambda: destinations.write_policy(getattr(result, "policy_file", None)),
         "result": show,
-        "page": lambda: destinations.write_page(lambda: page(result)),
+        "page": lambda: destinations.write_page(lambda: _page(report(result))),
     }
     _deliver(outputs, anonymise)
     return result
@@ -225,8 +230,11 @@ def _errors_without_names() -> Iterator[None]:
 
 def _list_problems(problems: pa.Table, wanted: bool, read: Input | None) -> None:
     if wanted:
-        for line in terminal.problems(problems):
-            note(line)
+        for batch in problems.to_batches(10_000):
+            for row in batch.to_pylist():
+                place = row["file"] if row["line"] is None else f"{row['file']}:{row['line']}"
+                value = f": {row['value']}" if row.get("value") else ""
+                note(f"{place}: {row['action']}: {row['reason']}{value}")
     elif read and (odd := read.repaired + read.rejected):
         note(f"--problems lists the odd rows ({odd:,}) with their line numbers.")
 
@@ -238,12 +246,13 @@ def _warn(warnings: Sequence[str], everything: bool) -> None:
         else warnings[:_WARNINGS_SHOWN]
     )
     for warning in shown:
-        _caution(warning)
+        _print_warning(warning)
     if more := len(warnings) - len(shown):
         note(f"{more} more notes: see --problems, --html or --json.")
 
 
 def show_config(text: str, path: Path | None, as_json: bool) -> None:
+    """Write a cluster.toml to `path`, keeping a copy of any that it replaces; or print it."""
     if path:
         if copy := files.keep_copy(path, text):
             note(f"What {path} held before is kept in {copy}.")

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from wattback.cli import output
 from wattback.core.result import plain
-from wattback.core.text import counted
+from wattback.core.text import counted, printable
 from wattback.readers.importing.importer import Import, Stored
-from wattback.report.terminal import printable
 
 _FILES_SHOWN = 3
 

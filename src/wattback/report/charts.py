@@ -1,54 +1,17 @@
-"""Charts as plain SVG, so that the page needs no script."""
+"""Pieces of plots that several charts share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from markupsafe import Markup
 from numpy.typing import ArrayLike
 
+from wattback.report.formatting import shortened
 from wattback.report.palette import Paint
-from wattback.report.plots import Area, Boxes, Names, Plot
-from wattback.report.words import shortened
+from wattback.report.plots import Area, Boxes, Names
 
-Keys = Mapping[str, Paint]  # by the name that the legend shows
-# In pixels. Text shrinks with a drawing, so a phone has one of its own.
-WIDE, NARROW = 780, 340
 ROW_PX = 14  # for each node of a chart of nodes by time
-
-
-@dataclass(frozen=True)
-class Chart:
-    """A small chart has no `wide` drawing. One that failed has only a sentence, `failure`."""
-
-    wide: Markup | None
-    narrow: Markup | None
-    keys: Keys
-    failure: str | None = None
-
-
-def draw(
-    describe: Callable[[int], Plot | Sequence[Plot]], keys: Keys, small: bool = False
-) -> Chart:
-    """Return the chart that `describe` gives for each width. No error here loses the page."""
-    try:
-        from wattback.report.drawing import svg  # which fails too, if memory is short
-
-        wide = None if small else svg(describe(WIDE), WIDE)
-        return Chart(wide, svg(describe(NARROW), NARROW), keys)
-    except Exception as error:
-        return failed(error)
-
-
-def failed(error: Exception) -> Chart:
-    """Return what stands in for a chart that could not be drawn."""
-    # The error's own text is left out, since it may hold a name or a path.
-    sentence = (
-        f"This chart could not be drawn ({type(error).__name__}). The figures are not affected."
-    )
-    return Chart(None, None, {}, sentence)
 
 
 def local_ms(times: pa.ChunkedArray) -> np.ndarray:
@@ -57,7 +20,7 @@ def local_ms(times: pa.ChunkedArray) -> np.ndarray:
 
 
 def groups(count: int, width: int) -> np.ndarray:
-    """Return the first of each run of steps that are drawn as one, about 3 pixels wide."""
+    """Return the index at which each group of steps starts, for groups about 3 pixels wide."""
     return np.arange(0, count, -(-3 * count // width))
 
 

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wattback.core.errors import InputError
+from wattback.core.text import printable
 from wattback.core.units import GIB
 from wattback.energy import catalogue
 from wattback.energy.kinds import Kind
 from wattback.history.hostlist import fold
 from wattback.ledger.calibrate import Calibration, Curve, nodes_to_list
 from wattback.ledger.fleet import FROM_JOBS, Fleet
-from wattback.report.terminal import printable
 
 _TOP = """\
 # Describes a cluster to wattback: `wattback audit LOG --cluster cluster.toml`.

@@ -6,9 +6,10 @@ import pytest
 
 from tests.studies.placement.test_checker import SIZES, free_migration_hours, uptime_hours
 from tests.support.helpers import CLUSTER, EXAMPLE, at, close, csv
+from tests.support.reports import page_of
 from wattback import InputError, audit
 from wattback.commands.place import place
-from wattback.report import place_page, place_words
+from wattback.report.commands.place import text as place_text
 
 HOSTS = '[[nodes]]\nnames = "h[001-200]"\ncpus = 16\nmemory_gb = 64\nwatts = [100, 300]\n'
 HEADER = "job start end cpus memory_gb user name"
@@ -207,8 +208,8 @@ def test_bad_rows_are_named(placed):
 
 def test_a_slurm_log_has_a_page():
     result = place(EXAMPLE / "sacct.txt", cluster=EXAMPLE / "cluster.toml")
-    page = place_page.render(result)
-    assert place_words.headline(result) in page and "Under <code>logged" in page
+    page = page_of(result)
+    assert place_text.headline(result) in page and "Under <code>logged" in page
 
 
 AZURE = {

@@ -9,9 +9,9 @@ import pytest
 from benchmarks.batches import generated_batch
 from tests.studies.placement.test_checker import SIZES, checked_batch, free_migration_hours
 from tests.support.helpers import ROOT, cli, close, csv
+from tests.support.reports import page_of
 from wattback import InputError
 from wattback.commands.place import place
-from wattback.report import place_page
 from wattback.studies.placement.recipes import best_recipe, recipe_notes
 
 EXAMPLE = ROOT / "examples" / "batch"
@@ -255,7 +255,7 @@ def test_other_bad_input_is_refused(placed, batch, options, message):
 
 
 def test_the_page_keeps_names_as_text(placed):
-    page = place_page.render(placed(csv(HEADER, ("<script>x</script>", 3, 2, 3600))))
+    page = page_of(placed(csv(HEADER, ("<script>x</script>", 3, 2, 3600))))
     assert "<script" not in page
     assert "&lt;script&gt;" in page and page.count("<figure") == 3
 

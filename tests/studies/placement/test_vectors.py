@@ -4,9 +4,10 @@ from collections import defaultdict
 import pyarrow.csv as pcsv
 import pytest
 
+from tests.support.reports import page_of
 from wattback import InputError
 from wattback.commands.place import place
-from wattback.report import place_page, place_words
+from wattback.report.commands.place import text as place_text
 
 
 def checked_bins(text, assignment):
@@ -37,12 +38,12 @@ def test_the_optimum_is_found_and_proven(write, text, bins):
     document = result.to_dict()
     assert checked_bins(text, document["assignment"]) == document["bins"] == bins
     assert document["bound"]["bins"] == bins
-    assert "no fewer can do" in place_words.headline(result)
+    assert "no fewer can do" in place_text.headline(result)
 
 
 def test_a_file_is_recognised_without_its_suffix_and_has_a_page(write):
     result = place(write("items.txt", "2\n10 10\n1\n6 1 3\n"))
-    assert "3 items fit into 3 bins" in place_page.render(result)
+    assert "3 items fit into 3 bins" in page_of(result)
 
 
 def test_published_optima_are_reached_and_no_bound_passes_them(write, data):

@@ -6,13 +6,12 @@ import re
 
 import numpy as np
 import pytest
-from rich.console import Console
 
 from tests.report.test_page import visit  # noqa: F401
 from tests.support.helpers import CLUSTER, ROOT, at, cli, csv
+from tests.support.reports import page_of, screen_of
 from wattback import InputError
 from wattback.commands.workflow import workflow
-from wattback.report import workflow_page, workflow_terminal
 from wattback.studies.workflow import simulator
 
 EXAMPLE = ROOT / "examples/workflow/ensemble.json"
@@ -24,13 +23,6 @@ LANL = "outages/lanl-failures/LA-UR-05-7318-failure-data-1996-2005.csv.gz"
 @pytest.fixture
 def hour(write):
     return write("hour.stg", "1\n1 3600 0\n")
-
-
-def screen(result):
-    console = Console(width=80)
-    with console.capture() as captured:
-        console.print(workflow_terminal.summary(result))
-    return captured.get()
 
 
 def test_the_command_prints_the_contract(tmp_path):
@@ -54,13 +46,13 @@ def test_without_failures_efficiency_is_one_and_nothing_is_recommended():
     assert set(result.usage_efficiency.values()) == {1}
     assert {outcome.energy_efficiency.mean for outcome in result.modes.values()} == {1}
     assert result.recommendation.remedy == "none"
-    assert "No failure touched" in screen(result)
+    assert "No failure touched" in screen_of(result)
 
 
 def test_an_empty_trace_has_no_failures(hour, write):
     result = workflow(hour, nodes=2, outages=write("o.csv", "node,start,end\n"))
     assert set(result.usage_efficiency.values()) == {1}
-    assert "no rows" in result.warnings[0] and "never fail" in screen(result)
+    assert "no rows" in result.warnings[0] and "never fail" in screen_of(result)
 
 
 def test_time_energy_and_money_by_arithmetic(hour, write):
@@ -86,8 +78,8 @@ def test_a_run_that_never_ends_has_no_mean(hour, monkeypatch):
     assert result.modes["macro"].usage_efficiency.high < 0.03
     assert "unfinished at the bound of 5,100" in result.warnings[0]
     assert result.recommendation.remedy == "checkpoints"
-    assert "may never finish" in screen(result)
-    assert "unfinished" in workflow_page.render(result)
+    assert "may never finish" in screen_of(result)
+    assert "unfinished" in page_of(result)
     json.dumps(result.to_dict(), allow_nan=False)
 
 
@@ -105,7 +97,7 @@ def test_a_remedy_pays_its_own_overhead(hour):
     assert pick.overhead_s == 360 * (360_000 // pick.checkpoint_interval_s)
     assert pick.outcome.makespan_s.low > 360_000 + pick.overhead_s
     assert pick.saves_s.low < 180_000 * math.expm1(2) - pick.outcome.makespan_s.mean
-    assert "Recommended: checkpoint every 3.1 h" in screen(result)
+    assert "Recommended: checkpoint every 3.1 h" in screen_of(result)
 
 
 def test_replicas_win_where_checkpoints_are_dear(hour, write):
@@ -158,7 +150,7 @@ def test_the_gantt_accounts_for_every_task():
     assert len(useful) == len({span["task"] for span in useful}) == 10
     assert sum(s["end_s"] - s["start_s"] for s in useful) == pytest.approx(164 * 3_600)
     assert {"killed", "outage"} <= {span["kind"] for span in spans}
-    lines = screen(result).splitlines()
+    lines = screen_of(result).splitlines()
     assert len(lines) <= 24 and lines[0].startswith("Failures add")
 
 
@@ -215,13 +207,13 @@ def test_names_stay_text_on_the_page(write):
     rows = [(name, at(hours), at(hours + 0.1)) for hours in range(0, 40, 3)]
     outages = write("o.csv", csv("node start end", *rows))
     result = workflow(write("<b>.stg", "1\n1 3600 0\n"), nodes=1, outages=outages, runs=20)
-    page = workflow_page.render(result)
+    page = page_of(result)
     assert "&lt;b&gt;x" in page and not re.search(r"<b>(x|\.stg)", page)
 
 
 @pytest.mark.real
 def test_the_page_is_whole_and_fits_a_phone(visit):  # noqa: F811
-    page = visit(workflow(EXAMPLE, nodes=4, runs=100, **LAW), 380, workflow_page.render)
+    page = visit(workflow(EXAMPLE, nodes=4, runs=100, **LAW), 380)
     assert page.locator("#gantt svg path[fill='url(#paint-failed)']").count() >= 1
     assert "Recommended" in page.inner_text("#recommendation")
     assert page.evaluate("document.documentElement.scrollWidth") <= 380

@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Show what to change first, with each saving proved by replay."""
     from wattback.cli import output
-    from wattback.report import advice
+    from wattback.report.commands.advise import report
 
     own: dict[str, Any] = {
         "max_wait": max_wait,
@@ -37,4 +37,4 @@ def command(
         "seed": seed,
     }
     compute = partial(wattback.advise, sources or [], **own)
-    output.present(compute, advice.summary, advice.page, sources, shared, policy_out)
+    output.present(compute, report, sources, shared, policy_out)

@@ -28,6 +28,7 @@ def command(
 ) -> None:
     """Show where the energy went: finished work, failures, time-outs, idling."""
     from wattback.cli import output
+    from wattback.report.commands.audit import report
 
     compute = partial(wattback.audit, sources or [])
-    output.present(compute, output.audit_summary, output.audit_page, sources, shared)
+    output.present(compute, report, sources, shared)

@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Show how many nodes should be on, from a job log or a demand series."""
     from wattback.cli import output
-    from wattback.report import capacity
+    from wattback.report.commands.capacity import report
 
     own: dict[str, Any] = {
         "max_wait": max_wait,
@@ -39,4 +39,4 @@ def command(
         "seed": seed,
     }
     compute = partial(wattback.capacity, sources or [], **own)
-    output.present(compute, capacity.summary, capacity.page, sources, shared, policy_out)
+    output.present(compute, report, sources, shared, policy_out)

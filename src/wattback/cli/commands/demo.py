@@ -36,4 +36,4 @@ def command(
         return replace(advice, audit=replace(advice.audit, generated=True), generated=True)
 
     checks.check_counts(seed=seed)
-    output.show_story(study, json, html or out / "report.html")
+    output.present_demo(study, json, html or out / "report.html")

@@ -29,9 +29,9 @@ def command(
 ) -> None:
     """Show which nodes to trust, which may fail, and which are eating jobs."""
     from wattback.cli import output
-    from wattback.report import nodes_terminal
+    from wattback.report.commands.nodes import report
 
     compute = partial(
         wattback.nodes, sources or [], horizon=horizon, backtest=backtest, node=node, seed=seed
     )
-    output.present(compute, nodes_terminal.summary, output.nodes_page, sources, shared)
+    output.present(compute, report, sources, shared)

@@ -35,7 +35,7 @@ def command(
     """Show where work should go, so that machines empty sooner."""
     from wattback.cli import output
     from wattback.commands.place import place
-    from wattback.report import place_page, place_terminal
+    from wattback.report.commands.place import report
 
     compute = partial(
         place,
@@ -47,4 +47,4 @@ def command(
         plan=plan,
         seed=seed,
     )
-    output.present(compute, place_terminal.summary, place_page.render, sources, shared)
+    output.present(compute, report, sources, shared)

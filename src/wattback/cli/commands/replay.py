@@ -53,7 +53,7 @@ _CONDITIONS: o.Group = {
 def command(sources: o.Sources = None, **shared: Any) -> None:
     """Show what this history would have cost under other policies."""
     from wattback.cli import output
-    from wattback.report import replay
+    from wattback.report.commands.replay import report
 
     compute = partial(wattback.replay, sources or [])
-    output.present(compute, replay.summary, replay.page, sources, shared)
+    output.present(compute, report, sources, shared)

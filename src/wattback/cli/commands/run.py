@@ -61,7 +61,7 @@ def command(
     """Run a policy on this cluster: in shadow mode, or with --apply for real."""
     from wattback.cli import output
     from wattback.commands.run import run
-    from wattback.report import run_report
+    from wattback.report.commands import run as run_report
 
     if file and policy:
         raise InputError("Name one policy file.")
@@ -89,9 +89,9 @@ def command(
         stop=signals.stop_event(),
         on_decision=None
         if once
-        else lambda row: output.note(run_report.line(row, apply or release)),
+        else lambda row: output.note(run_report.log_line(row, apply or release)),
     )
     shared |= {"problems": False}
     inputs = [file, policy, cluster, kubeconfig]
-    if not output.present(compute, run_report.summary, run_report.page, inputs, shared).ok:
+    if not output.present(compute, run_report.report, inputs, shared).ok:
         raise Exit(1)

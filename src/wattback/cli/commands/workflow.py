@@ -42,7 +42,7 @@ def command(
 
     from wattback.cli import output
     from wattback.commands.workflow import workflow
-    from wattback.report import workflow_page, workflow_terminal
+    from wattback.report.commands.workflow import report
 
     compute = partial(
         workflow,
@@ -58,4 +58,4 @@ def command(
         checkpoint_cost=checkpoint_cost,
         seed=seed,
     )
-    output.present(compute, workflow_terminal.summary, workflow_page.render, [graph], shared)
+    output.present(compute, report, [graph], shared)

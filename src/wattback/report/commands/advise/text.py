@@ -1,0 +1,224 @@
+"""The plan, in sentences that a director can follow."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from wattback.advice.result import Action, Advice, Alternative, Effect
+from wattback.core.ranges import Range
+from wattback.core.text import counted, listed
+from wattback.report.blocks import Card
+from wattback.report.formatting import (
+    carbon,
+    duration,
+    energy,
+    energy_range,
+    figure,
+    money,
+    percent,
+    shortened,
+)
+
+OFFERS = "These need a decision or other people, so they are in none of the figures above."
+BOUNDS = (
+    "Replay cannot show how much of this could be saved. These are upper bounds, for the whole log."
+)
+
+
+def title(advice: Advice) -> str:
+    """Return the report's title, with the site's name if it has one."""
+    return f"{advice.name}: what to change" if advice.name else "What to change"
+
+
+def headline(advice: Advice) -> str:
+    """Return the finding in one sentence."""
+    if advice.user:
+        return f"The jobs of {advice.user.name} took {energy(advice.user.kwh)}."
+    if not advice.scored:
+        return "This log cannot be replayed, so no saving can be shown."
+    plan = advice.combined
+    if not advice.actions:
+        limit = duration(advice.max_wait_s)
+        return f"Change nothing: no change that you can make alone pays within {limit} of waiting."
+    subject = advice.actions[0].title
+    if len(advice.actions) > 1:
+        subject = counted(len(advice.actions), "change")
+    days = duration((advice.scored.until - advice.scored.since).total_seconds())
+    if plan.saves_kwh <= 0:
+        return (
+            f"{subject} paid earlier in the log, but would have saved nothing in its last {days}."
+        )
+    amount = _facility_energy(advice, plan.saves_kwh)
+    if plan.saves_cost is not None:
+        amount = f"{_money(advice, plan.saves_cost)} ({amount})"
+    share = percent(plan.saves_kwh / plan.baseline_kwh)
+    return f"{subject} would have saved {amount} in {days}: {share} of the energy."
+
+
+def warning(advice: Advice) -> str | None:
+    """Return what must be known before acting, if the plan failed its test."""
+    if not advice.combined.breaks:
+        return None
+    return f"The plan broke its limits when tested: {'; '.join(advice.combined.breaks)}."
+
+
+def cards(advice: Advice) -> list[Card]:
+    """Return the plan's saving in money, energy and carbon, and its cost in waiting."""
+    plan, pue = advice.combined, _pue(advice)
+    if not advice.actions:
+        return []
+    found = []
+    if plan.saves_cost is not None and plan.saves.cost:
+        low, high = plan.saves.cost.low, plan.saves.cost.high
+        span = f"{figure(low) if high >= 100 else money(low)} to {money(high, advice.currency)}"
+        year = None if plan.yearly_cost is None else money(plan.yearly_cost, advice.currency)
+        found.append(Card("Money saved", _money(advice, plan.saves_cost), _detail(span, year)))
+    span = energy_range(Range(plan.saves.kwh.low * pue, plan.saves.kwh.high * pue))
+    year = None if plan.yearly_kwh is None else energy(plan.yearly_kwh * pue)
+    label = "Energy saved, with cooling" if pue != 1 else "Energy saved"
+    found.append(Card(label, energy(plan.saves_facility_kwh), _detail(span, year)))
+    if plan.saves_co2_kg is not None and plan.saves.co2_kg:
+        span = f"{carbon(plan.saves.co2_kg.low)} to {carbon(plan.saves.co2_kg.high)}"
+        year = None if plan.yearly_co2_kg is None else carbon(plan.yearly_co2_kg)
+        found.append(Card("CO2e avoided", carbon(plan.saves_co2_kg), _detail(span, year)))
+    delayed = f"{percent(plan.wait.delayed_share)} of jobs wait over a minute longer"
+    limit = f"the limit is {_wait(advice.max_wait_s)}"
+    found.append(Card("Added wait for a job", _wait(plan.added_wait_s), f"{limit}; {delayed}"))
+    return found
+
+
+def _detail(span: str, year: str | None) -> str:
+    return f"range {span}; about {year} a year" if year else f"range {span}"
+
+
+def context(advice: Advice) -> str | None:
+    """Return how the figures were found, and what they leave out."""
+    if not advice.scored or not advice.chosen_on:
+        return None
+    text = (
+        f"These figures are modelled. The changes were chosen on the log up to "
+        f"{advice.chosen_on.until:%Y-%m-%d}, and tested by replaying it from then to "
+        f"{advice.scored.until:%Y-%m-%d}."
+    )
+    if advice.actions and advice.combined.saves_cost is None:
+        text += " Give --price for the saving in money."
+    switches = any(action.switches_nodes for action in advice.actions)
+    if switches and not advice.audit.coverage.unused_verified:
+        text += " They assume that idle nodes were on, which the log does not show."
+    return text
+
+
+def about(advice: Advice, action: Action) -> list[str]:
+    """Return an action's or an offer's saving and its costs, a short paragraph for each."""
+    found = (
+        action.needs and f"It needs: {action.needs}",
+        _gain(advice, action),
+        _unclaimed(advice, action),
+        _waits(action),
+        _boots(advice, action),
+        f"When tested, {'; '.join(action.breaks)}." if action.breaks else None,
+        _alternative(advice, action.alternative) if action.alternative else None,
+    )
+    return [text for text in found if text]
+
+
+def _gain(advice: Advice, action: Action) -> str:
+    pue = _pue(advice)
+    span = energy_range(Range(action.saves.kwh.low * pue, action.saves.kwh.high * pue))
+    parts = [f"{_facility_energy(advice, action.saves_kwh)} (range {span})"]
+    if action.saves_cost is not None:
+        parts.insert(0, _money(advice, action.saves_cost))
+    if action.saves_co2_kg is not None:
+        parts.append(f"{carbon(action.saves_co2_kg)} of CO2e")
+    several = action.needs is None and len(advice.actions) > 1
+    text = f"{'Alone it' if several else 'It'} saves {listed(parts)}."
+    if several and abs(action.adds_kwh - action.saves_kwh) > 0.05 * abs(action.saves_kwh):
+        text += f" In the plan it adds {energy(action.adds_kwh * pue)}."
+    if action.freed_node_hours >= 1 and not action.boots:
+        text += f" It frees {figure(action.freed_node_hours)} node-hours for other work."
+    return text
+
+
+def _unclaimed(advice: Advice, action: Action) -> str | None:
+    if action.doubtful_kwh <= 0.005 * abs(action.saves_kwh):
+        return None
+    return (
+        f"Another {energy(action.doubtful_kwh * _pue(advice))} is not claimed, since the log does "
+        "not show that those nodes were on and empty."
+    )
+
+
+def _waits(effect: Effect) -> str:
+    wait = effect.wait
+    if wait.max_s < 0.5:
+        return "It adds no wait."
+    text = (
+        f"Jobs wait {_wait(effect.added_wait_s)} longer on average, and {_wait(wait.by_size_s)} if "
+        f"weighed by their size. For 95% of them it is at most {_wait(wait.p95_s)}, for 99% "
+        f"at most {_wait(wait.p99_s)}, and for the worst {_wait(wait.max_s)}."
+    )
+    if wait.worst_queue and (wait.worst_queue_s or 0) > 1.05 * effect.added_wait_s:
+        queue = shortened(wait.worst_queue)
+        text += f" The queue {queue} is hit hardest, at {_wait(wait.worst_queue_s or 0)}."
+    return text
+
+
+def _boots(advice: Advice, effect: Effect) -> str | None:
+    if effect.saves_per_boot_kwh is None:
+        return None
+    each = energy(effect.saves_per_boot_kwh * _pue(advice))
+    if effect.saves_per_boot_cost is not None:
+        each = f"{money(effect.saves_per_boot_cost, advice.currency)} ({each})"
+    text = f"It takes {counted(effect.boots, 'boot')}, and saves {each} for each."
+    if effect.break_even_failed_boots:
+        text += (
+            f" It pays until {percent(effect.break_even_failed_boots)} of boots fail, if each "
+            "such node is repaired within an hour."
+        )
+    return text
+
+
+def _alternative(advice: Advice, other: Alternative) -> str:
+    amount = energy(other.saves_kwh * _pue(advice))
+    return (
+        f"The other choice saves {amount}, for {_wait(other.added_wait_s)} of waiting and "
+        f"{counted(other.boots, 'boot')}: {other.summary}"
+    )
+
+
+def small_print(action: Action) -> str:
+    """Return what an action assumes, and where to look in the log."""
+    groups = {name: getattr(action.evidence, name) for name in ("users", "jobs", "nodes")}
+    seen = "; ".join(f"{name} {', '.join(found)}" for name, found in groups.items() if found)
+    parts = [f"See {seen}."] if seen else []
+    if action.assumptions:
+        parts.append(f"It assumes: {' '.join(action.assumptions)}")
+    return " ".join(parts)
+
+
+def left_out(advice: Advice) -> Iterator[str]:
+    """Yield the kinds of change that were tried in vain, grouped by the reason."""
+    for reason, group in groupby(sorted(advice.tried, key=lambda t: t.reason), lambda t: t.reason):
+        yield f"{listed([tried.title.lower() for tried in group]).capitalize()}: {reason}."
+
+
+def bounds(advice: Advice) -> list[str]:
+    """Return a sentence for each upper bound on what could be saved."""
+    return [f"At most {energy(bound.kwh)}: {bound.what}." for bound in advice.upper_bounds]
+
+
+def _pue(advice: Advice) -> float:
+    return advice.audit.metrics.pue or 1.0
+
+
+def _facility_energy(advice: Advice, node_kwh: float) -> str:
+    """Return energy with cooling, to match the money beside it, which is the facility's."""
+    pue = _pue(advice)
+    return f"{energy(node_kwh * pue)} with cooling" if pue != 1 else energy(node_kwh)
+
+
+def _money(advice: Advice, amount: float) -> str:
+    return money(amount, advice.currency or "at your price")
+
+
+def _wait(seconds: float) -> str:
+    return duration(round(seconds, 0 if abs(seconds) >= 10 else 1))

@@ -1,0 +1,122 @@
+"""The statement of `audit --month`: each owner's use, beside that of the month before."""
+
+from dataclasses import replace
+from typing import Any
+
+from wattback.core.text import counted
+from wattback.ledger.month import AMOUNTS
+from wattback.ledger.result import Audit, Month, MonthTotals
+from wattback.report.blocks import Bullets, Column, Section, Table, Text
+from wattback.report.commands.audit import meter, text
+from wattback.report.formatting import (
+    energy,
+    energy_range,
+    figure,
+    shortened,
+)
+
+_HEADERS = {
+    "kwh": "kWh",
+    "facility_kwh": "with cooling",
+    "cost": "cost",
+    "co2_kg": "kg CO2e",
+    "cpu_hours": "CPU-h",
+    "gpu_hours": "GPU-h",
+}
+_TERMINAL_OWNERS, _PAGE_OWNERS = 12, 200
+_TERMINAL_NAME_CHARS = 22
+_MIN_COVERED_SHARE = 0.99  # two months are compared only if the log covers this much of each
+
+
+def headline(audit: Audit, month: Month) -> str:
+    """Return the month's energy in a sentence, beside that of the month before."""
+    now, then = month.current, month.previous
+    if not now.total:
+        return f"The log does not cover {now.name}."
+    rows = _covered_rows(audit)
+    kwh, before_kwh = (_sum(rows, name) or 0 for name in ("kwh", "previous_kwh"))
+    lead = f"{now.name}: {energy(kwh)} at the nodes ({text.basis(audit)}{_covered(now)})"
+    if not then.total:
+        return f"{lead}. The log does not cover {then.name}."
+    alike = min(now.covered_share, then.covered_share) >= _MIN_COVERED_SHARE and before_kwh
+    change = f"{kwh / before_kwh - 1:+.1%} on" if alike else "beside"
+    return f"{lead}, {change} {energy(before_kwh)} in {then.name}{_covered(then)}."
+
+
+def _covered_rows(audit: Audit) -> list[dict[str, Any]]:
+    """Return the month's rows, without the estimate for time that the log does not cover."""
+    return [row for row in audit.tables["month"].to_pylist() if row["use"] != "uncovered"]
+
+
+def _covered(month: MonthTotals) -> str:
+    share = int(month.covered_share * 1000) / 10
+    return f"; the log covers {share:g}% of it" if month.covered_share < 1 else ""
+
+
+def statement(audit: Audit, month: Month) -> Section:
+    """Return the month's table, which has more rows on the page, and its provenance."""
+    remarks = [meter.finding(audit), text.uncovered_estimate(audit)]
+    if month.current.total and (span := text.wide_range(audit)):
+        remarks.append(f"Given what was assumed, the total may be {energy_range(span)}.")
+    short = _table(audit, month, _TERMINAL_OWNERS, _TERMINAL_NAME_CHARS)
+    blocks = [
+        replace(short, only="terminal"),
+        replace(_table(audit, month, _PAGE_OWNERS), only="page"),
+        Bullets([remark for remark in remarks if remark], only="terminal"),
+        Text(_provenance(audit, month), "soft"),
+    ]
+    title = f"{month.current.name} by {month.by}"
+    return Section(title, blocks, "Cost and carbon include PUE.", id="month")
+
+
+def configuration(audit: Audit) -> Section:
+    """Return the page's list of the settings with which the month was priced."""
+    rows = audit.tables["configuration"].to_pylist()
+    settings = [f"{row['setting']} = `{shortened(row['value'], 4_000)}`" for row in rows]
+    return Section("The configuration", [Bullets(settings)], id="configuration", only="page")
+
+
+def _table(audit: Audit, month: Month, max_owners: int, name_chars: int = 160) -> Table:
+    """Return a row for each of the first owners, for the rest, for unused capacity and for all."""
+    rows = _covered_rows(audit)
+    owners = [row for row in rows if row["use"] == "jobs"]
+    labelled = [(shortened(_name(row[month.by], month.by), name_chars), row) for row in owners]
+    total = {name: _sum(rows, name) for name in (*AMOUNTS, *(f"previous_{n}" for n in AMOUNTS))}
+    if len(owners) > max_owners:
+        rest = owners[max_owners - 1 :]
+        sums = {name: _sum(rest, name) for name in total}
+        labelled[max_owners - 1 :] = [(counted(len(rest), "other"), sums)]
+    labelled += [("Unused capacity", row) for row in rows if row["use"] != "jobs"]
+    labelled.append(("Total", total))
+    known = [n for n in _HEADERS if n == "kwh" or total[n] or total[f"previous_{n}"]]
+    # Cost is at the facility's meter, so the energy that it pays for stands beside it.
+    if "cost" not in known or (audit.metrics.pue or 1) == 1:
+        known = [name for name in known if name != "facility_kwh"]
+    columns = {}
+    for name in known:
+        columns[name] = Column(_HEADERS[name])
+        if month.previous.total:
+            previous = Column(month.previous.name, soft=True, optional=name != "kwh")
+            columns[f"previous_{name}"] = previous
+    body = [[label, *(_amount(row[name]) for name in columns)] for label, row in labelled]
+    return Table([month.by, *columns.values()], body, total_rows=[len(body) - 1])
+
+
+def _amount(value: float | None) -> str:
+    return "<0.01" if value and 0 < value < 0.01 else figure(value)
+
+
+def _name(name: object, by: str) -> str:
+    return f"(no {by})" if name is None else str(name)
+
+
+def _sum(rows: list[dict[str, Any]], name: str) -> float | None:
+    known = [row[name] for row in rows if row[name] is not None]
+    return sum(known) if known else None
+
+
+def _provenance(audit: Audit, month: Month) -> str:
+    return (
+        f"wattback {audit.version}, configuration {month.configuration.digest}, "
+        f"PUE {audit.metrics.pue or 1:g}, {audit.coverage.timezone}."
+    )

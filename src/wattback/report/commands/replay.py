@@ -1,0 +1,122 @@
+"""The report of `wattback replay`: the baseline beside the scenario."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from wattback.core.text import counted, listed
+from wattback.report.blocks import Report, Section, Table, Text
+from wattback.report.commands.audit.power_chart import power_over_time
+from wattback.report.commands.audit.text import LINE_NAMES, period
+from wattback.report.formatting import (
+    duration,
+    energy,
+    energy_range,
+    figure,
+    percent,
+)
+from wattback.simulation.measure import Change
+from wattback.simulation.result import Replay
+
+
+def report(result: Replay) -> Report:
+    """Return the report of a replay: each line of the ledger before and after, and their charts."""
+    baseline, scenario = result.baseline, result.scenario
+    comparison = [
+        Text(f"{period(baseline)}; {result.mode.replace('_', ' ')}; modelled.", "soft"),
+        _table(result),
+        *map(Text, _remarks(result)),
+    ]
+    charts = [
+        Section("The baseline", power_over_time(baseline, scenario)),
+        Section("The scenario", power_over_time(scenario, baseline)),
+    ]
+    blocks = [
+        Section("Baseline beside scenario", comparison, id="ledger"),
+        Section(None, charts, id="power", only="page"),
+    ]
+    return Report(result, "What if", headline(result), blocks)
+
+
+def _side_effects(change: Change) -> str:
+    """Return what a change costs in waits, boots and unfinished jobs."""
+    way = "less mean wait" if change.added_wait_s < 0 else "of mean added wait"
+    parts = []
+    if abs(change.added_wait_s) >= 0.05:
+        parts.append(f"{duration(abs(change.added_wait_s))} {way}")
+    if change.boots:
+        parts.append(counted(change.boots, "boot"))
+    if change.jobs_cut_short:
+        parts.append(f"{counted(change.jobs_cut_short, 'job')} cut short that would have succeeded")
+    if change.unfinished_jobs:
+        parts.append(f"{counted(change.unfinished_jobs, 'job')} not yet finished at the end")
+    return listed(parts) or "no added wait and no lost job"
+
+
+def headline(result: Replay) -> str:
+    """Return what the policies would have saved, and at what cost, in one sentence."""
+    total, change = result.baseline.covered_kwh, result.change
+    mode = result.mode.replace("_", " ")
+    if not result.policies:
+        wait = duration(result.baseline.mean_wait_s)
+        return f"Replayed {mode} with no policy: {energy(total)}, and a mean wait of {wait}."
+    verb = "saved" if change.saved_kwh >= 0 else "cost another"
+    verified = result.baseline.coverage.unused_verified or not _rests_on_unused(result)
+    caveat = "" if verified else ", unverified"
+    share = f" ({percent(abs(change.saved_kwh) / total)}{caveat})" if total else ""
+    policies = listed(result.policies)
+    return (
+        f"{policies[0].upper()}{policies[1:]} would have {verb} "
+        f"{energy(abs(change.saved_kwh))}{share}, with {_side_effects(change)}."
+    )
+
+
+def _rests_on_unused(result: Replay) -> bool:
+    before, after = (side.group_kwh("unused") for side in (result.baseline, result.scenario))
+    return before - after > 1e-9 * before
+
+
+def _table(result: Replay) -> Table:
+    old, new = result.baseline, result.scenario
+
+    def row(name: str, was: Any, now: Any, formatted: Callable[[float], str] = figure) -> list[str]:
+        same = abs(now - was) <= 1e-9 * abs(was) + 1e-9
+        sign = "-" if now < was else "+"
+        step = "" if same else sign + formatted(abs(now - was))
+        return [name, formatted(was), formatted(now), step]
+
+    lines = []
+    for name, line in old.lines.items():
+        if max(line.kwh, new.lines[name].kwh) > 1e-9 * old.total_kwh:
+            lines.append(row(LINE_NAMES[name], line.kwh, new.lines[name].kwh))
+    figures = [
+        ("Total", "total_kwh", figure),
+        ("Cost", "cost", figure),
+        ("CO2, kg", "co2_kg", figure),
+        ("Mean wait", "mean_wait_s", duration),
+        ("95th-percentile wait", "p95_wait_s", duration),
+        ("Jobs completed", "finished_jobs", figure),
+        ("Their node-hours", "finished_node_hours", figure),
+    ]
+    totals = [
+        row(label, getattr(old, name), getattr(new, name), formatted)
+        for label, name, formatted in figures
+        if getattr(old, name) is not None
+    ]
+    return Table(["kWh", "baseline", "scenario", "change"], lines + totals, total_rows=[len(lines)])
+
+
+def _remarks(result: Replay) -> Iterator[str]:
+    if result.change.undone_kwh > 1e-9:
+        undone = energy(result.change.undone_kwh)
+        yield f"Work left undone would take {undone}, which is not counted as saved."
+    if spread := result.spread:
+        wait = spread.added_wait_s
+        yield (
+            f"Over {spread.runs} seeds (95%): {energy_range(spread.saved_kwh)} saved, and "
+            f"{figure(wait.low)} to {figure(wait.high)} s of mean added wait."
+        )
+    if logged := result.logged:
+        yield (
+            f"The log itself has {figure(logged.total_kwh)} kWh and a mean wait of "
+            f"{duration(logged.mean_wait_s)} (95th percentile {duration(logged.p95_wait_s)})."
+        )
