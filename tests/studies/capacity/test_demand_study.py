@@ -17,7 +17,7 @@ from wattback.readers.series.demand import Demand
 from wattback.studies.capacity import series_model as model
 from wattback.studies.capacity import series_policies as policies
 from wattback.studies.capacity.series import study
-from wattback.studies.capacity.series_setting import prepare
+from wattback.studies.capacity.series_data import prepare
 
 POLICIES = ("always_on", "timer", "mpc", "default", "oracle")
 
@@ -88,7 +88,7 @@ def test_the_timer_waits_its_time_and_does_not_refill_its_pool():
 def test_least_times_on_and_off_hold_except_against_demand():
     setting = prepare(series([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 3]), site(), None)
     wishes = np.array([0, 40, 40, 40, 0, 0, 0, 0, 0, 0, 0.0])
-    ran = model.run(setting, model.Orders(wishes, wishes, least_on_s=900, least_off_s=900))
+    ran = model.run(setting, model.Orders(wishes, wishes, min_on_s=900, min_off_s=900))
     assert ran.on.tolist() == [0, 0, 0, 40, 40, 40, 40, 0, 0, 0, 3]
 
 
@@ -119,7 +119,7 @@ def test_the_model_agrees_with_a_run_node_by_node(boot_s, stop_s):
     assert 40 * 90 * 60 * 300 - 3.6e6 * ran.saved_kwh.sum() == pytest.approx(joules)
     came = np.diff(demand).clip(0).sum()
     assert model.mean_wait_s(setting, ran, slice(0, None)) == pytest.approx(waited / came)
-    assert (ran.saved_kwh <= model.bound(setting).saved_kwh + 1e-12).all()
+    assert (ran.saved_kwh <= model.oracle(setting).saved_kwh + 1e-12).all()
     wait_s, shares = model.waits(setting, ran)
     assert wait_s @ shares == pytest.approx(model.mean_wait_s(setting, ran, slice(36, None)))
 
@@ -128,7 +128,7 @@ def test_the_model_agrees_with_a_run_node_by_node(boot_s, stop_s):
 def test_the_controller_is_the_one_that_replay_runs(r):
     demand = waves(1)
     setting = prepare(series(demand), site(hourly(np.linspace(0.3, -0.02, 24)), boot_s=0), None)
-    controller = policies.Controller(setting, 10)
+    controller = policies.PaperController(setting, 10)
     sla_price = controller.fitted.sla_price / 20
     ran = model.run(setting, controller.choice(sla_price, r).orders(288))
     policy = replace(controller.fitted, sla_price=sla_price, r=r)
@@ -245,7 +245,7 @@ def test_the_fleet_and_the_start_are_stated():
 def test_gpus_are_priced_by_their_demand():
     demand = series([1, 1], gpu=np.array([2.0, 2]))
     setting = prepare(demand, site(gpus=4, gpu_watts=[50, 400]), None)
-    assert setting.always_w[0] == 40 * (100 + 4 * 50) + 200 + 2 * 4 * 350
+    assert setting.always_on_w[0] == 40 * (100 + 4 * 50) + 200 + 2 * 4 * 350
 
 
 @pytest.mark.parametrize("values", [[0, 0], [1, 30, 2], [40] * 20, [3, np.nan, np.nan, 3]])

@@ -9,7 +9,7 @@ from wattback.energy.tariff import Filled
 from wattback.policy.view import JOB, SEAT, Power, Site, View
 from wattback.studies.capacity import mpc, mpc_model
 from wattback.studies.capacity.mpc import Mpc
-from wattback.studies.capacity.mpc_model import Delay
+from wattback.studies.capacity.mpc_model import DelayModel
 
 
 def site(count):
@@ -37,19 +37,21 @@ def follow(policy, demand, count=40, resource="cpu", start_s=0):
 
 
 @pytest.mark.parametrize("queueing", [True, False])
-@pytest.mark.parametrize("worth", [0.5, 3, 400])
-def test_the_optimal_capacity_has_the_least_cost(queueing, worth):
+@pytest.mark.parametrize("wait_weight", [0.5, 3, 400])
+def test_the_optimal_capacity_has_the_least_cost(queueing, wait_weight):
     def cost(x):
         u = 30 / x
-        return x + worth * (7 * (u / (1 - u) if queueing else u) + 2)
+        return x + wait_weight * (7 * (u / (1 - u) if queueing else u) + 2)
 
     best = minimize_scalar(cost, bounds=(30 + 1e-9, 1_000)).x
-    assert Delay(7, 2, queueing).capacity(np.array(30.0), worth) == pytest.approx(best, abs=1e-3)
+    assert DelayModel(7, 2, queueing).capacity(np.array(30.0), wait_weight) == pytest.approx(
+        best, abs=1e-3
+    )
 
 
 def test_at_a_price_of_zero_or_below_the_whole_fleet_is_optimal():
     prices = np.array([4, 1, 1e-9, 0, -5])
-    found = mpc_model.optimal(Delay(a_s=2), np.full(5, 8.0), 4, prices, 50)
+    found = mpc_model.optimal(DelayModel(a_s=2), np.full(5, 8.0), 4, prices, 50)
     assert found.tolist() == [8 + 4, 8 + 8, 50, 50, 50]
 
 

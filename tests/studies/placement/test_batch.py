@@ -12,7 +12,7 @@ from tests.support.helpers import ROOT, cli, close, csv
 from tests.support.reports import page_of
 from wattback import InputError
 from wattback.commands.place import place
-from wattback.studies.placement.recipes import best_recipe, recipe_notes
+from wattback.studies.placement.recipes import best_recipe, recipe_scratch
 
 EXAMPLE = ROOT / "examples" / "batch"
 HEADER = "job count cpus run_s"
@@ -94,11 +94,12 @@ def test_the_bound_from_recipes_is_exact_for_many_jobs_that_share_no_machine(pla
 def test_the_best_recipe_is_the_best_of_all_listed(seed):
     random = np.random.default_rng(seed)
     sizes, value = random.integers(0, 6, (5, 3)).astype(float), random.random(5)
-    have, capacity, recipe = random.integers(1, 4, 5), np.full((1, 3), 10.0), np.zeros(5, np.int64)
+    have, capacity = random.integers(1, 4, 5), np.full((1, 3), 10.0)
     listed = np.array([*itertools.product(*map(range, have + 1))])
     best = (listed @ value)[(listed @ sizes <= 10).all(1)].max()
-    notes = recipe_notes(5, 3)
-    found = best_recipe(sizes, value, have, np.arange(5), 5, capacity, 0, 10**6, recipe, *notes)
+    scratch = recipe_scratch(5, 3)
+    found = best_recipe((sizes, value, have), np.arange(5), 5, capacity, 0, 10**6, scratch)
+    recipe, _, _ = scratch
     assert found == (close(best), True)
     assert recipe @ value == close(best) and (recipe @ sizes <= 10).all()
 

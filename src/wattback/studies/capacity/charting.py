@@ -16,11 +16,13 @@ _CLASSES = 4
 
 
 def waits(added_s: Mapping[str, Floats]) -> pa.Table:
+    """Return the share of jobs that each policy delayed by more than each of a range of times."""
     steps = np.append(0, np.geomspace(10, 10_000, 25).round())
     rows = [
         {"policy": name, "wait_s": float(step), "share": float((added > step).mean())}
         for name, added in added_s.items()
-        for step in steps[: len(steps) * bool(len(added))]
+        if len(added)
+        for step in steps
     ]
     return pa.Table.from_pylist(
         rows, pa.schema({"policy": "string", "wait_s": "f8", "share": "f8"})
@@ -30,7 +32,7 @@ def waits(added_s: Mapping[str, Floats]) -> pa.Table:
 def by_priority(
     workload: Workload, baseline: Trace, traces: Mapping[str, Trace], span: Span
 ) -> pa.Table:
-    """The added wait in each quarter of the priorities, named for its lowest."""
+    """Return the added wait in each quarter of the priorities, which is named for its lowest."""
     before, priority = task_waits.of_tasks(workload, baseline, span), workload.tasks["priority"]
     known = priority[~np.isnan(before)]
     floors = np.unique(known)
@@ -49,7 +51,7 @@ def by_priority(
 
 
 def starts(trace: Trace, edges: Floats) -> tuple[Floats, Floats]:
-    """The mean wait of the jobs that started in each step, and their count."""
+    """Return the mean wait [s] of the jobs that started in each step, and their count."""
     time, waited = trace.starts["start"], trace.starts["start"] - trace.starts["submit"]
     count = np.histogram(time, edges)[0].astype(float)
     total_s = np.histogram(time, edges, weights=waited / SECOND_US)[0]

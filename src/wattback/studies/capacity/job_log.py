@@ -42,7 +42,9 @@ from wattback.studies.capacity.result import (
 
 _STEP_S = 300
 _STEP_US = _STEP_S * SECOND_US
-_MPC_TUNING_STEPS = 8_000
+_MPC_TUNING_STEPS = 8_000  # the latest four weeks or so, to bound the time
+_SLA_RANGE = 1e5  # p_sla is sought this many times above and below its first guess
+_SLA_TRIALS = 6
 _R_SWEEP = (0.01, 1.0, 10.0, 100.0)
 _TIMER_SETTINGS = ("after_s", "warm_pool", "min_on")
 _CONTROLLER_SETTINGS = ("wait_j", "budget_s", "boot_wear_j", "min_on_s", "min_off_s", "most_cycles")
@@ -72,28 +74,28 @@ def study(
         # The tariff for the scored part is known ahead, as a day-ahead market's is.
         paper = replace(_tuned_mpc(known, base, early, limits), price=_prices(workload))
 
-    scorer = _PolicyScorer(Scorer(workload, base, late), limits, scheduler)
-    judge, audit = scorer.judge, scorer.judge.audit
+    policy_scorer = _PolicyScorer(Scorer(workload, base, late), limits, scheduler)
+    scorer, audit = policy_scorer.scorer, policy_scorer.scorer.audit
     timer = chosen.recommended if isinstance(chosen.recommended, IdleTimer) else chosen.timer
-    scores, tables = _scored(scorer, timer, chosen.controller, paper)
-    points = _frontier(judge, scores, timer, chosen.controller, paper)
+    scores, tables = _scored(policy_scorer, timer, chosen.controller, paper)
+    points = _frontier(scorer, scores, timer, chosen.controller, paper)
     tables["frontier"] = pa.Table.from_pylist(list(points))
     progress.tell("Scoring the forecasts")
-    use = _use(workload, judge.baseline.trace, _edges(workload, (early[0], late[1])))
+    use = _use(workload, scorer.baseline.trace, _edges(workload, (early[0], late[1])))
     tables["forecast_errors"] = forecasts.forecast_errors(
         use, _STEP_S, (early[1] - early[0]) // _STEP_US
     )
 
     recommended, runner_up = _name(chosen.recommended), None
     if chosen.runner_up:
-        runner_up = RunnerUp(_name(chosen.runner_up), scorer.score(chosen.runner_up))
+        runner_up = RunnerUp(_name(chosen.runner_up), policy_scorer.score(chosen.runner_up))
     broken = tuple(broken_limits(scores[recommended], limits.wait_s, limits.cycles))
     switching = base.plus(SchedulerTimer(IdleTimer(0)))
     result = Capacity(
         mode="rescheduled" if reschedule else "as_logged",
         max_wait_s=limits.wait_s,
         nodes=len(workload.members),
-        scored=judge.period,
+        scored=scorer.period,
         baseline_kwh=audit.total_kwh,
         baseline_cost=audit.cost,
         policies=MappingProxyType(scores),
@@ -115,23 +117,23 @@ def study(
         version=__version__,
         tables=MappingProxyType(tables),
     )
-    return result, scorer.prediction(chosen.recommended) if chosen.recommended else None
+    return result, policy_scorer.prediction(chosen.recommended) if chosen.recommended else None
 
 
 class _PolicyScorer:
     """Replays policies on the scored part, each once."""
 
-    def __init__(self, judge: Scorer, limits: PlanLimits, scheduler: Scheduler) -> None:
-        self.judge, self.limits, self._scheduler = judge, limits, scheduler
+    def __init__(self, scorer: Scorer, limits: PlanLimits, scheduler: Scheduler) -> None:
+        self.scorer, self.limits, self._scheduler = scorer, limits, scheduler
         self.as_it_runs = cache(self._as_it_runs)
 
     def replay(
         self, *policies: AnyPolicy, live_limits: bool = True, always_on: bool = False
     ) -> ScoredRun:
         """Return the run of these policies from the start of the scored part."""
-        base, since_us = self.judge.base.plus(*policies), self.judge.span[0]
+        base, since_us = self.scorer.base.plus(*policies), self.scorer.span[0]
         scenario = replace(base, live_limits=live_limits, always_on=always_on, since_us=since_us)
-        return self.judge.run(scenario, "Scoring")
+        return self.scorer.run(scenario, "Scoring")
 
     def _as_it_runs(self, policy: PowerPolicy | None) -> ScoredRun:
         if policy is None:
@@ -139,13 +141,15 @@ class _PolicyScorer:
         return self.replay(as_it_runs(policy, self._scheduler))
 
     def score(self, policy: PowerPolicy | None) -> Score:
+        """Return the score of a policy as the site would run it. None is always on."""
         names = _CONTROLLER_SETTINGS if isinstance(policy, Controller) else _TIMER_SETTINGS
         settings = {name: getattr(policy, name) for name in names} if policy else {}
         return self.score_of(self.as_it_runs(policy), settings)
 
-    def score_of(self, judged: ScoredRun, settings: dict[str, Any]) -> Score:
-        totals, change = judged.totals, judged.change
-        cycles = change.boots / self.judge.workload.node_days(self.judge.span)
+    def score_of(self, run: ScoredRun, settings: dict[str, Any]) -> Score:
+        """Return a run's score, with whether it kept the limits."""
+        totals, change = run.totals, run.change
+        cycles = change.boots / self.scorer.workload.node_days(self.scorer.span)
         return Score(
             kwh=totals.total_kwh,
             cost=totals.cost,
@@ -165,9 +169,10 @@ class _PolicyScorer:
         )
 
     def prediction(self, policy: PowerPolicy) -> Prediction:
+        """Return the policy with its saving for each day that the scored part covers."""
         change = self.replay(policy).change
-        since_us, until_us = self.judge.span
-        covered = self.judge.workload.covered
+        since_us, until_us = self.scorer.span
+        covered = self.scorer.workload.covered
         covered_us = sum(max(0, min(b, until_us) - max(a, since_us)) for a, b in covered)
         return Prediction(policy, change.saved_kwh * DAY_US / covered_us)
 
@@ -188,29 +193,32 @@ def _slurm_lines(
 
 
 def _scored(
-    scorer: _PolicyScorer, timer: IdleTimer | None, controller: Controller | None, paper: mpc.Mpc
+    policy_scorer: _PolicyScorer,
+    timer: IdleTimer | None,
+    controller: Controller | None,
+    paper: mpc.Mpc,
 ) -> tuple[dict[str, Score], dict[str, pa.Table]]:
     """Return each policy's score on the later part, and the tables that need its whole run."""
-    judge = scorer.judge
-    workload, baseline, late = judge.workload, judge.baseline.trace, judge.span
-    judged = {
-        "always_on": scorer.replay(always_on=workload.saves_power),
-        "timer": scorer.as_it_runs(timer),
-        "mpc": scorer.replay(paper, live_limits=False),
-        "default": scorer.as_it_runs(controller or timer),
+    scorer = policy_scorer.scorer
+    workload, baseline, late = scorer.workload, scorer.baseline.trace, scorer.span
+    runs = {
+        "always_on": policy_scorer.replay(always_on=workload.saves_power),
+        "timer": policy_scorer.as_it_runs(timer),
+        "mpc": policy_scorer.replay(paper, live_limits=False),
+        "default": policy_scorer.as_it_runs(controller or timer),
     }
     progress.tell("Pricing the oracle")
     bound, boots = oracle(workload, baseline, late)
-    best = judge.priced(bound)
-    judged["oracle"] = replace(best, change=replace(best.change, boots=boots))
+    best = scorer.priced(bound)
+    runs["oracle"] = replace(best, change=replace(best.change, boots=boots))
     scores = {
-        "always_on": scorer.score_of(judged["always_on"], {}),
-        "timer": scorer.score(timer),
-        "mpc": scorer.score_of(judged["mpc"], {"r": paper.r, "sla_price": paper.sla_price}),
-        "default": scorer.score(controller or timer),
-        "oracle": scorer.score_of(judged["oracle"], {}),
+        "always_on": policy_scorer.score_of(runs["always_on"], {}),
+        "timer": policy_scorer.score(timer),
+        "mpc": policy_scorer.score_of(runs["mpc"], {"r": paper.r, "sla_price": paper.sla_price}),
+        "default": policy_scorer.score(controller or timer),
+        "oracle": policy_scorer.score_of(runs["oracle"], {}),
     }
-    traces = {name: each.trace for name, each in judged.items()}
+    traces = {name: each.trace for name, each in runs.items()}
     delaying = {name: traces[name] for name in ("timer", "mpc", "default")}
     added_s = {
         n: waits.of_jobs(workload, waits.added(workload, baseline, t, late))
@@ -220,7 +228,7 @@ def _scored(
         "timeline": timeline.nodes_on(workload, baseline, traces, late),
         "waits": charting.waits(added_s),
         "by_priority": charting.by_priority(workload, baseline, delaying, late),
-        "problems": judge.audit.tables["problems"],
+        "problems": scorer.audit.tables["problems"],
     }
 
 
@@ -260,13 +268,13 @@ def _tuned_mpc(workload: Workload, base: Scenario, span: Span, limits: PlanLimit
     def allowed(trial: Trial) -> bool:
         return trial.added_wait_s <= limits.wait_s and trial.boots_per_node_day <= limits.cycles
 
-    tried = tuning.bisect(attempt, allowed, 1e-5, 1e5, 6)
-    factor = min((factor for factor, trial in tried if allowed(trial)), default=1e5)
+    tried = tuning.bisect(attempt, allowed, 1 / _SLA_RANGE, _SLA_RANGE, _SLA_TRIALS)
+    factor = min((factor for factor, trial in tried if allowed(trial)), default=_SLA_RANGE)
     return replace(first, sla_price=first.sla_price * factor)
 
 
 def _frontier(
-    judge: Scorer,
+    scorer: Scorer,
     scores: Mapping[str, Score],
     timer: IdleTimer | None,
     controller: Controller | None,
@@ -287,7 +295,7 @@ def _frontier(
     others += [("mpc", f"R = {r:g}", replace(paper, r=r)) for r in _R_SWEEP]
     if controller:
         others += [("default", f"{f:.2g} × the wait", controller.waiting(f)) for f in (1 / 3, 3)]
-    trials = Trials(judge.workload, judge.base, judge.span, "Sweeping settings for the chart")
+    trials = Trials(scorer.workload, scorer.base, scorer.span, "Sweeping settings for the chart")
     for name, setting, policy in others:
         trial = trials(policy, live_limits=isinstance(policy, Controller))
         yield point(name, setting, trial.added_wait_s, trial.saved_kwh)

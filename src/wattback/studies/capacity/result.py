@@ -16,11 +16,12 @@ _IN_JSON = ("frontier", "forecast_errors", "by_priority")
 
 @dataclass(frozen=True)
 class Score:
-    """Waits are those that the policy adds, and savings are against the site as it ran.
+    """One policy's energy, savings and waits in the scored period.
 
-    `saved_kwh` leaves out work that the policy put off past the end, and `doubtful_kwh`, which is
-    saved only if idle time that the log cannot support was real. `saved_cost` leaves out the same,
-    and is after `boot_cost`. `saved_kwh_per_boot` is null if there were no boots.
+    Waits are those that the policy adds, and savings are against the site as it ran. `saved_kwh`
+    leaves out work that the policy put off past the end, and `doubtful_kwh`, which is saved only if
+    idle time that the log cannot support was real. `saved_cost` leaves out the same, and is after
+    `boot_cost`. `saved_kwh_per_boot` is null if there were no boots.
     """
 
     kwh: float
@@ -50,7 +51,9 @@ class RunnerUp:
 
 @dataclass(frozen=True, repr=False)
 class Capacity(Result):
-    """`mode` is as_logged, rescheduled or demand. `policy_file` is the text that `run` takes.
+    """How many nodes to keep on: each policy's score, and the one to use.
+
+    `mode` is as_logged, rescheduled or demand. `policy_file` is the text that `run` takes.
 
     `recommended` and `runner_up` are chosen before the scored period, so `keeps_limits` says
     whether the recommended policy then kept the wait and the cap on power cycles.
@@ -81,7 +84,7 @@ class Capacity(Result):
     tables: Mapping[str, pa.Table] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
+        """Return the document that `--json` prints, without the policy file and long tables."""
         document = super().to_dict()
         kept = (name for name in _IN_JSON if name in self.tables)
         return document | {"tables": {name: plain(self.tables[name].to_pylist()) for name in kept}}

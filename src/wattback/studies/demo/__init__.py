@@ -1,1 +1,1 @@
-"""Generated histories, for the demo and the benchmarks."""
+"""The demo's generated cluster. Every number here is invented, and none is fitted to a site."""

@@ -10,7 +10,7 @@ from ClusterShell.NodeSet import NodeSet
 from wattback.core.errors import InputError
 from wattback.studies.demo import scheduler
 from wattback.studies.demo.jobs import workload
-from wattback.studies.demo.scheduler import END_S, Run, Scheduler
+from wattback.studies.demo.scheduler import END_S, Attempt, FirstFitScheduler
 
 FILES = ("generated-sacct.txt", "generated-events.txt", "generated-cluster.toml")
 RATES: dict[str, Any] = {"price": 0.25, "carbon": 350}
@@ -42,16 +42,16 @@ gpu_model = "a100"
 
 
 def write(folder: Path, seed: int) -> tuple[Path, Path, Path]:
-    """Write and name the sacct export, the node events and the cluster.toml."""
+    """Write the sacct export, the node events and the cluster.toml, and return their paths."""
     rng = np.random.default_rng(seed)
     outages = scheduler.outages(rng)
-    runs = Scheduler(rng).run(workload(rng), outages)
+    attempts = FirstFitScheduler(rng).run(workload(rng), outages)
     events = (
         f"generated|{o.node}|{_time(o.start_s)}|{_time(o.end_s)}|{o.state}|{o.reason}|root(0)"
         for o in outages
     )
     texts = {
-        FILES[0]: [_HEADER, *map(_row, runs), ""],
+        FILES[0]: [_HEADER, *map(_row, attempts), ""],
         FILES[1]: [
             "Cluster|NodeName|TimeStart|TimeEnd|State|Reason|User",
             *events,
@@ -73,24 +73,30 @@ def _time(seconds: int | None) -> str:
     return "Unknown" if seconds is None else (_START + timedelta(seconds=seconds)).isoformat()
 
 
-def _row(run: Run) -> str:
-    job = run.job
-    elapsed_s = 0 if run.start_s is None else (run.end_s or END_S) - run.start_s
+def _row(attempt: Attempt) -> str:
+    """Return an attempt as a line of `sacct -P`, with the columns of `_HEADER`."""
+    job, nodes = attempt.job, attempt.nodes
+    elapsed_s = 0 if attempt.start_s is None else (attempt.end_s or END_S) - attempt.start_s
     cpus = job.cpus * job.nodes
     gpus = f"gres/gpu:a100={job.gpus},gres/gpu={job.gpus}," if job.gpus else ""
     # Slurm has no CPU time for a job until it ends.
-    minutes, seconds = divmod(int(elapsed_s * cpus * job.efficiency) if run.end_s else 0, 60)
-    days, hours = divmod(minutes // 60, 24)
+    cpu_s = int(elapsed_s * cpus * job.efficiency) if attempt.end_s else 0
     values = (
-        *(run.job_id, "generated", job.user, job.account, "gpu" if job.gpus else "cpu"),
-        f"CANCELLED by 10{job.user[1:]}" if run.state == "CANCELLED" else run.state,
-        *map(_time, (run.submit_s, run.start_s, run.end_s)),
+        *(attempt.job_id, "generated", job.user, job.account, "gpu" if job.gpus else "cpu"),
+        f"CANCELLED by 10{job.user[1:]}" if attempt.state == "CANCELLED" else attempt.state,
+        *map(_time, (attempt.submit_s, attempt.start_s, attempt.end_s)),
         *(elapsed_s, job.limit_s // 60, job.nodes, cpus),
-        f"cpu={cpus},{gpus}mem={3 * cpus}G,node={job.nodes}" if run.nodes else "",
-        NodeSet.fromlist(run.nodes)
-        if len(run.nodes) > 1
-        else "".join(run.nodes) or "None assigned",
-        f"{f'{days}-' if days else ''}{hours:02}:{minutes % 60:02}:{seconds:02}",
+        f"cpu={cpus},{gpus}mem={3 * cpus}G,node={job.nodes}" if nodes else "",
+        NodeSet.fromlist(nodes) if len(nodes) > 1 else "".join(nodes) or "None assigned",
+        _duration(cpu_s),
         job.name,
     )
     return "|".join(map(str, values))
+
+
+def _duration(total_s: int) -> str:
+    """Return seconds as sacct writes them: `[D-]HH:MM:SS`."""
+    minutes, seconds = divmod(total_s, 60)
+    days, hours = divmod(minutes // 60, 24)
+    clock = f"{hours:02}:{minutes % 60:02}:{seconds:02}"
+    return f"{days}-{clock}" if days else clock

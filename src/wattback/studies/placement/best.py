@@ -7,12 +7,12 @@ import numpy as np
 
 from wattback.core.arrays import Floats
 from wattback.studies.placement.anneal import annealed
-from wattback.studies.placement.columns import MAX_TYPES, Program
+from wattback.studies.placement.columns import MAX_TYPES, RecipeProgram
 from wattback.studies.placement.fit import first_fit, held
 from wattback.studies.placement.model import Batch, Packing
 from wattback.studies.placement.priced import by_value
 
-_TO_GENERATE, _TO_ROUND = 0.25, 0.5  # shares of the time, after which each step stops
+_TO_GENERATE, _TO_ROUND = 0.25, 0.5  # the shares of the time at which those two steps stop
 
 
 def search(
@@ -23,9 +23,10 @@ def search(
     until: float,
     seed: int,
 ) -> tuple[Packing, float]:
-    """The packing of least uptime times `kind_cost` found, and a bound from recipes or 0.
+    """Return the cheapest packing found, and a lower bound on its cost, or 0 if none is proven.
 
-    It stops at `until` on the monotonic clock, or at a cost of `enough`.
+    The cost is the sum of uptime [s] times `kind_cost`. It stops at `until` on the monotonic clock,
+    or at a cost of `enough`.
     """
 
     def rank(packing: Packing) -> tuple[int, float]:
@@ -37,7 +38,7 @@ def search(
         best = min(best, _hardest_first(batch), key=rank)
     bound, began = 0.0, time.monotonic()
     if len(batch.sizes) <= MAX_TYPES and rank(best)[1] > enough * (1 + 1e-9) and until > began:
-        program = Program(batch, kind_cost)
+        program = RecipeProgram(batch, kind_cost)
         bound = program.solve(began + _TO_GENERATE * (until - began))
         rounded = program.rounded(began + _TO_ROUND * (until - began))
         best = min(best, completed(batch, rounded), key=rank)
@@ -45,21 +46,21 @@ def search(
 
 
 def _hardest_first(batch: Batch) -> Packing:
-    """For a tight inventory: the VMs that fewest machines can hold go first, and large ones."""
-    homes = (batch.sizes[:, None] <= batch.capacity).all(2) @ batch.count
-    vms = np.lexsort((-batch.sizes.max(1)[batch.type], homes[batch.type]))
+    """Return first fit for a tight inventory: the VMs that fewest machines hold go first."""
+    machines_that_fit = (batch.sizes[:, None] <= batch.capacity).all(2) @ batch.count
+    vms = np.lexsort((-batch.sizes.max(1)[batch.type], machines_that_fit[batch.type]))
     return first_fit(batch, vms, np.zeros_like(vms))
 
 
 def completed(batch: Batch, packing: Packing | None) -> Packing:
-    """Add the VMs that a packing lacks by first fit, longest first."""
+    """Return the packing with the VMs that it lacks added by first fit, longest first."""
     vms = batch.longest_first
     vms = vms[packing.load[vms] < 0] if packing else vms
     return first_fit(batch, vms, np.zeros_like(vms), packing)
 
 
 def on_cheapest_kinds(batch: Batch, packing: Packing, watts: Floats) -> Packing:
-    """Move each load, longest first, to the kind that holds it for the fewest `watts`."""
+    """Return the packing with each load, longest first, on the kind of fewest `watts` that fits."""
     kind, holds = packing.kind.copy(), held(batch, packing)
     order = np.argsort(-packing.uptime_s(batch.run_s), kind="stable")
     for k in np.argsort(watts, kind="stable"):

@@ -1,4 +1,4 @@
-"""The paper's policies: bin VMs by run time, then fill each bin's machines."""
+"""The paper's policies (the review's "Algorithms"): bin VMs by run time, then fill machines."""
 
 from collections.abc import Callable, Iterator
 
@@ -17,7 +17,11 @@ FILLS: dict[str, Callable[[Batch, Ints, Ints], Packing]] = {
 
 
 def binned(batch: Batch, rule: str, size: float, fill: str) -> Packing:
-    """Bins of `size` seconds (`duration`) or VMs (`cardinality`). A bin keeps the table's order."""
+    """Return the packing in which no machine has VMs of two bins.
+
+    A bin spans `size` seconds under the rule `duration`, and `size` VMs under `cardinality`. Its
+    VMs keep the table's order. Run times must be known beforehand.
+    """
     bin_of = np.empty(len(batch), np.int64)
     if rule == "duration":
         bin_of[:] = (batch.run_s.max() - batch.run_s) // size
@@ -28,7 +32,7 @@ def binned(batch: Batch, rule: str, size: float, fill: str) -> Packing:
 
 
 def paper_policies(batch: Batch) -> Iterator[tuple[str, Packing, dict[str, float]]]:
-    """Each policy's name, its packing, and the size of bin that it chose.
+    """Yield each policy's name, its packing, and the size of bin that it chose.
 
     Each bin wastes part of a machine, and each machine part of its bin's span. The two losses are
     alike near the square root of the machines needed, so bins are tried around that number.

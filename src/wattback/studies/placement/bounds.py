@@ -1,4 +1,4 @@
-"""The paper's two ideal placements, which no real one can beat."""
+"""The paper's two ideal placements (the review's "Evaluation"), which no real one can beat."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ _ROUNDING = 1e-6  # of a machine
 
 
 def demand_over_time(size: Floats, start_s: Floats, end_s: Floats) -> tuple[Floats, Floats]:
-    """The moments at which demand changes, and the demand between each two.
+    """Return the moments at which demand changes, and the demand between each two.
 
     A last column counts the VMs, since even one of no size needs a machine.
     """
@@ -19,9 +19,14 @@ def demand_over_time(size: Floats, start_s: Floats, end_s: Floats) -> tuple[Floa
 
 
 def machines_needed(demand: Floats, capacity: Floats, count: Ints) -> tuple[Floats, Floats]:
-    """For each row of demand, the machines that free migration needs, and as a fraction.
+    """Return the machines that each row of demand needs: whole ones, and as a fraction.
 
-    Each resource is counted alone, on the machines that have most of it.
+        fraction = the largest, over the resources, of demand / capacity
+        whole    = ceil(fraction)
+
+    The first result bounds free migration, and the second perfectly proportional power. Each
+    resource is counted alone, on the machines that have most of it. VMs are taken to be divisible,
+    so the bound is loose where they are large.
     """
     needed = np.zeros(len(demand))
     # No more machines than VMs are ever used; the cap keeps the sums below exact.

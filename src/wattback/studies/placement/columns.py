@@ -1,9 +1,13 @@
-"""Generates the recipes worth using, with HiGHS: Gilmore and Gomory's column generation, in time.
+"""Generates the recipes worth using, by column generation with HiGHS.
 
-Run times are cut into stages, longest first. The linear program chooses how many machines of each
-recipe to open in each stage, at the cost of the stage's run time. A seat that its stage does not
-need passes to a shorter VM. The duals price each type in each stage, and a recipe that is worth
-more than its machine joins the program. Rounding up one recipe at a time gives whole machines.
+    minimise Σ cost(stage, kind)·machines(recipe, stage),  such that every VM has a slot
+
+The method is Gilmore and Gomory's (1961), doi:10.1287/opre.9.6.849, to which we add time. Run times
+are cut into stages, longest first. The linear program chooses how many machines of each recipe to
+open in each stage, at the cost of the stage's shortest run. A slot that its stage does not need
+passes to a shorter VM. The duals price each type in each stage, and a recipe that is worth more
+than its machine joins the program. Rounding up one recipe at a time gives whole machines. The bound
+is looser where a stage holds several run times.
 """
 
 import time
@@ -12,19 +16,22 @@ import numpy as np
 
 from wattback.core.arrays import Floats, Ints
 from wattback.studies.placement.model import Batch, Packing
-from wattback.studies.placement.recipes import best_recipe, recipe_notes
+from wattback.studies.placement.recipes import best_recipe, recipe_scratch
 
 MAX_TYPES = 500
 _MAX_ROWS, _MAX_STAGES = 800, 250
 _UNPLACED = 1e3  # longest uptimes: the cost of a VM that the inventory has no room for
-_QUICK_STEPS, _PROOF_STEPS = 1_000, 1_000_000
+_QUICK_STEPS, _PROOF_STEPS = 1_000, 1_000_000  # of one search for a recipe
+_STAGE_BIAS = 3  # a judgement: in rounding, this many stages earlier outweigh any fraction
+_DUAL_SIMPLEX, _PRIMAL_SIMPLEX = 1, 4  # HiGHS's values of simplex_strategy
 _PROOF_WORK = 5_000_000_000  # steps times sizes
 
 
-class Program:
-    """A row for each type in each stage that has VMs of it, then for each kind.
+class RecipeProgram:
+    """The linear program over recipes.
 
-    `until` is on the monotonic clock.
+    It has a row for each type in each stage that has VMs of it, and then one for each kind of
+    machine. Every `until` is on the monotonic clock.
     """
 
     def __init__(self, batch: Batch, kind_cost: Floats) -> None:
@@ -44,15 +51,15 @@ class Program:
         self.row: Ints = np.cumsum(cells.T > 0).reshape(self.types, -1).T - (cells > 0)
         self.demand = cells.T[cells.T > 0]
         rows = len(self.demand)
-        self.notes = recipe_notes(*batch.sizes.shape)
+        self.scratch = recipe_scratch(*batch.sizes.shape)
         self.columns: list[tuple[int, int, Ints, Ints]] = []  # stage, kind, types, counts
         self.highs = highspy.Highs()
         for option, value in (("output_flag", False), ("presolve", "off")):
             self.highs.setOptionValue(option, value)
-        least = np.append(self.demand, np.zeros(len(kind_cost)))
-        most = np.append(np.full(rows, np.inf), batch.count.clip(max=len(batch)))
-        none = np.zeros(len(least), np.int32)
-        self.highs.addRows(len(least), least, most, 0, none, none[:0], np.empty(0))
+        lower = np.append(self.demand, np.zeros(len(kind_cost)))
+        upper = np.append(np.full(rows, np.inf), batch.count.clip(max=len(batch)))
+        none = np.zeros(len(lower), np.int32)
+        self.highs.addRows(len(lower), lower, upper, 0, none, none[:0], np.empty(0))
         for row, first in enumerate(np.isin(np.arange(rows), self.row[0])):
             if first:
                 self._add_column(_UNPLACED, [row], [1])
@@ -64,10 +71,10 @@ class Program:
     def prepare() -> None:
         """Compile the search for recipes, so that no time limit pays for that."""
         one, zero = np.ones((1, 1)), np.zeros(1, np.int64)
-        best_recipe(one, one[0], zero, zero, 0, one, 0, 1, zero, *recipe_notes(1, 1))
+        best_recipe((one, one[0], zero), zero, 0, one, 0, 1, recipe_scratch(1, 1))
 
     def solve(self, until: float) -> float:
-        """Add recipes while any pays. Gives a lower bound on the cost, or 0 if none is proven."""
+        """Add recipes while any pays, and return a lower bound on the cost, or 0 if unproven."""
         bound, proof_steps = 0.0, min(_PROOF_STEPS, _PROOF_WORK // self.batch.sizes.size)
         while self._run(until, primal=True):
             known = len(self.columns)
@@ -79,7 +86,7 @@ class Program:
         return bound * self.unit_s
 
     def rounded(self, until: float) -> Packing:
-        """Whole machines, from the longest stage down. VMs left when time is up have no load."""
+        """Return a packing of whole machines. VMs left when time is up have no load."""
         fixed = np.zeros(len(self.columns), np.int64)
         stage = np.array([column[0] for column in self.columns])
         while self._run(until, primal=False):
@@ -87,15 +94,15 @@ class Program:
             whole = np.maximum(fixed, (uses + 1e-6).astype(np.int64))
             part = uses - whole
             if part.max(initial=0) < 1e-6:
-                return self._seated(whole)
-            whole[np.argmax(np.where(part < 1e-6, -np.inf, part - stage / 3))] += 1
+                return self._packing_of(whole)
+            whole[np.argmax(np.where(part < 1e-6, -np.inf, part - stage / _STAGE_BIAS))] += 1
             for column in np.flatnonzero(whole > fixed):
                 self.highs.changeColBounds(self.first_recipe + column, whole[column], np.inf)
             fixed = whole
-        return self._seated(fixed)
+        return self._packing_of(fixed)
 
-    def _seated(self, uses: Ints) -> Packing:
-        """Give each type's seats to its VMs, longest first."""
+    def _packing_of(self, uses: Ints) -> Packing:
+        """Return the packing that uses each recipe that often. Long VMs get slots first."""
         batch = self.batch
         chosen = [self.columns[column] for column in np.flatnonzero(uses)]
         uses = uses[uses > 0]
@@ -111,40 +118,46 @@ class Program:
         vms = batch.longest_first
         by_type = np.split(vms[np.argsort(batch.type[vms], kind="stable")], np.cumsum(self.have[0]))
         for type_, own in enumerate(by_type[:-1]):
-            seats = np.repeat(np.arange(len(column)), recipes[column, type_])[: len(own)]
-            load[own[: len(seats)]] = seats
+            slots = np.repeat(np.arange(len(column)), recipes[column, type_])[: len(own)]
+            load[own[: len(slots)]] = slots
         filled, load[load >= 0] = np.unique(load[load >= 0], return_inverse=True)
         return Packing(load, kind[column][filled])
 
     def _run(self, until: float, primal: bool) -> bool:
-        """Whether the program was solved in time."""
+        """Solve the program, and return whether that was done in time."""
         if (left_s := until - time.monotonic()) <= 0:
             return False
         self.highs.setOptionValue("time_limit", self.highs.getRunTime() + left_s)
-        self.highs.setOptionValue("simplex_strategy", 4 if primal else 1)
+        self.highs.setOptionValue("simplex_strategy", _PRIMAL_SIMPLEX if primal else _DUAL_SIMPLEX)
         self.highs.run()
         return bool(self.highs.getModelStatus().name == "kOptimal")
 
     def _add_recipes(self, steps: int, until: float) -> float:
-        """Add recipes that are worth more than their machine, and give Farley's bound."""
+        """Add the recipes that are worth more than their machine, and return Farley's bound.
+
+        That is the VMs' total value at the dual prices, over the best ratio of a machine's value to
+        its cost. It is 0 if time ran out, or if a search for a recipe was cut short.
+        """
         batch = self.batch
         duals = np.array(self.highs.getSolution().row_dual)
         prices = np.where(self.have > 0, duals[self.row].clip(0), 0)
         prices = np.maximum.accumulate(prices[::-1])[::-1].copy()
-        recipe = np.zeros(self.types, np.int64)
+        recipe, _, _ = self.scratch
         volume = batch.sizes.sum(1) + 1e-12
-        most = 1e-12  # that any machine can hold, for what it costs
+        best_ratio = 1e-12  # the largest value that any machine can hold, over its cost
         for stage, (price, have) in enumerate(zip(prices, self.have, strict=True)):
+            stock = batch.sizes, price, have
             priced = np.argsort(-price / volume)[: np.count_nonzero(price)]
-            for kind, rent in enumerate(duals[len(self.demand) :]):
+            for kind, kind_dual in enumerate(duals[len(self.demand) :]):
                 cost, types = self.cost[stage] * self.kind_cost[kind], priced
                 while n := len(types):
                     if time.monotonic() > until:
                         return 0.0
-                    machine = (batch.capacity, kind, steps, recipe, *self.notes)
-                    value, whole = best_recipe(batch.sizes, price, have, types, n, *machine)
-                    most = max(most, (value + 1e-9) / cost if whole else np.inf)
-                    if value <= (cost - rent) * (1 + 1e-6) + 1e-6:
+                    value, proven = best_recipe(
+                        stock, types, n, batch.capacity, kind, steps, self.scratch
+                    )
+                    best_ratio = max(best_ratio, (value + 1e-9) / cost if proven else np.inf)
+                    if value <= (cost - kind_dual) * (1 + 1e-6) + 1e-6:
                         break
                     used = recipe[:n] > 0
                     self._add_recipe(stage, kind, types[used], recipe[:n][used])
@@ -152,7 +165,7 @@ class Program:
                     if len(prices) > 1 or steps > _QUICK_STEPS:
                         break
                     types = types[~used]
-        return float((prices * -np.diff(self.have, axis=0, append=0)).sum() / most)
+        return float((prices * -np.diff(self.have, axis=0, append=0)).sum() / best_ratio)
 
     def _add_recipe(self, stage: int, kind: int, types: Ints, counts: Ints) -> None:
         rows = [*self.row[stage, types], len(self.demand) + kind]
@@ -164,20 +177,21 @@ class Program:
 
 
 def _stages(batch: Batch) -> Ints:
-    """Each VM's stage, longest first: narrow where run times are far apart or VMs are many.
+    """Return each VM's stage, longest VM first.
 
-    There are as many as the rows allow. With few jobs, each run time is a stage, and none is cut.
+    Stages are narrow where run times are far apart or VMs are many, and there are as many as the
+    rows allow. With few jobs, each run time is a stage of its own.
     """
     vms, types = batch.longest_first, len(batch.sizes)
     run_s, level = np.unique(-batch.run_s[vms], return_inverse=True)
     volume = np.bincount(level, batch.sizes.sum(1)[batch.type[vms]])
     loss = np.cumsum(np.sqrt((volume + 1e-12) * np.diff(run_s, prepend=run_s[0])))
     levels, type_ = np.divmod(np.unique(level * types + batch.type[vms]), types)
-    most = _MAX_STAGES
+    max_stages = _MAX_STAGES
     while True:
         stage = np.arange(len(run_s))
-        if len(run_s) > most:
-            stage = np.minimum((loss / loss[-1] * most).astype(np.int64), most - 1)
-        if most == 1 or len(np.unique(stage[levels] * types + type_)) <= _MAX_ROWS:
+        if len(run_s) > max_stages:
+            stage = np.minimum((loss / loss[-1] * max_stages).astype(np.int64), max_stages - 1)
+        if max_stages == 1 or len(np.unique(stage[levels] * types + type_)) <= _MAX_ROWS:
             return np.unique(stage, return_inverse=True)[1][level]
-        most = most * 3 // 4
+        max_stages = max_stages * 3 // 4

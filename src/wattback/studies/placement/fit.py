@@ -1,6 +1,6 @@
 """First fit, and the small compiled parts that all ways of packing share."""
 
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,11 +10,39 @@ from wattback.studies.placement.model import Batch, Packing
 
 # A counter that starts from a bare 0 makes Numba compile each of its callees twice.
 ZERO = cast(int, np.int64(0))
-_BLOCK = 64  # machines whose largest room is noted, so that a scan can pass them at once
+_BLOCK = 64  # machines whose largest room is noted, so that a scan can skip them at once
+
+
+class Inventory(NamedTuple):
+    """The kinds of machine, as compiled code takes them."""
+
+    capacity: Floats
+    left: Ints  # the machines of each kind that are not yet in use
+    order: Ints  # in which the kinds are opened
+
+
+class _Vms(NamedTuple):
+    sizes: Floats  # of each type
+    type: Ints
+    run_s: Floats
+
+
+class _OpenMachines(NamedTuple):
+    kind: Ints
+    room: Floats
+    until_s: Floats  # the longest run that each may take
+    block_room: Floats  # as `_update_block` gives it
+    first: Ints  # for each type, where its last search stopped. Room only shrinks
+
+
+def unused_inventory(batch: Batch) -> Inventory:
+    """Return a batch's inventory, with counts that the caller may change."""
+    return Inventory(batch.capacity, batch.count.copy(), batch.order)
 
 
 @inner
 def fits(sizes: Floats, row: int, room: Floats, machine: int) -> bool:
+    """Return whether a row of `sizes` is within a row of `room`, in every resource."""
     fit = True
     for d in range(sizes.shape[1]):
         fit &= sizes[row, d] <= room[machine, d]
@@ -23,7 +51,7 @@ def fits(sizes: Floats, row: int, room: Floats, machine: int) -> bool:
 
 @inner
 def kind_for(sizes: Floats, row: int, capacity: Floats, left: Ints, order: Ints) -> int:
-    """The first kind that holds a size and is not used up; failing that, the first to hold it."""
+    """Return the first kind that holds a size and is not used up, or else the first to hold it."""
     found = -1
     for place in range(len(order)):
         if fits(sizes, row, capacity, order[place]):
@@ -35,7 +63,7 @@ def kind_for(sizes: Floats, row: int, capacity: Floats, left: Ints, order: Ints)
 
 
 def first_fit(batch: Batch, vms: Ints, bin_of: Ints, onto: Packing | None = None) -> Packing:
-    """Put each of `vms` in turn on the first machine of its bin with room.
+    """Return the packing that puts each of `vms` in turn on its bin's first machine with room.
 
     The other VMs stay where `onto` has them, and its machines take only VMs that end in time.
     """
@@ -44,22 +72,22 @@ def first_fit(batch: Batch, vms: Ints, bin_of: Ints, onto: Packing | None = None
     kind = np.zeros(opened + len(vms), np.int64)
     room = np.zeros((len(kind), batch.sizes.shape[1]))
     until_s = np.full(len(kind), np.inf)
-    left = batch.count.copy()
+    inventory = unused_inventory(batch)
     if onto:
         load[:], kind[:opened] = onto.load, onto.kind
         room[:opened] = batch.capacity[onto.kind] - held(batch, onto)
         until_s[:opened] = onto.uptime_s(batch.run_s)
-        left -= np.bincount(onto.kind, minlength=len(left))
-    most = np.full((len(kind) // _BLOCK + 1, room.shape[1] + 1), np.inf)
+        inventory.left[:] -= np.bincount(onto.kind, minlength=len(batch.count))
+    block_room = np.full((len(kind) // _BLOCK + 1, room.shape[1] + 1), np.inf)
     first = np.zeros(len(batch.sizes), np.int64)
-    work = (vms, bin_of, batch.sizes, batch.type, batch.run_s)
-    fleet = (batch.capacity, left, batch.order)
-    opened = _first_fit(*work, *fleet, opened, room, until_s, most, first, load, kind)
+    table = _Vms(batch.sizes, batch.type, batch.run_s)
+    machines = _OpenMachines(kind, room, until_s, block_room, first)
+    opened = _first_fit(vms, bin_of, table, inventory, machines, opened, load)
     return Packing(load, kind[:opened].copy())
 
 
 def held(batch: Batch, packing: Packing) -> Floats:
-    """What each load holds at its start."""
+    """Return how much of each resource each load holds at its start."""
     sizes, bins = batch.sizes[batch.type].T, len(packing.kind) + 1
     return np.column_stack([np.bincount(packing.load + 1, size, bins)[1:] for size in sizes])
 
@@ -68,36 +96,33 @@ def held(batch: Batch, packing: Packing) -> Floats:
 def _first_fit(
     vms: Ints,
     bin_of: Ints,
-    sizes: Floats,
-    types: Ints,
-    run_s: Floats,
-    capacity: Floats,
-    left: Ints,
-    order: Ints,
+    table: _Vms,
+    inventory: Inventory,
+    machines: _OpenMachines,
     opened: int,
-    room: Floats,
-    until_s: Floats,
-    most: Floats,
-    first: Ints,
     load: Ints,
-    kind: Ints,
 ) -> int:
-    """Room only shrinks, so `first` keeps, for each type, where its last search stopped."""
+    """Fill in the `load` of each of `vms`, and return how many machines are then open."""
+    sizes, types, run_s = table
+    capacity, left, order = inventory
+    kind, room, until_s, block_room, first = machines
     base = 0
     for place in range(len(vms)):
         if place and bin_of[place] != bin_of[place - 1]:
             base = opened
         vm = vms[place]
         own = types[vm]
-        least = _least(sizes, own)
+        smallest = _smallest(sizes, own)
         m, too_short = max(base, first[own]), opened
         while m < opened:
-            if least > most[m // _BLOCK, -1] or not fits(sizes, own, most, m // _BLOCK):
+            if smallest > block_room[m // _BLOCK, -1] or not fits(
+                sizes, own, block_room, m // _BLOCK
+            ):
                 m = min(opened, (m // _BLOCK + 1) * _BLOCK)
             elif not fits(sizes, own, room, m):
                 m += 1
                 if m % _BLOCK == 0:
-                    _note_most(room, most, m // _BLOCK - 1)
+                    _update_block(room, block_room, m // _BLOCK - 1)
             elif run_s[vm] > until_s[m]:
                 too_short = min(too_short, m)
                 m += 1
@@ -117,21 +142,21 @@ def _first_fit(
 
 
 @inner
-def _least(table: Floats, row: int) -> float:
-    least: float = table[row, 0]
+def _smallest(table: Floats, row: int) -> float:
+    smallest: float = table[row, 0]
     for d in range(1, table.shape[1]):
-        least = min(least, table[row, d])
-    return least
+        smallest = min(smallest, table[row, d])
+    return smallest
 
 
 @inner
-def _note_most(room: Floats, most: Floats, block: int) -> None:
-    """The most room in each resource, and last, the most that one machine has in all at once."""
-    most[block, -1] = 0.0
+def _update_block(room: Floats, block_room: Floats, block: int) -> None:
+    """Store a block's largest room in each resource, then the largest in all of them at once."""
+    block_room[block, -1] = 0.0
     for m in range(block * _BLOCK, (block + 1) * _BLOCK):
-        most[block, -1] = max(most[block, -1], _least(room, m))
+        block_room[block, -1] = max(block_room[block, -1], _smallest(room, m))
     for d in range(room.shape[1]):
         largest = 0.0
         for m in range(block * _BLOCK, (block + 1) * _BLOCK):
             largest = max(largest, room[m, d])
-        most[block, d] = largest
+        block_room[block, d] = largest

@@ -13,18 +13,18 @@ from wattback.energy.kinds import Facts, Kind, describe
 from wattback.ledger.fleet import Fleet
 from wattback.studies.placement.model import UNLIMITED, Machines
 
-_CPUS, _MEMORY_GB, _GPUS = 64, 256, 8
+_CPUS, _MEMORY_GB, _GPUS = 64, 256, 8  # the machine that is assumed where none is known
 
 
 def machines_of(fleet: Fleet, work: pa.Table) -> Machines:
-    """With no inventory and no node names, there are as many of one size as the work needs."""
+    """Return the fleet's machines by kind, or an unlimited number if no node has a name."""
     names: dict[Kind, list[str]] = defaultdict(list)
     for node in dict.fromkeys((*fleet.listed, *fleet.nodes)):
         if not node.kind.pool:
             names[node.kind].append(node.name)
     if not names:
         with_gpus = bool(pc.max(work["gpus"]).as_py())
-        usual = Facts(cpus=_CPUS, memory_bytes=_MEMORY_GB * GIB, gpus=_GPUS * with_gpus)
+        usual = Facts(cpus=_CPUS, memory_bytes=_MEMORY_GB * GIB, gpus=_GPUS if with_gpus else 0)
         sized = [node.kind for node in fleet.nodes if node.kind.cpus_known]
         names = {kind: [] for kind in sized or [describe(None, usual)]}
     return Machines(
@@ -37,7 +37,8 @@ def machines_of(fleet: Fleet, work: pa.Table) -> Machines:
     )
 
 
-def spelt(size: Floats) -> str:
+def _format_size(size: Floats) -> str:
+    """Return a size as text, such as `8 CPUs, 32 GB`."""
     units = ("CPUs", "GB", "GPUs")
     return ", ".join(
         f"{n:.10g} {unit}" for n, unit in zip(size, units, strict=True) if 0 < n < np.inf
@@ -45,17 +46,20 @@ def spelt(size: Floats) -> str:
 
 
 def fits_none(size: Floats, machines: Machines) -> str:
-    """The end of a message about a VM that is too large."""
+    """Return the cause and the remedy, for the message about a VM that is too large."""
     largest = machines.capacity[machines.preferred()]
-    kinds = "; ".join(dict.fromkeys(map(spelt, largest[:6]))) + "; …" * (len(largest) > 6)
+    kinds = "; ".join(dict.fromkeys(map(_format_size, largest[:6])))
+    if len(largest) > 6:
+        kinds += "; …"
     have = "The machines have" if any(machines.names) else "With no --cluster, machines have"
-    mend = "Make it smaller, or describe a larger machine in --cluster"
-    return f"a VM of {spelt(size)} fits no machine. {have} {kinds}. {mend}"
+    remedy = "Make it smaller, or describe a larger machine in --cluster"
+    return f"a VM of {_format_size(size)} fits no machine. {have} {kinds}. {remedy}"
 
 
 def assumptions(machines: Machines, size: Floats) -> Iterator[str]:
+    """Yield what is assumed of the machines, for VMs of these sizes."""
     if not any(machines.names):
-        kinds = " or ".join(map(spelt, machines.capacity))
+        kinds = " or ".join(map(_format_size, machines.capacity))
         yield f"With no --cluster, there are as many machines as needed, of {kinds}."
     if any(kind.guessed for kind in machines.kinds):
         yield "Some machines' watts are a guess from their CPUs. Give them in --cluster."
@@ -64,6 +68,7 @@ def assumptions(machines: Machines, size: Floats) -> Iterator[str]:
 
 
 def warnings(machines: Machines, size: Floats) -> Iterator[str]:
+    """Yield a warning for each unknown of the machines that affects VMs of these sizes."""
     if size[:, 1].any() and np.isinf(machines.capacity[:, 1]).any():
         yield "Some machines' memory is unknown, so limits nothing. Give memory_gb in --cluster."
     if not all(kind.cpus_known for kind in machines.kinds):

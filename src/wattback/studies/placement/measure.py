@@ -19,7 +19,7 @@ from wattback.studies.placement.model import Machines, Stays
 from wattback.studies.placement.result import Outcome
 
 STEPS = 200
-FULLNESS = {"full": 0.9, "part_full": 0.5, "nearly_empty": 0.0}  # least share of a resource held
+FULLNESS = {"full": 0.9, "part_full": 0.5, "nearly_empty": 0.0}  # each from this share held
 ASSUMPTION = (
     "Energy is modelled from each machine's power curve, at the assumed load, while it holds work. "
     "An empty machine sleeps at once and draws nothing. Each boot and stop is counted."
@@ -28,17 +28,23 @@ ASSUMPTION = (
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """`outcome` lacks its gap. `timeline` has the mean machines up of each FULLNESS, by step."""
+    """A placement's outcome without its gap, and its machines over time."""
 
     outcome: Outcome
-    timeline: Floats
-    most_of_kind: Ints
+    timeline: Floats  # the mean number of machines up in each step, by FULLNESS
+    most_of_kind: Ints  # the largest number of each kind that are up at once
 
 
 def measure(
     stays: Stays, size: Floats, machines: Machines, settings: Settings, edges_s: Floats
 ) -> Measured:
-    """`size` has a row for each of the stays' rows. The timeline's steps lie between `edges_s`."""
+    """Return a placement's uptime, boots, energy, cost and carbon.
+
+        energy [J] = Σ watts_of·seconds up + boots·boot_w·(boot_s + stop_s)
+
+    An empty machine sleeps at once and draws nothing, and boots delay no work. `size` has a row for
+    each of the stays' rows. The timeline's steps lie between `edges_s`.
+    """
     machine, time_s = np.tile(stays.machine, 2), np.concatenate([stays.start_s, stays.end_s])
     order = np.lexsort((time_s, machine))
     machine, time_s = machine[order], time_s[order]
@@ -53,9 +59,9 @@ def measure(
         watts[kind == k] = watts_of(machines.kinds[k], held[kind == k], settings.config)
     boots = np.append(True, (np.diff(machine) != 0) | (start_s[1:] > end_s[:-1]))
     fullest = (held / np.maximum(machines.capacity, 1e-3)[kind]).max(1).clip(0)
-    over = [fullest >= least for least in FULLNESS.values()]
+    over = [fullest >= share for share in FULLNESS.values()]
     timeline = np.diff(
-        [_spread(start_s, end_s, weight, edges_s) for weight in over], axis=0, prepend=0
+        [_integral(start_s, end_s, weight, edges_s) for weight in over], axis=0, prepend=0
     )
     rises, falls, kinds = start_s[boots], end_s[np.roll(boots, -1)], kind[boots]
     boot_j = np.array([k.boot_w * k.boot_s for k in machines.kinds])[kinds]
@@ -72,26 +78,30 @@ def measure(
     outcome = Outcome(
         machine_hours=float((end_s - start_s).sum() / HOUR_S),
         gap=0.0,
-        machines=_most_at_once(rises, falls),
+        machines=_peak_count(rises, falls),
         boots=len(rises),
         kwh=float(watts @ (to_s - from_s) / KWH_J),
         boot_kwh=float((boot_j + stop_j).sum() / KWH_J),
         cost=cost,
         co2_kg=co2_g and co2_g / 1000,
     )
-    most = [_most_at_once(rises[kinds == k], falls[kinds == k]) for k in range(len(machines.kinds))]
-    return Measured(outcome, timeline.clip(0) / np.diff(edges_s), np.array(most))
+    peaks = [_peak_count(rises[kinds == k], falls[kinds == k]) for k in range(len(machines.kinds))]
+    return Measured(outcome, timeline.clip(0) / np.diff(edges_s), np.array(peaks))
 
 
 def watts_of(kind: Kind, held: Floats, config: Config) -> Floats:
-    """The ledger's rule, for a machine that holds each row of CPUs, memory and GPUs."""
+    """Return the power [W] of a machine that holds each row of CPUs, memory and GPUs.
+
+    This is the ledger's rule: the power curve at the CPUs' assumed load, plus each GPU's idle or
+    assumed power. The paper takes power to be the same at any load.
+    """
     load = held[:, 0] / kind.cpus * config.assumed_cpu_load
     gpu_w = watts_at(kind.gpu_watts, config.assumed_gpu_load) - kind.gpu_watts[0]
     return watts_at(kind.watts, load) + kind.gpus * kind.gpu_watts[0] + held[:, 2] * gpu_w
 
 
 def proportional_kwh(size: Floats, run_s: Floats, machines: Machines, config: Config) -> float:
-    """If power were proportional: each CPU and GPU in use at the best rate of any machine."""
+    """Return a lower bound on energy, with each CPU and GPU in use at any machine's best rate."""
     shares = np.linspace(0, 1, 10_001)[1:]
     cpu_w = min(
         (watts_at(k.watts, shares * config.assumed_cpu_load) / (shares * k.cpus)).min()
@@ -102,6 +112,7 @@ def proportional_kwh(size: Floats, run_s: Floats, machines: Machines, config: Co
 
 
 def with_gaps(outcomes: Mapping[str, Outcome], bound_hours: float) -> dict[str, Outcome]:
+    """Return the outcomes, each with its machine hours' share above the bound."""
     return {
         name: replace(outcome, gap=round(outcome.machine_hours / bound_hours - 1, 12) + 0.0)
         for name, outcome in outcomes.items()
@@ -111,8 +122,11 @@ def with_gaps(outcomes: Mapping[str, Outcome], bound_hours: float) -> dict[str, 
 def timeline_table(
     measured: Mapping[str, Measured], times_s: Floats, needed: Floats, edges_s: Floats
 ) -> pa.Table:
-    """A row for each policy and step. Free migration needs `needed` between each two times."""
-    ideal = _spread(times_s[:-1], times_s[1:], needed, edges_s) / np.diff(edges_s)
+    """Return the machines up, with a row for each policy and step.
+
+    Free migration needs `needed` machines between each two of `times_s`.
+    """
+    ideal = _integral(times_s[:-1], times_s[1:], needed, edges_s) / np.diff(edges_s)
     steps = {"start_s": edges_s[:-1], "end_s": edges_s[1:], "free_migration": ideal}
     return pa.concat_tables(
         pa.table(
@@ -123,6 +137,7 @@ def timeline_table(
 
 
 def check_plan(plan: str, names: Mapping[str, object]) -> str:
+    """Return the name given as `--plan`, or raise `InputError` if no policy has it."""
     if plan not in names:
         raise InputError(
             f"--plan {plan} is no policy for this input. Choose from {', '.join(names)}."
@@ -130,13 +145,14 @@ def check_plan(plan: str, names: Mapping[str, object]) -> str:
     return plan
 
 
-def _most_at_once(start_s: Floats, end_s: Floats) -> int:
+def _peak_count(start_s: Floats, end_s: Floats) -> int:
+    """Return the largest number of the intervals that overlap at one moment."""
     ended = np.searchsorted(np.sort(end_s), np.sort(start_s), "right")
     return int((np.arange(len(start_s)) + 1 - ended).max(initial=0))
 
 
-def _spread(start_s: Floats, end_s: Floats, rate: np.ndarray, edges_s: Floats) -> Floats:
-    """The sum of the spells' rates, integrated between each two edges."""
+def _integral(start_s: Floats, end_s: Floats, rate: np.ndarray, edges_s: Floats) -> Floats:
+    """Return the sum of the intervals' rates, integrated between each two edges."""
     total = np.zeros(len(edges_s))
     for time_s, sign in ((start_s, 1), (end_s, -1)):
         step = np.searchsorted(edges_s, time_s)
@@ -151,8 +167,11 @@ def _spread(start_s: Floats, end_s: Floats, rate: np.ndarray, edges_s: Floats) -
 def _priced(
     start_s: Floats, end_s: Floats, watts: Floats, rate: float | Steps | None
 ) -> float | None:
+    """Return the cost or carbon of those watts over those intervals, at a rate for each kWh."""
     if not isinstance(rate, Steps):
         return None if rate is None else float(rate * watts @ (end_s - start_s) / KWH_J)
     span_us = (round(start_s.min() * SECOND_US), round(end_s.max() * SECOND_US))
     steps = tariff.filled(rate, *span_us)
-    return float(_spread(start_s, end_s, watts, steps.edges_us / SECOND_US) @ steps.values / KWH_J)
+    return float(
+        _integral(start_s, end_s, watts, steps.edges_us / SECOND_US) @ steps.values / KWH_J
+    )

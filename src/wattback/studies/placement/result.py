@@ -38,7 +38,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Bound:
-    """Least machine hours. Gaps are from `machine_hours`: free migration's, unless jobs grow."""
+    """Lower bounds, which no placement can beat.
+
+    Gaps are from `machine_hours`, which is free migration's unless jobs may grow.
+    """
 
     machine_hours: float
     free_migration_hours: float
@@ -72,7 +75,7 @@ class Placement(Result):
     tables: Mapping[str, pa.Table] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints. Of the tables, it has a batch's plan and machines."""
+        """Return the document that `--json` prints, with a batch's plan and machines."""
         document = super().to_dict()
         if self.mode == "batch":
             plan = self.tables["plan"].select(["machine", "job", "count", "start_s", "end_s"])
@@ -82,7 +85,7 @@ class Placement(Result):
 
 @dataclass(frozen=True)
 class ModeResult:
-    """What one mode adds to the facts of the input."""
+    """The part of a `Placement` that one mode computes. The command adds the facts of the input."""
 
     mode: str
     vms: int
@@ -97,10 +100,10 @@ class ModeResult:
 
 @dataclass(frozen=True)
 class PlaceOptions:
-    """The command's own options. `serial_share` is null unless it is to balance."""
+    """The options of `place` that are not about its input."""
 
     time_limit_s: float
-    serial_share: float | None
-    move_s: float
-    plan: str
+    serial_share: float | None  # of Amdahl's law; None unless jobs are to be balanced
+    move_s: float  # how long a migration keeps its source machine up
+    plan: str  # the policy whose plan is returned
     seed: int

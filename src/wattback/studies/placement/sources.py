@@ -29,17 +29,17 @@ _FORMATS = {
 
 @dataclass(frozen=True, eq=False)
 class PlacementInput:
-    """A History, which has no attempts if the work is a `batch` or `vectors`."""
+    """The work to place. Its History has no attempts if the work is a `batch` or `vectors`."""
 
     history: History
     batch: pa.Table | None = None
-    vectors: tuple[Floats, Floats, Ints] | None = None
+    vectors: tuple[Floats, Floats, Ints] | None = None  # a bin's capacity, and the sizes and counts
 
 
 def read_special_formats(
     sources: Sequence[Source], options: ReadOptions, folder: Path
 ) -> PlacementInput | None:
-    """None if these are logs for the usual readers."""
+    """Return the work in the files, or None if they are logs for the usual readers."""
     asked = (options.format or "").lower()
     if asked and asked not in _FORMATS:
         return None
@@ -100,7 +100,10 @@ def _history(
 def row_of(
     sources: Sequence[Source], options: ReadOptions, folder: Path, size: Floats
 ) -> str | None:
-    """The file and line of the first job of this size in plain tables. A History keeps neither."""
+    """Return the file and line of the first job of this size, which a History does not keep.
+
+    Only plain tables are searched.
+    """
     with connect(folder) as db:
         intake = Intake(db, folder, options)
         for source in sources:
