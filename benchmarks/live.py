@@ -17,7 +17,8 @@ import numpy as np
 
 from wattback.levers.node_order.policy import NodeOrder
 from wattback.levers.policy_file import PolicyFile, dumps
-from wattback.levers.power.controller import OUTPUTS, Controller
+from wattback.levers.power.controller import Controller
+from wattback.levers.power.spares import OUTPUTS
 from wattback.levers.power.timer import IdleTimer
 from wattback.levers.quarantine.policy import Quarantine
 from wattback.live.loop import Loop, Setup

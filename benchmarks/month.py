@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from run import measure
 
-from wattback.levers.power.controller import OUTPUTS, Controller
-from wattback.levers.power.features import SIGNS
+from wattback.levers.power.controller import Controller
+from wattback.levers.power.features import FEATURE_COUNT
+from wattback.levers.power.spares import OUTPUTS
 from wattback.policy.view import JOB, SEAT, Site, View
 
 NODES, JOBS, START_S, MONTH_S = 2_000, 200_000, 1_788_220_800, 30 * 86_400
@@ -46,9 +47,9 @@ def write(folder, nodes=NODES, jobs=JOBS, months=1):
 def controller(trees=16, leaves=128):
     """One with a random forest of the usual size."""
     rng, at = np.random.default_rng(1), np.arange(2 * leaves - 1)
-    split, sign = at < leaves - 1, rng.integers(SIGNS, size=len(at))
+    split, feature = at < leaves - 1, rng.integers(FEATURE_COUNT, size=len(at))
     left = np.where(split, 2 * at + 1, at - leaves + 1)
-    tree = np.column_stack([np.where(split, sign, -1), rng.random(len(at)), left, left + 1])
+    tree = np.column_stack([np.where(split, feature, -1), rng.random(len(at)), left, left + 1])
     figures = rng.random(leaves * OUTPUTS).tolist()
     return Controller([0] * trees, tree.ravel().tolist(), figures, 1_000, 30, 10_000)
 

@@ -11,7 +11,7 @@ from tests.support.helpers import at, cli, close, csv
 from wattback.levers import policy_file
 from wattback.levers.power import forest, margin
 from wattback.levers.power.choice import simplest_near_best
-from wattback.levers.power.features import Reader
+from wattback.levers.power.features import FeatureTracker
 from wattback.policy.view import JOB, Site, View
 
 # A last submission at 9:00 on day 20 puts the split at 9:00 on day 12.
@@ -228,18 +228,18 @@ def test_the_feedback_counts_an_array_once_unless_an_older_file_says_not_to(
             now_s, site, zeros, ones, ones > 0, ones, ones, none, running, none, none, zeros
         )
 
-    reader = Reader(view(0.0, jobs[:0]))
-    assert reader.read(view(200.0, jobs), merge_repeats)[1:] == expected
+    tracker = FeatureTracker.starting_at(view(0.0, jobs[:0]))
+    assert tracker.update(view(200.0, jobs), merge_repeats)[1:] == expected
 
 
 def test_the_forest_learns_a_step_and_a_slope():
     rng = np.random.default_rng(0)
-    signs = rng.random((4_000, 10), np.float32)
-    outcomes = np.column_stack([signs[:, 0] > 0.5, 3 * signs[:, 1]]).astype(np.float32)
-    model = forest.fit(signs, outcomes, outcomes, 0)
-    assert forest.is_sound(**model, signs=10, outputs=2)
-    trees, leaves = np.reshape(model["trees"], (-1, 4)), np.reshape(model["leaves"], (-1, 2))
+    features = rng.random((4_000, 10), np.float32)
+    outcomes = np.column_stack([features[:, 0] > 0.5, 3 * features[:, 1]]).astype(np.float32)
+    model = forest.fit(features, outcomes, outcomes, 0)
+    assert model.is_sound(features=10, outputs=2)
+    trees, leaves = np.reshape(model.trees, (-1, 4)), np.reshape(model.leaves, (-1, 2))
     for row, truth in (([0.1, 0.2] + [0.5] * 8, [0, 0.6]), ([0.9, 0.7] + [0.5] * 8, [1, 2.1])):
-        mean, roots = np.empty(2), np.array(model["roots"])
+        mean, roots = np.empty(2), np.array(model.roots)
         forest.predict.py_func(roots, trees, leaves, np.array(row), roots.copy(), mean)
         assert mean == pytest.approx(truth, abs=0.15)

@@ -63,14 +63,14 @@ def choose(
     """
     both_ways = not base.reschedule and reschedules_closely(workload, span)
 
-    def trials_on(part: Span, doing: str) -> tuple[Trials, Trials | None]:
-        other = Trials(workload, replace(base, reschedule=True), part, doing) if both_ways else None
-        return Trials(workload, base, part, doing), other
+    def trials_on(part: Span, label: str) -> tuple[Trials, Trials | None]:
+        other = Trials(workload, replace(base, reschedule=True), part, label) if both_ways else None
+        return Trials(workload, base, part, label), other
 
     whole, rescheduled = trials_on(span, "Tuning the timer")
     search = TimerSearch(whole, limits, rescheduled)
-    plain = search.plain()
-    keeping = [search.keeping(kept) for kept in scheduler.kept_counts]
+    plain = search.best_plain()
+    keeping = [search.best_keeping(kept) for kept in scheduler.kept_counts]
     best = best_of([plain, *keeping])
     timer, other = _timer(best), None
     if timer and (timer.warm_pool or timer.min_on) and len(keeping) > 1:
@@ -79,12 +79,13 @@ def choose(
         (each, trial.net_kwh) for trial in (plain, best) if trial and (each := _timer(trial))
     ]
     controller = None
-    if scheduler.runs_live and not (best and _leaves_little(whole, best)):
+    if scheduler.runs_live and not (best and _is_near_oracle(whole, best)):
         held_out, rescheduled = trials_on(training.held_out(span), "Tuning the controller")
-        if taught := training.teach(held_out, span, limits, seed, rescheduled):
+        if trained := training.train(held_out, span, limits, seed, rescheduled):
+            candidate, candidate_kwh = trained
             timers = [(p, held_out(as_it_runs(p, scheduler)).net_kwh) for p, _ in savings]
-            if taught[1] > max([0.0, *(kwh for _, kwh in timers)]):
-                controller, savings = taught[0], [*timers, taught]
+            if candidate_kwh > max([0.0, *(kwh for _, kwh in timers)]):
+                controller, savings = candidate, [*timers, trained]
     return TunedPolicies(timer, other, controller, *simplest_near_best(savings))
 
 
@@ -105,7 +106,7 @@ def _timer(trial: Trial | None) -> IdleTimer | None:
     return cast(SchedulerTimer, trial.scenario.policies[-1]).timer if trial else None
 
 
-def _leaves_little(trials: Trials, timer: Trial) -> bool:
+def _is_near_oracle(trials: Trials, timer: Trial) -> bool:
     """Return whether the timer saves so nearly all that a controller could not do better."""
     workload, span = trials.workload, trials.span
     bound, _ = oracle(workload, simulate(workload, trials.base), span)

@@ -1,37 +1,42 @@
 """The default controller: it keeps a spare node on while that is worth more than it costs.
 
-For each band of spare nodes and each horizon, a forest learnt from the site's history gives the
-chance P that the band is needed, the share I of the horizon for which it idles first, and the
-jobs J that would otherwise wait for its boot. With W the watts that being off saves:
+`features.py` describes the demand, `forest.py` predicts from that, and `spares.py` weighs the
+predictions against λ, the joules that a second of waiting is worth. Feedback sets λ:
 
-    keeping is worth   λ·J·boot + P·cycle - W·I·horizon
-    waking is worth    λ·J·boot - (1 - P)·cycle - W·I·horizon
+    credit += (jobs begun × budget_s - their delay) / (memory_jobs × budget_s)
+    λ = wait_j × exp(-5 × credit)
 
-λ, the joules that a second of waiting is worth, rises when the wait runs over its budget.
+So λ rises while the mean wait runs over its budget, and falls while it stays under. Both the credit
+and the exponent are clipped, so feedback cannot hold a budget that `wait_j` misses by far.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from wattback.core.arrays import Floats, Ints, Records
-from wattback.core.jit import inner, jit
-from wattback.levers.power.features import BANDS, FEATURES, FREE, Reader
-from wattback.levers.power.forest import is_sound, predict
+from wattback.core.units import DAY_S, HOUR_S
+from wattback.levers.power import forest, spares
+from wattback.levers.power.features import FEATURES, FeatureTracker
 from wattback.levers.power.timer import IdleTimer
 from wattback.policy.plan import NOTHING, Plan
 from wattback.policy.settings import NotNegative, Number, Positive, WholeNumber
-from wattback.policy.view import View
-from wattback.simulation.kernel.records import OFF, ON, STARTING
+from wattback.policy.view import Site, View
 
-HORIZONS_S = np.array([120.0, 480.0, 1_800.0, 5_400.0])
-OUTPUTS = 3 * len(HORIZONS_S)  # P, I and J at each
-_WAKING_WORTH = 0.7  # below keeping, so that a node does not come and go on a small change
-_WAKING_FROM = 1  # the first horizon that outlasts a boot
-# Credit is the wait saved up, in budgets of `memory_jobs`. λ goes as exp(-_URGENCY × credit).
-_URGENCY, _MAX_CREDIT, _MAX_RISE, _MAX_FALL = 5.0, 1.5, 3.0, 1.2
+# The feedback's constants are judgements, made on the public logs of Mason, Kestrel, ThetaGPU and
+# RICC.
+_GAIN = 5.0
+_MAX_CREDIT = 1.5  # so that a calm spell does not pay for a long run of waits
+_MIN_EXPONENT, _MAX_EXPONENT = -1.2, 3.0  # λ stays between 0.3 and 20 times `wait_j`
+_MIN_BUDGET_S = 1e-3
+# With `timer_s`, the timer grows once the credit is below the first of these, by a factor of
+# exp(_TIMER_GAIN × the shortfall). At the second, the forest takes over.
+_LENGTHEN_CREDIT, _TAKEOVER_CREDIT = -0.5, -1.5
+_TIMER_GAIN = 3
+
 # The features of a policy file that does not name its own, as the first release wrote them.
 _UNNAMED_FEATURES = (
     "band band_unused_s free_above_band queued_in_band used_nodes free_nodes hour weekday queued "
@@ -43,45 +48,51 @@ _UNNAMED_FEATURES = (
 ).split()
 
 
+@dataclass
+class _State:
+    """What a controller has seen. The fields' names are keys of the live loop's state file."""
+
+    tracker: FeatureTracker
+    stops_today: Ints  # of each node
+    day: float = 0.0  # the UTC day of those stops, counted from 1970
+    credit: float = 0.0  # the wait saved up, as a share of the budget of `memory_jobs` jobs
+    jobs: float = 0.0  # all that it has seen begin
+    delay_s: float = 0.0  # their total wait for boots
+
+
 @dataclass(eq=False)
 class Controller:
-    """Keeps spare nodes on as the site's demand requires.
+    """Keeps spare nodes on as the site's demand requires. Its fields are a policy file's keys."""
 
-    `roots`, `trees` and `leaves` are a forest, whose splits are on the `features` of these names.
-    `budget_s` is the mean wait to aim at, and
-    `memory_jobs` the number of jobs over which a miss is made good. `weights` are the relative
-    price of each UTC hour. With `merge_repeats`, a chain of retries or an array counts as one job.
-
-    With `timer_s`, on a site where a timer does best, it is that timer, lengthened as the wait
-    runs over its budget; the forest takes over if that is not enough.
-    """
-
-    roots: list[int]
+    roots: list[int]  # these three are a `Forest`
     trees: list[Number]
     leaves: list[Number]
-    wait_j: NotNegative
-    budget_s: NotNegative
-    memory_jobs: NotNegative
+    wait_j: NotNegative  # the joules that a second of waiting is worth, before feedback
+    budget_s: NotNegative  # the mean wait to aim at
+    memory_jobs: NotNegative  # the number of jobs over which a miss is made good
+    # The relative price of energy in each UTC hour.
     weights: list[Number] = field(default_factory=lambda: [1.0] * 24)
+    # If above 0, it acts as an IdleTimer with these three settings while the wait allows.
     timer_s: NotNegative = 0.0
     warm_pool: WholeNumber = 0
     min_on: WholeNumber = 0
-    boot_wear_j: NotNegative = 0.0
-    min_on_s: NotNegative = 120.0
-    min_off_s: NotNegative = 300.0
-    most_cycles: WholeNumber = 24
+    boot_wear_j: NotNegative = 0.0  # what a power cycle costs besides its energy
+    min_on_s: NotNegative = 120.0  # before a node may be stopped
+    min_off_s: NotNegative = 300.0  # before a node may be woken as a spare
+    most_cycles: WholeNumber = 24  # of one node in a UTC day
     every_s: Positive = 60.0
-    merge_repeats: bool = False
+    merge_repeats: bool = False  # whether a chain of retries, or an array, counts as one job
+    # The names of the features that the trees split on, in the trees' numbering.
     features: list[str] = field(default_factory=_UNNAMED_FEATURES.copy, repr=False)
     switches_power: ClassVar[bool] = True
     title: ClassVar[str] = "the capacity controller"
-    _notes: Any = field(default=None, init=False, repr=False)
+    _state: _State | None = field(default=None, init=False, repr=False)
+    _model: spares.Model | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        sound = len(self.weights) == 24 and self.memory_jobs > 0
-        if not (
-            sound and is_sound(self.roots, self.trees, self.leaves, len(self.features), OUTPUTS)
-        ):
+        model = forest.Forest(self.roots, self.trees, self.leaves)
+        has_settings = len(self.weights) == 24 and self.memory_jobs > 0
+        if not (has_settings and model.is_sound(len(self.features), spares.OUTPUTS)):
             raise ValueError("the controller's model is damaged; write the file again")
         if unknown := set(self.features) - set(FEATURES):
             raise ValueError(
@@ -92,119 +103,82 @@ class Controller:
     @property
     def seen_wait_s(self) -> float:
         """The mean wait that it has seen itself add."""
-        jobs, waited_s = self._notes.totals if self._notes else (0, 0)
-        return float(waited_s / max(1, jobs))
+        return self._state.delay_s / max(1, self._state.jobs) if self._state else 0.0
 
     def waiting(self, factor: float) -> "Controller":
-        """The same, but aiming at this many times the wait."""
+        """Return a copy that aims at this many times the wait."""
         return replace(self, budget_s=self.budget_s * factor, wait_j=self.wait_j / factor)
 
     def decide(self, view: View) -> Plan:
-        if not self._notes or len(self._notes.cycles) != len(view.held):
-            self._notes = _Notes(self, view)
-        notes = self._notes
-        signs, jobs, waited_s = notes.reader.read(view, self.merge_repeats)
-        notes.totals = notes.totals[0] + jobs, notes.totals[1] + waited_s
-        scale = self.memory_jobs * max(self.budget_s, 1e-3)
-        notes.credit = min(_MAX_CREDIT, notes.credit + (jobs * self.budget_s - waited_s) / scale)
-        if self.timer_s and notes.credit > -1.5:
-            after_s = self.timer_s * math.exp(3 * max(0.0, -0.5 - notes.credit)) - self.every_s / 2
-            return IdleTimer(after_s, self.warm_pool, self.min_on).decide(view)
-        wait_j = self.wait_j * math.exp(min(_MAX_RISE, max(-_MAX_FALL, -_URGENCY * notes.credit)))
-        if (day := view.now_s // 86_400) != notes.day:
-            notes.day, notes.cycles[:] = day, 0
-        weight = self.weights[int(view.now_s // 3_600 % 24)]
-        waking, sleeping = _switch(
-            view.now_s, view.power, view.since_s, view.usable, view.held, signs, notes.kind,
-            notes.order, notes.figures, notes.roots, notes.trees, notes.leaves, wait_j, weight,
-            self.min_on_s, self.min_off_s, self.most_cycles, notes.cycles, notes.chosen,
-        )  # fmt: skip
-        if not waking and not sleeping:
+        """Return the nodes to wake and to stop, so that the spare ones are worth their watts."""
+        if not self._state or len(self._state.stops_today) != len(view.held):
+            no_stops = np.zeros(len(view.held), np.int64)
+            self._state, self._model = _State(FeatureTracker.starting_at(view), no_stops), None
+        state = self._state
+        features, jobs, delay_s = state.tracker.update(view, self.merge_repeats)
+        state.jobs += jobs
+        state.delay_s += delay_s
+        whole_budget_s = self.memory_jobs * max(self.budget_s, _MIN_BUDGET_S)
+        earned = (jobs * self.budget_s - delay_s) / whole_budget_s
+        state.credit = min(_MAX_CREDIT, state.credit + earned)
+        if self.timer_s and state.credit > _TAKEOVER_CREDIT:
+            return self._timer(state.credit).decide(view)
+        return self._plan_by_forest(view, features, state)
+
+    def dump_state(self) -> dict[str, Any]:
+        """Return its credit, its counts and what it has learnt of jobs, as plain data."""
+        if not self._state:
+            return {}
+        return vars(self._state) | {"tracker": self._state.tracker.dump_state()}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Carry on from what `dump_state` returned."""
+        if state:
+            self._state = _State(
+                **{**state, "tracker": FeatureTracker.from_state(state["tracker"])}
+            )
+
+    def _timer(self, credit: float) -> IdleTimer:
+        after_s = self.timer_s * math.exp(_TIMER_GAIN * max(0.0, _LENGTHEN_CREDIT - credit))
+        # An overdue node is noticed half a step late, on average.
+        return IdleTimer(after_s - self.every_s / 2, self.warm_pool, self.min_on)
+
+    def _plan_by_forest(self, view: View, features: Records, state: _State) -> Plan:
+        if (day := view.now_s // DAY_S) != state.day:
+            state.day, state.stops_today[:] = day, 0
+        if self._model is None:
+            self._model = self._model_for(view.site)
+        exponent = min(_MAX_EXPONENT, max(_MIN_EXPONENT, -_GAIN * state.credit))
+        wait_j = self.wait_j * math.exp(exponent)
+        weight = self.weights[int(view.now_s // HOUR_S % 24)]
+        terms = spares.Terms(wait_j, weight, self.min_on_s, self.min_off_s, self.most_cycles)
+        nodes = spares.Nodes(
+            view.now_s, view.power, view.since_s, view.usable, view.held, state.stops_today
+        )
+        wake, sleep = np.empty(len(view.held), np.int64), np.empty(len(view.held), np.int64)
+        woken, stopped = spares.choose(self._model, features, nodes, terms, wake, sleep)
+        if not woken and not stopped:
             return NOTHING
         reason = f"spare nodes for the jobs expected, at {wait_j:.3g} J a second of waiting"
-        wake, sleep = notes.chosen[0, :waking].copy(), notes.chosen[1, :sleeping].copy()
-        return Plan(wake=wake, sleep=sleep, reason=reason)
+        return Plan(wake=wake[:woken], sleep=sleep[:stopped], reason=reason)
 
+    def _model_for(self, site: Site) -> spares.Model:
+        def mean_by_kind(values: Floats) -> Floats:
+            return np.bincount(site.kind, values) / np.bincount(site.kind).clip(1)
 
-class _Notes:
-    def __init__(self, settings: Controller, view: View) -> None:
-        site, self.reader = view.site, Reader(view)
-        self.kind, self.credit, self.day = site.kind, 0.0, 0.0
-        self.totals = 0.0, 0.0
-        self.order = np.argsort((site.full_w + site.idle_w) / site.cpus, kind="stable")
-        self.cycles = np.zeros(len(site.kind), np.int64)
-        self.chosen = np.zeros((2, len(site.kind)), np.int64)
-        cycle_j = (site.boot_w - site.off_w) * (site.boot_s + site.stop_s) + settings.boot_wear_j
-        columns = (site.idle_w - site.off_w, cycle_j, site.boot_s)
-        counts = np.bincount(site.kind).clip(1)
-        self.figures = np.column_stack([np.bincount(site.kind, c) / counts for c in columns])
-        self.roots = np.array(settings.roots, np.int64)
-        self.trees = np.array(settings.trees, float).reshape(-1, 4)
-        places = np.array([FEATURES.index(name) for name in settings.features])
-        splits = self.trees[:, 0] >= 0
-        self.trees[splits, 0] = places[self.trees[splits, 0].astype(int)]
-        self.leaves = np.array(settings.leaves, float).reshape(-1, OUTPUTS)
-
-
-@inner
-def _worth_j(mean: Floats, delay_j: float, cycle_j: float, watts: float) -> tuple[float, float]:
-    """What keeping and waking a spare node are worth, each at its best horizon."""
-    keep_j = wake_j = -np.inf
-    for h in range(len(HORIZONS_S)):
-        needed, idles, jobs = mean[3 * h], mean[3 * h + 1], mean[3 * h + 2]
-        idle_j = watts * idles * HORIZONS_S[h]
-        keep_j = max(keep_j, delay_j * jobs + needed * cycle_j - idle_j)
-        if h >= _WAKING_FROM:
-            jobs -= mean[2]  # too late for those
-            wake_j = max(wake_j, _WAKING_WORTH * delay_j * jobs - (1 - needed) * cycle_j - idle_j)
-    return keep_j, wake_j
-
-
-@jit
-def _switch(
-    now_s: float, power: Ints, since_s: Floats, usable: Records, held: Floats, signs: Records,
-    kind: Ints, order: Ints, figures: Floats, roots: Ints, trees: Floats, leaves: Floats,
-    wait_j: float, weight: float, min_on_s: float, min_off_s: float, most_cycles: int,
-    cycles: Ints, chosen: Ints,
-) -> tuple[int, int]:  # fmt: skip
-    """Fill `chosen` with nodes to wake, the most efficient first, and to stop, the least."""
-    waking = sleeping = 0
-    spares, mean, walks = np.zeros(len(signs), np.int64), np.empty(OUTPUTS), np.empty_like(roots)
-    for n in range(len(kind)):
-        spares[kind[n]] += usable[n] & (held[n] == 0) & ((power[n] == ON) | (power[n] == STARTING))
-    for c in range(len(signs)):
-        watts, cycle_j, boot_s = figures[c, 0] * weight, figures[c, 1] * weight, figures[c, 2]
-        free, spare = int(signs[c, 0, FREE]), spares[c]
-        # The best number of spare nodes, given those that are awake now.
-        best, best_j, total_j, below = 0, 0.0, 0.0, 0
-        for band in range(len(BANDS)):
-            if below >= free:
-                break
-            predict(roots, trees, leaves, signs[c, band], walks, mean)
-            keep_j, wake_j = _worth_j(mean, wait_j * boot_s, cycle_j, watts)
-            top = min(BANDS[band], free)
-            for level, each_j in ((min(top, max(below, spare)), keep_j), (top, wake_j)):
-                total_j += (level - below) * each_j
-                if total_j > best_j:
-                    best, best_j = level, total_j
-                below = level
-        if watts <= 0:
-            best = spare  # nothing is gained by switching
-        for i in range(len(order)):
-            if best == spare:
-                break
-            n = order[i] if best > spare else order[len(order) - 1 - i]
-            if kind[n] != c or not usable[n] or held[n] > 0:
-                continue
-            if best > spare and power[n] == OFF and now_s - since_s[n] >= min_off_s:
-                chosen[0, waking] = n
-                waking, spare = waking + 1, spare + 1
-            elif (
-                best < spare
-                and power[n] == ON
-                and now_s - since_s[n] >= min_on_s
-                and cycles[n] < most_cycles
-            ):
-                chosen[1, sleeping] = n
-                sleeping, spare, cycles[n] = sleeping + 1, spare - 1, cycles[n] + 1
-    return waking, sleeping
+        # The file numbers the features in its own order, which may not be this release's.
+        trees = np.array(self.trees, float).reshape(-1, forest.NODE_WIDTH)
+        columns = np.array([FEATURES.index(name) for name in self.features])
+        is_split = trees[:, forest.FEATURE] >= 0
+        trees[is_split, forest.FEATURE] = columns[trees[is_split, forest.FEATURE].astype(int)]
+        cycle_j = (site.boot_w - site.off_w) * (site.boot_s + site.stop_s) + self.boot_wear_j
+        return spares.Model(
+            roots=np.array(self.roots, np.int64),
+            trees=trees,
+            leaves=np.array(self.leaves, float).reshape(-1, spares.OUTPUTS),
+            kind=site.kind,
+            by_efficiency=np.argsort((site.full_w + site.idle_w) / site.cpus, kind="stable"),
+            saved_w=mean_by_kind(site.idle_w - site.off_w),
+            cycle_j=mean_by_kind(cycle_j),
+            boot_s=mean_by_kind(site.boot_s),
+        )

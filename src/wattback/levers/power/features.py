@@ -1,26 +1,50 @@
-"""What the default controller reads of a View: one row of signs for each band of spare nodes.
+"""The features that the controller predicts from: a row for each kind of node and band of spares.
 
-None of them depends on which nodes are on, so the site's own history can teach what they mean.
+A band is a range of spare nodes above those in use, such as the fifth to the seventh. No feature
+depends on which nodes are on, so the model can be trained on a site that never switched one off.
+
+The time scales here are judgements, made while the controller was developed on the public logs of
+Mason, Kestrel, ThetaGPU and RICC. A saved model depends on them.
 """
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from wattback.core.arrays import Floats, Ints, Records
-from wattback.core.jit import inlined, inner, int64, jit
+from wattback.core.arrays import Flags, Floats, Ints, Record, Records
+from wattback.core.jit import inlined, inner, jit
+from wattback.core.units import DAY_S, HOUR_S
 from wattback.policy.view import View
 from wattback.predict.runtimes import learn, new_model, remaining_s
 
 # The top of each band, in nodes above those in use.
 BANDS = np.unique(np.geomspace(1, 1 << 20, 36).round().astype(np.int64))
-_MEMORIES_S = np.array([300.0, 2_400.0, 20_000.0, 200_000.0])
-_WINDOWS_S = np.array([150.0, 600.0, 2_400.0, 14_400.0, 86_000.0])
+
 _SOON_S, _LATER_S = 420.0, 1_800.0
-_SLOTS, _LATE, _SHARED = 1 << 17, 2, 3
+_PEAK_WINDOWS_S = np.array([150.0, 600.0, 2_400.0, 14_400.0, 86_000.0])
+# The time constants with which counts of past events decay.
+_START_DECAYS_S = np.array([300.0, 2_400.0, 20_000.0, 200_000.0])
+_END_DECAY_S, _GROWTH_DECAY_S = 300, 600
+_MAX_LOG_PEAK = 3.0
+_EMPTY_QUEUE = 1e7  # stands for the least age, and the least size, of no jobs
+_EPOCH_WEEKDAY = 3  # 1 January 1970 was a Thursday
+_MEDIAN = 0.5
+
+# A job that gets its nodes just as a delayed job ends is taken to have waited for that job.
+_HANDOVER_S = 0.5
+_HANDOVER_JOBS = 8  # how many of the latest ends are compared
+_INHERITED_SHARE = 0.8  # of the delay, since the next job seldom follows without a gap
+
+# The tables by job are hash tables of fixed size, in which a new job displaces an old one.
+_SLOTS = 1 << 17
+_JOB, _SECONDS = 0, 1  # their columns
+_ATTEMPTS = 0  # in place of _JOB, in the table of chains
 _NAME_STRIDE = 7_919  # a prime, which spreads users' job names over the slots
-_PASSED_ON = 0.8  # of a delay, since the next job seldom follows without a gap
 
 # The name of each column. A policy file stores these beside the model, so a column may be added
-# or moved, but one whose meaning changes needs a new name. Sizes are in nodes' worth.
+# or moved within its group, but one whose meaning changes needs a new name. Sizes are in nodes'
+# worth.
 FEATURES: list[str] = []
 
 
@@ -30,10 +54,14 @@ def _columns(*names: str) -> int:
     return len(FEATURES) - len(names)
 
 
-HEIGHT = _columns("band")  # the band's number
+# Features of one band.
+BAND = _columns("band")  # the band's number
 UNUSED_S = _columns("band_unused_s")  # since demand last reached the band
-ROOM = _columns("free_above_band")  # free nodes above the band's middle
-QUEUED_HERE = _columns("queued_in_band")  # waiting jobs whose size falls in the band
+FREE_ABOVE = _columns("free_above_band")  # free nodes above the band's middle
+QUEUED_IN_BAND = _columns("queued_in_band")  # waiting jobs whose size falls in the band
+
+# Features of a kind of node that are counted afresh from each view.
+_FIRST_OF_KIND = len(FEATURES)
 USED = _columns("used_nodes")
 FREE = _columns("free_nodes")
 HOUR = _columns("hour")  # UTC
@@ -46,209 +74,327 @@ NEW = _columns("new")  # jobs submitted within _SOON_S
 NEW_SIZE = _columns("new_size")
 YOUNGEST_S = _columns("youngest_s")  # the shortest wait so far
 OLDEST_SIZE = _columns("oldest_size")  # of the job that has waited longest
-SMALLEST = _columns("smallest_size")  # of the waiting jobs
+SMALLEST_SIZE = _columns("smallest_size")  # of the waiting jobs
 DUE = _columns("due")  # jobs whose wait should end within _SOON_S
 DUE_SIZE = _columns("due_size")
-DUE_LATER = _columns("due_later_size")  # within _LATER_S
+DUE_LATER_SIZE = _columns("due_later_size")  # within _LATER_S
 RUNNING = _columns("running")
-ENDING = _columns("ending_size")  # of jobs that should end within _SOON_S
-ENDING_LATER = _columns("ending_later_size")  # within _LATER_S
-AT_LIMIT = _columns("at_limit_size")  # of jobs that reach their limit within _SOON_S
+ENDING_SIZE = _columns("ending_size")  # of jobs that should end within _SOON_S
+ENDING_LATER_SIZE = _columns("ending_later_size")  # within _LATER_S
+AT_LIMIT_SIZE = _columns("at_limit_size")  # of jobs that reach their limit within _SOON_S
+
+# Features of a kind of node that carry over from view to view.
+_FIRST_CARRIED = len(FEATURES)
 LAST_START_S = _columns("last_start_s")  # since a job last started
 LAST_END_S = _columns("last_end_s")
 ENDED_SIZE = _columns("ended_size")  # of jobs that ended lately
-NET = _columns("net_growth")  # the recent rise in used nodes
-# Jobs started lately, and their size, with each of these memories.
-STARTS = _columns(*(f"started{of}_{s:.0f}s" for s in _MEMORIES_S for of in ("", "_size")))
-# How far use rose above the present within each of these windows.
-PEAKS = _columns(*(f"peak_{s:.0f}s" for s in _WINDOWS_S))
-SIGNS = len(FEATURES)
+GROWTH = _columns("net_growth")  # the recent rise in used nodes
+# Jobs started lately, and their size, with each time constant.
+STARTS = _columns(*(f"started{of}_{s:.0f}s" for s in _START_DECAYS_S for of in ("", "_size")))
+
+# How far use rose above the present within each window.
+PEAKS = _columns(*(f"peak_{s:.0f}s" for s in _PEAK_WINDOWS_S))
+FEATURE_COUNT = len(FEATURES)
+
+# These are given as multiples of the band's height, and these others just as they are.
+_RELATIVE = (FITTING_SIZE, NEW_SIZE, DUE_SIZE, DUE_LATER_SIZE, ENDED_SIZE, ENDING_SIZE, GROWTH)
+_UNSCALED = (USED, FREE, HOUR, WEEKDAY)
 
 
-class Reader:
-    """Keeps the notes that the signs need. `read` must be given every View in turn."""
+class _Memory(NamedTuple):
+    """What is kept from view to view. The fields' names are keys of the live loop's state file."""
 
-    def __init__(self, view: View) -> None:
-        self.counts = np.bincount(view.site.kind)
-        self._models = new_model(), new_model()  # of waits, and of run times
-        # A job's id, and when its wait should end, when its run should, or how late it is.
-        # The last part has a job's attempts so far and their mean wait, by its user and name.
-        self._due = np.full((4, _SLOTS, 2), -1.0)
-        self._used_at = np.full((len(self.counts), self.counts.max() + 2), view.now_s - 86_400)
-        self._notes = np.zeros((len(self.counts), SIGNS))
-        self._then_s = view.now_s
-        self._rows = np.zeros((len(self.counts), len(BANDS), SIGNS), np.float32)
-        self._tally = np.zeros(2)
+    wait_model: Floats  # predicts waits
+    run_model: Floats  # predicts run times
+    expected_starts: Floats  # by job: when its wait should end
+    expected_ends: Floats  # by job: when its run should end
+    delays: Floats  # by job: how long boots have delayed it
+    chains: Floats  # by user and job name: the attempts so far, and their mean delay
+    last_used_s: Floats  # by kind and by a number of nodes: when that many were last in use
+    raw: Floats  # by kind and column: the features before they are scaled for each band
 
-    def read(self, view: View, merge_repeats: bool = False) -> tuple[Records, float, float]:
-        """Return the signs by kind and band, the jobs begun since the last View, and their wait.
 
-        With `merge_repeats`, a chain of retries or an array is one job, with its attempts' mean.
+class _Jobs(NamedTuple):
+    """A view's jobs, and the time that has passed since the view before."""
+
+    queue: Records
+    running: Records
+    ended: Records
+    before_s: float
+    now_s: float
+
+
+class FeatureTracker:
+    """Computes the features from a sequence of views. `update` must be given each one in turn."""
+
+    def __init__(self, memory: _Memory, updated_s: float) -> None:
+        self._memory, self._updated_s = memory, updated_s
+        self._rows = np.zeros((len(memory.raw), len(BANDS), FEATURE_COUNT), np.float32)
+
+    @classmethod
+    def starting_at(cls, view: View) -> "FeatureTracker":
+        """Return a tracker for the view's site that has seen no job yet."""
+        counts = np.bincount(view.site.kind)
+        memory = _Memory(
+            wait_model=new_model(),
+            run_model=new_model(),
+            expected_starts=_empty_table(),
+            expected_ends=_empty_table(),
+            delays=_empty_table(),
+            chains=_empty_table(),
+            last_used_s=np.full((len(counts), counts.max() + 2), view.now_s - DAY_S),
+            raw=np.zeros((len(counts), FEATURE_COUNT)),
+        )
+        return cls(memory, view.now_s)
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "FeatureTracker":
+        """Return the tracker that `dump_state` described. A feature that it lacks starts at 0."""
+        zeros = np.zeros(len(state["last_used_s"]))
+        raw = np.column_stack([state["raw"].get(name, zeros) for name in FEATURES])
+        memory = _Memory(*(state[name] for name in _Memory._fields))._replace(raw=raw)
+        return cls(memory, state["updated_s"])
+
+    def dump_state(self) -> dict[str, Any]:
+        """Return all that it has learnt, as plain data and arrays."""
+        raw = dict(zip(FEATURES, self._memory.raw.T.tolist(), strict=True))
+        return self._memory._asdict() | {"raw": raw, "updated_s": self._updated_s}
+
+    def update(self, view: View, merge_repeats: bool = False) -> tuple[Records, float, float]:
+        """Return the features, the jobs begun since the last view, and their total delay.
+
+        The features are indexed by kind, band and column, and the next call overwrites them. With
+        `merge_repeats`, a chain of retries or an array is one job, with its attempts' mean delay.
         """
-        _read(
-            view.now_s, self._then_s, view.site.kind, view.usable, view.held, view.queue,
-            view.running, view.ended, *self._models, self._due, self._used_at, self._notes,
-            self._rows, self._tally, merge_repeats,
-        )  # fmt: skip
-        self._then_s = view.now_s
-        jobs, waited_s = self._tally.tolist()
-        return self._rows, jobs, waited_s
+        jobs = _Jobs(view.queue, view.running, view.ended, self._updated_s, view.now_s)
+        started, delay_s = _update(
+            self._memory, jobs, view.site.kind, view.usable, view.held, merge_repeats, self._rows
+        )
+        self._updated_s = view.now_s
+        return self._rows, started, delay_s
+
+
+def _empty_table() -> Floats:
+    return np.full((_SLOTS, 2), -1.0)
+
+
+@jit
+def _update(
+    memory: _Memory,
+    jobs: _Jobs,
+    kind: Ints,
+    usable: Flags,
+    held: Floats,
+    merge_repeats: bool,
+    rows: Records,
+) -> tuple[float, float]:
+    """Fill `rows`, and return the number of jobs begun since the last view and their delay."""
+    raw = memory.raw
+    _advance(raw, jobs.now_s - jobs.before_s)
+    for node in range(len(kind)):
+        raw[kind[node], USED if held[node] > 0 else FREE] += usable[node]
+    # By kind: the largest job that came and went between two views, and the longest wait so far.
+    unseen_size, oldest_wait_s = np.zeros(len(raw)), np.zeros(len(raw))
+    started, delay_s = _add_ended_and_running(memory, jobs, merge_repeats, unseen_size)
+    _add_queue(memory, jobs, oldest_wait_s, rows)
+    for each in range(len(raw)):
+        _add_use(raw, memory.last_used_s, each, unseen_size[each], jobs.now_s)
+        _fill_bands(raw, memory.last_used_s, each, jobs.now_s, rows)
+    return started, delay_s
+
+
+@inner
+def _advance(raw: Floats, step_s: float) -> None:
+    """Clear the features that are counted afresh, and age those that carry over."""
+    for kind in range(len(raw)):
+        raw[kind, GROWTH] = raw[kind, GROWTH] * np.exp(-step_s / _GROWTH_DECAY_S) - raw[kind, USED]
+        for column in range(_FIRST_OF_KIND, _FIRST_CARRIED):
+            raw[kind, column] = 0
+        raw[kind, YOUNGEST_S] = raw[kind, SMALLEST_SIZE] = _EMPTY_QUEUE
+        raw[kind, LAST_START_S] += step_s
+        raw[kind, LAST_END_S] += step_s
+        raw[kind, ENDED_SIZE] *= np.exp(-step_s / _END_DECAY_S)
+        for column in range(STARTS, PEAKS):
+            raw[kind, column] *= np.exp(-step_s / _START_DECAYS_S[(column - STARTS) // 2])
+
+
+@inlined
+def _add_ended_and_running(
+    memory: _Memory, jobs: _Jobs, merge_repeats: bool, unseen_size: Floats
+) -> tuple[float, float]:
+    """Count the jobs that have had nodes, and return how many are new and their total delay."""
+    raw, started, delay_s = memory.raw, 0.0, 0.0
+    for i in range(len(jobs.ended)):
+        job = jobs.ended[i]
+        count, added_s = _add_start(memory, jobs, job, merge_repeats)
+        started, delay_s = started + count, delay_s + added_s
+        learn(memory.run_model, job.user, job.name, job.limit_s, job.end_s - job.start_s)
+        raw[job.kind, LAST_END_S] = 0
+        raw[job.kind, ENDED_SIZE] += job.size
+        if job.given_s > jobs.before_s:
+            unseen_size[job.kind] = max(unseen_size[job.kind], job.size)
+    for i in range(len(jobs.running)):
+        job = jobs.running[i]
+        if not job.start_s <= jobs.before_s:  # which is also so while `start_s` is NaN
+            count, added_s = _add_start(memory, jobs, job, merge_repeats)
+            started, delay_s = started + count, delay_s + added_s
+        left_s = _run_left_s(memory.expected_ends, memory.run_model, job, jobs.now_s)
+        raw[job.kind, RUNNING] += 1
+        if left_s < _LATER_S:
+            raw[job.kind, ENDING_SIZE] += job.size * (left_s < _SOON_S)
+            raw[job.kind, ENDING_LATER_SIZE] += job.size
+        if job.given_s + job.limit_s < jobs.now_s + _SOON_S:
+            raw[job.kind, AT_LIMIT_SIZE] += job.size
+    return started, delay_s
+
+
+@inlined
+def _add_start(
+    memory: _Memory, jobs: _Jobs, job: Record, merge_repeats: bool
+) -> tuple[float, float]:
+    """Count a job if it got its nodes or began since the last view.
+
+    Return what it adds to the number of jobs begun, and to their total delay.
+    """
+    raw, delays, chains, slot = memory.raw, memory.delays, memory.chains, job.job % _SLOTS
+    if job.given_s > jobs.before_s:
+        waited_s = job.given_s - job.submit_s
+        learn(memory.wait_model, job.user, _size_class(job.size), np.inf, waited_s)
+        raw[job.kind, LAST_START_S] = 0
+        for decay in range(len(_START_DECAYS_S)):
+            raw[job.kind, STARTS + 2 * decay] += 1
+            raw[job.kind, STARTS + 2 * decay + 1] += job.size
+        inherited_s = _inherited_delay_s(jobs.ended, job.given_s, delays)
+        delays[slot, _JOB], delays[slot, _SECONDS] = job.job, inherited_s
+    if not (job.start_s > jobs.before_s and delays[slot, _JOB] == job.job):
+        return 0.0, 0.0
+    delays[slot, _SECONDS] += job.start_s - job.given_s
+    delay_s = delays[slot, _SECONDS]
+    if merge_repeats:
+        chain = (job.user * _NAME_STRIDE + job.name) % _SLOTS
+        if job.repeat and chains[chain, _ATTEMPTS] > 0:
+            chains[chain, _ATTEMPTS] += 1
+            change_s = (delay_s - chains[chain, _SECONDS]) / chains[chain, _ATTEMPTS]
+            chains[chain, _SECONDS] += change_s
+            return 0.0, change_s
+        chains[chain, _ATTEMPTS], chains[chain, _SECONDS] = 1, delay_s
+    return 1.0, delay_s
+
+
+@inner
+def _inherited_delay_s(ended: Records, given_s: float, delays: Floats) -> float:
+    """Return the delay that a job takes over from those that ended just as it got its nodes."""
+    low, high, longest_s = 0, len(ended), 0.0
+    while low < high:  # find the first job that ended later
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ended[middle].end_s <= given_s else (low, middle)
+    for i in range(max(0, low - _HANDOVER_JOBS), low):
+        slot = ended[i].job % _SLOTS
+        if ended[i].end_s > given_s - _HANDOVER_S and delays[slot, _JOB] == ended[i].job:
+            longest_s = max(longest_s, delays[slot, _SECONDS])
+    return _INHERITED_SHARE * longest_s
+
+
+@inlined
+def _add_queue(memory: _Memory, jobs: _Jobs, oldest_wait_s: Floats, rows: Records) -> None:
+    """Count the waiting jobs, for each kind and for each band."""
+    raw = memory.raw
+    for kind in range(len(raw)):
+        for band in range(len(BANDS)):
+            rows[kind, band, QUEUED_IN_BAND] = 0
+    for i in range(len(jobs.queue)):
+        job = jobs.queue[i]
+        kind, waited_s = job.kind, jobs.now_s - job.submit_s
+        is_new = waited_s < _SOON_S
+        raw[kind, QUEUED] += 1
+        raw[kind, QUEUED_SIZE] += job.size
+        raw[kind, NEW] += is_new
+        raw[kind, NEW_SIZE] += is_new * job.size
+        raw[kind, YOUNGEST_S] = min(raw[kind, YOUNGEST_S], waited_s)
+        raw[kind, SMALLEST_SIZE] = min(raw[kind, SMALLEST_SIZE], job.size)
+        if waited_s > oldest_wait_s[kind]:
+            oldest_wait_s[kind], raw[kind, OLDEST_SIZE] = waited_s, job.size
+        if job.size <= raw[kind, FREE]:
+            left_s = _wait_left_s(memory.expected_starts, memory.wait_model, job, jobs.now_s)
+            raw[kind, FITTING] += 1
+            raw[kind, FITTING_SIZE] += job.size
+            raw[kind, DUE] += left_s < _SOON_S
+            raw[kind, DUE_SIZE] += job.size * (left_s < _SOON_S)
+            raw[kind, DUE_LATER_SIZE] += job.size * (left_s < _LATER_S)
+            band = 0
+            while BANDS[band] < job.size:
+                band += 1
+            rows[kind, band, QUEUED_IN_BAND] += 1
+
+
+@inlined
+def _run_left_s(expected: Floats, model: Floats, job: Record, now_s: float) -> float:
+    """Return how much longer a job should run. It is predicted again once that time is up."""
+    slot = np.uint64(job.job) % np.uint64(_SLOTS)
+    if expected[slot, _JOB] != job.job or expected[slot, _SECONDS] <= now_s:
+        left_s = remaining_s(model, job.user, job.name, job.limit_s, now_s - job.given_s, _MEDIAN)
+        expected[slot, _JOB], expected[slot, _SECONDS] = job.job, now_s + left_s
+    return float(expected[slot, _SECONDS] - now_s)
+
+
+@inlined
+def _wait_left_s(expected: Floats, model: Floats, job: Record, now_s: float) -> float:
+    """Return how much longer a job should wait, going by its user and its size."""
+    slot = np.uint64(job.job) % np.uint64(_SLOTS)
+    if expected[slot, _JOB] != job.job or expected[slot, _SECONDS] <= now_s:
+        size_class = _size_class(job.size)
+        left_s = remaining_s(model, job.user, size_class, np.inf, now_s - job.submit_s, _MEDIAN)
+        expected[slot, _JOB], expected[slot, _SECONDS] = job.job, now_s + left_s
+    return float(expected[slot, _SECONDS] - now_s)
 
 
 @inner
 def _size_class(size: float) -> int:
+    """Return a number that is 0 at a thousandth of a node, and rises by 1 with each doubling."""
     return int(max(0.0, np.log2(size + 1e-3) + 10))
 
 
-@inlined
-def _due_s(
-    due: Floats, which: int, model: Floats, rows: Records, i: int, began_s: float, now_s: float
-) -> float:
-    """When a wait or a run should end. It is predicted again once that time has passed."""
-    job = rows[i]
-    slot = np.uint64(job.job) % np.uint64(_SLOTS)
-    if due[which, slot, 0] != job.job or due[which, slot, 1] <= now_s:
-        name, limit_s = (job.name, job.limit_s) if which else (_size_class(job.size), np.inf)
-        left_s = remaining_s(model, job.user, name, limit_s, now_s - began_s, 0.5)
-        due[which, slot, 0], due[which, slot, 1] = job.job, now_s + left_s
-    return float(due[which, slot, 1] - now_s)
+@inner
+def _add_use(raw: Floats, last_used_s: Floats, kind: int, unseen_size: float, now_s: float) -> None:
+    """Set a kind's features of the time of day, and of its use now against its recent peaks."""
+    used, top = int(raw[kind, USED]), last_used_s.shape[1] - 1
+    raw[kind, GROWTH] += used
+    raw[kind, HOUR] = now_s / HOUR_S % 24
+    raw[kind, WEEKDAY] = (now_s / DAY_S + _EPOCH_WEEKDAY) % 7
+    for level in range(min(top, used + int(np.ceil(unseen_size))) + 1):
+        last_used_s[kind, level] = now_s
+    level = min(top, used)
+    for window in range(len(_PEAK_WINDOWS_S)):
+        while level < top and last_used_s[kind, level + 1] > now_s - _PEAK_WINDOWS_S[window]:
+            level += 1
+        raw[kind, PEAKS + window] = level - used
 
 
 @inner
-def _note_start(
-    rows: Records, i: int, ended: Records, then_s: float, waits: Floats, due: Floats, notes: Floats,
-    tally: Floats, merge_repeats: bool,
-) -> None:  # fmt: skip
-    job = rows[i]
-    slot = job.job % _SLOTS
-    if job.given_s > then_s:
-        learn(waits, job.user, _size_class(job.size), np.inf, job.given_s - job.submit_s)
-        notes[job.kind, LAST_START_S] = 0
-        for m in range(len(_MEMORIES_S)):
-            notes[job.kind, STARTS + 2 * m] += 1
-            notes[job.kind, STARTS + 2 * m + 1] += job.size
-        due[_LATE, slot, 0], due[_LATE, slot, 1] = job.job, _passed_on_s(ended, job.given_s, due)
-    if job.start_s > then_s and due[_LATE, slot, 0] == job.job:
-        due[_LATE, slot, 1] += job.start_s - job.given_s
-        wait_s = due[_LATE, slot, 1]
-        shared = (job.user * _NAME_STRIDE + job.name) % _SLOTS
-        if merge_repeats and job.repeat and due[_SHARED, shared, 0] > 0:
-            due[_SHARED, shared, 0] += 1
-            change_s = (wait_s - due[_SHARED, shared, 1]) / due[_SHARED, shared, 0]
-            due[_SHARED, shared, 1] += change_s
-            tally[1] += change_s
-            return
-        if merge_repeats:
-            due[_SHARED, shared, 0], due[_SHARED, shared, 1] = 1, wait_s
-        tally[0] += 1
-        tally[1] += wait_s
+def _fill_bands(raw: Floats, last_used_s: Floats, kind: int, now_s: float, rows: Records) -> None:
+    """Write a row for each band that has free nodes.
 
-
-@inner
-def _passed_on_s(ended: Records, given_s: float, due: Floats) -> float:
-    """A job that gets its nodes as a late one ends has waited for it."""
-    low, high, late_s = 0, len(ended), 0.0
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if ended[middle].end_s <= given_s else (low, middle)
-    for i in range(low - 1, max(-1, low - 9), -1):
-        slot = ended[i].job % _SLOTS
-        if ended[i].end_s > given_s - 0.5 and due[_LATE, slot, 0] == ended[i].job:
-            late_s = max(late_s, due[_LATE, slot, 1])
-    return _PASSED_ON * late_s
-
-
-@jit
-def _read(
-    now_s: float, then_s: float, kind: Ints, usable: Records, held: Floats, queue: Records,
-    running: Records, ended: Records, waits: Floats, runs: Floats, due: Floats, used_at: Floats,
-    notes: Floats, rows: Records, tally: Floats, merge_repeats: bool,
-) -> None:  # fmt: skip
-    step_s, one, zero = now_s - then_s, int64(1), int64(0)
-    tally[0] = tally[1] = 0
-    for c in range(len(notes)):
-        notes[c, NET] = notes[c, NET] * np.exp(-step_s / 600) - notes[c, USED]
-        for column in range(LAST_START_S):
-            notes[c, column] = 0
-        notes[c, YOUNGEST_S] = notes[c, SMALLEST] = 1e7
-        notes[c, LAST_START_S] += step_s
-        notes[c, LAST_END_S] += step_s
-        notes[c, ENDED_SIZE] *= np.exp(-step_s / 300)
-        for column in range(STARTS, PEAKS):
-            notes[c, column] *= np.exp(-step_s / _MEMORIES_S[(column - STARTS) // 2])
-        for band in range(len(BANDS)):
-            rows[c, band, QUEUED_HERE] = 0
-    for n in range(len(kind)):
-        notes[kind[n], USED if held[n] > 0 else FREE] += usable[n]
-
-    for i in range(len(ended)):
-        job = ended[i]
-        _note_start(ended, i, ended, then_s, waits, due, notes, tally, merge_repeats)
-        learn(runs, job.user, job.name, job.limit_s, job.end_s - job.start_s)
-        notes[job.kind, LAST_END_S] = 0
-        notes[job.kind, ENDED_SIZE] += job.size
-        if job.given_s > then_s:  # it came and went unseen; HEIGHT holds the largest such
-            notes[job.kind, HEIGHT] = max(notes[job.kind, HEIGHT], job.size)
-    for i in range(len(running)):
-        job = running[i]
-        if not job.start_s <= then_s:
-            _note_start(running, i, ended, then_s, waits, due, notes, tally, merge_repeats)
-        left_s = _due_s(due, one, runs, running, i, job.given_s, now_s)
-        notes[job.kind, RUNNING] += 1
-        if left_s < _LATER_S:
-            notes[job.kind, ENDING] += job.size * (left_s < _SOON_S)
-            notes[job.kind, ENDING_LATER] += job.size
-        if job.given_s + job.limit_s < now_s + _SOON_S:
-            notes[job.kind, AT_LIMIT] += job.size
-    for i in range(len(queue)):
-        job = queue[i]
-        c, age_s = job.kind, now_s - job.submit_s
-        fits, new = job.size <= notes[c, FREE], age_s < _SOON_S
-        notes[c, QUEUED] += 1
-        notes[c, QUEUED_SIZE] += job.size
-        notes[c, NEW] += new
-        notes[c, NEW_SIZE] += new * job.size
-        notes[c, YOUNGEST_S] = min(notes[c, YOUNGEST_S], age_s)
-        notes[c, SMALLEST] = min(notes[c, SMALLEST], job.size)
-        if age_s > notes[c, ROOM]:  # which holds the oldest age
-            notes[c, ROOM], notes[c, OLDEST_SIZE] = age_s, job.size
-        if fits:
-            left_s = _due_s(due, zero, waits, queue, i, job.submit_s, now_s)
-            notes[c, FITTING] += 1
-            notes[c, FITTING_SIZE] += job.size
-            notes[c, DUE] += left_s < _SOON_S
-            notes[c, DUE_SIZE] += job.size * (left_s < _SOON_S)
-            notes[c, DUE_LATER] += job.size * (left_s < _LATER_S)
-            band = 0
-            while BANDS[band] < job.size:
-                band += 1
-            rows[c, band, QUEUED_HERE] += 1
-
-    for c in range(len(notes)):
-        used, top = int(notes[c, USED]), used_at.shape[1] - 1
-        notes[c, NET] += used
-        notes[c, HOUR], notes[c, WEEKDAY] = now_s / 3_600 % 24, (now_s / 86_400 + 3) % 7
-        for level in range(min(top, used + int(np.ceil(notes[c, HEIGHT]))) + 1):
-            used_at[c, level] = now_s
-        level = min(top, used)
-        for w in range(len(_WINDOWS_S)):  # how far above the present use lately rose
-            while level < top and used_at[c, level + 1] > now_s - _WINDOWS_S[w]:
-                level += 1
-            notes[c, PEAKS + w] = level - used
-        for band in range(len(BANDS)):
-            below = BANDS[band - 1] if band else 0
-            if band and below >= notes[c, FREE]:
-                break
-            height = (below + 1 + min(BANDS[band], int(notes[c, FREE]))) // 2
-            for column in range(USED, PEAKS):
-                rows[c, band, column] = rows[c, 0, column] if band else np.arcsinh(notes[c, column])
-            for column in range(PEAKS, SIGNS):
-                rows[c, band, column] = min(3.0, np.log1p(notes[c, column] / max(1, height)))
-            # Nodes' worths are given against the band's height.
-            for column in (FITTING_SIZE, NEW_SIZE, DUE_SIZE, DUE_LATER, ENDED_SIZE, ENDING, NET):
-                rows[c, band, column] = np.arcsinh(notes[c, column] / max(1, height))
-            for column in (USED, FREE, HOUR, WEEKDAY):
-                rows[c, band, column] = notes[c, column]
-            rows[c, band, HEIGHT] = band
-            rows[c, band, ROOM] = np.arcsinh(notes[c, FREE] - height)
-            rows[c, band, UNUSED_S] = np.log1p(now_s - used_at[c, min(top, used + height)])
+    The forest draws its thresholds evenly over a feature's range, so long tails are compressed by
+    arcsinh or a logarithm.
+    """
+    used, free, top = int(raw[kind, USED]), int(raw[kind, FREE]), last_used_s.shape[1] - 1
+    for band in range(len(BANDS)):
+        below = BANDS[band - 1] if band else 0
+        if band and below >= free:
+            break
+        height = (below + 1 + min(BANDS[band], free)) // 2  # the band's middle, in nodes
+        for column in range(_FIRST_OF_KIND, PEAKS):
+            if band:
+                rows[kind, band, column] = rows[kind, 0, column]
+            else:
+                rows[kind, band, column] = np.arcsinh(raw[kind, column])
+        for column in range(PEAKS, FEATURE_COUNT):
+            log_peak = np.log1p(raw[kind, column] / max(1, height))
+            rows[kind, band, column] = min(_MAX_LOG_PEAK, log_peak)
+        for column in _RELATIVE:
+            rows[kind, band, column] = np.arcsinh(raw[kind, column] / max(1, height))
+        for column in _UNSCALED:
+            rows[kind, band, column] = raw[kind, column]
+        rows[kind, band, BAND] = band
+        rows[kind, band, FREE_ABOVE] = np.arcsinh(raw[kind, FREE] - height)
+        rows[kind, band, UNUSED_S] = np.log1p(now_s - last_used_s[kind, min(top, used + height)])

@@ -13,14 +13,14 @@ from wattback.simulation.workload import Workload
 
 
 def oracle(workload: Workload, baseline: Trace, span: Span) -> tuple[Trace, int]:
-    """The baseline with every unneeded node off, and how often one comes back on."""
+    """Return the baseline with every unneeded node off, and the number of boots that takes."""
     since, until = (edge - workload.origin_us for edge in span)
     runs, count = np.repeat(baseline.runs, baseline.runs["width"]), len(workload.members)
     busy = Spells(baseline.placed["node"].astype(np.int64), 1.0 * runs["start"], 1.0 * runs["end"])
     if not baseline.scenario.reschedule:
-        busy += _levels(workload)
-    blind = np.array(workload.window.uncovered).reshape(-1, 2) - workload.origin_us
-    for start, end in [(-1, since), *blind.tolist(), (until, k.NEVER)]:
+        busy += _unnamed_spells(workload)
+    uncovered = np.array(workload.window.uncovered).reshape(-1, 2) - workload.origin_us
+    for start, end in [(-1, since), *uncovered.tolist(), (until, k.NEVER)]:
         busy += Spells(np.arange(count), np.full(count, float(start)), np.full(count, float(end)))
     busy = busy[(busy.end > busy.start) & (busy.end >= since) & (busy.start <= until)].merged()
     switches = np.zeros(2 * len(busy), k.SWITCH)
@@ -33,8 +33,12 @@ def oracle(workload: Workload, baseline: Trace, span: Span) -> tuple[Trace, int]
     return replace(baseline, scenario=scenario, switches=switches), boots
 
 
-def _levels(workload: Workload) -> Spells:
-    """Jobs without node names need as many nodes as they add up to: those that idle cheapest."""
+def _unnamed_spells(workload: Workload) -> Spells:
+    """Return when each node is needed by jobs that have no node names.
+
+    Such jobs need as many nodes as their sizes add up to. They get those that save least by being
+    off.
+    """
     site, tasks = workload.site, workload.tasks
     found = Spells(np.empty(0, np.int64), np.empty(0), np.empty(0))
     kind = np.where(tasks["first_logged"] < 0, workload.families["kind"][tasks["family"]], -1)

@@ -32,8 +32,10 @@ def candidates(search: Search, plan: Candidates) -> list[Candidate] | Reason:
         timer = policy if isinstance(policy, IdleTimer) else None
         other = tuned.other if timer and timer == tuned.timer else None
         named = workload.named or bool(workload.fleet.listed)
-        told = instructions(timer, other, workload.site, named, search.scheduler)
-        return Candidate("power", (choice.as_it_runs(policy, search.scheduler),), told, live=policy)
+        steps = instructions(timer, other, workload.site, named, search.scheduler)
+        return Candidate(
+            "power", (choice.as_it_runs(policy, search.scheduler),), steps, live=policy
+        )
 
     rival = candidate(tuned.runner_up) if tuned.runner_up else None
     return [replace(candidate(tuned.recommended), rival=rival)]

@@ -97,7 +97,7 @@ def _timer(timer: IdleTimer, site: Site, named: bool, scheduler: Scheduler) -> I
 
 
 def _beside_counts(excluded: str) -> str:
-    """Return a site's SuspendExcNodes, spelt so that it means the same once counts are added."""
+    """Return a site's SuspendExcNodes, written so that it means the same once counts are added."""
     if ":" in excluded:
         return excluded
     items = []

@@ -1,7 +1,7 @@
-"""Teaches the default controller from the site's own past: the signs, and what followed them."""
+"""Builds the controller's training rows: each minute's features, and the demand that followed."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,133 +10,156 @@ from wattback.core.jit import jit
 from wattback.core.units import SECOND_US
 from wattback.history.history import Span
 from wattback.levers.power import forest
-from wattback.levers.power.controller import HORIZONS_S, OUTPUTS
-from wattback.levers.power.features import BANDS, FREE, USED, Reader
+from wattback.levers.power.features import BANDS, FREE, USED, FeatureTracker
+from wattback.levers.power.spares import (
+    DELAYED_JOBS,
+    HORIZONS_S,
+    IDLE_SHARE,
+    NEEDED,
+    OUTPUTS,
+    PER_HORIZON,
+)
 from wattback.policy.view import View
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
 
 MAX_STEPS = 130_000  # of the past to learn from: 90 days
-_SAMPLES = 20_000
-_SPLIT_BY = [0, 2, 3, 5, 6, 8, 11]  # of the outcomes: P and J
-
-
-@dataclass(eq=False)
-class _Observer:
-    """A policy that does nothing, and keeps a share of the signs that it sees."""
-
-    share: float
-    every_s: float
-    reader: Reader | None = None
-    kept: list[tuple[float, Records]] = field(default_factory=list)
-    _owed: float = 0.0
-
-    def decide(self, view: View) -> None:
-        self.reader = self.reader or Reader(view)
-        signs = self.reader.read(view)[0]
-        self._owed += self.share
-        if self._owed >= 1:
-            self._owed -= 1
-            self.kept.append(
-                (view.now_s, signs[:, : BANDS.searchsorted(len(view.held)) + 1].copy())
-            )
+_MAX_SAMPLES = 20_000  # steps that are kept, counted once for each kind of node
+# The targets that choose the splits: J at every horizon, and P at all but the last.
+_SPLIT_BY = sorted(
+    [*range(DELAYED_JOBS, OUTPUTS, PER_HORIZON), *range(NEEDED, OUTPUTS - PER_HORIZON, PER_HORIZON)]
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
-    """Rows of signs, when each was seen and what followed it."""
+class TrainingData:
+    """One row for each sampled step, kind of node and band that had free nodes."""
 
     times_s: Floats
-    signs: Records
-    outcomes: Records
+    features: Records
+    targets: Records  # P, I and J at each horizon, as `spares.py` defines them
 
-    def forest(self, until_s: float, seed: int) -> dict[str, Any] | None:
-        """The controller's model, from what was known by then. None if that is too little."""
+    def fit(self, until_s: float, seed: int) -> forest.Forest | None:
+        """Return a forest fitted to what was known by then, or None if that is too little."""
         rows = np.flatnonzero(self.times_s + HORIZONS_S[-1] <= until_s)
-        # Bursts of jobs are tamed for choosing the splits, but count in full at the leaves.
-        tamed = np.log1p(self.outcomes[rows][:, _SPLIT_BY])
-        return forest.fit(self.signs[rows], tamed, self.outcomes[rows], seed)
+        # The logarithm keeps bursts of jobs from choosing the splits. Leaves count them in full.
+        split_by = np.log1p(self.targets[rows][:, _SPLIT_BY])
+        return forest.fit(self.features[rows], split_by, self.targets[rows], seed)
 
 
-def gather(workload: Workload, base: Scenario, span: Span, every_s: float) -> Lessons | None:
-    """Watch the site as it ran in this span. None if nothing was seen."""
+@dataclass(eq=False)
+class _Sampler:
+    """A policy that changes nothing, and keeps the features of an even `share` of its steps."""
+
+    share: float
+    every_s: float
+    times_s: list[float] = field(default_factory=list)
+    samples: list[Records] = field(default_factory=list)
+    _tracker: FeatureTracker | None = None
+    _samples_due: float = 0.0
+
+    def decide(self, view: View) -> None:
+        self._tracker = self._tracker or FeatureTracker.starting_at(view)
+        features, _, _ = self._tracker.update(view)
+        self._samples_due += self.share
+        if self._samples_due >= 1:
+            self._samples_due -= 1
+            bands = BANDS.searchsorted(len(view.held)) + 1
+            self.times_s.append(view.now_s)
+            self.samples.append(features[:, :bands].copy())
+
+
+class _Starts(NamedTuple):
+    """The jobs of one kind of node, in the order in which they were given nodes."""
+
+    given_s: Floats
+    busy: Ints  # the nodes in use once the job had its own
+    weight: Floats  # how much its wait counts
+
+
+def gather(workload: Workload, base: Scenario, span: Span, every_s: float) -> TrainingData | None:
+    """Return training data from a replay of the span, or None if it is too short to give any."""
     since_us = max(span[0], span[1] - int(MAX_STEPS * every_s * SECOND_US))
     kinds = workload.site.kind.max() + 1
-    observer = _Observer(
-        min(1.0, _SAMPLES / kinds * every_s * SECOND_US / max(1, span[1] - since_us)), every_s
-    )
-    scenario = replace(base, policies=(*base.policies, observer), since_us=since_us)
+    share = min(1.0, _MAX_SAMPLES / kinds * every_s * SECOND_US / max(1, span[1] - since_us))
+    scenario = replace(base, policies=(*base.policies, _Sampler(share, every_s)), since_us=since_us)
     trace = simulate(workload, scenario, span[1], "Learning the site's habits")
-    seen: Any = trace.policies[-1]
-    if not (kept := seen.kept):
+    sampler = cast(_Sampler, trace.policies[-1])
+    if not sampler.samples:
         return None
-    times, signs = np.array([time for time, _ in kept]), np.stack([signs for _, signs in kept])
+    times_s, features = np.array(sampler.times_s), np.stack(sampler.samples)
     starts = trace.starts[np.argsort(trace.starts["given"], kind="stable")]
-    tasks = workload.tasks[starts["job"]]
-    # A wait counts from half to one and a half, by the job's place among the priorities.
-    ordered = np.sort(tasks["priority"])
-    places = ordered.searchsorted(tasks["priority"]) + ordered.searchsorted(
-        tasks["priority"], "right"
-    )
-    weight = 0.5 + places / (2 * max(1, len(places)))
-    # The attempts of a chain or an array share one job's weight, as they do in the mean wait.
-    jobs = workload.jobs[starts["job"]]
-    weight /= np.bincount(jobs)[jobs]
     given_s = (starts["given"] + workload.origin_us) / SECOND_US
-    outcomes = np.zeros((*signs.shape[:3], OUTPUTS), np.float32)
-    for c in range(kinds):
-        own = workload.families["kind"][tasks["family"]] == c
-        boot_s = float(workload.site.boot_s[workload.site.kind == c].mean())
-        used, free = (signs[:, c, 0, column].astype(np.int64) for column in (USED, FREE))
-        found = np.zeros(outcomes[:, c].shape)
-        _follow(
-            times,
-            used,
-            free,
-            given_s[own],
-            starts["busy"][own].astype(np.int64),
-            weight[own],
-            boot_s,
-            found,
-        )
-        outcomes[:, c] = found
-    real = np.append(0, BANDS)[: signs.shape[2]] < signs[:, :, :1, FREE]
-    return Lessons(times[np.nonzero(real)[0]], signs[real], outcomes[real])
+    weight = _wait_weights(workload, starts["job"])
+    kind_of_start = workload.families["kind"][workload.tasks["family"][starts["job"]]]
+    targets = np.zeros((*features.shape[:3], OUTPUTS), np.float32)
+    for kind in range(kinds):
+        own = kind_of_start == kind
+        own_starts = _Starts(given_s[own], starts["busy"][own].astype(np.int64), weight[own])
+        boot_s = float(workload.site.boot_s[workload.site.kind == kind].mean())
+        used, free = (features[:, kind, 0, column].astype(np.int64) for column in (USED, FREE))
+        own_targets = np.zeros(targets[:, kind].shape)
+        _fill_targets(times_s, used, free, own_starts, boot_s, own_targets)
+        targets[:, kind] = own_targets
+    band_bottoms = np.append(0, BANDS)[: features.shape[2]]
+    has_free = band_bottoms < features[:, :, :1, FREE]
+    return TrainingData(times_s[np.nonzero(has_free)[0]], features[has_free], targets[has_free])
+
+
+def _wait_weights(workload: Workload, attempts: Ints) -> Floats:
+    """Return how much each attempt's wait counts.
+
+    A job counts from 0.5 to 1.5, by the rank of its priority. The attempts of a chain or an array
+    share one job's weight, as they do in the mean wait.
+    """
+    priority = workload.tasks["priority"][attempts]
+    ordered = np.sort(priority)
+    twice_rank = ordered.searchsorted(priority) + ordered.searchsorted(priority, "right")
+    jobs = workload.jobs[attempts]
+    weight: Floats = (0.5 + twice_rank / (2 * max(1, len(attempts)))) / np.bincount(jobs)[jobs]
+    return weight
 
 
 @jit
-def _follow(
-    times: Floats, used: Ints, free: Ints, given_s: Floats, busy: Ints, weight: Floats,
-    boot_s: float, found: Floats,
-) -> None:  # fmt: skip
-    """P, I and J for each time and band, each for one node, from the starts that came after.
+def _fill_targets(
+    times_s: Floats, used: Ints, free: Ints, starts: _Starts, boot_s: float, targets: Floats
+) -> None:
+    """Fill in P, I and J for one node of each band at each time, from the starts that followed.
 
-    A job waits if more nodes are in use with it than were at any time up to a boot before.
+    A job would have waited if more nodes are in use with it than were at any time up to a boot
+    before it. Heights are counted in nodes above those that were in use at the sampled time.
     """
+    given_s, busy, weight = starts
     first = 0
-    for t in range(len(times)):
-        while first < len(given_s) and given_s[first] <= times[t]:
+    for step in range(len(times_s)):
+        while first < len(given_s) and given_s[first] <= times_s[step]:
             first += 1
-        peak = ready = 0
-        j = booted = first
-        for band in range(found.shape[1]):
-            for h in range(len(HORIZONS_S)):
-                found[t, band, 3 * h + 1] = 1
-        while j < len(given_s) and given_s[j] <= times[t] + HORIZONS_S[-1]:
-            while booted < j and given_s[booted] <= given_s[j] - boot_s:
-                ready, booted = max(ready, busy[booted] - used[t]), booted + 1
-            height, after_s = min(busy[j] - used[t], free[t]), given_s[j] - times[t]
+        for band in range(targets.shape[1]):
+            for horizon in range(len(HORIZONS_S)):
+                targets[step, band, PER_HORIZON * horizon + IDLE_SHARE] = 1
+        peak = booted_height = 0
+        job = earlier = first
+        while job < len(given_s) and given_s[job] <= times_s[step] + HORIZONS_S[-1]:
+            while earlier < job and given_s[earlier] <= given_s[job] - boot_s:
+                booted_height = max(booted_height, busy[earlier] - used[step])
+                earlier += 1
+            height, after_s = min(busy[job] - used[step], free[step]), given_s[job] - times_s[step]
             below = 0
-            for band in range(found.shape[1] if height > ready else 0):
-                top = min(BANDS[band], free[t])
+            for band in range(targets.shape[1] if height > booted_height else 0):
                 if below >= height:
                     break
-                newly = max(0, min(top, height) - max(below, peak)) / (top - below)
-                for h in range(len(HORIZONS_S)):
-                    if after_s <= HORIZONS_S[h]:
-                        found[t, band, 3 * h] += newly
-                        found[t, band, 3 * h + 1] -= newly * (1 - after_s / HORIZONS_S[h])
-                        found[t, band, 3 * h + 2] += weight[j] * (height <= top) / (top - below)
+                top = min(BANDS[band], free[step])
+                newly_needed = max(0, min(top, height) - max(below, peak)) / (top - below)
+                delayed = weight[job] * (height <= top) / (top - below)
+                for horizon in range(len(HORIZONS_S)):
+                    if after_s <= HORIZONS_S[horizon]:
+                        column, busy_share = (
+                            PER_HORIZON * horizon,
+                            1 - after_s / HORIZONS_S[horizon],
+                        )
+                        targets[step, band, column + NEEDED] += newly_needed
+                        targets[step, band, column + IDLE_SHARE] -= newly_needed * busy_share
+                        targets[step, band, column + DELAYED_JOBS] += delayed
                 below = top
-            peak, j = max(peak, height), j + 1
+            peak, job = max(peak, height), job + 1

@@ -50,14 +50,14 @@ class Trial:
     policies: tuple[Policy, ...]  # with their state at the end
 
     @property
-    def merit(self) -> tuple[float, float]:
-        """What trials are ranked by. Doubtful savings only break ties."""
+    def rank(self) -> tuple[float, float]:
+        """The key that trials are ranked by. Doubtful savings only break ties."""
         return round(self.net_kwh, 6), self.doubtful_kwh
 
     @property
     def pays(self) -> bool:
         """Whether it saves anything."""
-        return self.merit > (0, 0)
+        return self.rank > (0, 0)
 
     def keeps(self, limits: PlanLimits) -> bool:
         """Return whether it keeps the limits, with the margin on its wait."""
@@ -68,15 +68,18 @@ class Trials:
     """Tries power control on one span, beside whatever else `base` changes.
 
     Savings are those of the switching alone. Waits are all that is added to the site as it ran.
+    `label` names the work in progress messages.
     """
 
     def __init__(
-        self, workload: Workload, base: Scenario, span: Span, doing: str = "Tuning the timer"
+        self, workload: Workload, base: Scenario, span: Span, label: str = "Tuning the timer"
     ) -> None:
-        self.doing, self._count = doing, 0
+        self._label, self._count = label, 0
         self.workload, self.base, self.span = workload, base, span
         self.boot_kwh = boot_kwh(workload.settings, span) or 0.0
-        self._before = waits.of_tasks(workload, simulate(workload, base.baseline, span[1]), span)
+        self._baseline_waits_s = waits.of_tasks(
+            workload, simulate(workload, base.baseline, span[1]), span
+        )
         self._logged_kwh = _logged_saving_kwh(workload, span)
         self._logged_boots = _logged_boots(workload, span)
         elapsed = (workload.tasks["start"] + workload.origin_us - span[0]) / (span[1] - span[0])
@@ -88,23 +91,23 @@ class Trials:
             self.base.plus(policy), live_limits=live_limits, power_since_us=self.span[0]
         )
         self._count += 1
-        progress.tell(f"{self.doing}: trial {self._count}")
+        progress.tell(f"{self._label}: trial {self._count}")
         return self.of(simulate(self.workload, scenario, self.span[1]))
 
     def of(self, trace: Trace) -> Trial:
         """Return the figures of a run that has been made."""
         workload, span = self.workload, self.span
-        added_s = waits.of_tasks(workload, trace, span) - self._before
+        added_s = waits.of_tasks(workload, trace, span) - self._baseline_waits_s
         whole_kwh = switched_kwh(workload, trace, span) - self._logged_kwh
-        doubtful = min(doubtful_kwh(workload, trace, span), max(0.0, whole_kwh))
-        saved_kwh, boots = whole_kwh - doubtful, measure.boots(workload, trace, span)
+        uncertain_kwh = min(doubtful_kwh(workload, trace, span), max(0.0, whole_kwh))
+        saved_kwh, boots = whole_kwh - uncertain_kwh, measure.boots(workload, trace, span)
         # A node that is still off at the end has its boot to come.
         cycles = max(boots, _stops(workload, trace, span))
         return Trial(
             scenario=trace.scenario,
             saved_kwh=saved_kwh,
             net_kwh=saved_kwh - (cycles - self._logged_boots) * self.boot_kwh,
-            doubtful_kwh=doubtful,
+            doubtful_kwh=uncertain_kwh,
             added_wait_s=waits.mean_s(workload, added_s),
             cautious_wait_s=self._cautious_s(added_s),
             boots_per_node_day=boots / workload.node_days(span),
@@ -112,6 +115,7 @@ class Trials:
         )
 
     def _cautious_s(self, added_s: Floats) -> float:
+        """Return the mean of these added waits, with a margin for how it varied over time."""
         known = ~np.isnan(added_s)
         jobs, batch = self.workload.jobs[known], self._batch[known]
         share = 1 / np.bincount(jobs)[jobs]  # of its job, that each attempt is
@@ -142,7 +146,9 @@ def boot_kwh(settings: Settings, span: Span) -> float | None:
 def switched_kwh(workload: Workload, trace: Trace, span: Span) -> float:
     """Return the idle energy that switching saved, after boots, against all nodes on."""
     return sum(
-        _spared_kwh(workload, spells[power != k.BROKEN], power[power != k.BROKEN] == k.OFF, span)
+        _below_idle_kwh(
+            workload, spells[power != k.BROKEN], power[power != k.BROKEN] == k.OFF, span
+        )
         for spells, power in power_spells(trace)
     )
 
@@ -154,7 +160,7 @@ def _logged_saving_kwh(workload: Workload, span: Span) -> float:
     own = np.isin(kind, (off, starting, stopping))
     parts = ((max(since, span[0]), min(until, span[1])) for since, until in workload.covered)
     return sum(
-        _spared_kwh(workload, spells[own], kind[own] == off, part)
+        _below_idle_kwh(workload, spells[own], kind[own] == off, part)
         for part in parts
         if part[0] < part[1]
     )
@@ -166,12 +172,13 @@ def _stops(workload: Workload, trace: Trace, span: Span) -> int:
 
 
 def _logged_boots(workload: Workload, span: Span) -> int:
+    """Return how many boots the site's own power saving made in the span."""
     outages = workload.outages
     ends_us = outages.spells.end[outages.kind == OUTAGE_KINDS.index("off")] + workload.origin_us
     return int(((ends_us >= span[0]) & (ends_us < span[1])).sum())
 
 
-def _spared_kwh(workload: Workload, spells: Spells, is_off: np.ndarray, span: Span) -> float:
+def _below_idle_kwh(workload: Workload, spells: Spells, is_off: np.ndarray, span: Span) -> float:
     """Return the energy below idle of spells in which nodes were off, or else switching."""
     site = workload.site
     since, until = (edge - workload.origin_us for edge in span)
@@ -181,13 +188,13 @@ def _spared_kwh(workload: Workload, spells: Spells, is_off: np.ndarray, span: Sp
 
 
 def best_of(trials: Iterable[Trial | None]) -> Trial | None:
-    """Return the trial that saves most, or None if none pays. The first wins a tie."""
+    """Return the trial that saves largest, or None if none pays. The first wins a tie."""
     paying = (trial for trial in trials if trial and trial.pays)
-    return max(paying, key=lambda trial: trial.merit, default=None)
+    return max(paying, key=lambda trial: trial.rank, default=None)
 
 
 class TimerSearch:
-    """Finds the timers that save most within the limits. Each is replayed at most once.
+    """Finds the timers that save largest within the limits. Each is replayed at largest once.
 
     With `rescheduled`, a timer must keep the limits in those trials too.
     """
@@ -195,7 +202,7 @@ class TimerSearch:
     def __init__(
         self, trials: Trials, limits: PlanLimits, rescheduled: Trials | None = None
     ) -> None:
-        self._limits, self._kinds = limits, np.bincount(trials.workload.site.kind)
+        self._limits, self._nodes_of_kind = limits, np.bincount(trials.workload.site.kind)
         self._trial = cache(lambda timer: trials(SchedulerTimer(timer)))
         self._rescheduled = (
             cache(lambda timer: rescheduled(SchedulerTimer(timer))) if rescheduled else None
@@ -206,25 +213,26 @@ class TimerSearch:
             return False
         return not self._rescheduled or self._rescheduled(timer).keeps(self._limits)
 
-    def plain(self) -> Trial | None:
+    def best_plain(self) -> Trial | None:
         """Return the best timer that keeps no nodes on."""
         best = None
         for timer in map(IdleTimer, TIMERS_S):
-            if best and self._trial(timer).merit <= best.merit:
+            if best and self._trial(timer).rank <= best.rank:
                 break
             if self._allows(timer):
                 best = self._trial(timer)
         return best_of([best])
 
-    def keeping(self, kept: str) -> Trial | None:
+    def best_keeping(self, kept: str) -> Trial | None:
         """Return the best timer with any count of nodes in `kept`: warm_pool or min_on.
 
         A longer timer needs no more nodes kept, so one walk along the edge of the allowed finds it.
         """
-        most = int(self._kinds.max())
-        even = np.linspace(0, most, 13) if kept == "min_on" else np.geomspace(1, most, 14)
-        counts = sorted({0, *even[:-1].round().astype(int).tolist()})
-        best, edge = None, len(counts)
+        largest = int(self._nodes_of_kind.max())
+        steps = np.linspace(0, largest, 13) if kept == "min_on" else np.geomspace(1, largest, 14)
+        # 0, and a dozen counts below the size of the largest kind.
+        counts = sorted({0, *steps[:-1].round().astype(int).tolist()})
+        best, edge = None, len(counts)  # `edge` is the place of the least count that is allowed
         for after_s in TIMERS_S:
             timers = [IdleTimer(after_s, **{kept: count}) for count in counts]
             if after_s == TIMERS_S[0]:
@@ -234,9 +242,9 @@ class TimerSearch:
             found = self._best_from(timers[edge:])
             best = best_of([best, found])
             # No longer timer saves more than this one, with fewer nodes kept, does.
-            boldest = self._trial(timers[max(0, edge - 1)])
+            most_saving = self._trial(timers[max(0, edge - 1)])
             enough = _GIVE_UP_SHARE if edge else 1.0
-            if best and boldest.saved_kwh <= enough * best.net_kwh + 1e-9:
+            if best and most_saving.saved_kwh <= enough * best.net_kwh + 1e-9:
                 break
         return best
 
@@ -244,7 +252,7 @@ class TimerSearch:
         """Return the first of these, or a later one if the boots that it spares pay for it."""
         best = None
         for timer in timers:
-            if best and self._trial(timer).merit <= best.merit:
+            if best and self._trial(timer).rank <= best.rank:
                 break
             if self._allows(timer):
                 best = self._trial(timer)
