@@ -93,11 +93,11 @@ def test_rows_without_ids_and_open_outages(tmp_path, write, ledger):
 KILLED = """
 import os, signal, sys, wattback
 from pathlib import Path
-from wattback.history import store
+from wattback.core import atomic
 def sync(path):
     if Path(path).name.startswith(sys.argv[1]):
         os.kill(os.getpid(), signal.SIGKILL)
-store._sync = sync
+atomic.sync = sync
 wattback.import_history(sys.argv[2], output=sys.argv[3])
 """
 

@@ -45,7 +45,10 @@ def connect(scratch: Path | None = None, large: bool = False) -> Connection:
 
 
 def literal(value: object) -> str:
-    """A SQL constant. Floats carry an exponent, or both engines would take them for decimals."""
+    """Return a value as a SQL constant.
+
+    Floats carry an exponent, or DuckDB and Spark would take them for decimals.
+    """
     if value is None:
         return "NULL"
     if isinstance(value, bool | int):
@@ -58,7 +61,7 @@ def literal(value: object) -> str:
 
 
 def scalar(db: Connection, sql: str) -> Any:
-    """The first value of a query's first row; None if it has no row."""
+    """Return the first value of a query's first row, or None if it has no row."""
     rows = db.execute(sql).fetchall()
     return rows[0][0] if rows else None
 

@@ -15,6 +15,7 @@ def tell(step: str) -> None:
 
 @contextmanager
 def listening(listener: Callable[[str], None]) -> Iterator[None]:
+    """Send each step that `tell` reports within this block to `listener`."""
     token = _listener.set(listener)
     try:
         yield

@@ -9,11 +9,15 @@ TUNING_SHARE = 0.6
 
 @dataclass(frozen=True)
 class Range:
+    """The lowest and the highest value that an amount may have."""
+
     low: float
     high: float
 
 
 @dataclass(frozen=True)
 class Period:
+    """The time from `since` up to, but not including, `until`."""
+
     since: datetime
     until: datetime

@@ -44,7 +44,7 @@ def limit_libraries() -> None:
 
 
 def _limit_reservations_of_threads() -> None:
-    """glibc reserves a heap of 64 MB for each thread, and a stack as large as `ulimit -s`."""
+    """Cap what glibc reserves for threads: a heap of 64 MB each, and a stack of `ulimit -s`."""
     libc = ctypes.CDLL(None)
     if not hasattr(libc, "gnu_get_libc_version"):
         return

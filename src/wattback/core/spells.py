@@ -26,15 +26,15 @@ class Spells:
         return Spells(np.append(self.node, other.node), start, end)
 
     def merged(self) -> "Spells":
-        """Those of one node that overlap or touch made one, in order of node and time."""
+        """Return the spells in order of node and time, with those that overlap or touch joined."""
         if not len(self):
             return self
         times, ranks = np.unique(np.concatenate([self.start, self.end]), return_inverse=True)
         # On one axis, node after node, a running maximum never reaches into the next node.
         start, end = ranks.reshape(2, -1) + self.node * len(times)
         order = np.argsort(start, kind="stable")
-        start, reach = start[order], np.maximum.accumulate(end[order])
-        first = np.flatnonzero(np.append(True, start[1:] > reach[:-1]))
+        start, latest_end = start[order], np.maximum.accumulate(end[order])
+        first = np.flatnonzero(np.append(True, start[1:] > latest_end[:-1]))
         last = np.append(first[1:], len(start)) - 1
         node = start[first] // len(times)
-        return Spells(node, times[start[first] % len(times)], times[reach[last] % len(times)])
+        return Spells(node, times[start[first] % len(times)], times[latest_end[last] % len(times)])

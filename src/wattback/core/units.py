@@ -18,7 +18,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 
 def zone(name: str) -> ZoneInfo:
-    """The IANA time zone of that name, in any letter case."""
+    """Return the IANA time zone of that name, in any letter case. Raises `InputError`."""
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -31,15 +31,17 @@ def zone(name: str) -> ZoneInfo:
 
 
 def to_us(moment: datetime) -> int:
+    """Return a time that has a zone as microseconds since 1970."""
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 def from_us(time_us: int, tz: ZoneInfo | None = None) -> datetime:
+    """Return microseconds since 1970 as a time in `tz`, by default UTC."""
     return (_EPOCH + timedelta(microseconds=int(time_us))).astimezone(tz or UTC)
 
 
 def duration_s(text: str) -> float | None:
-    """Seconds in `90s`, `10m`, `7d` or `1h30m`; None if the text is no duration."""
+    """Return the seconds in `90s`, `10m`, `7d` or `1h30m`, or None if the text is no duration."""
     text = text.lower().replace(" ", "")
     part = r"(\d+(?:\.\d+)?)([smhdw])"
     if not re.fullmatch(f"(?:{part})+", text):
@@ -48,7 +50,11 @@ def duration_s(text: str) -> float | None:
 
 
 def moment(value: str | datetime, tz: ZoneInfo, now: datetime) -> datetime:
-    """An ISO 8601 time, epoch seconds, `now`, or a duration before `now`."""
+    """Return the UTC time that a user means. Raises `InputError`.
+
+    They may give ISO 8601, epoch seconds, `now`, or a duration before `now`. A time without a zone
+    is in `tz`.
+    """
     try:
         if isinstance(value, datetime):
             parsed = value
@@ -69,6 +75,6 @@ def moment(value: str | datetime, tz: ZoneInfo, now: datetime) -> datetime:
 
 
 def format_duration(seconds: float) -> str:
-    """A duration as a user would type it."""
+    """Return a duration as a user would type it, in the largest unit that divides it."""
     unit = next((u for u in "dhm" if seconds and seconds % _SECONDS[u] == 0), "s")
     return f"{seconds / _SECONDS[unit]:.10g}{unit}"

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Hardware:
-    """`watts` are at even steps of load, from idle to full."""
+    """The measured power curve of a server or a GPU, and where it was published."""
 
     description: str
-    watts: tuple[float, ...]
+    watts: tuple[float, ...]  # at even steps of load, from idle to full
     source: str
     cores: int = 0
 
@@ -49,7 +49,8 @@ _TYPICAL = {
 }
 SERVERS: Mapping[str, Hardware] = {
     **_TYPICAL,
-    # The failure paper's stand-ins for the three platforms of Google's 2011 trace.
+    # These stand in for the three platforms of Google's 2011 trace, as in Pruthvin R.,
+    # "Failure-related energy waste in wide-range cloud environment".
     "proliant-dl365-g5": _spec("HP ProLiant DL365 G5, Opteron 2384", 8, "2009-01-14",
         144, 152, 173, 190, 200, 211, 222, 233, 245, 256, 268),
     "primergy-rx200-s7": _spec("Fujitsu PRIMERGY RX200 S7, Xeon E5-2660", 16, "2012-04-25",
@@ -67,6 +68,7 @@ GPUS: Mapping[str, Hardware] = {
     "a100": _gpu("NVIDIA A100 SXM4", 51, 400),
     "h100": _gpu("NVIDIA H100 SXM5", 70, 700),
 }
+# What a node, or a GPU, is taken for when nothing says. Both are our judgement.
 DEFAULT_CPUS = 24
 DEFAULT_GPU = "a100"
 
@@ -74,15 +76,15 @@ DEFAULT_GPU = "a100"
 # are within SERVER_UNCERTAINTY of the guess for their core count, both idle and at full load.
 SERVER_UNCERTAINTY = (0.5, 2.1)
 NAMED_GPU_UNCERTAINTY = (0.6, 1.0)  # PCIe cards have lower limits than the SXM ones listed
-UNNAMED_GPU_UNCERTAINTY = (70 / 400, 700 / 400)
+UNNAMED_GPU_UNCERTAINTY = (70 / 400, 700 / 400)  # from a T4 to an H100, against the default A100
 
 
 def server_for(cores: float) -> str:
-    """The typical server whose core count is nearest, by ratio."""
+    """Return the name of the typical server whose core count is nearest, by ratio."""
     return min(_TYPICAL, key=lambda name: abs(math.log(_TYPICAL[name].cores / cores)))
 
 
 def gpu_for(logged_name: str | None) -> str | None:
-    """The catalogue's GPU within a name such as `a100_80` or `Tesla-V100S`, if any."""
+    """Return the catalogue's GPU within a name such as `a100_80` or `Tesla-V100S`, if any."""
     text = (logged_name or "").lower()
     return next((name for name in GPUS if re.search(rf"(?<![x\d]){name}(?!\d)", text)), None)

@@ -28,6 +28,8 @@ _LOWEST_IDLE_SHARE = 0.03  # of the next point; below it, the "idle" watts are a
 
 
 def _one_of(choices: Any) -> AfterValidator:
+    """Return a validator that accepts one of the choices, in any letter case."""
+
     def check(value: str) -> str:
         if value.lower() not in choices:
             raise ValueError(f"{value!r} is none of {', '.join(choices)}")
@@ -37,6 +39,7 @@ def _one_of(choices: Any) -> AfterValidator:
 
 
 def _rising(watts: tuple[float, ...]) -> tuple[float, ...]:
+    """Return a curve that rises. Refuse one that thousands separators have broken up."""
     peaks = itertools.accumulate(watts, max)
     if min(watts) < watts[0] or any(w < _LOWEST_DIP * p for w, p in zip(watts, peaks, strict=True)):
         raise ValueError(
@@ -48,21 +51,24 @@ def _rising(watts: tuple[float, ...]) -> tuple[float, ...]:
     return watts
 
 
-def _listed(watts: object) -> object:
+def _at_least_two(watts: object) -> object:
     if not isinstance(watts, list | tuple) or len(watts) < 2:
         raise ValueError("give at least 2 numbers in brackets, idle to full load, like [110, 480]")
     return watts
 
 
-def _joined(names: object) -> object:
+def _as_host_list(names: object) -> object:
     return ",".join(map(str, names)) if isinstance(names, list) else names
 
 
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 Size = Annotated[float, Field(ge=0.001, le=1e9)]
 Load = Annotated[float, Field(ge=0, le=1)]
-Curve = Annotated[
-    tuple[Amount, ...], Field(max_length=101), BeforeValidator(_listed), AfterValidator(_rising)
+PowerCurve = Annotated[
+    tuple[Amount, ...],
+    Field(max_length=101),
+    BeforeValidator(_at_least_two),
+    AfterValidator(_rising),
 ]
 Outcome = Annotated[str, _one_of(OUTCOMES)]
 
@@ -72,19 +78,19 @@ class _Section(BaseModel):
 
 
 class NodeGroup(_Section):
-    """Nodes of one kind. What is left out comes from the logs, or from the catalogue."""
+    """One [[nodes]] entry. What it leaves out comes from the logs, or from the catalogue."""
 
-    names: Annotated[str, BeforeValidator(_joined)]
+    names: Annotated[str, BeforeValidator(_as_host_list)]
     kind: str | None = None
     cpus: Size | None = None
     threads_per_core: Annotated[int, Field(ge=1, le=16)] | None = None
     memory_gb: Size | None = None
-    watts: Curve | None = None
+    watts: PowerCurve | None = None
     model: Annotated[str, _one_of(SERVERS)] | None = None
     watts_guessed: bool = False
     gpus: Amount | None = None
     gpu_slices: Size | None = None
-    gpu_watts: Curve | None = None
+    gpu_watts: PowerCurve | None = None
     gpu_model: Annotated[str, _one_of(GPUS)] | None = None
     off_watts: Amount = 10
     boot_s: Amount = 300
@@ -131,6 +137,8 @@ class OutageRule(_Section):
 
 
 class Config(_Section):
+    """The contents of cluster.toml. Every key is optional."""
+
     name: Annotated[str, Field(max_length=200)] | None = None
     currency: Annotated[str, Field(max_length=20)] | None = None
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
@@ -146,6 +154,7 @@ class Config(_Section):
 
 
 def load_config(path: str | Path | None) -> Config:
+    """Return the cluster.toml at `path`, or the defaults for None. Raises `InputError`."""
     if path is None:
         return Config()
     try:
@@ -155,6 +164,7 @@ def load_config(path: str | Path | None) -> Config:
 
 
 def _explain(error: ValidationError) -> str:
+    """Return the place and the remedy of one fault. An unknown key is named before any other."""
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     parts = (f"entry {part + 1}" if isinstance(part, int) else part for part in first["loc"])
     place = ", ".join(parts)

@@ -21,12 +21,12 @@ def groups_by_node(config: Config, logged: Iterable[str] = ()) -> dict[str, Node
     Where a name passed from one node to another, the latest has the name itself, and each earlier
     one has its last date too, as in `cn01 (until 2024-02-01)`.
     """
-    spellings = NameMatcher(logged)
+    matcher = NameMatcher(logged)
     entries = _entries_by_name(config)
     groups: dict[str, NodeGroup] = {}
     # A long name's own entry beats one that reaches it through the short name.
     for name in sorted(entries, key=lambda name: "." in name):
-        for spelling in spellings.of(name):
+        for spelling in matcher.of(name):
             groups |= dict(zip(_names(spelling, entries[name]), entries[name], strict=True))
     return groups
 
@@ -45,6 +45,7 @@ def name_periods(config: Config, tz: ZoneInfo) -> dict[str, list[NamePeriod]]:
 
 
 def _names(name: str, entries: list[NodeGroup]) -> list[str]:
+    """Return a name for each entry: the last keeps `name`, and the others add their last date."""
     return [*(f"{name} (until {entry.until})" for entry in entries[:-1]), name]
 
 

@@ -10,12 +10,12 @@ from wattback.energy import catalogue
 from wattback.energy.config import NodeGroup
 from wattback.energy.curves import watts_at
 
-CERTAIN = (1.0, 1.0)
+CERTAIN = (1.0, 1.0)  # the uncertainty of watts that the site has stated
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What the logs say of a node."""
+    """What the logs say of a node. The fields are columns of the History's table `nodes`."""
 
     cpus: float | None = None
     threads_per_core: int | None = None
@@ -29,56 +29,62 @@ class Facts:
 
 @dataclass(frozen=True)
 class Kind:
-    """The true watts may lie between the factors `uncertainty` and `gpu_uncertainty`.
+    """The size and the power model that some nodes have in common.
 
-    A `pool` stands for `count` nodes among which the log does not tell jobs apart. One with a
-    count of 0 has nothing unused: it runs on named nodes, `borrowed_nodes` of them if given.
+    A `pool` stands for `count` nodes among which the log does not tell jobs apart. A pool with a
+    count of 0 has nothing unused of its own, since its jobs run on named nodes.
     """
 
     name: str
-    cpus: float
-    cpus_known: bool
+    cpus: float  # as the scheduler counts them
+    cpus_known: bool  # false if `cpus` is the catalogue's default
     threads_per_core: int
     memory_bytes: float | None
-    watts: tuple[float, ...]
-    model: str | None
-    uncertainty: tuple[float, float]
+    watts: tuple[float, ...]  # without GPUs, at even steps of load from idle to full
+    model: str | None  # the catalogue's server that `watts` come from
+    uncertainty: tuple[float, float]  # the factors between which the true watts may lie
     gpus: float
-    gpu_watts: tuple[float, ...]
-    gpu_model: str | None
+    gpu_watts: tuple[float, ...]  # of one GPU, from idle to full
+    gpu_model: str | None  # the catalogue's GPU that `gpu_watts` come from
     gpu_uncertainty: tuple[float, float]
     off_w: float
-    boot_w: float
+    boot_w: float  # while it starts or stops
     boot_s: float
     stop_s: float
-    meter_covers_gpus: bool
-    gpu_slices: float | None = None
-    speed: float = 1.0
+    meter_covers_gpus: bool  # whether a job's meter reading is of the whole node
+    gpu_slices: float | None = None  # into which all its GPUs together are divided
+    speed: float = 1.0  # relative to the other kinds
     pool: bool = False
-    count: float = 1
-    borrowed_nodes: float = 0
+    count: float = 1  # the nodes that a pool stands for
+    borrowed_nodes: float = 0  # the named nodes that a pool of count 0 runs on; 0 if not known
 
     @property
     def guessed(self) -> bool:
+        """Whether `watts` are a guess, and not stated by the site."""
         return self.uncertainty != CERTAIN
 
     @property
     def interchange_key(self) -> str:
-        """Equal for kinds among which a job may move, in replay and live alike."""
+        """A text that is equal for kinds among which a job may move, in replay and live alike."""
         return f"{self.name} {self.speed}"
 
     @property
     def idle_w(self) -> float:
-        """The whole node, with its GPUs."""
+        """The idle power of the whole node, with its GPUs."""
         return self.watts[0] + self.gpus * self.gpu_watts[0]
 
     @property
     def full_w(self) -> float:
+        """The highest power of the whole node, with its GPUs."""
         return max(self.watts) + self.gpus * max(self.gpu_watts)
 
 
 def describe(group: NodeGroup | None, facts: Facts) -> Kind:
-    """cluster.toml beats the logs, which beat the catalogue's guess by core count."""
+    """Return the kind of a node, from its entry in cluster.toml and from what the logs say.
+
+    cluster.toml beats the logs, which beat the catalogue's guess by core count. Unless it is given,
+    the power while booting is halfway from idle to full, with the GPUs idle.
+    """
     group = group or NodeGroup.model_construct(names="")
     cpus = group.cpus or facts.cpus
     threads = group.threads_per_core or facts.threads_per_core or 1
@@ -125,7 +131,7 @@ def describe(group: NodeGroup | None, facts: Facts) -> Kind:
 
 
 def pool_of(counts: Mapping[Kind, int]) -> Kind:
-    """The mean node of several kinds, as a pool of them all."""
+    """Return one pool for all these nodes, with their mean size and mean power curves."""
     kinds, weights = list(counts), np.array(list(counts.values()), float)
     commonest = kinds[int(weights.argmax())]
     pool = replace(commonest, pool=True, count=float(weights.sum()))

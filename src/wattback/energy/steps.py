@@ -10,7 +10,7 @@ from wattback.core.errors import InputError
 
 @dataclass(frozen=True)
 class Fault:
-    """A time for which a file contradicts itself. It does harm only to a period that has it."""
+    """A span for which a file contradicts itself. It matters only to a period that overlaps it."""
 
     start_us: int
     end_us: int
@@ -18,6 +18,7 @@ class Fault:
 
 
 def refuse_faults(faults: Iterable[Fault], since_us: int, until_us: int) -> None:
+    """Raise `InputError` with the message of the first fault that overlaps the period."""
     for fault in faults:
         if fault.start_us < until_us and fault.end_us > since_us:
             raise InputError(fault.message)
@@ -25,12 +26,12 @@ def refuse_faults(faults: Iterable[Fault], since_us: int, until_us: int) -> None
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """Each value, for one kWh, holds from its start to its end. `basis` says how it was read."""
+    """A series of values for one kWh, each of which holds from its start to its end."""
 
     file: str
     start_us: np.ndarray
     end_us: np.ndarray
     values: np.ndarray
-    basis: str
+    basis: str  # how the file was read, in words
     warnings: tuple[str, ...]
     faults: tuple[Fault, ...] = ()

@@ -8,27 +8,28 @@ from wattback.core.errors import InputError
 from wattback.core.units import HOUR_US, from_us
 from wattback.energy.steps import Steps, refuse_faults
 
-HELD_US = 3 * HOUR_US  # the longest gap through which the value before it holds
+MAX_HELD_US = 3 * HOUR_US  # the longest gap through which the value before it holds
 FILL_RULE = (
-    f"a gap of up to {HELD_US // HOUR_US} hours takes the value before it, and other time the "
+    f"a gap of up to {MAX_HELD_US // HOUR_US} hours takes the value before it, and other time the "
     "mean of the period's known values"
 )
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Per kWh at the facility's meter."""
+    """The price and the grams of CO2 of a kWh at the facility's meter. None is not known."""
 
     price: float | Steps | None = None
     carbon_g: float | Steps | None = None
 
     @property
     def series(self) -> dict[str, Steps]:
-        """Those of `price` and `carbon` that change over time."""
+        """The rates that change over time, under the names `price` and `carbon`."""
         both = {"price": self.price, "carbon": self.carbon_g}
         return {name: rate for name, rate in both.items() if isinstance(rate, Steps)}
 
     def assumptions(self) -> list[str]:
+        """Return the sentences that tell a report's reader how the rates are applied."""
         found = [
             f"The {name} of energy is that of the time when it was used: {steps.basis}."
             for name, steps in self.series.items()
@@ -44,26 +45,35 @@ class Rates:
 
 @dataclass(frozen=True, eq=False)
 class Filled:
-    """A value between each two edges of a period; `missing` marks those that FILL_RULE gave."""
+    """A rate over a whole period, with a value between each two edges.
+
+    `missing` marks the values that the file lacked, and that FILL_RULE gave.
+    """
 
     edges_us: np.ndarray
     values: np.ndarray
     missing: np.ndarray
 
     def mean(self, values: np.ndarray) -> float:
+        """Return the time-weighted mean of values that each hold between two edges."""
         return float(np.average(values, weights=np.diff(self.edges_us)))
 
     @property
     def missing_hours(self) -> float:
+        """The time for which the file had no value."""
         return float(np.diff(self.edges_us)[self.missing].sum() / HOUR_US)
 
 
 def reaches(steps: Steps, since_us: int, until_us: int) -> bool:
+    """Return whether the series has a value for any part of the period."""
     return bool(((steps.start_us < until_us) & (steps.end_us > since_us)).any())
 
 
 def filled(steps: Steps, since_us: int, until_us: int) -> Filled:
-    """The steps over a period, which they must reach."""
+    """Return the series over a period, with its gaps filled by FILL_RULE.
+
+    Raises `InputError` if it has no value in the period, or contradicts itself there.
+    """
     start, end = steps.start_us, steps.end_us
     refuse_faults(steps.faults, since_us, until_us)
     if not reaches(steps, since_us, until_us):
@@ -77,7 +87,7 @@ def filled(steps: Steps, since_us: int, until_us: int) -> Filled:
     edges = np.unique(np.concatenate([[since_us, until_us], start, end]).clip(since_us, until_us))
     row = np.searchsorted(start, edges[:-1], "right") - 1
     known = (row >= 0) & (edges[:-1] < end[row])
-    short = np.append(start[1:] - end[:-1] <= HELD_US, False)
+    short_gap = np.append(start[1:] - end[:-1] <= MAX_HELD_US, False)
     values = steps.values[row]
     mean = np.average(values[known], weights=np.diff(edges)[known])
-    return Filled(edges, np.where(known | ((row >= 0) & short[row]), values, mean), ~known)
+    return Filled(edges, np.where(known | ((row >= 0) & short_gap[row]), values, mean), ~known)

@@ -69,9 +69,9 @@ def find_exports(db: Connection, rows: str) -> dict[str, Export]:
 
 
 def recorded_period(blind: Iterable[Span]) -> tuple[Export, ...]:
-    """Return the exact period of a History that was recorded from a server; else nothing.
+    """Return the exact period of a History that was recorded from a server, or else nothing.
 
-    Such a History is blind for ever before its period and after it.
+    Such a History's `blind` spans reach without end before its period and after it.
     """
     outside = [span for span in blind if span[0] <= -NEVER_US or span[1] >= NEVER_US]
     if not any(end >= NEVER_US for _, end in outside):
@@ -89,7 +89,7 @@ def exports_of(history: History) -> tuple[Export, ...]:
 
 
 def merged_exports(exports: Iterable[Export]) -> tuple[Export, ...]:
-    """Return each export once, with exact periods that touch made one."""
+    """Return each export once, with exact periods that touch joined into one."""
     distinct = dict.fromkeys(exports)
     exact = spans.union((e.since_us, e.until_us) for e in distinct if _is_plain_period(e))
     return (*(e for e in distinct if not _is_plain_period(e)), *(Export(*span) for span in exact))

@@ -13,13 +13,15 @@ from wattback.core.database import Connection, literal
 from wattback.history import schema
 from wattback.history.traits import Traits, traits_of
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # a start and an end, in microseconds since 1970
 Times = Literal["fixed", "local", "none", "unknown"]
-ROW_GROUP = 122_880
+ROW_GROUP = 122_880  # rows in a Parquet row group, as DuckDB itself writes them
 
 
 @dataclass(frozen=True)
 class FileRead:
+    """One input file, the format that it was read as, and how many rows it had."""
+
     name: str
     format: str
     rows: int
@@ -81,6 +83,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class History:
+    """What happened on a cluster: the Parquet files of each table in `schema.TABLES`."""
+
     files: Mapping[str, tuple[Path, ...]]
     origin: Origin = field(default_factory=Origin)
 
@@ -95,12 +99,12 @@ class History:
             db.execute(f"CREATE OR REPLACE VIEW {table} AS {self.query(table)}")
 
     def query(self, table: str) -> str:
-        """A query of a table's rows, with every column of the schema."""
+        """Return a query of a table's rows, with every column of the schema."""
         source = literal([str(path) for path in self.files[table]])
         return f"SELECT {self.columns(table)} FROM read_parquet({source}, union_by_name = true)"
 
     def columns(self, table: str) -> str:
-        """A select list in which empty columns are constants, which queries then skip."""
+        """Return a select list in which empty columns are constants, which queries then skip."""
         filled: set[str] = set()
         for path in self.files[table]:
             metadata = pq.read_metadata(path)
@@ -123,10 +127,10 @@ def write_table(db: Connection, table: str, query: str, path: Path) -> int:
         if name in present
     )
     batches = db.sql(f"SELECT {kept} FROM ({query})").to_arrow_reader(ROW_GROUP)
-    return write_arrow(table, _in_groups(batches), path)
+    return write_arrow(table, _in_row_groups(batches), path)
 
 
-def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     group: list[pa.RecordBatch] = []
     for batch in batches:
         group.append(batch)
@@ -137,17 +141,20 @@ def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(group)
 
 
-def _row_group(rows: int) -> int:
-    """Even groups, with no sliver at the end."""
+def _rows_per_group(rows: int) -> int:
+    """Return the size that cuts `rows` into even groups, with no small one at the end."""
     return max(1, -(-rows // max(1, rows // ROW_GROUP)))
 
 
 def write_arrow(table: str, parts: Iterable[pa.Table], path: Path) -> int:
-    """Write Arrow tables as a file of `table`, with nulls in the columns that they lack."""
+    """Write Arrow tables as a file of `table`, and return how many rows there were.
+
+    Columns that they lack are written as nulls.
+    """
     full = schema.arrow_schema(table)
     parts = iter(parts)
     first = next(parts, full.empty_table())
-    # Text that comes as a dictionary is written as one, without being spelt out and hashed again.
+    # Text that comes as a dictionary is written as one, without being expanded and hashed again.
     coded = {field.name: field for field in first.schema if pa.types.is_dictionary(field.type)}
     full = pa.schema(coded.get(field.name, field) for field in full)
     # Numbers that seldom repeat are quicker to write and read as they are.
@@ -160,6 +167,6 @@ def write_arrow(table: str, parts: Iterable[pa.Table], path: Path) -> int:
                 part[f.name] if f.name in part.column_names else pa.nulls(len(part), f.type)
                 for f in full
             ]
-            writer.write_table(pa.table(columns, full.names).cast(full), _row_group(len(part)))
+            writer.write_table(pa.table(columns, full.names).cast(full), _rows_per_group(len(part)))
             rows += len(part)
     return rows

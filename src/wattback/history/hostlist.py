@@ -42,7 +42,7 @@ SELECT list_id, node FROM host_terms WHERE NOT contains(node, '[')
 
 
 def fold(names: list[str]) -> str:
-    """Names as one host list."""
+    """Return names as one host list, such as `cn[01-04]`."""
     try:
         return str(NodeSet.fromlist(names))
     except (NodeSetException, ValueError):  # the latter for a number of thousands of digits

@@ -37,6 +37,7 @@ class Contents:
 
     @property
     def parts(self) -> list[Part]:
+        """The parts of all tables."""
         return [part for parts in self.tables.values() for part in parts]
 
 
@@ -51,7 +52,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`merged` is the History of all `imports` together, or None if there are none."""
+    """What a store holds.
+
+    `merged` is the History of all `imports` together, or None if there are none. `last_number` is
+    the highest number that an import has had, so that none is used twice.
+    """
 
     format: int = FORMAT_VERSION
     merged: Contents | None = None
@@ -110,7 +115,7 @@ def _checksum_of_json(fields: object) -> str:
 
 
 def _from_format_1(sizes: dict[str, dict[str, int]], origin: object) -> Manifest:
-    """Format 1 kept neither its imports apart, nor whether its times had a zone."""
+    """Return a manifest of format 1, which kept neither its imports nor its times' zone."""
     contents = Contents(
         {table: tuple(Part(*item) for item in sizes[table].items()) for table in schema.TABLES},
         replace(TypeAdapter(Origin).validate_python(origin), times="unknown"),

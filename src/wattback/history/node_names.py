@@ -48,7 +48,7 @@ def short(name: str) -> str:
 
 
 class NameMatcher:
-    """Finds, among known host names, those that another spelling stands for."""
+    """Matches long and short host names with the known names that they stand for."""
 
     def __init__(self, known: Iterable[str]) -> None:
         self._known = set(known)
@@ -85,7 +85,7 @@ def with_unique_names(
         uses = db.execute(_USES).fetchall()
         listed = {t: _names(db, t) for t in ("nodes", "outages")}
         in_jobs = _job_names(uses, [*listed["nodes"], *listed["outages"]])
-        # Nodes that ran no job are spelt as the inventory has them.
+        # Nodes that ran no job keep the inventory's names.
         known = NameMatcher(in_jobs.values())
         known = NameMatcher([*in_jobs.values(), *(n for m in listed["nodes"] for n in known.of(m))])
         _refuse_ambiguous(listed["outages"], known)
@@ -95,11 +95,11 @@ def with_unique_names(
             table: str, names: Mapping[tuple[str, str | None], list[str]], sql: str
         ) -> None:
             rows = [
-                {"node": node, "cluster": cluster, "name": life.name}
-                | {"since_us": life.span[0], "until_us": life.span[1]}
-                for (node, cluster), spelt in names.items()
-                for name in spelt
-                for life in _periods_of(name, name_periods)
+                {"node": node, "cluster": cluster, "name": period.name}
+                | {"since_us": period.span[0], "until_us": period.span[1]}
+                for (node, cluster), new_names in names.items()
+                for name in new_names
+                for period in _periods_of(name, name_periods)
             ]
             if any(row["name"] != row["node"] for row in rows):
                 renames = "SELECT * REPLACE (cluster::VARCHAR AS cluster) FROM block"
@@ -181,16 +181,16 @@ def _periods_of(
     for spelling in (name, short(name)):
         if spelling in name_periods:
             return [
-                NamePeriod(life.name.replace(spelling, name, 1), life.span)
-                for life in name_periods[spelling]
+                NamePeriod(period.name.replace(spelling, name, 1), period.span)
+                for period in name_periods[spelling]
             ]
     return [NamePeriod(name, ALWAYS)]
 
 
 def _refuse_ambiguous(in_outages: Iterable[str], known: NameMatcher) -> None:
     for name in in_outages:
-        if len(meant := known.of(name)) > 1:
+        if len(candidates := known.of(name)) > 1:
             raise InputError(
-                f"An outage names the node {name}, which may be {' or '.join(meant[:3])}. Audit "
-                "one cluster at a time, or give each outage the whole of one of those names."
+                f"An outage names the node {name}, which may be {' or '.join(candidates[:3])}. "
+                "Audit one cluster at a time, or give each outage the whole of one of those names."
             )

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 
 class Field(NamedTuple):
+    """A column's DuckDB type, and its meaning as the reference page gives it."""
+
     type: str
     meaning: str
 
@@ -108,7 +110,7 @@ TABLES: Mapping[str, Mapping[str, Field]] = {
 
 
 def definition(fields: Mapping[str, Field]) -> str:
-    """The column list of a CREATE TABLE."""
+    """Return the column list of a CREATE TABLE."""
     return ", ".join(f'"{name}" {field.type}' for name, field in fields.items())
 
 
@@ -124,4 +126,5 @@ _ARROW_TYPES = {
 
 
 def arrow_schema(table: str) -> pa.Schema:
+    """Return the columns of one of the TABLES, with Arrow's types."""
     return pa.schema((name, _ARROW_TYPES[field.type]) for name, field in TABLES[table].items())

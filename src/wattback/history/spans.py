@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from wattback.history.history import Span
 
-NEVER_US = 2**62
+NEVER_US = 2**62  # later than any real time; its negative is earlier than any
 ALWAYS = (-NEVER_US, NEVER_US)
 
 

@@ -1,8 +1,8 @@
 """A stored History: Parquet files that never change, and a manifest that lists them.
 
 A writer writes and syncs new files, and then replaces the manifest in one step. So a kill or a
-full disk leaves the store as it was. It notes each file before it adds or retires it, and only
-files so noted are ever removed. Hold the lock, from `locked`, while you read or write.
+full disk leaves the store as it was. It lists each file before it adds or retires it, and only
+files so listed are ever removed. Hold the lock, from `locked`, while you read or write.
 """
 
 import fcntl
@@ -17,7 +17,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wattback.core import progress
+from wattback.core import atomic, progress
 from wattback.core.errors import InputError
 from wattback.history import manifest as manifests
 from wattback.history import schema
@@ -28,15 +28,16 @@ MANIFEST = "wattback-history.json"
 _LOCK = ".wattback-lock"
 _DATA = "tables"
 # These three lie in _DATA.
-_SPARE = ".wattback-history.json"
+_SPARE = ".wattback-history.json"  # a copy of the manifest
 _DRAFT = ".wattback-draft"
-_CHANGING = ".wattback-changing"
+_CHANGING = ".wattback-changing"  # lists the parts that a writer may add or remove
 _IMPORT = "import-"  # begins the names of the parts that hold one import's own rows
 _PART_NAME = re.compile(rf"({_IMPORT})?({'|'.join(schema.TABLES)})-[0-9a-f]{{32}}\.parquet")
 _REMEDY = "Restore it from a backup, or import the logs into a new folder. No file was changed."
 
 
 def is_store(path: Path) -> bool:
+    """Return whether a folder holds a stored History, even a damaged or an unfinished one."""
     return (path / MANIFEST).is_file() or (path / _LOCK).is_file() or bool(_parts_on_disk(path))
 
 
@@ -141,7 +142,7 @@ def snapshot(history: History, scratch: Path) -> History:
     """Return the History in files of its own, which a later import cannot remove."""
     scratch.mkdir()
     for path in history.paths:
-        if not _linked(path, scratch / path.name):
+        if not _hard_link(path, scratch / path.name):
             shutil.copyfile(path, scratch / path.name)
     files = {
         table: tuple(scratch / p.name for p in paths) for table, paths in history.files.items()
@@ -179,7 +180,7 @@ class _Writer:
     def __init__(self, folder: Path, before: Manifest) -> None:
         self._folder, self._data = folder, folder / _DATA
         self._before = before
-        self._changing = _changing(folder) | before.parts.keys()
+        self._changing_parts = _changing_parts(folder) | before.parts.keys()
         self._copies: dict[Path, Path] = {}
 
     def add(self, history: History, prefix: str = "") -> Contents:
@@ -193,13 +194,13 @@ class _Writer:
     def commit(self, manifest: Manifest) -> None:
         """Replace the manifest. Once that is done the change stands, whatever else fails."""
         text = manifests.dumps(manifest)
-        _replace(self._folder, self._data / _CHANGING, "\n".join(self._changing))
-        _sync(self._data)
+        _replace(self._folder, self._data / _CHANGING, "\n".join(self._changing_parts))
+        atomic.sync(self._data)
         _replace(self._folder, self._folder / MANIFEST, text)
         with suppress(OSError):
-            _sync(self._folder)
+            atomic.sync(self._folder)
             _replace(self._folder, self._data / _SPARE, text)
-            _tidy(self._folder, manifest)
+            _remove_unlisted(self._folder, manifest)
 
     def _part(self, path: Path, stem: str) -> Part:
         """Return a part with this file's content, which is stored only if the store lacks it."""
@@ -211,14 +212,14 @@ class _Writer:
             if is_same and not _fault(self._data / known.name, known):
                 return known
         target = self._data / f"{stem}-{uuid.uuid4().hex}.parquet"
-        self._changing.add(target.name)
+        self._changing_parts.add(target.name)
         with (self._data / _CHANGING).open("a", encoding="utf-8") as note:
             note.write(f"\n{target.name}")
         stored = path if path.parent == self._data else self._copies.get(path)
-        if not (stored and _linked(stored, target)):
+        if not (stored and _hard_link(stored, target)):
             _create(target, self._folder)
             shutil.copyfile(path, target)
-            _sync(target)
+            atomic.sync(target)
         self._copies[path] = target
         return replace(part, name=target.name)
 
@@ -240,19 +241,19 @@ def _change(folder: Path, before: Manifest) -> Iterator[_Writer]:
         yield _Writer(folder, before)
     except OSError as error:
         with suppress(OSError):
-            _tidy(folder, before)
+            _remove_unlisted(folder, before)
         raise InputError(
             f"{folder}: cannot be written: {error.strerror}. The store is as it was."
         ) from None
 
 
-def _tidy(folder: Path, manifest: Manifest) -> None:
-    """Remove the parts that a writer noted as its own and that the manifest does not list."""
-    for name in (*(_changing(folder) - manifest.parts.keys()), _DRAFT, _CHANGING):
+def _remove_unlisted(folder: Path, manifest: Manifest) -> None:
+    """Remove the parts that a writer was changing and that the manifest does not list."""
+    for name in (*(_changing_parts(folder) - manifest.parts.keys()), _DRAFT, _CHANGING):
         (folder / _DATA / name).unlink(missing_ok=True)
 
 
-def _changing(folder: Path) -> set[str]:
+def _changing_parts(folder: Path) -> set[str]:
     """Return the parts that an unfinished change was to add or could retire."""
     try:
         names = (folder / _DATA / _CHANGING).read_text(encoding="utf-8", errors="replace").split()
@@ -268,7 +269,7 @@ def _parts_on_disk(folder: Path) -> set[str]:
         return set()
 
 
-def _linked(source: Path, target: Path) -> bool:
+def _hard_link(source: Path, target: Path) -> bool:
     """Give a file a second name, and return whether the file system allowed that."""
     try:
         os.link(source, target)
@@ -277,26 +278,20 @@ def _linked(source: Path, target: Path) -> bool:
     return True
 
 
+def _file_mode(folder: Path) -> int:
+    """Return the mode that lets the group use a file as it may use `folder`, and no one else."""
+    return 0o600 | (folder.stat().st_mode & 0o060)
+
+
 def _create(path: Path, folder: Path) -> None:
-    """Make an empty file that the group may use as far as it may use `folder`, and no one else."""
+    """Make an empty file with the store's mode. Raises `FileExistsError` if there is one."""
     path.touch(mode=0o600, exist_ok=False)
     with suppress(PermissionError):  # some file systems have no modes
-        path.chmod(0o600 | (folder.stat().st_mode & 0o060))
+        path.chmod(_file_mode(folder))
 
 
 def _replace(folder: Path, target: Path, text: str) -> None:
-    """Give `target` this text in one step."""
+    """Give `target` this text in one step, once the text is on the disk."""
     draft = folder / _DATA / _DRAFT
-    draft.unlink(missing_ok=True)
-    _create(draft, folder)
-    draft.write_text(text, encoding="utf-8")
-    _sync(draft)
-    draft.replace(target)
-
-
-def _sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
+    with atomic.replacing(target, _file_mode(folder), durable=True, draft=draft):
+        draft.write_text(text, encoding="utf-8")

@@ -22,7 +22,7 @@ from wattback.ledger.labels import JOB_ID, NODE, TEXT, Labels, hosts
 from wattback.ledger.month import configuration_table
 from wattback.ledger.own_words import is_date, is_own, is_own_key, words_of
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 # The kind of label for fields and columns that always hold names. These are hidden even where a
 # name is also a word of ours, as for a queue called `default`. Safety does not rest on this list.
@@ -40,15 +40,15 @@ _MIXED_COLUMNS = {"state", "reason", "why"}
 _NODE_KIND_COLUMNS = {"kind", "class", "group"}
 # A column with more distinct texts than this is hidden unread, which bounds the time taken.
 _MAX_TEXTS = 20_000
-_SIGNS = {"*", "$", "€", "£", "¥"}  # "every one", and currencies
+_SYMBOLS = {"*", "$", "€", "£", "¥"}  # "every one", and currencies
 _NOT_TEXT = (type(None), Number, np.bool_, date, time, timedelta, Enum)
 
 
-def anonymised(result: Result) -> Result:
+def anonymised(result: Value) -> Value:
     """Return a copy of a result in which each name, and all other foreign text, is a label."""
-    survey = _Survey()
-    survey.visit(result)
-    hidden: Result = _Hider(survey.labels(), survey.digests).visit(result)
+    finder = _NameFinder()
+    finder.visit(result)
+    hidden: Value = _NameReplacer(finder.labels(), finder.digests).visit(result)
     return hidden
 
 
@@ -62,20 +62,23 @@ def without_names(message: str) -> str:
     return "".join([*pieces, message[done:]])
 
 
-class _Walk:
+class _Visitor:
     """Copies a result, passing each text and column through a method of the subclass."""
 
     def text(self, text: str, field: str) -> str:
+        """Return what takes the place of a text that is held in `field`."""
         raise NotImplementedError
 
     def keys(self, keys: list[str]) -> list[str]:
+        """Return what takes the place of a mapping's keys, or of a table's column names."""
         raise NotImplementedError
 
     def column(self, column: pa.Array, name: str, table: str) -> pa.Array:
+        """Return what takes the place of a column of text."""
         raise NotImplementedError
 
     def visit(self, value: Any, field: str = "") -> Any:
-        """`field` is the name of the field, or the key, that holds the value."""
+        """Return a copy of a value. `field` is the name of the field, or the key, that holds it."""
         if isinstance(value, _NOT_TEXT):
             return value
         if isinstance(value, pa.Table):
@@ -126,7 +129,7 @@ class _Walk:
         return pa.nulls(len(array), kind)  # any other type could hold text
 
 
-class _Survey(_Walk):
+class _NameFinder(_Visitor):
     """Finds the names, so that each has the same label wherever it appears."""
 
     def __init__(self) -> None:
@@ -163,7 +166,11 @@ class _Survey(_Walk):
         return column
 
     def labels(self) -> Labels:
-        """Numbers follow the tables that rank names, such as `by_user`; files are as given."""
+        """Return a label for each name that was found.
+
+        Names are numbered as the tables that rank them, such as `by_user`, have them. Files are
+        numbered in the order in which they were given.
+        """
         labels = Labels()
         for kind in dict.fromkeys([*_KINDS.values(), *self._columns]):
             ranked = sorted(self._columns[kind], key=lambda found: not found[0].startswith("by_"))
@@ -174,7 +181,9 @@ class _Survey(_Walk):
         return labels
 
 
-class _Hider(_Walk):
+class _NameReplacer(_Visitor):
+    """Replaces each text that is not ours with its label."""
+
     def __init__(self, labels: Labels, digests: set[str]) -> None:
         self._labels, self._digests = labels, digests
 
@@ -188,11 +197,11 @@ class _Hider(_Walk):
         words = words_of(text)
         if len(words) > 1 and any(word.in_phrase for word in words):
             return self._labels.sentence(text)
-        return text if is_own(text) or text in _SIGNS else self._labels.label(text)
+        return text if is_own(text) or text in _SYMBOLS else self._labels.label(text)
 
     def keys(self, keys: list[str]) -> list[str]:
-        """Among keys that are not all ours, a name that looks like ours is hidden too."""
-        ours = [is_own_key(key) or key in _SIGNS for key in keys]
+        """Return keys with labels. If any is foreign, a name that looks like ours is hidden too."""
+        ours = [is_own_key(key) or key in _SYMBOLS for key in keys]
         if all(ours):
             return keys
         return [
@@ -211,8 +220,8 @@ class _Hider(_Walk):
     def visit(self, value: Any, field: str = "") -> Any:
         hidden = super().visit(value, field)
         # This one table is a field written out as JSON, which would otherwise be all labels.
-        if is_dataclass(hidden) and (stamp := _configuration_of(hidden)):
-            tables = {**hidden.tables, "configuration": configuration_table(stamp)}  # type: ignore[union-attr]
+        if is_dataclass(hidden) and (configuration := _configuration_of(hidden)):
+            tables = {**hidden.tables, "configuration": configuration_table(configuration)}  # type: ignore[union-attr]
             object.__setattr__(hidden, "tables", MappingProxyType(tables))
         return hidden
 
@@ -232,7 +241,7 @@ def _column_kind(name: str) -> str:
 
 
 def _distinct(column: pa.Array) -> list[str] | None:
-    """The texts in a column, or None if there are too many to read."""
+    """Return the texts in a column, or None if there are too many to read."""
     texts = pc.unique(column).drop_null()
     return texts.to_pylist() if len(texts) <= _MAX_TEXTS else None
 
@@ -246,7 +255,10 @@ def _holds_host_lists(column: pa.Array, name: str) -> bool:
 
 
 def _own_cells(column: pa.Array, name: str, digests: set[str]) -> pa.Array:
-    """Which cells may stay. One foreign text shows that a column holds names, and hides it all."""
+    """Return which cells may stay.
+
+    One foreign text shows that a column holds names, and then all of it is hidden.
+    """
     own: list[str] = []
     texts = [] if name in _COLUMN_KINDS else _distinct(column) or []
     if name in _MIXED_COLUMNS:

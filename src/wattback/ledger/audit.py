@@ -9,7 +9,7 @@ from typing import Any
 from wattback import __version__
 from wattback.core import progress
 from wattback.core.ranges import Range
-from wattback.core.units import KWH_J, from_us
+from wattback.core.units import HOUR_S, KWH_J, from_us
 from wattback.energy.meters import Meters
 from wattback.history import spans
 from wattback.history.history import Origin
@@ -34,8 +34,10 @@ from wattback.ledger.result import (
 from wattback.ledger.settings import Settings
 
 Row = Mapping[str, Any]
-_METERED_SHARE = 0.9  # of the ledger, which meters must see to confirm its idle energy
-# The failure paper's four causes of terminated tasks.
+# Meters must see this share of the ledger to confirm its idle energy. It is our judgement.
+_METERED_SHARE = 0.9
+# The four causes of terminated tasks in Pruthvin R., "Failure-related energy waste in wide-range
+# cloud environment", and the lines that make up each.
 _TERMINATIONS = {
     "task_failure": ("failed", "out_of_memory"),
     "server_failure": ("node_failure",),
@@ -51,6 +53,11 @@ def audit_history(
     per_attempt: bool = False,
     meters: Meters | None = None,
 ) -> Audit:
+    """Return the audit of the History that `engine` holds.
+
+    `per_attempt` adds the table `attempts`. With `meters`, the ledger is compared with them, and
+    idle energy that they confirm is no longer doubtful.
+    """
     if meters:
         settings = reconcile.with_edges(engine, settings, meters)
     priced = price(engine, origin, settings)
@@ -60,33 +67,34 @@ def audit_history(
     compared = reconcile.reconciled(audit, priced, meters)
     if not _meter_shows_nodes_up(compared):
         return compared
-    confirmed = build_audit(replace(priced, suspects=(), meter_confirms=True), per_attempt)
+    confirmed = build_audit(replace(priced, doubtful_idle=(), meter_confirms=True), per_attempt)
     return reconcile.reconciled(confirmed, priced, meters)
 
 
 def _meter_shows_nodes_up(audit: Audit) -> bool:
-    """Return whether meters saw nearly all of the ledger, and the idle energy in doubt with it."""
+    """Return whether meters saw nearly all of the ledger, and its doubtful idle energy too."""
     if not audit.meter or audit.coverage.unused_verified:
         return False
     at_nodes = 1 / (audit.metrics.pue or 1) if audit.meter.level == "facility" else 1
-    in_doubt_kwh = (audit.idle and audit.idle.doubtful_kwh) or audit.lines["idle"].kwh
+    doubtful_kwh = (audit.idle and audit.idle.doubtful_kwh) or audit.lines["idle"].kwh
     return (
         audit.meter.ledger_kwh * at_nodes >= _METERED_SHARE * audit.covered_kwh
-        and abs(audit.meter.unexplained_kwh) * at_nodes <= in_doubt_kwh / 2
+        and abs(audit.meter.unexplained_kwh) * at_nodes <= doubtful_kwh / 2
     )
 
 
 def totals(priced: Priced) -> Totals:
-    """The bottom line alone, for which the History need not be priced in full."""
+    """Return only the total energy, cost and carbon. The History need not be priced in full."""
     rows = [r for r in priced.queries.rows("kind_lines") if r["line"] != CODE["stranded_measured"]]
     amounts = {clock: _sum(rows, clock) for clock in priced.queries.context["clocks"]}
     return Totals(amounts["j"] / KWH_J, **money.of(amounts, priced.settings))
 
 
 def build_audit(priced: Priced, per_attempt: bool = False) -> Audit:
+    """Return the audit of a History that was priced in full."""
     settings, origin = priced.settings, priced.origin
     progress.tell("Analysing failures")
-    job_rows = priced.queries.given(keys="line, began_earlier").rows("team_sums")
+    job_rows = priced.queries.given(keys="line, began_earlier").rows("sums_by_keys")
     node_rows = priced.queries.rows("kind_lines")
     lines = _lines(priced, job_rows, node_rows)
     group = {name: sum(lines[line].kwh for line in members) for name, members in GROUPS.items()}
@@ -126,7 +134,7 @@ def build_audit(priced: Priced, per_attempt: bool = False) -> Audit:
         input=input_summary(priced.queries, priced.origin),
         assumptions=caveats.assumptions(priced, readings),
         warnings=(
-            *money.warnings(settings, priced.window, _on_clocks(priced, job_rows, node_rows)),
+            *money.warnings(settings, priced.window, _sums_by_clock(priced, job_rows, node_rows)),
             *caveats.warnings(priced, lines, idle, readings, _sum(node_rows, "overfull_s")),
         ),
         generated=origin.generated,
@@ -140,8 +148,8 @@ def build_audit(priced: Priced, per_attempt: bool = False) -> Audit:
 def _totals(lines: Sequence[Line]) -> Totals:
     return Totals(
         total_kwh=sum(line.kwh for line in lines),
-        cost=_total([line.cost for line in lines]),
-        co2_kg=_total([line.co2_kg for line in lines]),
+        cost=sum_of_known([line.cost for line in lines]),
+        co2_kg=sum_of_known([line.co2_kg for line in lines]),
     )
 
 
@@ -149,20 +157,23 @@ def _sum(rows: Sequence[Row], name: str) -> float:
     return float(sum(row.get(name) or 0 for row in rows))
 
 
-def _total(values: Sequence[float | None]) -> float | None:
+def sum_of_known(values: Sequence[float | None]) -> float | None:
+    """Return the sum of the values that are not None, or None if all are."""
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
 
-def _on_clocks(
+def _sums_by_clock(
     priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]
 ) -> dict[str, float]:
+    """Return the whole ledger's sum on each clock. `money` explains the clocks."""
     codes = {CODE[line] for line in NODE_LINES}
     rows = [*job_rows, *(row for row in node_rows if row["line"] in codes)]
     return {clock: _sum(rows, clock) for clock in priced.queries.context["clocks"]}
 
 
 def _lines(priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]) -> dict[str, Line]:
+    """Return each line of the ledger, from the attempts' sums and the nodes' unused energy."""
     rows: dict[int, list[Row]] = defaultdict(list)
     node_codes = {CODE[line] for line in (*NODE_LINES, "stranded_measured")}
     for row in (*job_rows, *(row for row in node_rows if row["line"] in node_codes)):
@@ -171,7 +182,7 @@ def _lines(priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]) ->
 
     def hours(own: Sequence[Row], name: str) -> float | None:
         unknown = any(row.get("attempts") for row in own) and all(r[name] is None for r in own)
-        return None if unknown else _sum(own, name) / 3_600
+        return None if unknown else _sum(own, name) / HOUR_S
 
     # Rounding can leave a trace of energy, of either sign, on a line that has none.
     rounding_j = 1e-11 * _sum(node_rows, "j")
@@ -199,6 +210,10 @@ def _lines(priced: Priced, job_rows: Sequence[Row], node_rows: Sequence[Row]) ->
 
 
 def _usage_efficiency(useful_kwh: float, spent_kwh: float, waste: Range) -> Range | None:
+    """Return useful / (useful + checkpoint + waste), for the highest and the lowest waste.
+
+    `spent_kwh` is the useful and the checkpoint energy together.
+    """
     if not spent_kwh + waste.high:
         return None
     at_best = useful_kwh / (spent_kwh + waste.low) if spent_kwh + waste.low else 1.0
@@ -230,9 +245,10 @@ def _coverage(priced: Priced, lines: Mapping[str, Line]) -> Coverage:
 
 
 def _idle(priced: Priced, idle_kwh: float) -> Idle | None:
+    """Return the idle line's parts: by whether jobs were waiting, and by why it is doubtful."""
     if not priced.window.timed:
         return None
-    found = doubts.kwh_by_cause(priced.suspects, priced.window)
+    found = doubts.kwh_by_cause(priced.doubtful_idle, priced.window)
     if early := doubts.before_events(priced.queries, priced.window):
         found["before_node_events"] = _idle_kwh_before(priced, early[1])
     # Jobs that name no node ran on some, so the parts can come to more than the whole.
@@ -256,13 +272,17 @@ def _idle_kwh_before(priced: Priced, time_us: int) -> float:
 
 
 def _unused(rows: Sequence[Row], resource: str) -> Unused | None:
-    held_s = _sum(rows, f"watched_{resource}_s")
+    """Return what jobs held of "cpu" or "gpu" and did not use, where their use was measured."""
+    held_s = _sum(rows, f"measured_{resource}_s")
     unused_s, unused_j = (_sum(rows, f"unused_{resource}_{unit}") for unit in "sj")
-    return Unused(held_s / 3_600, unused_s / 3_600, unused_j / KWH_J) if held_s else None
+    return Unused(held_s / HOUR_S, unused_s / HOUR_S, unused_j / KWH_J) if held_s else None
 
 
 def _terminated_shares(rows: Sequence[Row]) -> dict[str, float]:
-    """The failure paper's sample: terminated attempts that began after the log did."""
+    """Return each cause's share of the energy of terminated attempts.
+
+    As in the paper that the causes come from, attempts that began before the log are left out.
+    """
     joules = {
         cause: _sum([r for r in rows if LINES[r["line"]] in lines and not r["began_earlier"]], "j")
         for cause, lines in _TERMINATIONS.items()
@@ -272,9 +292,15 @@ def _terminated_shares(rows: Sequence[Row]) -> dict[str, float]:
 
 
 def _metrics(settings: Settings, lines: Mapping[str, Line], covered_kwh: float) -> Metrics:
+    """Return the efficiency metrics, each None unless its inputs are known.
+
+    DCiE = 1 / PUE
+    PPE  = CPU-hours of completed jobs / facility kWh
+    DCPE = CPU-hours of all jobs / facility kWh
+    """
     pue, spue = settings.config.pue, settings.config.spue
     useful_hours = lines["completed"].cpu_hours
-    all_hours = _total([line.cpu_hours for line in lines.values()])
+    all_hours = sum_of_known([line.cpu_hours for line in lines.values()])
     known = pue and covered_kwh and useful_hours is not None and all_hours
     facility_kwh = covered_kwh * settings.pue
     return Metrics(
@@ -290,11 +316,12 @@ def _metrics(settings: Settings, lines: Mapping[str, Line], covered_kwh: float) 
 def _readings(priced: Priced, rows: Sequence[Row]) -> Readings:
     if not priced.extent.metered:
         return Readings()
-    estimated_kwh = _sum(rows, "calibrated_j") / KWH_J
+    estimated_kwh = _sum(rows, "estimated_j") / KWH_J
     return Readings(**priced.queries.row("meter_counts"), estimated_kwh=estimated_kwh)
 
 
 def input_summary(queries: Queries, origin: Origin) -> Input:
+    """Return how many rows were read, and how many of them were repaired or set aside."""
     counts = {row["action"]: row["row_count"] for row in queries.rows("problem_totals")}
     return Input(
         rows=sum(file.rows for file in origin.files),

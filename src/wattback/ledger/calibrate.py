@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from wattback.core.units import GIB
 from wattback.energy.config import NodeGroup
-from wattback.energy.fit import PARTS, Observed, solve
+from wattback.energy.fit import PARTS, Observations, solve
 from wattback.energy.kinds import Kind
 from wattback.energy.meters import Meters
 from wattback.history.history import Origin
@@ -24,36 +24,37 @@ from wattback.ledger.fleet import ANY_NODE_W, Fleet, Node
 from wattback.ledger.pricing import Priced, price
 from wattback.ledger.settings import Settings
 
-Engines = Callable[[], AbstractContextManager[Engine]]
-_MAX_CURVES = 20
+Engines = Callable[[], AbstractContextManager[Engine]]  # opens a new engine on the History
+_MAX_CURVES = 20  # past this many kinds of node, no curve is fitted to each
 
 
 @dataclass(frozen=True)
 class Curve:
-    """What is null could not be told from the readings. `gpu_w` is a GPU's, at full load."""
+    """The fitted watts of one kind of node. A value is None if the readings leave it open."""
 
     idle_w: float | None
     full_w: float | None
-    gpu_w: float | None
+    gpu_w: float | None  # of one GPU, at full load
     readings: int
-    error: float
+    error: float  # the root mean square residual, over the mean reading
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """`source` is jobs, nodes or facility. If `shared`, one curve stands for all kinds."""
+    """The curves that were fitted, and the readings that they come from."""
 
-    source: str
+    source: str  # whose readings: "jobs", "nodes" or "facility"
     curves: Mapping[Kind, Curve]
-    shared: bool = False
+    shared: bool = False  # whether one curve stands for all kinds
     warnings: tuple[str, ...] = ()
 
 
 def from_jobs(engines: Engines, origin: Origin, settings: Settings, fleet: Fleet) -> Calibration:
+    """Return each kind's curve, fitted to the readings of jobs that had whole nodes alone."""
     with engines() as engine:
         priced = price(engine, origin, _probe(settings, fleet, (0, 1), (0, 1)), in_full=False)
-        least_w, most_w = ANY_NODE_W
-        groups = priced.queries.given(least_w=least_w, most_w=most_w).fetch("own_readings")
+        min_w, max_w = ANY_NODE_W
+        groups = priced.queries.given(min_w=min_w, max_w=max_w).fetch("own_readings")
     real = _real_kinds(priced, fleet)
     kinds = {node.kind: real[i] for i, node in enumerate(priced.fleet.nodes)}
     sums = {name: groups[name].to_numpy() for name in groups.column_names}
@@ -64,22 +65,26 @@ def from_jobs(engines: Engines, origin: Origin, settings: Settings, fleet: Fleet
             continue
         load, watts = own["load_s"] / seconds, own["j"] / seconds
         uses = np.column_stack([1 - load, load, own["gpu_s"] / seconds])
-        spread = (own["square"] / seconds - watts**2).clip(0)
-        seen = Observed(uses, watts, seconds, spread, int(own["readings"].sum()))
-        curves[kinds[probed]] = _fit(seen, [kinds[probed]])[0]
+        variance = (own["square"] / seconds - watts**2).clip(0)
+        observations = Observations(uses, watts, seconds, variance, int(own["readings"].sum()))
+        curves[kinds[probed]] = _fit(observations, [kinds[probed]])[0]
     return Calibration("jobs", curves)
 
 
 def from_meters(
     engines: Engines, origin: Origin, settings: Settings, fleet: Fleet, meters: Meters
 ) -> Calibration:
+    """Return each kind's curve, fitted to the meters of nodes or of the facility.
+
+    If the readings cannot tell the kinds apart, and no kind has GPUs, one curve is fitted to all.
+    """
     with engines() as engine:
         settings = reconcile.with_edges(engine, settings, meters, every=True)
     meters = meter_faults.cleaned(meters, fleet)
     probes = {"on": ((1, 1), (0, 0)), "load": ((0, 1), (0, 0)), "gpu": ((0, 0), (0, 1))}
     kinds = fleet.kinds
     cells: dict[str, pa.Table] = {}
-    both = None
+    grid = None
     for name, (watts, gpu_watts) in probes.items():
         if name == "gpu" and not any(kind.gpus for kind in kinds):
             continue
@@ -89,61 +94,70 @@ def from_meters(
             engine.view("attempts", "FROM unmetered")
             priced = price(engine, origin, _probe(settings, fleet, watts, gpu_watts), in_full=False)
             # The first probe draws whenever a node is on, so it alone tells a dead sensor.
-            both, real = both or overlap.overlap(priced, meters), _real_kinds(priced, fleet)
-            cells[name] = overlap.ledger_j(priced, both, dict(enumerate(map(kinds.index, real))))
+            grid = grid or overlap.overlap(priced, meters)
+            real = _real_kinds(priced, fleet)
+            cells[name] = overlap.ledger_j(priced, grid, dict(enumerate(map(kinds.index, real))))
 
-    assert both is not None
+    assert grid is not None
     meter_faults.refuse_wrong_unit(meters, fleet)
     # A meter with a node that the log never names reads more than the ledger can explain.
-    pairs = zip(both.gauges, both.node_ids, strict=True)
-    whole = np.array([len(gauge.nodes) <= len(nodes) for gauge, nodes in pairs])
-    warnings = (*reconcile.about_faulty(both), *meters.warnings)
-    if left_out := len(meters.gauges) - int(whole.sum()):
+    pairs = zip(grid.gauges, grid.node_ids, strict=True)
+    all_known = np.array([len(gauge.nodes) <= len(nodes) for gauge, nodes in pairs])
+    warnings = (*reconcile.about_faulty(grid), *meters.warnings)
+    if left_out := len(meters.gauges) - int(all_known.sum()):
         warnings += (f"Meters with nodes that these files do not name ({left_out}) are left out.",)
     source = "facility" if meters.facility else "nodes"
-    used = (both.seconds > 0) & whole[:, None]
+    used = (grid.seconds > 0) & all_known[:, None]
     if not used.any():
         return Calibration(source, {}, warnings=warnings)
-    count = min(int(used.sum()), sum(len(gauge.watts) for gauge in both.gauges))
-    seconds = both.seconds[used]
+    count = min(int(used.sum()), sum(len(gauge.watts) for gauge in grid.gauges))
+    seconds = grid.seconds[used]
 
-    def observed(width: int) -> Observed:
+    def observed(width: int) -> Observations:
         sums = {name: np.zeros((*used.shape, width)) for name in probes}
         for name, table in cells.items():
             gauge, curve, bucket, joules = (column.to_numpy() for column in table.columns)
             np.add.at(sums[name], (gauge, bucket, curve % width), joules)
         on, load, gpu = (sums[name][used] / seconds[:, None] for name in probes)
-        nodes = [sum(priced.fleet.nodes[n].kind.count for n in ids) for ids in both.node_ids]
+        nodes = [sum(priced.fleet.nodes[n].kind.count for n in ids) for ids in grid.node_ids]
         off = (np.array(nodes)[used.nonzero()[0]] - on.sum(1)).clip(0)
-        watts = both.meter_j[used] / seconds - off * kinds[0].off_w
+        watts = grid.meter_j[used] / seconds - off * kinds[0].off_w
         uses = np.stack([on - load, load, gpu], axis=2).reshape(len(on), -1)
-        return Observed(uses, watts, seconds, np.zeros(len(on)), count)
+        return Observations(uses, watts, seconds, np.zeros(len(on)), count)
 
     curves = {}
     if len(kinds) <= _MAX_CURVES:
-        seen = observed(len(kinds))
-        metered = seen.uses.reshape(-1, len(kinds), len(PARTS)).sum((0, 2)) != 0
-        curves = {k: c for k, c, m in zip(kinds, _fit(seen, kinds), metered, strict=True) if m}
-    told = any(curve.idle_w or curve.full_w for curve in curves.values())
-    if told or len(kinds) == 1 or any(kind.gpus for kind in kinds):
+        observations = observed(len(kinds))
+        metered = observations.uses.reshape(-1, len(kinds), len(PARTS)).sum((0, 2)) != 0
+        curves = {
+            k: c for k, c, m in zip(kinds, _fit(observations, kinds), metered, strict=True) if m
+        }
+    any_fitted = any(curve.idle_w or curve.full_w for curve in curves.values())
+    if any_fitted or len(kinds) == 1 or any(kind.gpus for kind in kinds):
         return Calibration(source, curves, warnings=warnings)
     return Calibration(
-        source, dict.fromkeys(kinds, _fit(observed(1), kinds[:1])[0]), True, warnings
+        source,
+        dict.fromkeys(kinds, _fit(observed(1), kinds[:1])[0]),
+        shared=True,
+        warnings=warnings,
     )
 
 
-def _fit(seen: Observed, kinds: list[Kind]) -> list[Curve]:
-    """A GPU's idle watts cannot be told from its node's, so they stay the catalogue's."""
+def _fit(observations: Observations, kinds: list[Kind]) -> list[Curve]:
+    """Return a curve for each kind.
+
+    A GPU's idle watts cannot be told from its node's, so they stay the catalogue's.
+    """
     guesses = [(k.watts[0], k.watts[-1], k.gpu_watts[-1] - k.gpu_watts[0] or 1) for k in kinds]
     gpus_idle_w = np.ravel([(k.gpus * k.gpu_watts[0],) * 2 + (0,) for k in kinds])
-    solved = solve(seen, np.ravel(guesses), seen.uses @ gpus_idle_w)
+    solved = solve(observations, np.ravel(guesses), observations.uses @ gpus_idle_w)
     values = np.where(solved.fitted, solved.values, 0).reshape(-1, len(PARTS)).tolist()
     return [
         Curve(
             idle or None,
             full or None,
             gpu + kind.gpu_watts[0] if gpu else None,
-            seen.readings,
+            observations.readings,
             solved.error,
         )
         for kind, (idle, full, gpu) in zip(kinds, values, strict=True)
@@ -153,7 +167,7 @@ def _fit(seen: Observed, kinds: list[Kind]) -> list[Curve]:
 def _probe(
     settings: Settings, fleet: Fleet, watts: tuple[int, int], gpu_watts: tuple[int, int]
 ) -> Settings:
-    """Settings that give the fleet these curves. A pool is as many nodes as it holds."""
+    """Return settings that give every node these curves. A pool is as many nodes as it holds."""
     names: dict[Kind, list[str]] = defaultdict(list)
     for node in nodes_to_list(fleet):
         pooled = f"pool{len(names)}-[1-{max(1, round(node.kind.count))}]"
@@ -177,11 +191,11 @@ def _probe(
 
 
 def _real_kinds(priced: Priced, fleet: Fleet) -> list[Kind]:
-    """The kind that each of a probe's nodes stands for."""
+    """Return the kind that each of a probe's nodes stands for."""
     kinds = {node.name: node.kind for node in fleet.nodes}
     return [kinds.get(node.name, fleet.nodes[-1].kind) for node in priced.fleet.nodes]
 
 
 def nodes_to_list(fleet: Fleet) -> tuple[Node, ...]:
-    """The nodes that a cluster.toml lists: pools only if no node has a name."""
+    """Return the nodes that a cluster.toml should list: pools only if no node has a name."""
     return tuple(n for n in fleet.nodes if not n.kind.pool) or fleet.listed or fleet.nodes

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from wattback.core.text import counted
-from wattback.core.units import HOUR_US
+from wattback.core.units import HOUR_S, HOUR_US
 from wattback.energy import catalogue
 from wattback.energy.kinds import CERTAIN
 from wattback.ledger import coverage, doubts
@@ -13,8 +13,8 @@ from wattback.ledger.pricing import Priced
 from wattback.ledger.queries import Queries
 from wattback.ledger.result import Idle, Line, Readings
 
-_TWICE = " Without node names, jobs that shared a node may count its energy twice."
-_PAST = {
+_COUNTED_TWICE = " Without node names, jobs that shared a node may count its energy twice."
+_ACTION_IN_WORDS = {
     "rejected": "set aside",
     "repaired": "repaired",
     "duplicate": "counted once",
@@ -24,7 +24,7 @@ _PAST = {
 
 
 def unverified_because(priced: Priced) -> str | None:
-    """Why the unused lines cannot be trusted, if they cannot."""
+    """Return why the unused lines cannot be trusted, or None if they can."""
     fleet, window = priced.fleet, priced.window
     if not fleet.listed:
         return "there is no inventory, so nodes that ran no job are not known"
@@ -40,6 +40,7 @@ def unverified_because(priced: Priced) -> str | None:
 
 
 def assumptions(priced: Priced, readings: Readings) -> tuple[str, ...]:
+    """Return a sentence for each thing that the figures rest on and the log does not show."""
     found = (
         *_about_hardware(priced),
         *_about_placement(priced),
@@ -58,6 +59,10 @@ def warnings(
     readings: Readings,
     overfull_s: float,
 ) -> tuple[str, ...]:
+    """Return a sentence for each thing that may make the figures wrong, coverage first.
+
+    `overfull_s` is the node time in which jobs held more than their node has.
+    """
     found = (
         *_about_coverage(priced, lines),
         *_about_doubts(idle),
@@ -106,10 +111,10 @@ def _about_hardware(priced: Priced) -> Iterator[str]:
 def _about_placement(priced: Priced) -> Iterator[str]:
     extent = priced.extent
     pools = [node for node in priced.fleet.nodes if node.kind.pool]
-    if nameless := extent.ran - extent.named:
+    if unnamed := extent.ran - extent.named:
         sizes = " or ".join(f"{pool.kind.cpus:g}" for pool in pools)
         yield (
-            f"With no node names, {counted(nameless, 'run')} are each priced on a typical node "
+            f"With no node names, {counted(unnamed, 'run')} are each priced on a typical node "
             f"of {sizes} CPUs, filled with jobs like it. The unused part of busy nodes then "
             "counts as idle, but for the nodes that the widest running job keeps on."
         )
@@ -187,15 +192,15 @@ def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
     if not priced.extent.ran:
         yield "No job ran in these files, so nothing is known of how the nodes were used."
     elif window.uncovered:
-        whole = (window.until_us - window.since_us) / HOUR_US
-        blind = sum(end - start for start, end in window.uncovered) / HOUR_US
+        period_h = (window.until_us - window.since_us) / HOUR_US
+        uncovered_h = sum(end - start for start, end in window.uncovered) / HOUR_US
         length_us: Counter[str] = Counter()
         for since, until, cause in window.gaps:
             length_us[cause] += until - since
         causes = "; ".join(coverage.CAUSES[cause] for cause, _ in length_us.most_common())
         yield (
-            f"The log does not show all that ran for {blind:,.1f} of {whole:,.1f} hours: {causes}. "
-            "Unused energy there is `uncovered`, not idle, and is left out of the total."
+            f"The log does not show all that ran for {uncovered_h:,.1f} of {period_h:,.1f} hours: "
+            f"{causes}. Unused energy there is `uncovered`, not idle, and is left out of the total."
         )
     unused = any(line.kwh for line in lines.values() if line.group == "unused")
     if unused and (reason := unverified_because(priced)):
@@ -227,7 +232,7 @@ def _about_faulty_readings(readings: Readings, named: bool) -> Iterator[str]:
     if readings.unchecked:
         yield (
             f"{counted(readings.unchecked, 'meter reading')} are kept unchecked, since the "
-            f"hardware is not known.{'' if named else _TWICE}"
+            f"hardware is not known.{'' if named else _COUNTED_TWICE}"
         )
 
 
@@ -238,10 +243,10 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
             f"Jobs ran on {counted(fleet.unlisted, 'node')} missing from the inventory; their "
             "size and power are guessed. The table by_node marks them."
         )
-    if faint := sum(node.kind.full_w < ANY_NODE_W[0] for node in fleet.listed):
+    if too_low := sum(node.kind.full_w < ANY_NODE_W[0] for node in fleet.listed):
         yield (
-            f"cluster.toml gives {counted(faint, 'node')} under {ANY_NODE_W[0]:g} W at full load. "
-            "If those are kW, multiply them by 1,000."
+            f"cluster.toml gives {counted(too_low, 'node')} under {ANY_NODE_W[0]:g} W at full "
+            "load. If those are kW, multiply them by 1,000."
         )
     if fleet.unlisted_outages:
         yield (
@@ -282,8 +287,9 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
 
 
 def _unseen_gpu_hours(priced: Priced) -> float:
-    rows = priced.queries.given(keys="kind").rows("team_sums")
-    return float(sum(row["unseen_gpu_s"] or 0 for row in rows)) / 3_600
+    """Return the GPU-hours that jobs may have held, though the log does not say so."""
+    rows = priced.queries.given(keys="kind").rows("sums_by_keys")
+    return float(sum(row["unseen_gpu_s"] or 0 for row in rows)) / HOUR_S
 
 
 def _about_rows(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
@@ -297,6 +303,7 @@ def _about_rows(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
 
 
 def about_problems(queries: Queries) -> Iterator[str]:
+    """Yield a warning for each reason why the readers repaired rows or set them aside."""
     for row in queries.rows("problem_counts"):
         things = counted(row["row_count"], "file" if row["action"] == "unread" else "row")
-        yield f"{things} {_PAST[row['action']]}: {row['reason']}."
+        yield f"{things} {_ACTION_IN_WORDS[row['action']]}: {row['reason']}."

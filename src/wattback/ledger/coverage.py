@@ -11,8 +11,9 @@ from wattback.history import exports, spans
 from wattback.history.history import Export, Origin, Span
 from wattback.ledger.queries import Queries
 
+# These thresholds are our judgement.
 SHORTEST_EDGE_US = DAY_US  # a shorter ramp at an export's edge is taken as it is
-HOLE_US = 7 * DAY_US  # with nothing running for this long, we take it that a log is missing
+MAX_PAUSE_US = 7 * DAY_US  # if nothing ran for longer, a log is taken to be missing
 NOTABLE_SHARE = 0.05  # of the load: an edge lasts while more than this is missing
 # Between two exports, a pause up to the first is always natural, and one past the second never.
 _NATURAL_PAUSE_US = (HOUR_US, 20 * HOUR_US)
@@ -38,16 +39,22 @@ class Gap(NamedTuple):
 
 def find_gaps(queries: Queries, origin: Origin) -> tuple[Gap, ...]:
     """Return all the time that the log does not cover, in order and without overlaps."""
-    seen = origin.exports or exports.recorded_period(origin.blind) or _as_one_export(queries)
-    stretches = _joined(seen)
-    exact = [_period(export) for export in seen if export.quiet_us is None]
-    sound = [span for export in seen for span in spans.without([_reach(export)], export.gaps)]
+    known_exports = (
+        origin.exports or exports.recorded_period(origin.blind) or _as_one_export(queries)
+    )
+    stretches = _joined(known_exports)
+    exact = [_period(export) for export in known_exports if export.quiet_us is None]
+    readable = [
+        span for export in known_exports for span in spans.without([_job_span(export)], export.gaps)
+    ]
     causes = {
         "no_export": spans.complement(_outer_ramps_added(stretches)),
         "not_watched": [s for s in origin.blind if spans.NEVER_US not in (-s[0], s[1])],
-        "rejected_rows": spans.without((gap for export in seen for gap in export.gaps), sound),
+        "rejected_rows": spans.without(
+            (gap for export in known_exports for gap in export.gaps), readable
+        ),
         "edge": spans.without(_edges(queries, stretches), exact),
-        "no_jobs": spans.without(_holes(queries), exact),
+        "no_jobs": spans.without(_long_pauses(queries), exact),
     }
     gaps: list[Gap] = []
     for cause, found in causes.items():
@@ -56,6 +63,7 @@ def find_gaps(queries: Queries, origin: Origin) -> tuple[Gap, ...]:
 
 
 def _as_one_export(queries: Queries) -> tuple[Export, ...]:
+    """Return the whole log as one export, for a History that records none."""
     query = exports.extents_query("SELECT '' AS file, start_us, end_us FROM attempts")
     extents = queries.engine.fetch(query).drop_columns("file").to_pylist()
     return tuple(exports.export_of(**extent) for extent in extents)
@@ -65,15 +73,15 @@ def _period(export: Export) -> Span:
     return export.since_us, export.until_us
 
 
-def _reach(export: Export) -> Span:
+def _job_span(export: Export) -> Span:
     """Return the span from the export's first start to its last end."""
     return export.since_us - export.lead_in_us, export.until_us + export.tail_us
 
 
-def _joined(seen: Iterable[Export]) -> list[Export]:
+def _joined(known_exports: Iterable[Export]) -> list[Export]:
     """Return the exports in order, with those that follow on from one another made one."""
     stretches: list[Export] = []
-    for export in sorted(seen, key=_period):
+    for export in sorted(known_exports, key=_period):
         if not stretches or not _follows_on(stretches[-1], export):
             stretches.append(export)
             continue
@@ -82,8 +90,8 @@ def _joined(seen: Iterable[Export]) -> list[Export]:
         stretches[-1] = replace(
             last,
             since_us=before.since_us,
-            lead_in_us=before.since_us - min(_reach(before)[0], _reach(export)[0]),
-            tail_us=max(_reach(before)[1], _reach(export)[1]) - last.until_us,
+            lead_in_us=before.since_us - min(_job_span(before)[0], _job_span(export)[0]),
+            tail_us=max(_job_span(before)[1], _job_span(export)[1]) - last.until_us,
         )
     return stretches
 
@@ -99,9 +107,9 @@ def _outer_ramps_added(stretches: Sequence[Export]) -> list[Span]:
     """Return the stretches' periods, with a ramp of under a day at either end of the log."""
     periods = list(map(_period, stretches))
     if stretches and stretches[0].lead_in_us <= SHORTEST_EDGE_US:
-        periods.append((_reach(stretches[0])[0], stretches[0].since_us))
+        periods.append((_job_span(stretches[0])[0], stretches[0].since_us))
     if stretches and stretches[-1].tail_us <= SHORTEST_EDGE_US:
-        periods.append((stretches[-1].until_us, _reach(stretches[-1])[1]))
+        periods.append((stretches[-1].until_us, _job_span(stretches[-1])[1]))
     return periods
 
 
@@ -128,7 +136,7 @@ def _edges(queries: Queries, stretches: Iterable[Export]) -> Iterator[Span]:
         return
     for stretch in stretches:
         since, until = _period(stretch)
-        first, last = _reach(stretch)
+        first, last = _job_span(stretch)
         if until - since <= halfway_us:
             continue
         beside = [(since, since + halfway_us), (until - halfway_us, until), (since, until)]
@@ -145,6 +153,9 @@ def _edges(queries: Queries, stretches: Iterable[Export]) -> Iterator[Span]:
             yield max(since, until - ramp_us), last
 
 
-def _holes(queries: Queries) -> list[Span]:
+def _long_pauses(queries: Queries) -> list[Span]:
+    """Return the spans within the log in which nothing ran for over MAX_PAUSE_US."""
     busy = [(row["start_us"], row["end_us"]) for row in queries.rows("busy_days")]
-    return [(start, end) for start, end in spans.complement(busy)[1:-1] if end - start > HOLE_US]
+    return [
+        (start, end) for start, end in spans.complement(busy)[1:-1] if end - start > MAX_PAUSE_US
+    ]

@@ -4,17 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wattback.core.arrays import Floats
+from wattback.core.arrays import Flags, Floats
 
-ENOUGH = 10  # ended durations, for a fit
+MIN_ENDED = 10  # fewer ended durations than this are not fitted
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Survival is exp(-(t/scale)^shape) for the exponential (shape 1) and Weibull; for the
-    lognormal, log t has mean log(scale) and deviation shape. A lower `aic` fits better."""
+    """One distribution, fitted to durations.
+
+    For the Weibull and the exponential, whose shape is 1, survival is exp(-(t / scale)^shape). For
+    the lognormal, log t has the mean log(scale) and the deviation `shape`. A lower `aic` fits
+    better.
+    """
 
     distribution: str
     shape: float
@@ -22,11 +25,20 @@ class Fit:
     aic: float
 
 
-def fit_all(seconds: Floats, ended: NDArray[np.bool_], weights: Floats) -> list[Fit]:
-    """Exponential, Weibull and lognormal fits, best first; none if there are too few values."""
+def fit_all(seconds: Floats, ended: Flags, weights: Floats) -> list[Fit]:
+    """Return exponential, Weibull and lognormal fits, best first, or none for too few values.
+
+    Each maximises the log-likelihood L, with the density f for a duration t [s] that has ended and
+    the survival S for one that is censored. For k parameters:
+
+        L = sum of weight * (log f(t) if ended else log S(t))
+        AIC = 2 k - 2 L
+
+    This takes the durations to be independent. Those of zero are left out.
+    """
     positive = seconds > 0
     seconds, ended, weights = seconds[positive], ended[positive], weights[positive]
-    if weights[ended].sum() < ENOUGH or len(np.unique(seconds[ended])) < 3:
+    if weights[ended].sum() < MIN_ENDED or len(np.unique(seconds[ended])) < 3:
         return []
     from scipy import optimize, special
 

@@ -18,6 +18,7 @@ from wattback.ledger.fleet import Fleet, Node
 from wattback.ledger.queries import Queries
 from wattback.ledger.window import Window
 
+# These thresholds are our judgement.
 UNUSED_US = 14 * DAY_US  # "weeks" without a job, at either end of the log
 EMPTY_US = HOUR_US  # a machine or partition that stands empty for longer while jobs wait
 _WAIT_US = 300 * SECOND_US  # a shorter wait may be only the scheduler's own delay
@@ -59,21 +60,25 @@ def find(queries: Queries, fleet: Fleet) -> tuple[DoubtfulIdle, ...]:
     log = extent.span_us
     in_demand = spans.length_us(all_waiting) >= _WAITING_SHARE * (log[1] - log[0]) > 0
     busy = _by_queue(queries, waits=False) if waiting else {}
-    all_empty = _long(spans.without(all_waiting, (s for each in busy.values() for s in each)))
+    all_empty = _long_enough(
+        spans.without(all_waiting, (s for each in busy.values() for s in each))
+    )
     if fleet.pooled:
         return tuple(_in_pools(queries, fleet, all_empty, in_demand))
     nodes = [node for node in fleet.nodes if not node.kind.pool]
     if extent.named < extent.ran:  # any node may have run the jobs that name none
         return (DoubtfulIdle("empty_with_jobs_waiting", tuple(nodes), tuple(all_empty)),)
     empty = _empty_partitions(queries, waiting, busy)
-    alike: dict[tuple[str, tuple[Span, ...]], list[Node]] = defaultdict(list)
+    nodes_by_doubt: dict[tuple[str, tuple[Span, ...]], list[Node]] = defaultdict(list)
     for node in nodes:
         cause, unused = _unused(node, log, in_demand)
-        alike[cause, unused].append(node)
-        stood = spans.without([*all_empty, *empty.get(node.name, ())], unused)
-        alike["empty_with_jobs_waiting", tuple(stood)].append(node)
+        nodes_by_doubt[cause, unused].append(node)
+        stood_empty = spans.without([*all_empty, *empty.get(node.name, ())], unused)
+        nodes_by_doubt["empty_with_jobs_waiting", tuple(stood_empty)].append(node)
     return tuple(
-        DoubtfulIdle(cause, tuple(n), found) for (cause, found), n in alike.items() if found
+        DoubtfulIdle(cause, tuple(n), found)
+        for (cause, found), n in nodes_by_doubt.items()
+        if found
     )
 
 
@@ -88,22 +93,23 @@ def before_events(queries: Queries, window: Window) -> Span | None:
     return window.since_us, events.first_end_us
 
 
-def kwh_by_cause(suspects: Iterable[DoubtfulIdle], window: Window) -> dict[str, float]:
-    """Return the idle energy of the suspects, within the covered time and each node's dates."""
+def kwh_by_cause(doubtful_idle: Iterable[DoubtfulIdle], window: Window) -> dict[str, float]:
+    """Return the doubtful idle energy by cause, within the covered time and each node's dates."""
     found: dict[str, float] = defaultdict(float)
-    for suspect in suspects:
-        edges = np.ravel(spans.intersection(suspect.spans, window.covered))
+    for doubtful in doubtful_idle:
+        edges = np.ravel(spans.intersection(doubtful.spans, window.covered))
         if not len(edges):
             continue
         elapsed_s = np.cumsum(np.diff(edges, prepend=edges[0]) * (np.arange(len(edges)) % 2))
-        for node in suspect.nodes:
+        for node in doubtful.nodes:
             since, until = np.interp(_life(node), edges, elapsed_s / SECOND_US)
-            count = node.kind.count if suspect.count is None else suspect.count
-            found[suspect.cause] += count * node.kind.idle_w * (until - since) / KWH_J
+            count = node.kind.count if doubtful.count is None else doubtful.count
+            found[doubtful.cause] += count * node.kind.idle_w * (until - since) / KWH_J
     return {cause: float(found[cause]) for cause in CAUSES if found[cause] > 0}
 
 
 def _life(node: Node) -> Span:
+    """Return the span in which a node was part of the cluster."""
     joined_us = -NEVER_US if node.joined_us is None else node.joined_us
     return joined_us, NEVER_US if node.left_us is None else node.left_us
 
@@ -118,7 +124,7 @@ def _by_queue(queries: Queries, waits: bool) -> dict[str | None, list[Span]]:
     return found
 
 
-def _long(found: Iterable[Span]) -> list[Span]:
+def _long_enough(found: Iterable[Span]) -> list[Span]:
     return [(start, end) for start, end in found if end - start > EMPTY_US]
 
 
@@ -143,7 +149,9 @@ def _empty_partitions(
     busy: Mapping[str | None, Sequence[Span]],
 ) -> dict[str, list[Span]]:
     """Return, for each node, when all the nodes of one of its queues stood empty as jobs waited."""
-    stalled = {q: found for q in waiting if (found := _long(spans.without(waiting[q], busy[q])))}
+    stalled = {
+        q: found for q in waiting if (found := _long_enough(spans.without(waiting[q], busy[q])))
+    }
     if len(busy) < 2 or not stalled:
         return {}
     members: dict[str | None, set[str]] = defaultdict(set)
@@ -152,9 +160,11 @@ def _empty_partitions(
     empty: dict[str, list[Span]] = defaultdict(list)
     for queue, found in stalled.items():
         sharing = (other for other in busy if not members[other].isdisjoint(members[queue]))
-        stood = _long(spans.without(found, (span for other in sharing for span in busy[other])))
+        stood_empty = _long_enough(
+            spans.without(found, (span for other in sharing for span in busy[other]))
+        )
         for name in members[queue]:
-            empty[name] += stood
+            empty[name] += stood_empty
     return empty
 
 

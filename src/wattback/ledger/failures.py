@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from wattback.core.arrays import Floats
+from wattback.core.arrays import Flags, Floats
 from wattback.core.units import HOUR_US, SECOND_US
 from wattback.ledger.distributions import fit_all
 from wattback.ledger.lines import CODE, LINES
@@ -26,13 +25,15 @@ _FITS = pa.schema(
 
 
 class Sample(NamedTuple):
+    """Durations to fit a distribution to."""
+
     seconds: Floats
-    ended: NDArray[np.bool_]
-    weights: Floats
+    ended: Flags  # false if the duration is censored
+    weights: Floats  # how many durations each stands for
 
 
 def analyse(priced: Priced) -> tuple[Outages, dict[str, pa.Table]]:
-    """The outages' summary, and the tables `run_times` and `fits`."""
+    """Return the outages' summary, and the tables `run_times` and `fits`."""
     histogram = priced.queries.fetch("run_times")
     line, seconds, counts = (histogram[name].to_numpy() for name in histogram.column_names)
 
@@ -74,9 +75,13 @@ def _describe(sample: Sample) -> dict[str, float]:
 
 
 def _node_failures(priced: Priced) -> tuple[Outages, Sample, Sample]:
-    """Over the span of the outage records and the window together, within the times asked for.
+    """Return the outages' summary, the times between a node's failures, and the repair times.
 
-    The time after a node's last repair, and a repair not yet done, are censored.
+        MTBF [h] = (node time in the cluster - node time failed) / failures that began
+        MTTR [h] = mean length of the failures that ended
+
+    The period spans the outage records and the window together, within the times asked for. The
+    time after a node's last repair, and a repair not yet done, are censored.
     """
     window, extent = priced.window, priced.outage_extent
     edges = list(extent.span_us or ())

@@ -21,8 +21,9 @@ from wattback.ledger.extent import Extent
 from wattback.ledger.queries import Queries, pick
 from wattback.ledger.settings import Settings
 
-POOLS = {False: "(unnamed nodes)", True: "(unnamed GPU nodes)"}
+POOLS = {False: "(unnamed nodes)", True: "(unnamed GPU nodes)"}  # by whether they have GPUs
 FROM_CONFIG, FROM_INVENTORY, FROM_JOBS = "cluster.toml", "inventory", "jobs"
+# The numbers below are our judgement.
 _GPUS_IN_A_NODE = 4  # where a log has neither node names nor node counts
 # A reading outside these multiples of a node's idle and full watts is one it could not draw.
 _MIN_OF_IDLE = {True: 0.85, False: 0.1}  # by whether the meter covers the whole node
@@ -32,9 +33,11 @@ ANY_NODE_W = (5.0, 20_000.0)  # the least and most that a node of unknown hardwa
 
 @dataclass(frozen=True)
 class Node:
+    """One node to price, or one pool of unnamed nodes. A date is None if it is not known."""
+
     name: str
     kind: Kind
-    described_by: str
+    described_by: str  # FROM_CONFIG, FROM_INVENTORY or FROM_JOBS
     joined_us: int | None = None
     left_us: int | None = None
     used: Span | None = None  # from its first job's start to its last one's end
@@ -42,20 +45,25 @@ class Node:
 
 @dataclass(frozen=True)
 class Fleet:
-    """`nodes` are what is priced: with no node names in the log, pools of the `listed` ones."""
+    """The nodes of a cluster.
+
+    `nodes` are what is priced. If the log has no node names, they are pools of the `listed` ones.
+    """
 
     nodes: tuple[Node, ...]
-    listed: tuple[Node, ...]
-    seen: int
-    unlisted: int
-    unlisted_outages: int
-    gpus_unpriced: int
+    listed: tuple[Node, ...]  # those in cluster.toml or an inventory
+    seen: int  # nodes that ran a job
+    unlisted: int  # nodes that ran a job, and are not listed
+    unlisted_outages: int  # nodes that only an outage names, and that are not priced
+    gpus_unpriced: int  # nodes on which jobs held GPUs, though they are described with none
 
     @cached_property
     def kinds(self) -> list[Kind]:
+        """Each distinct kind. In SQL, a kind is its place in this list."""
         return list(dict.fromkeys(node.kind for node in self.nodes))
 
     def with_counts(self, counts: Mapping[int, float]) -> "Fleet":
+        """Return the fleet with new node counts for the pools at these places in `nodes`."""
         nodes = (
             replace(node, kind=replace(node.kind, count=counts[i])) if i in counts else node
             for i, node in enumerate(self.nodes)
@@ -63,7 +71,7 @@ class Fleet:
         return replace(self, nodes=tuple(nodes))
 
     def unpooled(self, members: Sequence[Node]) -> "Fleet":
-        """Pools that run on these nodes, so that each node's own outages can be priced."""
+        """Return a fleet whose pools run on these nodes, so that their outages can be priced."""
         pools = (
             replace(pool, kind=replace(pool.kind, count=0, borrowed_nodes=pool.kind.count))
             for pool in self.nodes
@@ -77,10 +85,15 @@ class Fleet:
 
     @property
     def pooled(self) -> bool:
+        """Whether only pools are priced, as when the log names no node."""
         return all(node.kind.pool for node in self.nodes)
 
 
 def find_fleet(queries: Queries, settings: Settings, extent: Extent) -> Fleet:
+    """Return the nodes to price, each with its kind and its dates.
+
+    A size that neither cluster.toml nor an inventory gives is inferred from the jobs.
+    """
     known = {row["node"]: row for row in queries.rows("known_nodes")}
     seen = {row["node"]: row for row in queries.rows("seen_nodes")}
     in_outages = {row["node"] for row in queries.rows("outage_nodes")}
@@ -88,9 +101,9 @@ def find_fleet(queries: Queries, settings: Settings, extent: Extent) -> Fleet:
     if groups and extent.ran and not extent.named and groups.keys().isdisjoint(known):
         known = {}  # both describe the same nodes, under names that no job ties together
     listed = dict.fromkeys([*groups, *known])
-    strangers = in_outages - set(listed) - set(seen)
-    joins = not listed and (extent.named or not extent.ran)
-    names = sorted({*listed, *seen, *(strangers if joins else ())})
+    only_in_outages = in_outages - set(listed) - set(seen)
+    outages_add_nodes = not listed and (extent.named or not extent.ran)
+    names = sorted({*listed, *seen, *(only_in_outages if outages_add_nodes else ())})
     if len(names) > limits.NODES:
         raise InputError(f"There are more than {limits.NODES:,} nodes, which is the limit.")
 
@@ -123,7 +136,7 @@ def find_fleet(queries: Queries, settings: Settings, extent: Extent) -> Fleet:
         listed=tuple(node for node in nodes if node.described_by != FROM_JOBS),
         seen=len(seen),
         unlisted=len(set(seen) - set(listed)),
-        unlisted_outages=0 if joins else len(strangers),
+        unlisted_outages=0 if outages_add_nodes else len(only_in_outages),
         gpus_unpriced=sum(
             bool(seen.get(n.name, {}).get("has_gpus")) and not n.kind.gpus for n in nodes
         ),
@@ -141,7 +154,11 @@ def _lacks_size(
 def _sizes_from_jobs(
     queries: Queries, names: list[str], seen: Mapping[str, Any]
 ) -> dict[str, tuple[float | None, float]]:
-    """A node is as large as the most it held at once, or as the fuller nodes named like it."""
+    """Return each node's CPUs and GPUs, as its jobs imply them.
+
+    A node is as large as the most that it held at once, or as the upper quartile of that figure
+    among the nodes that are named like it.
+    """
     if not names:
         return {}
     queries.engine.load("unsized", pa.table({"node": names, "node_id": range(len(names))}))
@@ -150,12 +167,14 @@ def _sizes_from_jobs(
     def family(name: str) -> str:
         return re.sub(r"\d+\D*$", "", name)
 
-    usual: dict[tuple[str, str], list[float]] = defaultdict(list)
+    peaks_by_family: dict[tuple[str, str], list[float]] = defaultdict(list)
     for name, peak in peaks.items():
         for resource in ("cpus", "gpus"):
             if peak[resource] > 1e-6:
-                usual[family(name), resource].append(peak[resource])
-    upper_quartile = {key: sorted(sizes)[len(sizes) * 3 // 4] for key, sizes in usual.items()}
+                peaks_by_family[family(name), resource].append(peak[resource])
+    upper_quartile = {
+        key: sorted(sizes)[len(sizes) * 3 // 4] for key, sizes in peaks_by_family.items()
+    }
 
     def size(name: str, resource: str) -> float:
         own = peaks.get(name, {}).get(resource, 0)
@@ -167,10 +186,10 @@ def _sizes_from_jobs(
 
 
 def _pools(queries: Queries, nodes: list[Node], extent: Extent) -> list[Node]:
-    """Where attempts without node names run: one pool with GPUs and one without, at most."""
+    """Return the pools for attempts without node names: at most one with GPUs and one without."""
     if not nodes:
         pools = []
-        for row in queries.rows("nameless_sizes"):
+        for row in queries.rows("unnamed_sizes"):
             cpus = math.ceil(row["cpus"]) if row["cpus"] else None
             gpus = math.ceil(row["gpus"] or _GPUS_IN_A_NODE) if row["has_gpus"] else 0
             kind = describe(None, Facts(cpus=cpus, gpus=gpus, gpu_model=row["gpu_model"]))
@@ -204,7 +223,7 @@ def with_fleet(queries: Queries, fleet: Fleet) -> Queries:
             }
         ),
     )
-    constants = [_constants(kind) for kind in kinds or [describe(None, Facts())]]
+    constants = [_sql_constants(kind) for kind in kinds or [describe(None, Facts())]]
     pools = [node.name for node in nodes if node.kind.pool] or [""]
     pool_name = literal(pools[0])
     if len(pools) == 2:
@@ -212,26 +231,27 @@ def with_fleet(queries: Queries, fleet: Fleet) -> Queries:
             f"CASE WHEN gpus > 0 THEN {literal(POOLS[True])} ELSE {literal(POOLS[False])} END"
         )
     return queries.given(
-        each={name: pick([c[name] for c in constants], "kind") for name in constants[0]},
+        of_kind={name: pick([c[name] for c in constants], "kind") for name in constants[0]},
         curves=[kind.watts for kind in kinds],
         swept_curves=[(k.watts[0], max(k.watts)) if k.pool else k.watts for k in kinds],
         gpu_curves=[kind.gpu_watts for kind in kinds],
         has_gpus=any(kind.gpus for kind in kinds),
         pool_name=pool_name,
-        unequal=len({(k.cpus, k.gpus, k.memory_bytes) for k in kinds if not k.pool}) > 1,
-        borrowing=len({kind.pool for kind in kinds}) > 1,
+        mixed_sizes=len({(k.cpus, k.gpus, k.memory_bytes) for k in kinds if not k.pool}) > 1,
+        pools_borrow_nodes=len({kind.pool for kind in kinds}) > 1,
     )
 
 
-def _constants(kind: Kind) -> dict[str, float | None]:
-    whole = kind.meter_covers_gpus
-    least_w, most_w = _MIN_OF_IDLE[whole] * kind.watts[0], _MAX_OF_FULL * max(kind.watts)
+def _sql_constants(kind: Kind) -> dict[str, float | None]:
+    """Return the values of a kind that templates read as `of_kind`."""
+    covers_gpus = kind.meter_covers_gpus
+    min_w, max_w = _MIN_OF_IDLE[covers_gpus] * kind.watts[0], _MAX_OF_FULL * max(kind.watts)
     if kind.guessed:
-        least_w, most_w = ANY_NODE_W
-    if whole:
-        least_w += _MIN_OF_IDLE[whole] * kind.gpus * kind.gpu_watts[0] * kind.gpu_uncertainty[0]
-    if whole and not kind.guessed:
-        most_w += _MAX_OF_FULL * kind.gpus * max(kind.gpu_watts) * kind.gpu_uncertainty[1]
+        min_w, max_w = ANY_NODE_W
+    if covers_gpus:
+        min_w += _MIN_OF_IDLE[covers_gpus] * kind.gpus * kind.gpu_watts[0] * kind.gpu_uncertainty[0]
+    if covers_gpus and not kind.guessed:
+        max_w += _MAX_OF_FULL * kind.gpus * max(kind.gpu_watts) * kind.gpu_uncertainty[1]
     return {
         "cpus": kind.cpus,
         "known_cpus": kind.cpus if kind.cpus_known else None,
@@ -249,7 +269,7 @@ def _constants(kind: Kind) -> dict[str, float | None]:
         "count": kind.count,
         "size": kind.count or kind.borrowed_nodes or 1e12,
         "guessed": kind.guessed,
-        "meter_covers_gpus": whole,
-        "least_metered_w": 0 if kind.pool and kind.guessed else least_w,
-        "most_metered_w": most_w,
+        "meter_covers_gpus": covers_gpus,
+        "min_metered_w": 0 if kind.pool and kind.guessed else min_w,
+        "max_metered_w": max_w,
     }

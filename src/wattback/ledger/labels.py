@@ -85,7 +85,7 @@ class Labels:
             place += size or 1
 
     def _name_length(self, text: str, words: Sequence[Word], place: int) -> int:
-        """How many words from this place on spell a name, though each may be one of ours too."""
+        """Return how many words from this place on make a name, though each may be ours too."""
         first = words[place]
         counted = place > 0 and is_figure(words[place - 1].text) and first.own  # as in "3 jobs"
         for size in range(min(_WORDS_IN_A_NAME, len(words) - place), 0, -1):
@@ -103,12 +103,14 @@ class Labels:
 
 
 def _stays(kind: str, column: pa.Array) -> pa.Array:
+    """Return which cells need no label: empty ones, and numeric job ids."""
     if kind == JOB_ID:
         return pc.match_substring_regex(column, f"^$|{_NUMERIC_ID}")
     return pc.equal(column, "")
 
 
 def _possible_names(text: str) -> Iterator[str]:
+    """Yield each host, and each short run of words, that could be a name quoted in the text."""
     yield text
     yield from hosts(text)
     words = words_of(text)
@@ -140,6 +142,6 @@ def hosts(text: str) -> list[str]:
 
 
 def _bounds(item: str) -> tuple[range, int]:
-    """The numbers of a range such as `01-04`, and the width that they are padded to."""
+    """Return the numbers of a range such as `01-04`, and the width that they are padded to."""
     first, _, last = item.partition("-")
     return range(int(first), int(last or first) + 1), len(first)

@@ -1,7 +1,9 @@
 """Cost and carbon of node energy, at the facility's meter.
 
-A rate that changes is a clock of the sweep, which runs at that rate: watts times its seconds are
-joules times the rate. Another clock runs only in its gaps, and so counts the energy in them.
+The sweep integrates watts over a clock. The clock `j` counts plain seconds, and so gives joules. A
+price or a carbon intensity that changes is one more clock, which runs at that rate, and so gives
+joules times the rate. A clock such as `price_gap` runs only where the rate's file has no value, and
+so gives the energy there.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,7 +23,7 @@ MAX_SLOTS = 1_100_000  # thirty years of quarter hours
 
 
 def with_clocks(queries: Queries, settings: Settings, window: Window) -> Queries:
-    """Give the sweep its clocks, as a table of even slots of time."""
+    """Return queries that know the clocks, and load their rates as a table of even slots."""
     series = _series(settings, window)
     rates = {name: (steps, steps.values) for name, steps in series.items()}
     rates |= {f"{n}_gap": (s, 1.0 * s.missing) for n, s in series.items() if s.missing.any()}
@@ -44,7 +46,7 @@ def with_clocks(queries: Queries, settings: Settings, window: Window) -> Queries
 
 
 def _series(settings: Settings, window: Window) -> dict[str, Filled]:
-    """Each changing rate over the window, or over all its time if the log has no times."""
+    """Return each changing rate over the window, or over all its time if the log has no times."""
     return {
         name: filled(steps, window.since_us, window.until_us)
         if window.timed
@@ -54,7 +56,7 @@ def _series(settings: Settings, window: Window) -> dict[str, Filled]:
 
 
 def _grid(series: Mapping[str, Filled], window: Window) -> tuple[int, int, bool]:
-    """The slots' start and length, and whether every change of rate is on a slot's edge."""
+    """Return the slots' start and length, and whether every change of rate is on a slot's edge."""
     span_us = max(SECOND_US, window.until_us - window.since_us)
     changes = np.unique(np.concatenate([steps.edges_us[1:-1] for steps in series.values()]))
     if not len(changes) or not window.timed:
@@ -66,7 +68,10 @@ def _grid(series: Mapping[str, Filled], window: Window) -> tuple[int, int, bool]
 
 
 def warnings(settings: Settings, window: Window, totals: Mapping[str, float]) -> Iterator[str]:
-    """Where the rates are not the files' own. `totals` has the ledger's sum on each clock."""
+    """Yield a warning wherever a rate was filled in or averaged.
+
+    `totals` has the ledger's sum on each clock.
+    """
     series = _series(settings, window)
     for name, steps in series.items():
         if not window.timed:
@@ -83,7 +88,13 @@ def warnings(settings: Settings, window: Window, totals: Mapping[str, float]) ->
 
 
 def factors(settings: Settings) -> dict[str, tuple[str, float] | None]:
-    """For `cost` and `co2_kg`: the clock that it is read from and its factor, if it is known."""
+    """Return, for `cost` and `co2_kg`, the clock to read and the factor to multiply it by.
+
+        cost   = PUE * sum of kWh * price
+        co2_kg = PUE * sum of kWh * grams / 1000
+
+    An entry is None if its rate is not known.
+    """
     rates, found = settings.rates, dict[str, tuple[str, float] | None]()
     for name, clock, rate, unit in (
         ("cost", "price", rates.price, 1),
@@ -98,7 +109,7 @@ def factors(settings: Settings) -> dict[str, tuple[str, float] | None]:
 
 
 def of(amounts: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """`cost` and `co2_kg` of amounts summed on each clock."""
+    """Return the `cost` and `co2_kg` of amounts that were summed on each clock."""
     return {
         name: factor and amounts.get(factor[0], 0.0) * factor[1]
         for name, factor in factors(settings).items()
@@ -106,6 +117,7 @@ def of(amounts: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
 
 
 def as_sql(settings: Settings) -> dict[str, str]:
+    """Return SQL aggregates for `cost` and `co2_kg`, over rows with a column for each clock."""
     return {
         name: f"sum({factor[0]}) * {literal(factor[1])}" if factor else "CAST(NULL AS DOUBLE)"
         for name, factor in factors(settings).items()

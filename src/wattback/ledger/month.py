@@ -17,6 +17,7 @@ from wattback.core.units import to_us
 from wattback.energy.steps import Steps
 from wattback.energy.tariff import Rates, reaches
 from wattback.history.history import Span
+from wattback.ledger.audit import sum_of_known
 from wattback.ledger.lines import NODE_LINES
 from wattback.ledger.result import Amounts, Audit, Configuration, Month, MonthTotals
 from wattback.ledger.settings import Settings
@@ -24,16 +25,16 @@ from wattback.ledger.window import OutsideLogError
 
 KEYS = ("account", "user", "queue", "priority")
 AMOUNTS = tuple(field.name for field in fields(Amounts))
-# The rows that no job is charged to, so that the table adds up.
-_NOBODYS = {
+# The rows that no job is charged to, with their lines. They make the table add up.
+_UNOWNED = {
     "unused": [line for line in NODE_LINES if line != "uncovered"],
     "uncovered": ["uncovered"],
 }
-Rows = dict[tuple[str, Any], dict[str, Any]]
+Rows = dict[tuple[str, Any], dict[str, Any]]  # amounts, by use and owner
 
 
 def spans(month: str, tz: ZoneInfo) -> dict[str, Span]:
-    """The month before and this one, by name, between local midnights."""
+    """Return the month before and this month, by name, as spans between local midnights."""
     found = re.fullmatch(r"(19[7-9]\d|2[01]\d\d)-(0?[1-9]|1[0-2])", month.strip())
     if not found:
         raise InputError(f"--month {month} is not a month. Write it like 2026-09.")
@@ -45,7 +46,11 @@ def spans(month: str, tz: ZoneInfo) -> dict[str, Span]:
 def monthly(
     run: Callable[[Settings, bool], Audit], settings: Settings, month: str, by: str
 ) -> Audit:
-    """`run` audits the log, in full or only for its sums. `settings.until_us` may cut it short."""
+    """Return the month's audit, with a table that sets each owner beside the month before.
+
+    `run` audits the log, in full or only for its sums. `by` is one of KEYS. `settings.until_us` may
+    cut the month short.
+    """
     (earlier, before), (name, span) = spans(month, settings.tz).items()
     until_us = min(span[1], settings.until_us or span[1])
     try:
@@ -55,10 +60,10 @@ def monthly(
     if not audit.coverage.since:
         raise InputError("--month needs jobs with start and end times, and this log has none.")
 
-    short = [n for n, steps in settings.rates.series.items() if not reaches(steps, *before)]
+    not_reached = [n for n, steps in settings.rates.series.items() if not reaches(steps, *before)]
     rates = Rates(
-        None if "price" in short else settings.rates.price,
-        None if "carbon" in short else settings.rates.carbon_g,
+        None if "price" in not_reached else settings.rates.price,
+        None if "carbon" in not_reached else settings.rates.carbon_g,
     )
     try:
         previous = run(
@@ -66,13 +71,18 @@ def monthly(
         )
     except OutsideLogError:
         previous = None
-    now, then = _totals(name, span, audit), _totals(earlier, before, previous)
-    warnings = [*_about(now), *_about(then), *audit.warnings]
-    if previous and then.total:
-        warnings += [f"The {n} file does not reach {earlier}, which has no {n}." for n in short]
+    this_month, last_month = _totals(name, span, audit), _totals(earlier, before, previous)
+    warnings = [*_coverage_warnings(this_month), *_coverage_warnings(last_month), *audit.warnings]
+    if previous and last_month.total:
+        warnings += [
+            f"The {n} file does not reach {earlier}, which has no {n}." for n in not_reached
+        ]
         warnings += [f"In {earlier}: {w}" for w in previous.warnings if "has no value for" in w]
-    report = Month(by, now, then, configuration(settings))
-    rows = (_rows(a, by) if a and m.total else {} for a, m in ((audit, now), (previous, then)))
+    report = Month(by, this_month, last_month, configuration(settings))
+    rows = (
+        _rows(a, by) if a and m.total else {}
+        for a, m in ((audit, this_month), (previous, last_month))
+    )
     tables = {
         "month": _table(report, audit, *rows),
         "configuration": configuration_table(report.configuration),
@@ -94,16 +104,13 @@ def _totals(name: str, span: Span, audit: Audit | None) -> MonthTotals:
     if not covered_us and not coverage.attempts:
         return MonthTotals(name, 0.0, None)
     rows = _rows(audit, "account").values()
-    total = {amount: _sum([row[amount] for row in rows]) for amount in AMOUNTS}
+    total: dict[str, Any] = {
+        amount: sum_of_known([row[amount] for row in rows]) for amount in AMOUNTS
+    }
     return MonthTotals(name, covered_us / (span[1] - span[0]), Amounts(**total))
 
 
-def _sum(values: list[Any]) -> Any:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
-
-
-def _about(month: MonthTotals) -> Iterator[str]:
+def _coverage_warnings(month: MonthTotals) -> Iterator[str]:
     if not month.total:
         yield f"The log does not cover {month.name}, so it has no figures."
     elif month.covered_share < 1:
@@ -114,22 +121,23 @@ def _about(month: MonthTotals) -> Iterator[str]:
 
 
 def _rows(audit: Audit, by: str) -> Rows:
+    """Return the amounts of each owner's jobs, and of the energy that is no one's."""
     rows: Rows = {("jobs", row[by]): row for row in audit.tables[f"by_{by}"].to_pylist()}
-    for use, names in _NOBODYS.items():
+    for use, names in _UNOWNED.items():
         lines = [asdict(audit.lines[name]) for name in names]
-        sums = {a: _sum([line[a] for line in lines]) for a in ("kwh", "cost", "co2_kg")}
+        sums = {a: sum_of_known([line[a] for line in lines]) for a in ("kwh", "cost", "co2_kg")}
         if sums["kwh"] or use == "unused":
             rows[use, None] = {**sums, "cpu_hours": None, "gpu_hours": None}
     pue = audit.metrics.pue or 1.0
     return {key: {**row, "facility_kwh": row["kwh"] * pue} for key, row in rows.items()}
 
 
-def _table(report: Month, audit: Audit, now: Rows, then: Rows) -> pa.Table:
-    """A row for each owner in either month. One who ran nothing in a covered month used 0."""
-    uses = ["jobs", *_NOBODYS]
+def _table(report: Month, audit: Audit, this_month: Rows, last_month: Rows) -> pa.Table:
+    """Return a row for each owner in either month. In a covered month, no jobs means 0."""
+    uses = ["jobs", *_UNOWNED]
 
     def rank(key: tuple[str, Any]) -> tuple[Any, ...]:
-        kwh = (-round(rows.get(key, {}).get("kwh", 0), 9) for rows in (now, then))
+        kwh = (-round(rows.get(key, {}).get("kwh", 0), 9) for rows in (this_month, last_month))
         return (uses.index(key[0]), *kwh, str(key[1]))
 
     def amounts(rows: Rows, month: MonthTotals, name: str) -> pa.Array:
@@ -140,7 +148,7 @@ def _table(report: Month, audit: Audit, now: Rows, then: Rows) -> pa.Table:
         values = [rows[key][name] if key in rows else absent[key[0]] for key in keys]
         return pa.array(values, pa.float64())
 
-    keys, by = sorted(now | then, key=rank), report.by
+    keys, by = sorted(this_month | last_month, key=rank), report.by
     same = {
         "month": report.current.name,
         "covered_share": report.current.covered_share,
@@ -152,15 +160,15 @@ def _table(report: Month, audit: Audit, now: Rows, then: Rows) -> pa.Table:
         {
             by: pa.array([key[1] for key in keys], audit.tables[f"by_{by}"][by].type),
             "use": pa.array([key[0] for key in keys], pa.string()),
-            **{name: amounts(now, report.current, name) for name in AMOUNTS},
-            **{f"previous_{name}": amounts(then, report.previous, name) for name in AMOUNTS},
+            **{name: amounts(this_month, report.current, name) for name in AMOUNTS},
+            **{f"previous_{name}": amounts(last_month, report.previous, name) for name in AMOUNTS},
             **{name: pa.repeat(value, len(keys)) for name, value in same.items()},
         }
     )
 
 
 def configuration(settings: Settings) -> Configuration:
-    """The values that price a log, defaults included. A series is known by its own digest."""
+    """Return the values that price a log, defaults included. A series is given by its digest."""
     values = {
         **settings.config.model_dump(mode="json"),
         "timezone": settings.tz.key,
@@ -170,8 +178,9 @@ def configuration(settings: Settings) -> Configuration:
     return Configuration(_digest(json.dumps(values, sort_keys=True).encode()), values)
 
 
-def configuration_table(stamp: Configuration) -> pa.Table:
-    values: Mapping[str, Any] = {"digest": stamp.digest, **stamp.values}
+def configuration_table(priced_with: Configuration) -> pa.Table:
+    """Return the digest and each value as a row of text, to keep beside a monthly report."""
+    values: Mapping[str, Any] = {"digest": priced_with.digest, **priced_with.values}
     texts = [
         v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values.values()
     ]

@@ -19,26 +19,28 @@ MAX_CELLS = 1_000_000  # nodes times the edges that meters add
 
 @dataclass(frozen=True, eq=False)
 class Overlap:
-    """`share` is the part of each bucket that both the meter and the log cover, and `meter_j`
-    the meter's energy in it. `node_ids` are the ledger's nodes behind each meter, and
-    `faulty` counts the readings that were left out as a dead or stuck sensor's."""
+    """The meters' energy on the ledger's time buckets, where both cover the time."""
 
     gauges: tuple[Gauge, ...]
-    node_ids: tuple[list[int], ...]
-    edges_us: np.ndarray
-    share: np.ndarray
-    meter_j: np.ndarray
-    faulty: int
+    node_ids: tuple[list[int], ...]  # the ledger's nodes behind each meter
+    edges_us: np.ndarray  # of the buckets
+    share: np.ndarray  # of each bucket's time, which both the meter and the log cover
+    meter_j: np.ndarray  # the meter's energy in that time
+    faulty: int  # readings that were left out as those of a dead or stuck sensor
 
     @property
     def seconds(self) -> np.ndarray:
+        """The time in each bucket that both the meter and the log cover."""
         return np.asarray(self.share * np.diff(self.edges_us) / SECOND_US)
 
 
 def edges_us(meters: Meters, nodes: int, within: Sequence[int], every: bool) -> tuple[int, ...]:
-    """The bucket edges to ask for: where readings stop and resume, and with `every`, between
-    readings too. Past the bound, an even sample of them."""
-    most = min(MAX_EDGES, max(24, MAX_CELLS // max(1, nodes)))
+    """Return the times at which the ledger's buckets should be cut to match the readings.
+
+    They are where readings stop and resume, and with `every`, between readings too. If there are
+    more than the limit, an even sample of them is returned.
+    """
+    max_count = min(MAX_EDGES, max(24, MAX_CELLS // max(1, nodes)))
 
     def sample(parts: list[np.ndarray], count: int) -> np.ndarray:
         times = np.unique(np.concatenate(parts))
@@ -47,13 +49,18 @@ def edges_us(meters: Meters, nodes: int, within: Sequence[int], every: bool) -> 
         return np.asarray(times[places])
 
     stops = [np.setxor1d(g.start_us, g.end_us, True) for g in meters.gauges]
-    breaks = sample([*stops, meter_faults.suspect_edges_us(meters)], most)
-    inner = sample([g.start_us for g in meters.gauges], most - len(breaks)) if every else breaks
+    breaks = sample([*stops, meter_faults.flat_edges_us(meters)], max_count)
+    inner = (
+        sample([g.start_us for g in meters.gauges], max_count - len(breaks)) if every else breaks
+    )
     return tuple(np.union1d(breaks, inner).tolist())
 
 
 def overlap(priced: Priced, meters: Meters) -> Overlap:
-    """The meters on the ledger's buckets, without the readings of faulty sensors."""
+    """Return the meters on the ledger's buckets, without the readings of faulty sensors.
+
+    Raises `InputError` if they share no node, or no time, with the log.
+    """
     ids = {node.name: i for i, node in enumerate(priced.fleet.nodes)}
     behind = {
         gauge: [ids[name] for name in gauge.nodes or ids if name in ids] for gauge in meters.gauges
@@ -68,7 +75,7 @@ def overlap(priced: Priced, meters: Meters) -> Overlap:
     edges = np.append(buckets["start_us"], buckets["end_us"][-1:]).astype(np.int64)
     covered = buckets["covered"].to_numpy()
     refuse_faults(meters.faults, edges[0], edges[-1])
-    if not any((_rise(gauge, 1.0, edges) * covered).any() for gauge in behind):
+    if not any((_integral(gauge, 1.0, edges) * covered).any() for gauge in behind):
         first = from_us(min(gauge.start_us[0] for gauge in behind))
         last = from_us(max(gauge.end_us[-1] for gauge in behind))
         raise InputError(
@@ -77,8 +84,10 @@ def overlap(priced: Priced, meters: Meters) -> Overlap:
         )
     faulty = _faulty(priced, behind, meters.by_period, edges)
     pairs = list(zip(behind, faulty, strict=True))
-    share = np.array([_rise(gauge, 1.0 * ~bad, edges) * covered for gauge, bad in pairs])
-    joules = np.array([_rise(gauge, gauge.watts * ~bad, edges) * covered for gauge, bad in pairs])
+    share = np.array([_integral(gauge, 1.0 * ~bad, edges) * covered for gauge, bad in pairs])
+    joules = np.array(
+        [_integral(gauge, gauge.watts * ~bad, edges) * covered for gauge, bad in pairs]
+    )
     if not share.any():
         raise InputError(
             f"{meters.file}: all its readings in the period are zero, or stand still, while jobs "
@@ -98,7 +107,7 @@ def overlap(priced: Priced, meters: Meters) -> Overlap:
 def _faulty(
     priced: Priced, behind: Mapping[Gauge, list[int]], by_period: bool, edges: np.ndarray
 ) -> list[np.ndarray]:
-    """For each meter, whether each of its readings is a faulty sensor's."""
+    """Return, for each meter, whether each of its readings is a faulty sensor's."""
     _load_nodes(priced, list(behind.values()))
     cells = priced.queries.fetch("metered_jobs")
     places = (cells["gauge"].to_numpy(), cells["bucket"].to_numpy() - 1)
@@ -110,8 +119,8 @@ def _faulty(
     ]
 
 
-def _rise(gauge: Gauge, rates: np.ndarray | float, edges: np.ndarray) -> np.ndarray:
-    """The integral of a rate for each reading, over the seconds between each two edges."""
+def _integral(gauge: Gauge, rates: np.ndarray | float, edges: np.ndarray) -> np.ndarray:
+    """Return the integral, between each two edges, of a rate that is given for each reading."""
     rates = np.broadcast_to(rates, gauge.start_us.shape)
     lengths = gauge.end_us - gauge.start_us
     before = np.append(0, np.cumsum(rates * lengths))
@@ -135,10 +144,10 @@ def _load_nodes(
     priced.queries.engine.load("metered_nodes", table)
 
 
-def ledger_j(priced: Priced, both: Overlap, curves: Mapping[int, int] | None = None) -> pa.Table:
-    """The ledger's `j` by gauge, curve and bucket (from 0), in the time that both cover."""
-    _load_nodes(priced, both.node_ids, curves)
+def ledger_j(priced: Priced, grid: Overlap, curves: Mapping[int, int] | None = None) -> pa.Table:
+    """Return the ledger's `j` by gauge, curve and bucket (from 0), in the time that both cover."""
+    _load_nodes(priced, grid.node_ids, curves)
     cells = priced.queries.fetch("metered_cells")
     gauge, bucket = cells["gauge"].to_numpy(), cells["bucket"].to_numpy() - 1
-    joules = cells["j"].to_numpy() * both.share[gauge, bucket]
+    joules = cells["j"].to_numpy() * grid.share[gauge, bucket]
     return pa.table({"gauge": gauge, "curve": cells["curve"], "bucket": bucket, "j": joules})

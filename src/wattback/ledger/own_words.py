@@ -34,11 +34,13 @@ _KEY = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[a-zA-Z]")
 _QUOTED_IN_SQL = re.compile(r"'((?:[^'\n]|'')*)'")
 _ALIAS_IN_SQL = re.compile(r'\bAS "?([a-z]\w*)')
-# Words that libraries spell for us, and the currencies that a site may name.
+# Words that libraries write for us, and the currencies that a site may name.
 _OTHERS = (
     "true false null none nan inf "
     "AUD BRL CAD CHF CNY CZK DKK EUR GBP HUF INR ISK JPY KRW NOK NZD PLN SEK SGD USD ZAR € £ ¥"
 )
+
+_Phrase = tuple[str, ...]  # the stems of a literal's words
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,10 @@ class Word:
 
 @dataclass(frozen=True)
 class _Vocabulary:
+    """The package's string literals, indexed for matching."""
+
     words: frozenset[str]  # literals of one bare word
-    phrases: dict[
-        tuple[str, ...], list[tuple[str, ...]]
-    ]  # other literals, by their first two words
+    phrases: dict[_Phrase, list[_Phrase]]  # other literals, by their first two words
     key_parts: frozenset[str]  # what stands between the underscores of our keys and columns
 
 
@@ -129,7 +131,7 @@ def _is_own_word(word: str) -> bool:
 
 
 def _stem(word: str) -> str:
-    """Messages change a literal's case, and put it in the plural."""
+    """Return a word in lower case and without a final s, since messages change both."""
     return word.lower().removesuffix("s") or "s"
 
 
@@ -155,7 +157,7 @@ def _vocabulary() -> _Vocabulary:
 
 
 def _literals() -> Iterator[str]:
-    """Every literal in the package's Python and SQL. Nothing is imported or run for this."""
+    """Yield every literal in the package's Python and SQL. Nothing is imported or run for this."""
     package = Path(__file__).parents[1]
     yield from map(os.strerror, errno.errorcode)
     yield from (name for name in vars(builtins) if name.endswith("Error"))

@@ -21,22 +21,28 @@ from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
 
-LOOP_FAILURES = 3
-ENOUGH_READINGS = 30  # to estimate the missing ones from
+# The first two are our judgement.
+LOOP_FAILURES = 3  # in a row, which make a crash loop
+MIN_READINGS = 30  # from which the missing ones may be estimated
 WRAP_J = 1e15  # far above any job, and far below a wrapped 64-bit counter
-_CELLS = 200_000  # nodes times time buckets
+_MAX_CELLS = 200_000  # nodes times time buckets
+# The sums that the query `jobs` defines, beside energy on each clock.
 _AMOUNTS = [
-    *("attempts", "measured_j", "calibrated_j", "cpu_s", "gpu_s"),
+    *("attempts", "measured_j", "estimated_j", "cpu_s", "gpu_s"),
     *("server_model_j", "assumed_load_j", "gpu_model_j", "assumed_gpu_j"),
     *("unseen_gpu_s", "unseen_gpu_j"),
-    *("watched_cpu_s", "unused_cpu_s", "unused_cpu_j"),
-    *("watched_gpu_s", "unused_gpu_s", "unused_gpu_j"),
+    *("measured_cpu_s", "unused_cpu_s", "unused_cpu_j"),
+    *("measured_gpu_s", "unused_gpu_s", "unused_gpu_j"),
 ]
 
 
 @dataclass(frozen=True)
 class Priced:
-    """`queries` can read `cells` and `node_lines`; if priced `in_full`, `jobs` and `teams` too."""
+    """A History whose priced tables are in the engine, and what it was priced with.
+
+    `queries` can read `cells` and `node_lines`. If it was priced `in_full`, they can read `jobs`
+    and `owner_sums` too.
+    """
 
     queries: Queries
     settings: Settings
@@ -46,8 +52,8 @@ class Priced:
     window: Window
     fleet: Fleet
     buckets: pa.Table
-    suspects: tuple[doubts.DoubtfulIdle, ...]
-    meter_confirms: bool = False  # that the idle nodes were up
+    doubtful_idle: tuple[doubts.DoubtfulIdle, ...]
+    meter_confirms: bool = False  # whether a meter shows that the idle nodes were up
 
     @property
     def shows_nodes_up(self) -> bool:
@@ -57,13 +63,13 @@ class Priced:
 
 
 def survey(engine: Engine, settings: Settings, fleet: Fleet | None = None) -> tuple[Queries, Fleet]:
-    """What the History holds (as `extent` and `outage_extent`), and on which nodes if not known."""
+    """Return queries that know what the History holds, and its fleet, unless that is given."""
     progress.tell("Finding the nodes")
     config = settings.config
     states = {re.sub("[ -]+", "_", word.strip().upper()): to for word, to in config.states.items()}
     queries = Queries(engine, config=config, states=states, never_us=NEVER_US, gpus_untracked=False)
     queries.view("site_outages")
-    queries.view("stated")
+    queries.view("site_attempts")
     extent = Extent(**queries.row("extent"))
     outage_extent = OutageExtent(**queries.row("outage_extent"))
     queries = queries.given(extent=extent, outage_extent=outage_extent)
@@ -71,14 +77,26 @@ def survey(engine: Engine, settings: Settings, fleet: Fleet | None = None) -> tu
 
 
 def price(engine: Engine, origin: Origin, settings: Settings, in_full: bool = True) -> Priced:
+    """Price the History that `engine` holds, and return the means to read the result.
+
+    On a node at one instant, attempt j holds the share a_j and puts on the load u_j. With their
+    sums A and U, the idle power P0 = curve(0) and P = curve(min(1, U)), it is charged [W]
+
+        P0 * a_j / max(1, A) + (P - P0) * u_j / U
+
+    The rest, P0 * (1 - min(1, A)), is `idle` on a node with no attempt and `stranded` on a node
+    with some. GPUs are charged likewise on their own curve, and a believable meter reading replaces
+    the model. An attempt's load is taken to be even over its run. `sql/sweep.sql` has the rule.
+    """
     queries, fleet = survey(engine, settings)
-    switched = queries.outage_extent.switch_offs
-    if fleet.pooled and fleet.listed and (switched or fleet.dated):
+    switches_nodes_off = queries.outage_extent.switch_offs
+    if fleet.pooled and fleet.listed and (switches_nodes_off or fleet.dated):
         fleet = fleet.unpooled(fleet.listed)
     return price_surveyed(queries, fleet, origin, settings, in_full=in_full)
 
 
 def window_of(queries: Queries, origin: Origin, settings: Settings) -> Window:
+    """Return the period to price, with the gaps that the log leaves in it."""
     extent, outages = queries.extent, queries.outage_extent
     asked = (settings.since_us, settings.until_us)
     return windows.find_window(extent, outages, coverage.find_gaps(queries, origin), asked)
@@ -92,24 +110,24 @@ def price_surveyed(
     window: Window | None = None,
     in_full: bool = True,
 ) -> Priced:
-    """For a caller who has the survey already: it reads every attempt.
+    """Price a History as `price` does, for a caller who already has its survey.
 
-    Unless `in_full`, energy is told by node and line alone, which is quicker.
+    Unless `in_full`, energy is summed only by node and line, which is quicker.
     """
     extent, outages = queries.extent, queries.outage_extent
     if not extent.row_count and not outages.row_count:
-        raise InputError(_why_empty(origin))
+        raise InputError(_no_jobs_message(origin))
     window = window or window_of(queries, origin, settings)
-    suspects = find_doubtful_idle(queries, fleet, origin) if in_full else ()
+    doubtful_idle = find_doubtful_idle(queries, fleet, origin) if in_full else ()
     failures = bool(outages.failures and extent.named)
     queries = queries.given(gpus_untracked=_gpus_untracked(origin, extent))
-    queries = _with_terms(with_shares(queries, fleet, window, failures), fleet)
+    queries = _with_sweep_terms(with_shares(queries, fleet, window, failures), fleet)
     queries = money.with_clocks(queries, settings, window)
 
-    by_cell = settings.by_cell or queries.context["borrowing"]
+    by_cell = settings.by_cell or queries.context["pools_borrow_nodes"]
     if in_full or by_cell:
-        most = min(240, max(24, _CELLS // max(1, len(fleet.nodes))))
-        buckets = windows.buckets(window, settings.tz, most, settings.edges_us)
+        max_buckets = min(240, max(24, _MAX_CELLS // max(1, len(fleet.nodes))))
+        buckets = windows.buckets(window, settings.tz, max_buckets, settings.edges_us)
     else:
         buckets = windows.fewest_buckets(window, settings.edges_us)
     changes = extent.placements + outages.row_count + len(fleet.nodes) * len(buckets) // 2
@@ -117,7 +135,17 @@ def price_surveyed(
     queries = _sweep(queries.given(parts=parts, by_cell=by_cell), buckets, in_full)
     if in_full:
         _sum_up(queries)
-    return Priced(queries, settings, origin, extent, outages, window, fleet, buckets, suspects)
+    return Priced(
+        queries=queries,
+        settings=settings,
+        origin=origin,
+        extent=extent,
+        outage_extent=outages,
+        window=window,
+        fleet=fleet,
+        buckets=buckets,
+        doubtful_idle=doubtful_idle,
+    )
 
 
 def find_doubtful_idle(
@@ -148,7 +176,7 @@ def _gpus_untracked(origin: Origin, extent: Extent) -> bool:
     return origin.traits.may_omit_gpus and not extent.gpu_jobs and not extent.with_gpu_slices
 
 
-def _why_empty(origin: Origin) -> str:
+def _no_jobs_message(origin: Origin) -> str:
     names = ", ".join(file.name for file in origin.files[:3])
     if not any(file.rows for file in origin.files):
         return f"{names}: no rows below the header. Was the period empty?"
@@ -164,25 +192,29 @@ def _why_empty(origin: Origin) -> str:
 
 
 def with_shares(queries: Queries, fleet: Fleet, window: Window, failures: bool) -> Queries:
+    """Return queries that can read the views `classified`, `pieces` and `shares`.
+
+    With `failures`, an attempt that ended badly during a failure of its node is a `node_failure`.
+    """
     queries = with_fleet(queries, fleet).given(window=window, failures=failures)
     extent = queries.extent
-    sized = (
+    needs_node_totals = (
         extent.exclusive
         or extent.with_gpu_slices
-        or (extent.multi_node and queries.context["unequal"])
+        or (extent.multi_node and queries.context["mixed_sizes"])
     )
-    queries = queries.given(sized=bool(sized))
-    if sized:
+    queries = queries.given(needs_node_totals=bool(needs_node_totals))
+    if needs_node_totals:
         queries.store("node_totals")
     if failures:
-        queries.store("struck")
+        queries.store("killed_by_node")
     for view in ("classified", "pieces", "shares"):
         queries.view(view)
     return queries
 
 
 def _size_pools(queries: Queries, fleet: Fleet) -> Fleet:
-    """With no node names and no inventory, the cluster is as large as its peak use."""
+    """Return the fleet with its pools as large as their peak use, if nothing else sizes them."""
     guessed = all(node.kind.pool and node.described_by == FROM_JOBS for node in fleet.nodes)
     if not guessed or not queries.extent.timed:
         return fleet
@@ -190,31 +222,37 @@ def _size_pools(queries: Queries, fleet: Fleet) -> Fleet:
     return fleet.with_counts({row["node_id"]: math.ceil(row["held"] - 1e-6) for row in peaks})
 
 
-def _with_terms(queries: Queries, fleet: Fleet) -> Queries:
+def _with_sweep_terms(queries: Queries, fleet: Fleet) -> Queries:
+    """Return queries that know which integrals the sweep must keep, and the weight of each."""
     extent = queries.extent
     # A pool that borrows its nodes has no idle energy of its own for a job to keep on.
-    floors = bool(extent.with_node_count and fleet.pooled and any(k.count for k in fleet.kinds))
-    if floors:
-        queries.store("kept_steps")
+    keeps_nodes_on = bool(
+        extent.with_node_count and fleet.pooled and any(k.count for k in fleet.kinds)
+    )
+    if keeps_nodes_on:
+        queries.store("nodes_kept_on")
     terms = {"base": "a", "load": "u"}
     if queries.context["has_gpus"]:
         terms["gpu"] = "gpu_w"
     if extent.metered:
-        terms |= {"spare": "a", "node": "main", "shared": "main"}
+        terms |= {"spare": "a", "node": "is_main", "shared": "is_main"}
     return queries.given(
         terms=terms,
-        floors=floors,
+        keeps_nodes_on=keeps_nodes_on,
         metered=bool(extent.metered),
-        timeless=extent.timed < extent.ran,
+        untimed=extent.timed < extent.ran,
         amounts=_AMOUNTS,
         wrap_j=WRAP_J,
-        enough_readings=ENOUGH_READINGS,
+        min_readings=MIN_READINGS,
         loop_failures=LOOP_FAILURES,
     )
 
 
 def _ticks(buckets: pa.Table) -> pa.Table:
-    """The buckets' edges. The first sorts before all else, and the last after, back at zero."""
+    """Return the buckets' edges as steps whose running sum is the bucket's number.
+
+    The first sorts before all else. The last sorts after all else, and brings the sum back to zero.
+    """
     times = np.append(buckets["start_us"], buckets["end_us"][-1:]).astype(np.int64)
     position, step = times.copy(), np.ones(len(times), np.int32)
     if len(times):
@@ -225,15 +263,18 @@ def _ticks(buckets: pa.Table) -> pa.Table:
 
 
 def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
-    """Sweep a group of nodes at a time. With meters it takes two passes: a reading is shared
-    out by the model of all its attempt's nodes, and then scales that attempt on each."""
+    """Sweep a group of nodes at a time, leaving `cells` and `node_lines` in the engine.
+
+    With meters it takes two passes: a reading is shared out by the model of all its attempt's
+    nodes, and then scales that attempt on each.
+    """
     engine, parts, metered = queries.engine, queries.context["parts"], queries.context["metered"]
     engine.load("buckets", buckets)
     engine.load("ticks", _ticks(buckets))
     for name in ("absences", "work"):
         engine.split(name, queries.text(name), parts)
-    if queries.context["timeless"]:
-        queries.view("timeless")
+    if queries.context["untimed"]:
+        queries.view("untimed")
 
     def sweep(results: list[str], ticks: str = "ticks", held: bool = False) -> None:
         for part in range(parts):
@@ -253,8 +294,8 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
         engine.load("few_ticks", _ticks(windows.fewest_buckets(queries.context["window"])))
         sweep(["charges"], "few_ticks")
     if in_full or metered:
-        if queries.context["timeless"]:
-            engine.append("charges", queries.text("timeless_charges"))
+        if queries.context["untimed"]:
+            engine.append("charges", queries.text("untimed_charges"))
         queries.view("modelled")
     if metered:
         queries.store("meter_checks")
@@ -270,6 +311,7 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
 
 
 def _sum_up(queries: Queries) -> None:
+    """Sum the priced attempts, a range at a time, into `jobs` and `owner_sums`."""
     queries.store("looping")
     count = queries.extent.last_attempt + 1
     size = -(-count // queries.engine.parts(count))
@@ -278,4 +320,4 @@ def _sum_up(queries: Queries) -> None:
         queries.given(first=first, last=first + size - 1).view("priced")
         queries.append("jobs")
     queries.given(first=0, last=count).view("priced")
-    queries.store("teams")
+    queries.store("owner_sums")

@@ -20,7 +20,7 @@ from wattback.ledger.extent import Extent, OutageExtent
 
 
 def pick(values: Sequence[float | None], index: str) -> str:
-    """SQL for `values[index]`, counting from 0."""
+    """Return SQL for `values[index]`, counting from 0."""
     floats = [None if value is None else float(value) for value in values]
     if len(set(floats)) <= 1:
         return f"CAST({literal(floats[0] if floats else None)} AS DOUBLE)"
@@ -28,7 +28,10 @@ def pick(values: Sequence[float | None], index: str) -> str:
 
 
 def above_idle(curves: Sequence[Sequence[float]], kind: str, load: str) -> str:
-    """SQL for `curve(min(1, load)) - curve(0)` on the curve of each row's kind."""
+    """Return SQL for `curve(min(1, load)) - curve(0)` [W] on the curve of each row's kind.
+
+    A curve is linear between its points, as in `energy.curves.watts_at`.
+    """
     width = max(map(len, curves), default=2)
     padded = [[*curve, *[curve[-1]] * (width + 1 - len(curve))] for curve in curves]
     if width == 2:
@@ -41,7 +44,7 @@ def above_idle(curves: Sequence[Sequence[float]], kind: str, load: str) -> str:
 
 
 def matches(column: str, pattern: str | None) -> str:
-    """SQL for a match against a pattern with `*` and `?`, in any letter case."""
+    """Return SQL for a match against a pattern with `*` and `?`, in any letter case."""
     if pattern is None:
         return "true"
     like = re.sub(r"[!%_]", r"!\g<0>", pattern.lower()).replace("*", "%").replace("?", "_")
@@ -49,7 +52,7 @@ def matches(column: str, pattern: str | None) -> str:
 
 
 def codes(*names: str) -> str:
-    """A SQL list of the codes of these lines and groups of lines."""
+    """Return a SQL list of the codes of these lines and groups of lines."""
     members = (line for name in names for line in lines.GROUPS.get(name, (name,)))
     return f"({', '.join(str(lines.CODE[line]) for line in members)})"
 
@@ -95,40 +98,48 @@ class Queries:
         return extent
 
     def given(self, **context: Any) -> "Queries":
+        """Return a copy whose templates also see these variables."""
         return Queries(self.engine, **(self.context | context))
 
     def text(self, name: str) -> str:
+        """Return the template's SQL, with the variables filled in."""
         return _template(name).render(self.context)
 
     def view(self, name: str) -> None:
+        """Make the template a view, which runs each time that it is read."""
         self.engine.view(name, self.text(name))
 
     def store(self, name: str) -> None:
+        """Run the template now, and keep its result for other templates to read."""
         self.engine.store(name, self.text(name))
 
     def append(self, name: str) -> None:
+        """Run the template now, and add its rows to those of its earlier runs."""
         self.engine.append(name, self.text(name))
 
     def fetch(self, name: str) -> pa.Table:
+        """Run the template, and return its result as an Arrow table."""
         return self.engine.fetch(self.text(name))
 
     def rows(self, name: str) -> list[dict[str, Any]]:
+        """Run the template, and return each row as a dictionary."""
         return list(self.fetch(name).to_pylist())
 
     def row(self, name: str) -> dict[str, Any]:
+        """Run the template, and return its first row as a dictionary."""
         return self.rows(name)[0]
 
     def _ordered(self, source: str, key: str, order: str) -> str:
-        """A source for `over`."""
+        """Return SQL for the source that a window from `over` must read, sorted if need be."""
         if self.engine.keeps_order:
             return f"(SELECT * FROM {source} ORDER BY {key}, {order}) AS {source}"
         return source
 
     def _over(self, key: str, order: str, running: bool = True) -> str:
-        """A window over the rows of each key, in order.
+        """Return SQL for a window over the rows of each key, in order.
 
-        It may run on from one key into the next, so what is summed must come back to zero by
-        each key's end, or be used only in differences.
+        It may run on from one key into the next, so what is summed must come back to zero by each
+        key's end, or be used only in differences.
         """
         frame = "ROWS UNBOUNDED PRECEDING" if running else ""
         window = "" if self.engine.keeps_order else f"PARTITION BY {key} ORDER BY {order}"

@@ -33,6 +33,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Totals:
+    """The energy at the nodes, and the facility's cost and carbon, which are None without rates."""
+
     total_kwh: float
     cost: float | None
     co2_kg: float | None
@@ -40,7 +42,10 @@ class Totals:
 
 @dataclass(frozen=True)
 class Uncovered(Period):
-    """`cause` is `no_export`, `edge`, `rejected_rows`, `no_jobs` or `not_watched`."""
+    """A span that the log does not cover.
+
+    `cause` is `no_export`, `edge`, `rejected_rows`, `no_jobs` or `not_watched`.
+    """
 
     cause: str
 
@@ -94,6 +99,8 @@ class Outages:
 
 @dataclass(frozen=True)
 class Input:
+    """The rows that were read, and how many of them were repaired or could not be used."""
+
     rows: int
     repaired: int
     rejected: int
@@ -125,6 +132,8 @@ class Unused:
 
 @dataclass(frozen=True)
 class Doubt:
+    """Idle energy that is doubtful for one cause, which is a key of `doubts.CAUSES`."""
+
     cause: str
     kwh: float
 
@@ -144,7 +153,10 @@ class Idle:
 
 @dataclass(frozen=True)
 class Metrics:
-    """Each is null unless its inputs were given. PPE and DCPE are CPU-hours per facility kWh."""
+    """Efficiency metrics, each null unless its inputs were given.
+
+    PPE and DCPE are in CPU-hours for each kWh at the facility.
+    """
 
     pue: float | None
     dcie: float | None
@@ -155,6 +167,8 @@ class Metrics:
 
 @dataclass(frozen=True)
 class Amounts:
+    """What one owner, or all of them, used in a month."""
+
     kwh: float
     facility_kwh: float
     cost: float | None
@@ -165,7 +179,7 @@ class Amounts:
 
 @dataclass(frozen=True)
 class MonthTotals:
-    """`total` is null for a month that the log does not reach."""
+    """One month's sums. `total` is null for a month that the log does not reach."""
 
     name: str
     covered_share: float
@@ -182,7 +196,7 @@ class Configuration:
 
 @dataclass(frozen=True)
 class Month:
-    """The rows are in the table `month`."""
+    """A monthly report's totals, beside those of the month before. Its rows are in `month`."""
 
     by: str
     current: MonthTotals
@@ -253,12 +267,12 @@ class Audit(Result):
     currency: str | None = None
 
     def group_kwh(self, group: str) -> float:
-        """The energy of a group of lines, within what the log covers."""
+        """Return the energy of a group of lines, within what the log covers."""
         lines = (line for name, line in self.lines.items() if name != "uncovered")
         return sum(line.kwh for line in lines if line.group == group)
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints. Long tables give their first JSON_ROWS rows."""
+        """Return the document that `--json` prints. Long tables give their first JSON_ROWS rows."""
         document = super().to_dict()
         document["tables"] = {
             name: plain((table if name in _WHOLE_IN_JSON else table[:JSON_ROWS]).to_pylist())

@@ -35,12 +35,15 @@ _ON_THIS_HOST = {
 
 
 class Spark:
-    """Executors read the History's files by path, so they must see the same file system."""
+    """An `Engine` on Spark, for a History too large for one machine.
+
+    Executors read the History's files by path, so they must see the same file system.
+    """
 
     keeps_order = False
 
     def __init__(self, history: History, scratch: Path, master: str | None = None) -> None:
-        self._borrowed = SparkSession.getActiveSession() is not None
+        self._callers_session = SparkSession.getActiveSession() is not None
         self._root = _session(master, scratch)
         # A session of its own keeps our views apart from those of a caller who uses Spark too.
         self._spark = self._root.newSession()
@@ -54,38 +57,48 @@ class Spark:
             self.view(table, f"SELECT {history.columns(table)} FROM {table}_files")
 
     def close(self) -> None:
-        if not self._borrowed:
+        """Stop Spark, unless the caller had started it."""
+        if not self._callers_session:
             self._root.stop()
 
     def parts(self, rows: int) -> int:
+        """Return 1, since Spark divides the work itself."""
         return 1
 
     def load(self, name: str, table: pa.Table) -> None:
+        """Send an Arrow table to Spark as a temporary view."""
         self._spark.createDataFrame(table).createOrReplaceTempView(name)
 
     def view(self, name: str, query: str) -> None:
+        """Create or replace a temporary view of the query."""
         self._frame(query).createOrReplaceTempView(name)
 
     def store(self, name: str, query: str) -> None:
+        """Replace the view `name` with the query's checkpointed result."""
         self._parts.pop(name, None)
         self.append(name, query)
 
     def hold(self, name: str, query: str) -> None:
+        """Store the result as any other: Spark decides what stays in memory."""
         self.store(name, query)
 
     def append(self, name: str, query: str) -> None:
+        """Checkpoint the result on the executors, and add it to the view `name`."""
         parts = self._parts.setdefault(name, [])
         parts.append(self._frame(query).localCheckpoint())
         reduce(DataFrame.union, parts).createOrReplaceTempView(name)
 
     def split(self, name: str, query: str, parts: int) -> None:
+        """Store the result whole, since there is only ever one part."""
         self.store(name, query)
 
     def drop(self, name: str) -> None:
+        """Remove the view, and let go of its checkpoints."""
         self._parts.pop(name, None)
         self._spark.catalog.dropTempView(name)
 
     def fetch(self, query: str) -> pa.Table:
+        """Collect the query's result on the driver, as an Arrow table."""
         return self._frame(query).toArrow()
 
     def _frame(self, query: str) -> DataFrame:
@@ -93,12 +106,13 @@ class Spark:
 
 
 def translate(query: str) -> str:
+    """Return a query in DuckDB's dialect as Spark SQL."""
     tree = sqlglot.parse_one(query, read="duckdb").transform(_portable)
     return str(tree.sql("spark", comments=False))
 
 
 def _portable(node: Any) -> Any:
-    """Mend what SQLGlot translates to something else, or not at all."""
+    """Return a syntax node in a form that SQLGlot translates correctly."""
     if isinstance(node, exp.Length):  # the ledger takes `len` of lists only
         return exp.Anonymous(this="size", expressions=[node.this])
     if isinstance(node, exp.Anonymous) and node.name.lower() in _FUNCTIONS:
@@ -107,6 +121,7 @@ def _portable(node: Any) -> Any:
 
 
 def _session(master: str | None, scratch: Path) -> SparkSession:
+    """Return the active session, or start one at `master`. A local one listens on loopback."""
     builder = SparkSession.builder.appName("wattback")
     if SparkSession.getActiveSession():
         return builder.getOrCreate()

@@ -16,12 +16,13 @@ _QUARTER_US = HOUR_US // 4
 
 
 def breakdowns(priced: Priced, per_attempt: bool) -> dict[str, pa.Table]:
+    """Return the audit's tables by name. `per_attempt` adds `attempts`, which may be long."""
     queries = priced.queries.given(**money.as_sql(priced.settings))
     cells = queries.fetch("bucket_lines")
     tables = {
         "by_outcome": _by_outcome(priced),
         **{
-            f"by_{key}": queries.given(key=key).fetch("by_team")
+            f"by_{key}": queries.given(key=key).fetch("by_owner")
             for key in ("account", "user", "queue", "priority")
         },
         **{f"by_{key}": queries.given(key=key).fetch("by_machine") for key in ("node", "kind")},
@@ -36,7 +37,7 @@ def breakdowns(priced: Priced, per_attempt: bool) -> dict[str, pa.Table]:
 
 
 def readable(table: pa.Table, tz: ZoneInfo) -> pa.Table:
-    """Line codes as names, and microseconds as times."""
+    """Return the table with line codes as names, and microseconds as times in `tz`."""
     zoned = pa.timestamp("us", tz.key)
     for i, name in enumerate(table.column_names):
         if name == "line":
@@ -47,8 +48,8 @@ def readable(table: pa.Table, tz: ZoneInfo) -> pa.Table:
 
 
 def _by_outcome(priced: Priced) -> pa.Table:
-    """The log's own states, before node failures and the site's rules move attempts."""
-    sums = priced.queries.given(keys="logged, state").fetch("team_sums")
+    """Return sums by the log's own states, before node failures and rules move attempts."""
+    sums = priced.queries.given(keys="logged, state").fetch("sums_by_keys")
     table = pa.table(
         {
             "state": sums["state"],
@@ -63,6 +64,7 @@ def _by_outcome(priced: Priced) -> pa.Table:
 
 
 def _timeline(priced: Priced, cells: pa.Table) -> pa.Table:
+    """Return the energy and the mean power of each line in each time bucket."""
     spans = priced.buckets.take(pc.subtract(cells["bucket"], 1))
     # Rounding can leave a trace of energy, of either sign, on a line that has none.
     kwh = cells["j"].to_numpy() / KWH_J
@@ -73,7 +75,7 @@ def _timeline(priced: Priced, cells: pa.Table) -> pa.Table:
 
 
 def _by_day(priced: Priced, cells: pa.Table) -> pa.Table:
-    """Energy on the local day when it was used, and attempts on the day when they ended."""
+    """Return energy by the local day when it was used, and attempts by the day when they ended."""
     window, tz = priced.window, priced.settings.tz
     edges = midnights(window.since_us, window.until_us - 1, tz) if window.timed else [0]
     days = len(edges) - 1

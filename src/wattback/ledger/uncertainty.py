@@ -10,7 +10,8 @@ from wattback.ledger.lines import CODE, NODE_LINES
 from wattback.ledger.pricing import Priced
 from wattback.ledger.result import Totals, Uncertainty
 
-LOWEST_LOAD = 0.5  # of the assumed one
+MIN_LOAD_SHARE = 0.5  # of the assumed load, which the true one may be; our judgement
+# The inputs that would narrow the range, as the report names them.
 _SERVER = "your nodes' idle and full-load watts, as `watts` in cluster.toml"
 _GPU = "your GPUs' idle and full-load watts, as `gpu_watts` in cluster.toml"
 _CPU_LOAD = "measured CPU time (on Slurm, add TotalCPU to sacct's --format, and drop --allocations)"
@@ -34,27 +35,39 @@ class _Part(NamedTuple):
 def estimate(
     priced: Priced, node_rows: Sequence[Mapping[str, Any]], whole: Totals, covered: Totals
 ) -> Uncertainty:
-    """Return the ranges of the totals. Cost and carbon vary in proportion to the energy."""
+    """Return the ranges of the totals, and the input that would narrow them most.
+
+    The modelled energy is cut into parts. Each input that a part lacks has a low and a high factor:
+
+        low  = total + sum over parts of energy * (product of low factors - 1)
+        high = total + sum over parts of energy * (product of high factors - 1)
+
+    So all errors are taken to lean the same way at once, and the range is no confidence interval.
+    The factors on watts are in `energy.catalogue`. Cost and carbon vary in proportion to the
+    energy.
+    """
     kinds = priced.fleet.kinds
     parts = [*_job_parts(priced, kinds), *_node_parts(priced, kinds, node_rows)]
     widths: dict[str, float] = {}
+    covered_parts = [part for part in parts if part.covered]
     for part in parts:
-        for need, (low, high) in part.factors_by_input.items():
-            widths[need] = widths.get(need, 0.0) + part.j * (high - low) * part.covered
+        for missing_input, (low, high) in part.factors_by_input.items():
+            width_j = part.j * (high - low) if part.covered else 0.0
+            widths[missing_input] = widths.get(missing_input, 0.0) + width_j
     whole_kwh = _range(whole.total_kwh, parts)
-    covered_kwh = _range(covered.total_kwh, [part for part in parts if part.covered])
+    covered_kwh = _range(covered.total_kwh, covered_parts)
     return Uncertainty(
         total_kwh=whole_kwh,
         covered_kwh=covered_kwh,
-        cost=_alike(whole.cost, whole.total_kwh, whole_kwh),
-        co2_kg=_alike(whole.co2_kg, whole.total_kwh, whole_kwh),
-        covered_cost=_alike(covered.cost, covered.total_kwh, covered_kwh),
-        covered_co2_kg=_alike(covered.co2_kg, covered.total_kwh, covered_kwh),
-        best_input=max(widths, key=lambda need: widths[need], default=_SERVER),
+        cost=_scaled_range(whole.cost, whole.total_kwh, whole_kwh),
+        co2_kg=_scaled_range(whole.co2_kg, whole.total_kwh, whole_kwh),
+        covered_cost=_scaled_range(covered.cost, covered.total_kwh, covered_kwh),
+        covered_co2_kg=_scaled_range(covered.co2_kg, covered.total_kwh, covered_kwh),
+        best_input=max(widths, key=lambda missing_input: widths[missing_input], default=_SERVER),
     )
 
 
-def _alike(amount: float | None, kwh: float, span: Range) -> Range | None:
+def _scaled_range(amount: float | None, kwh: float, span: Range) -> Range | None:
     """Return the range of an amount that is proportional to `kwh`. Prices can be negative."""
     if amount is None:
         return None
@@ -67,18 +80,18 @@ def _range(kwh: float, parts: Sequence[_Part]) -> Range:
         low = high = 1.0
         for factors in part.factors_by_input.values():
             low, high = low * factors[0], high * factors[1]
-        low_j, high_j = (
-            low_j + part.j * (low - part.counted),
-            high_j + part.j * (high - part.counted),
-        )
+        in_total = 1 if part.counted else 0
+        low_j += part.j * (low - in_total)
+        high_j += part.j * (high - in_total)
     return Range(max(0.0, kwh + low_j / KWH_J), kwh + high_j / KWH_J)
 
 
 def _job_parts(priced: Priced, kinds: Sequence[Kind]) -> Iterator[_Part]:
+    """Yield the modelled energy of the jobs, in parts by what was assumed of each."""
     config = priced.settings.config
-    cpu_load = (LOWEST_LOAD, 1 / (config.assumed_cpu_load or 1))
-    gpu_load = (LOWEST_LOAD, 1 / (config.assumed_gpu_load or 1))
-    for row in priced.queries.given(keys="kind").rows("team_sums"):
+    cpu_load = (MIN_LOAD_SHARE, 1 / (config.assumed_cpu_load or 1))
+    gpu_load = (MIN_LOAD_SHARE, 1 / (config.assumed_gpu_load or 1))
+    for row in priced.queries.given(keys="kind").rows("sums_by_keys"):
         kind = kinds[row["kind"]]
         server, gpu = {_SERVER: kind.uncertainty}, {_GPU: kind.gpu_uncertainty}
         yield _Part(row["server_model_j"] - row["assumed_load_j"], server)
@@ -96,6 +109,7 @@ def _job_parts(priced: Priced, kinds: Sequence[Kind]) -> Iterator[_Part]:
 def _node_parts(
     priced: Priced, kinds: Sequence[Kind], rows: Sequence[Mapping[str, Any]]
 ) -> Iterator[_Part]:
+    """Yield the modelled energy that no job was charged, in parts by what was assumed of each."""
     for row in rows:
         kind, line = kinds[row["kind"]], row["line"]
         measured = line == CODE["stranded_measured"]

@@ -26,7 +26,7 @@ SELECT node, start_us, end_us, kind = 'failure' AS failure
 FROM site_outages WHERE kind <> 'reserved'"""
 # A wide job does not say which of its nodes failed.
 _LOST_NODES = """
-SELECT DISTINCT nodes[1] AS node, end_us AS start_us, end_us, true AS failure FROM stated
+SELECT DISTINCT nodes[1] AS node, end_us AS start_us, end_us, true AS failure FROM site_attempts
 WHERE logged = 'node_failure' AND len(nodes) = 1 AND end_us NOTNULL"""
 
 

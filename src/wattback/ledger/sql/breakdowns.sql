@@ -1,6 +1,7 @@
 -- Who and what the energy went to, and the failures behind it.
 
--- name: by_team
+-- name: by_owner
+-- Energy, attempts and cost for each value of `key`, such as each user. The most wasteful comes first.
 {% macro kwh(group) %} sum(CASE WHEN line IN {{ codes(group) }} THEN j ELSE 0e0 END) / 36e5 {% endmacro %}
 {% macro count(group) %} CAST(sum(CASE WHEN line IN {{ codes(group) }} THEN attempts ELSE 0e0 END) AS BIGINT) {% endmacro %}
 SELECT "{{ key }}", CAST(sum(attempts) AS BIGINT) AS attempts, sum(j) / 36e5 AS kwh,
@@ -12,10 +13,11 @@ SELECT "{{ key }}", CAST(sum(attempts) AS BIGINT) AS attempts, sum(j) / 36e5 AS 
        sum(cpu_s) / 36e2 AS cpu_hours, sum(gpu_s) / 36e2 AS gpu_hours,
        sum(unused_cpu_s) / 36e2 AS unused_cpu_hours, sum(unused_gpu_s) / 36e2 AS unused_gpu_hours
        {% for line in lines.JOB_LINES %}, {{ kwh(line) }} AS {{ line }}_kwh, {{ count(line) }} AS {{ line }}_attempts {% endfor %}
-FROM teams GROUP BY "{{ key }}"
+FROM owner_sums GROUP BY "{{ key }}"
 ORDER BY {% if key != "priority" %} round(lost_kwh + perhaps_lost_kwh, 9) DESC, {% endif %} "{{ key }}" NULLS LAST
 
 -- name: by_machine
+-- Energy, attempts and failures for each node, or for each kind of node.
 {% macro kwh(group) %} sum(CASE WHEN line IN {{ codes(group) }} THEN j ELSE 0e0 END) / 36e5 {% endmacro %}
 {% macro count(group) %} CAST(sum(CASE WHEN line IN {{ codes(group) }} THEN attempts ELSE 0 END) AS BIGINT) {% endmacro %}
 WITH amounts AS (
@@ -57,7 +59,7 @@ WITH crashes AS (
            coalesce(min(submit_us), min(start_us)) AS submit_us, sum(attempts) AS attempts, sum(j) AS j
     FROM jobs WHERE line IN {{ codes("failed", "out_of_memory") }} AND NOT in_loop AND start_us IS NOT NULL AND name IS NOT NULL
     GROUP BY cluster, "user", name, job
-), suspects AS (
+), candidates AS (
     -- Few failures follow one another closely, and only around those must other jobs be looked up.
     SELECT "user", name, min(first_us) AS first_us, max(end_us) + 86400000000 AS last_us
     FROM (SELECT "user", name, end_us, lag(submit_us, {{ loop_failures - 1 }}) OVER w AS first_us,
@@ -73,7 +75,7 @@ WITH crashes AS (
           UNION ALL
           SELECT cluster, "user", name, job, account, start_us, end_us, submit_us, 0e0, 0e0, false FROM classified
           WHERE line NOT IN {{ codes("failed", "out_of_memory") }} AND start_us IS NOT NULL AND name IS NOT NULL) runs
-    JOIN suspects USING ("user", name)
+    JOIN candidates USING ("user", name)
     WHERE end_us >= first_us AND coalesce(submit_us, start_us) <= last_us GROUP BY cluster, "user", name, job
 ), linked AS (
     SELECT *, CASE WHEN lag(crashed) OVER w AND submit_us - lag(end_us) OVER w BETWEEN -1e6 AND 864e8
@@ -96,6 +98,7 @@ SELECT kind, "user", account, name, first_job, last_job, CAST(attempts AS BIGINT
 FROM found ORDER BY round(j, 3) DESC, first_job
 
 -- name: outage_counts
+-- The outages that touch the period asked for, and the nodes that they are on.
 {% macro asked() %} start_us < {{ window.asked_until_us }} AND coalesce(end_us >= {{ window.asked_since_us }}, true) {% endmacro %}
 SELECT count(*) AS count, count(DISTINCT node) AS nodes,
        count(CASE WHEN kind = 'failure' THEN 1 END) AS failures,

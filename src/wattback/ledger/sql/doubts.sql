@@ -17,4 +17,5 @@ FROM (SELECT *, sum(is_new) OVER (PARTITION BY queue ORDER BY start_us, end_us) 
 GROUP BY queue, spell
 
 -- name: queue_nodes
+-- The nodes on which each queue has run jobs.
 SELECT DISTINCT queue, node FROM (SELECT queue, unnest(nodes) AS node FROM attempts) places

@@ -9,9 +9,9 @@ WHERE line <> {{ code.stranded_measured }} GROUP BY gauge, curve, bucket
 -- Attempts that had whole nodes of one kind to themselves, in groups of like load.
 -- The GPUs' curve must be 0 to 1 W, so that gpu_w is their load.
 WITH held AS (
-    SELECT attempt, min(kind) AS kind, max(kind) AS last_kind, max({{ each.pool }}) AS pool,
-           sum(main * nodes_here) AS node_total, sum(a) AS a, sum(u) AS u, sum(gpu_w) AS gpu_load,
-           sum(main * nodes_here * seconds) AS node_s
+    SELECT attempt, min(kind) AS kind, max(kind) AS last_kind, max({{ of_kind.pool }}) AS pool,
+           sum(is_main * nodes_here) AS node_total, sum(a) AS a, sum(u) AS u, sum(gpu_w) AS gpu_load,
+           sum(is_main * nodes_here * seconds) AS node_s
     FROM shares GROUP BY attempt
 ), own AS (
     SELECT kind, node_s, reading_w / nullif(node_total, 0) AS watts,
@@ -24,5 +24,5 @@ WITH held AS (
 )
 SELECT kind, count(*) AS readings, sum(node_s) AS node_s, sum(node_s * cpu_load) AS load_s,
        sum(node_s * gpu_load) AS gpu_s, sum(node_s * watts) AS j, sum(node_s * watts * watts) AS square
-FROM own WHERE watts BETWEEN {{ least_w | sql }} AND {{ most_w | sql }}
+FROM own WHERE watts BETWEEN {{ min_w | sql }} AND {{ max_w | sql }}
 GROUP BY kind, floor(cpu_load * 1e2), floor(gpu_load * 1e2)

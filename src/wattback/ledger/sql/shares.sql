@@ -1,6 +1,6 @@
 -- Each attempt's line, and its share of each of its nodes.
 
--- name: stated
+-- name: site_attempts
 -- Attempts with the site's own state words applied.
 SELECT attempts.*,
        {% if states %} CASE WHEN NOT ran THEN outcome
@@ -10,12 +10,12 @@ SELECT attempts.*,
             ELSE outcome END {% else %} outcome {% endif %} AS logged
 FROM attempts
 
--- name: struck
+-- name: killed_by_node
 -- Attempts that ended badly while one of their nodes was in a failure. Joining on the day as
 -- well keeps a node that fails often from being compared with each of its attempts each time.
 SELECT DISTINCT attempt
 FROM (SELECT attempt, end_us, CAST(floor(end_us / 864e8) AS BIGINT) AS day, unnest(nodes) AS node
-      FROM stated
+      FROM site_attempts
       WHERE logged IN ('failed', 'cancelled', 'preempted') AND ran {{ "" if failures else "AND false" }}) ended
 JOIN (SELECT node, start_us, end_us,
              unnest(generate_series(CAST(floor(start_us / 864e8) AS BIGINT),
@@ -29,16 +29,16 @@ WHERE ended.end_us BETWEEN failures.start_us AND failures.end_us
 
 -- name: node_totals
 -- The size of all an attempt's nodes together, for the attempts whose share depends on it.
-SELECT attempt, sum(copies * {{ each.cpus }}) AS all_cpus, sum(copies * {{ each.gpus }}) AS all_gpus,
-       sum(copies * {{ each.gpu_slices }}) AS all_slices,
-       CASE WHEN count({{ each.memory_bytes }}) = count(*) THEN sum(copies * {{ each.memory_bytes }}) END AS all_memory
+SELECT attempt, sum(copies * {{ of_kind.cpus }}) AS all_cpus, sum(copies * {{ of_kind.gpus }}) AS all_gpus,
+       sum(copies * {{ of_kind.gpu_slices }}) AS all_slices,
+       CASE WHEN count({{ of_kind.memory_bytes }}) = count(*) THEN sum(copies * {{ of_kind.memory_bytes }}) END AS all_memory
 FROM (SELECT attempt, CASE WHEN nodes IS NULL THEN coalesce(node_count, 1) ELSE 1 END AS copies,
              unnest(coalesce(nodes, [{{ pool_name }}])) AS node
-      FROM attempts WHERE ran AND (exclusive OR gpu_slices > 0 {{ "OR len(nodes) > 1" if unequal }})) places
+      FROM attempts WHERE ran AND (exclusive OR gpu_slices > 0 {{ "OR len(nodes) > 1" if mixed_sizes }})) places
 JOIN fleet USING (node) GROUP BY attempt
 
 -- name: classified
--- The attempts that ran in the window, each with its line and the part of it that is inside.
+-- The attempts that ran in the window, each with its line and the share of its run that is in the window.
 {% set clipped = window.asked_since_us > -never_us or window.asked_until_us < never_us %}
 -- Where other jobs have a count of GPUs, one with neither a count nor a model of card had none.
 {% set gpus = "CAST(NULL AS DOUBLE)" if gpus_untracked
@@ -46,21 +46,21 @@ JOIN fleet USING (node) GROUP BY attempt
               else "gpus" %}
 WITH held AS (
     -- An exclusive job holds all its nodes' CPUs. Slices are cards, if their number on a node is known.
-    SELECT stated.* EXCLUDE (cpus, gpus, node_cpus, cpu_held_s),
-           {% if sized %}
+    SELECT site_attempts.* EXCLUDE (cpus, gpus, node_cpus, cpu_held_s),
+           {% if needs_node_totals %}
            CASE WHEN exclusive THEN all_cpus ELSE cpus END AS cpus,
            CASE WHEN exclusive THEN NULL ELSE node_cpus END AS node_cpus,
            CASE WHEN exclusive AND run_s IS NOT NULL THEN NULL ELSE cpu_held_s END AS cpu_held_s,
            CASE WHEN gpu_slices > 0 THEN coalesce(gpus, 0e0) + all_gpus * gpu_slices / nullif(all_slices, 0)
                 ELSE {{ gpus }} END AS gpus, all_cpus, all_gpus, all_memory
-    FROM stated LEFT JOIN node_totals USING (attempt)
-           {% else %} cpus, node_cpus, cpu_held_s, {{ gpus }} AS gpus FROM stated {% endif %}
+    FROM site_attempts LEFT JOIN node_totals USING (attempt)
+           {% else %} cpus, node_cpus, cpu_held_s, {{ gpus }} AS gpus FROM site_attempts {% endif %}
 ), named AS (
-    SELECT stated.*,
-           {% if failures %} CASE WHEN struck.attempt IS NULL THEN own_line ELSE {{ code.node_failure }} END
+    SELECT site_attempts.*,
+           {% if failures %} CASE WHEN killed_by_node.attempt IS NULL THEN own_line ELSE {{ code.node_failure }} END
            {% else %} own_line {% endif %} AS cause
-    FROM (SELECT *, CAST(list_position({{ lines.LINES | sql }}, logged) AS INTEGER) - 1 AS own_line FROM held) stated
-    {% if failures %} LEFT JOIN struck ON struck.attempt = stated.attempt {% endif %}
+    FROM (SELECT *, CAST(list_position({{ lines.LINES | sql }}, logged) AS INTEGER) - 1 AS own_line FROM held) site_attempts
+    {% if failures %} LEFT JOIN killed_by_node ON killed_by_node.attempt = site_attempts.attempt {% endif %}
     WHERE ran {% if clipped %} AND CASE
         WHEN start_us IS NULL THEN coalesce(submit_us BETWEEN {{ window.asked_since_us }} AND {{ window.asked_until_us }} - 1, true)
         WHEN start_us = end_us THEN start_us BETWEEN {{ window.since_us }} AND least({{ window.until_us }}, {{ window.asked_until_us }} - 1)
@@ -75,12 +75,12 @@ SELECT *,
        {% if clipped %} CASE WHEN end_us > start_us
             THEN (least(end_us, {{ window.until_us }}) - greatest(start_us, {{ window.since_us }}))
                  / CAST(end_us - start_us AS DOUBLE)
-            ELSE 1e0 END {% else %} 1e0 {% endif %} AS inside
+            ELSE 1e0 END {% else %} 1e0 {% endif %} AS window_share
 FROM named
 
 -- name: pieces
 -- An attempt with checkpoints is charged as three, side by side: the work that they saved,
--- their overhead, and the rest. Only the rest counts as an attempt.
+-- their overhead, and the rest. Only the rest `is_main`, and counts as an attempt.
 {% if extent.checkpointed %}
 WITH split AS (
     SELECT *, least(1e0, coalesce(checkpoint_s / nullif(run_s, 0), 0e0)) AS spent,
@@ -89,33 +89,34 @@ WITH split AS (
                            coalesce(saved_s / nullif(run_s, 0), 0e0)) END AS saved
     FROM classified
 )
-SELECT *, line AS piece_line, 1e0 - spent - saved AS piece, 1e0 AS main FROM split
+SELECT *, line AS piece_line, 1e0 - spent - saved AS piece, 1e0 AS is_main FROM split
 UNION ALL SELECT *, {{ code.checkpoint }}, spent, 0e0 FROM split WHERE spent > 0
 UNION ALL SELECT *, {{ code.completed }}, saved, 0e0 FROM split WHERE saved > 0
 {% else %}
-SELECT *, line AS piece_line, 1e0 AS piece, 1e0 AS main FROM classified
+SELECT *, line AS piece_line, 1e0 AS piece, 1e0 AS is_main FROM classified
 {% endif %}
 
 -- name: shares
--- a: the share held. u: the load put on. g: GPUs held. gpu_w: what they draw.
+-- One row for each piece of an attempt on each of its nodes. `a` is the share of the node that it
+-- holds, `u` the load that it puts on, `g` the GPUs that it holds, and `gpu_w` what they draw.
 -- On a pool these are in nodes, and u is scaled so that a straight line prices it as if its
 -- nodes were filled with jobs like it. A job is split over its nodes as the log says, or else in
 -- proportion to their sizes. GPUs that the log cannot see go with the CPUs, and draw idle watts.
 {% macro part(total, size) -%}
-{% if sized %} CASE WHEN nameless THEN 1e0 ELSE coalesce({{ size }} / nullif({{ total }}, 0), 1e0 / spread) END
-{% else %} (1e0 / spread) {% endif %}
+{% if needs_node_totals %} CASE WHEN unnamed THEN 1e0 ELSE coalesce({{ size }} / nullif({{ total }}, 0), 1e0 / node_names) END
+{% else %} (1e0 / node_names) {% endif %}
 {%- endmacro %}
-{% set kept = "attempt, piece_line AS line, piece, main, start_us, end_us, node_count, cpus, gpus, gpu_load" %}
-WITH spread_out AS (
-    SELECT {{ kept }}, coalesce(len(nodes), 1) AS spread,
+{% set kept = "attempt, piece_line AS line, piece, is_main, start_us, end_us, node_count, cpus, gpus, gpu_load" %}
+WITH per_node AS (
+    SELECT {{ kept }}, coalesce(len(nodes), 1) AS node_names,
            CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
            -- A reading scales the model, so a run too short to log must still have some.
            greatest(coalesce(cpu_held_s, run_s, 0e0), CASE WHEN energy_j > 0 THEN 1e-3 ELSE 0e0 END) AS seconds,
            cpu_held_s IS NOT NULL AS by_cpu_second,
            cpu_used_s / nullif(coalesce(cpu_held_s, run_s), 0) AS cpus_used,
            CASE WHEN end_us > start_us THEN least(1e0, run_s * 1e6 / (end_us - start_us))
-                ELSE 1e0 END AS awake,
-           nodes IS NULL AS nameless, {{ "nodes, node_cpus, node_gpus," if extent.with_node_sizes }} {{ "all_cpus, all_gpus, all_memory," if sized }}
+                ELSE 1e0 END AS running_share,
+           nodes IS NULL AS unnamed, {{ "nodes, node_cpus, node_gpus," if extent.with_node_sizes }} {{ "all_cpus, all_gpus, all_memory," if needs_node_totals }}
            unnest({% if extent.with_node_sizes %} generate_series(1, coalesce(len(nodes), 1))) AS place
                   {% elif extent.named == extent.ran %} nodes) AS place
                   {% else %} coalesce(nodes, [{{ pool_name }}])) AS place {% endif %}
@@ -127,53 +128,54 @@ WITH spread_out AS (
            coalesce(list_extract(nodes, CAST(place AS INTEGER)), {{ pool_name }}) AS host,
            list_extract(node_cpus, CAST(place AS INTEGER)) AS logged_cpus,
            list_extract(node_gpus, CAST(place AS INTEGER)) AS logged_gpus
-    {% else %} SELECT *, place AS host {% endif %} FROM spread_out
-), sized AS (
+    {% else %} SELECT *, place AS host {% endif %} FROM per_node
+), on_node AS (
     SELECT placed.*, node_id, kind,
            CASE WHEN by_cpu_second THEN 1e0
                 {% if extent.with_node_sizes %} WHEN logged_cpus IS NOT NULL THEN logged_cpus {% endif %}
-                ELSE cpus * {{ part("all_cpus", each.cpus) }} END AS cpus_here,
-           memory_bytes * {{ part("all_memory", each.memory_bytes) }} AS memory_here,
-           CASE WHEN nameless THEN coalesce(node_count, 1) ELSE 1 END AS nodes_here,
-           CASE WHEN {{ each.gpus }} = 0 OR by_cpu_second THEN 0e0
+                ELSE cpus * {{ part("all_cpus", of_kind.cpus) }} END AS cpus_here,
+           memory_bytes * {{ part("all_memory", of_kind.memory_bytes) }} AS memory_here,
+           CASE WHEN unnamed THEN coalesce(node_count, 1) ELSE 1 END AS nodes_here,
+           CASE WHEN {{ of_kind.gpus }} = 0 OR by_cpu_second THEN 0e0
                 WHEN gpus IS NULL AND cpus IS NULL
-                    THEN {{ each.gpus }} * CASE WHEN nameless THEN coalesce(node_count, 1) ELSE 1 END
+                    THEN {{ of_kind.gpus }} * CASE WHEN unnamed THEN coalesce(node_count, 1) ELSE 1 END
                 {% if extent.with_node_sizes %} WHEN logged_gpus IS NOT NULL THEN logged_gpus {% endif %}
-                WHEN gpus IS NULL THEN {{ each.gpus }} * cpus_here / {{ each.cpus }}
-                ELSE gpus * {{ part("all_gpus", each.gpus) }} END AS gpus_here
+                WHEN gpus IS NULL THEN {{ of_kind.gpus }} * cpus_here / {{ of_kind.cpus }}
+                ELSE gpus * {{ part("all_gpus", of_kind.gpus) }} END AS gpus_here
     FROM placed JOIN fleet ON fleet.node = host
 ), shared AS (
-    SELECT *, coalesce(gpus_here / nullif({{ each.gpus }}, 0), 0e0) AS gpu_share,
-           coalesce(cpus_here / {{ each.cpus }}, nullif(gpus_here, 0) / nullif({{ each.gpus }}, 0),
+    SELECT *, coalesce(gpus_here / nullif({{ of_kind.gpus }}, 0), 0e0) AS gpu_share,
+           coalesce(cpus_here / {{ of_kind.cpus }}, nullif(gpus_here, 0) / nullif({{ of_kind.gpus }}, 0),
                     nodes_here) AS cpu_share,
-           cpus_used * coalesce(cpus_here / nullif(cpus, 0), 1e0 / spread) / {{ each.cpus }} AS used
-    FROM sized
+           cpus_used * coalesce(cpus_here / nullif(cpus, 0), 1e0 / node_names) / {{ of_kind.cpus }} AS used
+    FROM on_node
 ), loaded AS (
-    SELECT *, greatest(cpu_share, gpu_share, coalesce(memory_here / {{ each.memory_bytes }}, 0e0)) AS held,
+    SELECT *, greatest(cpu_share, gpu_share, coalesce(memory_here / {{ of_kind.memory_bytes }}, 0e0)) AS held,
            CASE WHEN used IS NULL THEN cpu_share * {{ config.assumed_cpu_load | sql }}
-                ELSE least(used * {{ each.threads_per_core }}, greatest(cpu_share, used)) END AS busy
+                ELSE least(used * {{ of_kind.threads_per_core }}, greatest(cpu_share, used)) END AS busy
     FROM shared
 )
 -- Shares are rounded to a multiple of 2^-40, so that their running sums are exact.
 {% set grain = (2.0 ** 40) | sql %}
-SELECT attempt, node_id, kind, line, main, start_us, end_us, seconds, nodes_here, node_count,
-       greatest(1e0, floor(held * awake * piece * {{ grain }} + 5e-1)) / {{ grain }} AS a,
-       floor(CASE WHEN {{ each.pool }} = 0 THEN busy
+SELECT attempt, node_id, kind, line, is_main, start_us, end_us, seconds, nodes_here, node_count,
+       greatest(1e0, floor(held * running_share * piece * {{ grain }} + 5e-1)) / {{ grain }} AS a,
+       floor(CASE WHEN {{ of_kind.pool }} = 0 THEN busy
                   ELSE coalesce(held * {{ above_idle(curves, "kind", "busy / nullif(held, 0)") }}
-                                / nullif({{ each.range_w }}, 0), 0e0) END
-             * awake * piece * {{ grain }} + 5e-1) / {{ grain }} AS u,
-       floor(gpus_here * awake * piece * {{ grain }} + 5e-1) / {{ grain }} AS g,
-       gpus_here * awake * piece * ({{ each.gpu_idle_w }}
+                                / nullif({{ of_kind.range_w }}, 0), 0e0) END
+             * running_share * piece * {{ grain }} + 5e-1) / {{ grain }} AS u,
+       floor(gpus_here * running_share * piece * {{ grain }} + 5e-1) / {{ grain }} AS g,
+       gpus_here * running_share * piece * ({{ of_kind.gpu_idle_w }}
            + {{ above_idle(gpu_curves, "kind", "coalesce(gpu_load, CASE WHEN gpus IS NULL AND cpus IS NOT NULL THEN 0e0 ELSE " ~ (config.assumed_gpu_load | sql) ~ " END)") }}) AS gpu_w
 FROM loaded
 
 -- name: work
-SELECT attempt, node_id, kind, line, main, a, u, {% if has_gpus %} g, gpu_w, {% endif %}
+-- The shares, clipped to the window. `part` is the group of nodes that is swept together.
+SELECT attempt, node_id, kind, line, is_main, a, u, {% if has_gpus %} g, gpu_w, {% endif %}
        greatest(start_us, {{ window.since_us }}) AS start_us, least(end_us, {{ window.until_us }}) AS end_us,
        node_id % {{ parts }} AS part
 FROM shares WHERE start_us IS NOT NULL
 
--- name: kept_steps
+-- name: nodes_kept_on
 -- A job keeps at least its node count on, so a pool has on at least that of its widest job.
 -- These steps sum to that count. Runs that cross one turn of the minute overlap, so they are
 -- folded into one before the sort.

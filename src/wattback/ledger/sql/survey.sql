@@ -1,6 +1,7 @@
 -- What a History holds, before anything is priced.
 
 -- name: extent
+-- Counts and times of the attempts. `ledger.extent.Extent` explains each.
 SELECT count(*) AS row_count, coalesce(max(attempt), 0) AS last_attempt,
        count(CASE WHEN ran THEN 1 END) AS ran, count(start_us) AS timed,
        count(node_count) AS with_node_count, count(cpus) + count(cpu_held_s) AS with_cpus,
@@ -25,7 +26,7 @@ SELECT min(start_us) AS start_us, max(end_us) AS end_us FROM attempts
 WHERE start_us IS NOT NULL GROUP BY floor(start_us / 864e8) ORDER BY 1
 
 -- name: run_lengths
--- The jobs' sizes, summed by run time in steps of 2%. One long job is no habit, so the longest is left out.
+-- The jobs' sizes, summed by run time in steps of 2%. The longest is left out, since one job is no pattern.
 SELECT sum(size * run_us) / sum(size) AS run_us, sum(size) AS size
 FROM (SELECT CAST(end_us - start_us AS DOUBLE) AS run_us, coalesce(cpus, nullif(gpus, 0), node_count, 1e0) AS size
       FROM attempts WHERE end_us > start_us
@@ -42,6 +43,7 @@ SELECT {% for since, until in spans %}
 FROM attempts WHERE start_us IS NOT NULL
 
 -- name: site_outages
+-- Outages, with the rules of cluster.toml applied to their kinds.
 SELECT node, start_us, end_us, reason,
        CASE WHEN kind NOT IN ('failure', 'maintenance') THEN kind
        {% for rule in config.outage_rules %}
@@ -51,18 +53,22 @@ SELECT node, start_us, end_us, reason,
 FROM outages
 
 -- name: outage_extent
+-- Counts and times of the outages, for `ledger.extent.OutageExtent`.
 SELECT count(*) AS row_count, count(CASE WHEN kind = 'failure' THEN 1 END) AS failures,
        count(CASE WHEN kind = 'off' THEN 1 END) AS switch_offs,
        min(end_us) AS first_end_us, min(start_us) AS first_us, max(coalesce(end_us, start_us)) AS last_us
 FROM site_outages
 
 -- name: known_nodes
+-- The nodes that an inventory lists.
 SELECT * FROM nodes
 
 -- name: outage_nodes
+-- The nodes that an outage names.
 SELECT DISTINCT node FROM outages
 
 -- name: seen_nodes
+-- The nodes that ran an attempt, with their first start and last end.
 SELECT node, max(gpu_model) AS gpu_model, max(gpus) > 0 AS has_gpus,
        min(start_us) AS first_us, max(end_us) AS last_us
 FROM (SELECT unnest(nodes) AS node, gpu_model, gpus, start_us, end_us FROM attempts WHERE ran) GROUP BY node
@@ -75,7 +81,7 @@ FROM (SELECT unnest(nodes) AS node, gpu_model, gpus, start_us, end_us FROM attem
 WITH held AS (
     SELECT node_id, start_us, coalesce(cpus, 0) AS cpus, coalesce(gpus, 0) AS gpus,
            end_us - least(60000000, CAST(floor((end_us - start_us) / 1e1) AS BIGINT)) AS end_us,
-           coalesce(end_us > start_us AND run_s >= (end_us - start_us) / 1e6 - 1, false) AS solid
+           coalesce(end_us > start_us AND run_s >= (end_us - start_us) / 1e6 - 1, false) AS unbroken
     FROM (SELECT start_us, end_us, run_s,
                  {% if extent.with_node_sizes %}
                  list_extract(nodes, CAST(place AS INTEGER)) AS node,
@@ -87,22 +93,23 @@ WITH held AS (
     JOIN unsized USING (node)
 ), changes AS (
     -- An end sorts before a start of the same instant.
-    SELECT node_id, 2 * start_us + 1 AS t, cpus, gpus FROM held WHERE solid
-    UNION ALL SELECT node_id, 2 * end_us, -cpus, -gpus FROM held WHERE solid
+    SELECT node_id, 2 * start_us + 1 AS t, cpus, gpus FROM held WHERE unbroken
+    UNION ALL SELECT node_id, 2 * end_us, -cpus, -gpus FROM held WHERE unbroken
 )
 SELECT node_id, max(cpus) AS cpus, {{ "max(gpus)" if extent.gpu_jobs else "0e0" }} AS gpus
 FROM (SELECT node_id {% for name in resources %}, sum({{ name }}) {{ over("node_id", "t") }} AS {{ name }} {% endfor %}
       FROM {{ ordered("changes", "node_id", "t") }}
-      UNION ALL SELECT node_id, {{ resources | join(", ") }} FROM held WHERE NOT solid)
+      UNION ALL SELECT node_id, {{ resources | join(", ") }} FROM held WHERE NOT unbroken)
 GROUP BY node_id
 
--- name: nameless_sizes
+-- name: unnamed_sizes
 -- The largest nodes that attempts without node names imply, with and without GPUs.
 SELECT coalesce(gpus > 0, false) AS has_gpus, max(cpus / node_count) AS cpus,
        max(gpus / node_count) AS gpus, max(gpu_model) AS gpu_model
 FROM attempts WHERE ran AND nodes IS NULL GROUP BY 1
 
 -- name: pool_peaks
+-- The most nodes that each pool had in use at once. An end sorts before a start of the same instant.
 WITH changes AS (
     SELECT node_id, 2 * start_us + 1 AS t, a, nodes_here FROM shares WHERE end_us > start_us
     UNION ALL SELECT node_id, 2 * end_us, -a, 0 FROM shares WHERE end_us > start_us
@@ -113,15 +120,17 @@ FROM (SELECT node_id, nodes_here, sum(a) {{ over("node_id", "t") }} AS held
 GROUP BY node_id
 
 -- name: problem_counts
+-- The rows that the readers repaired or set aside, counted by reason.
 SELECT action, reason, count(*) AS row_count FROM (SELECT DISTINCT file, line, action, reason FROM problems)
 GROUP BY action, reason ORDER BY row_count DESC, reason
 
 -- name: problem_totals
--- A row that was mended in two ways, or mended and then rejected, counts once.
+-- A row that was repaired in two ways, or repaired and then rejected, counts once.
 SELECT action, count(*) AS row_count
 FROM (SELECT coalesce(max(CASE WHEN action = 'rejected' THEN action END), min(action)) AS action
       FROM problems GROUP BY file, line)
 GROUP BY action
 
 -- name: problem_list
+-- Each such row, with its file and line.
 SELECT * FROM problems ORDER BY file, line, reason

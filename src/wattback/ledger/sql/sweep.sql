@@ -6,36 +6,46 @@
 -- time: seconds give joules, and seconds weighted by a tariff give cost.
 
 -- name: sweep
+-- One row for each change on a node, with the running integrals at that instant.
+-- `attempt` is -1 at the edge of a time bucket, -2 where the node changes state, and -3 where
+-- the count of nodes kept on changes. The integrals are of these rates, in watts for a unit of weight:
+--   base    idle watts / max(1, A), for the share held
+--   load    (curve(min(1, U)) - curve(0)) / U, for the load put on
+--   gpu     1, or less if more GPUs are held than there are, for the watts of the GPUs held
+--   spare   the watts that no attempt holds / A, for the share held
+--   node    all that a meter on the node sees
+--   shared  1 while the node has more than one attempt
+-- A and U are the sums of the shares and of the loads on the node.
 {% set order = "position, attempt, line, sign" %}
 {% set running = over("node_id", order) %}
-{% set weights = ["a", "u"] + (["g", "gpu_w"] if has_gpus else []) + (["main"] if metered else []) %}
+{% set weights = ["a", "u"] + (["g", "gpu_w"] if has_gpus else []) + (["is_main"] if metered else []) %}
 {% set nothing %}{% for weight in weights %}0e0, {% endfor %}{% endset %}
-{% set least_free = "CASE WHEN " ~ each.count ~ " = 0 THEN -" ~ each.size ~ " ELSE 0e0 END" if borrowing else "0e0" %}
+{% set min_free = "CASE WHEN " ~ of_kind.count ~ " = 0 THEN -" ~ of_kind.size ~ " ELSE 0e0 END" if pools_borrow_nodes else "0e0" %}
 WITH changes AS (
     {% for time, sign in [("start_us", 1), ("end_us", -1)] %}
     SELECT node_id, kind, {{ time }} AS t, {{ time }} AS position, attempt, line, {{ sign }} AS sign,
            {% for weight in weights %} {{ sign }} * {{ weight }} AS {{ weight }}, {% endfor %}
-           0e0 AS step {{ ", 0e0 AS kept" if floors }}
+           0e0 AS step {{ ", 0e0 AS kept" if keeps_nodes_on }}
     FROM work WHERE part = {{ part }} AND end_us > start_us
     UNION ALL
     {% endfor %}
     -- One running sum carries both the time bucket, in eights, and the node's state.
-    SELECT node_id, kind, t, position, -1, -1, 0, {{ nothing }} 8e0 * step {{ ", 0e0" if floors }}
+    SELECT node_id, kind, t, position, -1, -1, 0, {{ nothing }} 8e0 * step {{ ", 0e0" if keeps_nodes_on }}
     FROM fleet CROSS JOIN {{ ticks }} WHERE node_id % {{ parts }} = {{ part }}
     UNION ALL
-    SELECT node_id, kind, t, t, -2, -1, 0, {{ nothing }} 1e0 * step {{ ", 0e0" if floors }}
+    SELECT node_id, kind, t, t, -2, -1, 0, {{ nothing }} 1e0 * step {{ ", 0e0" if keeps_nodes_on }}
     FROM state_changes JOIN fleet USING (node_id)
-    {% if floors %} UNION ALL
+    {% if keeps_nodes_on %} UNION ALL
     SELECT node_id, kind, t, t, -3, -1, 0, {{ nothing }} 0e0, kept
-    FROM kept_steps JOIN fleet USING (node_id) WHERE node_id % {{ parts }} = {{ part }} {% endif %}
+    FROM nodes_kept_on JOIN fleet USING (node_id) WHERE node_id % {{ parts }} = {{ part }} {% endif %}
 ), clocked AS (
     SELECT changes.* {% for clock in clocks[1:] %},
            {{ clock }}_before + {{ clock }}_rate * (t - slot_us) / 1e6 AS {{ clock }}_clock {% endfor %}
     FROM changes {% if clocks[1:] %}
     JOIN slots ON slot = CAST(floor((t - {{ slots.first_us }}) / {{ slots.step_us | float | sql }}) AS BIGINT) {% endif %}
 ), levels AS (
-    SELECT *, sum(step) {{ running }} AS stage,
-           {% if floors %} sum(kept) {{ running }} AS all_kept, {% endif %}
+    SELECT *, sum(step) {{ running }} AS bucket_and_state,
+           {% if keeps_nodes_on %} sum(kept) {{ running }} AS all_kept, {% endif %}
            {% for weight in weights if weight != "gpu_w" or metered %} sum({{ weight }}) {{ running }} AS all_{{ weight }}, {% endfor %}
            {% for clock in clocks[1:] %}
            lead({{ clock }}_clock) {{ over("node_id", order, false) }} - {{ clock }}_clock AS next_{{ clock }},
@@ -43,46 +53,46 @@ WITH changes AS (
            (lead(t) {{ over("node_id", order, false) }} - t) / 1e6 AS next_j
     FROM {{ ordered("clocked", "node_id", "position") }}
 ), segments AS (
-    SELECT *, CAST(floor(stage / 8e0) AS INTEGER) AS bucket, stage - 8e0 * floor(stage / 8e0) AS state,
-           {% for clock in clocks %} CASE WHEN stage >= 8 THEN next_{{ clock }} ELSE 0e0 END AS d_{{ clock }}, {% endfor %}
-           {{ each.idle_w }} / greatest(1e0, all_a / {{ each.size }}) AS base_rate,
+    SELECT *, CAST(floor(bucket_and_state / 8e0) AS INTEGER) AS bucket, bucket_and_state - 8e0 * floor(bucket_and_state / 8e0) AS state,
+           {% for clock in clocks %} CASE WHEN bucket_and_state >= 8 THEN next_{{ clock }} ELSE 0e0 END AS d_{{ clock }}, {% endfor %}
+           {{ of_kind.idle_w }} / greatest(1e0, all_a / {{ of_kind.size }}) AS base_rate,
            -- No CASE for an empty node: inside one, the curve's repeated parts are each worked out.
-           {{ above_idle(swept_curves, "kind", "all_u / " ~ each.size) }} * {{ each.size }} / greatest(all_u, 1e-30) AS load_rate,
+           {{ above_idle(swept_curves, "kind", "all_u / " ~ of_kind.size) }} * {{ of_kind.size }} / greatest(all_u, 1e-30) AS load_rate,
            {% if has_gpus %}
-           1e0 / greatest(1e0, coalesce(all_g / nullif({{ each.gpus }} * {{ each.size }}, 0), 1e0)) AS gpu_rate,
-           {{ each.gpu_idle_w }} * greatest({{ each.gpus }} * {{ least_free }}, {{ each.gpus }} * {{ each.count }} - all_g) AS free_gpu_w,
+           1e0 / greatest(1e0, coalesce(all_g / nullif({{ of_kind.gpus }} * {{ of_kind.size }}, 0), 1e0)) AS gpu_rate,
+           {{ of_kind.gpu_idle_w }} * greatest({{ of_kind.gpus }} * {{ min_free }}, {{ of_kind.gpus }} * {{ of_kind.count }} - all_g) AS free_gpu_w,
            {% else %} 0e0 AS free_gpu_w, {% endif %}
-           {{ each.idle_w }} * greatest({{ least_free }}, {{ each.count }} - all_a) AS free_w
+           {{ of_kind.idle_w }} * greatest({{ min_free }}, {{ of_kind.count }} - all_a) AS free_w
     FROM levels
 ), rates AS (
     SELECT *,
-           CASE WHEN all_a > 0 AND {{ each.pool }} = 0 THEN {{ code.stranded }}
+           CASE WHEN all_a > 0 AND {{ of_kind.pool }} = 0 THEN {{ code.stranded }}
                 {% for kind, state in lines.STATES.items() %}
                 WHEN state = {{ state }} THEN {{ code[lines.LINE_OF_OUTAGE[kind]] }}
                 {% endfor %}
                 ELSE {{ code.idle }} END AS rest_line,
            CASE WHEN all_a > 0 OR state = 0 THEN free_w + free_gpu_w
                 WHEN state = {{ lines.ABSENT }} THEN 0e0
-                WHEN state = {{ lines.STATES.off }} THEN {{ each.off_w }}
-                WHEN state IN ({{ lines.STATES.starting }}, {{ lines.STATES.stopping }}) THEN {{ each.boot_w }}
+                WHEN state = {{ lines.STATES.off }} THEN {{ of_kind.off_w }}
+                WHEN state IN ({{ lines.STATES.starting }}, {{ lines.STATES.stopping }}) THEN {{ of_kind.boot_w }}
                 ELSE free_w + free_gpu_w END AS rest_w
-           {% if floors %},
+           {% if keeps_nodes_on %},
            -- The part of a pool's unused watts that is on nodes which a job keeps on.
            greatest(0e0, least(free_w + free_gpu_w, CASE WHEN all_kept > all_a THEN free_w + free_gpu_w
-               - ({{ each.count }} - all_kept) * ({{ each.idle_w }} + {{ each.gpus }} * {{ each.gpu_idle_w }}) ELSE 0e0 END)) AS kept_w
+               - ({{ of_kind.count }} - all_kept) * ({{ of_kind.idle_w }} + {{ of_kind.gpus }} * {{ of_kind.gpu_idle_w }}) ELSE 0e0 END)) AS kept_w
            {% endif %}
            {% if metered %},
            -- What a meter on this node sees: all of it, and the part that is no attempt's.
            free_w + all_a * base_rate + all_u * load_rate
-               {% if has_gpus %} + {{ each.meter_covers_gpus }} * (free_gpu_w + all_gpu_w * gpu_rate) {% endif %} AS node_rate,
-           CASE WHEN all_a > 0 AND {{ each.pool }} = 0
-                THEN (free_w + {{ each.meter_covers_gpus }} * free_gpu_w) / all_a ELSE 0e0 END AS spare_rate,
-           CASE WHEN all_main > 1 AND {{ each.pool }} = 0 THEN 1e0 ELSE 0e0 END AS shared_rate
+               {% if has_gpus %} + {{ of_kind.meter_covers_gpus }} * (free_gpu_w + all_gpu_w * gpu_rate) {% endif %} AS node_rate,
+           CASE WHEN all_a > 0 AND {{ of_kind.pool }} = 0
+                THEN (free_w + {{ of_kind.meter_covers_gpus }} * free_gpu_w) / all_a ELSE 0e0 END AS spare_rate,
+           CASE WHEN all_is_main > 1 AND {{ of_kind.pool }} = 0 THEN 1e0 ELSE 0e0 END AS shared_rate
            {% endif %}
     FROM segments
 )
 SELECT node_id, kind, t, attempt, line, bucket, rest_line,
-       {{ "rest_w - kept_w AS rest_w, kept_w" if floors else "rest_w" }}, all_a > 1.000001e0 * {{ each.size }} AS overfull
+       {{ "rest_w - kept_w AS rest_w, kept_w" if keeps_nodes_on else "rest_w" }}, all_a > 1.000001e0 * {{ of_kind.size }} AS overfull
        {% for weight in weights if weight != "g" %}, {{ weight }} {% endfor %}
        {% for clock in clocks %}, d_{{ clock }}
            {% for term in terms if clock == "j" or term not in ("node", "shared") %},
@@ -99,22 +109,23 @@ SELECT attempt, max(kind) AS kind
        {% endfor %} {% endfor %}
 FROM sweep WHERE attempt >= 0 GROUP BY attempt {{ "ORDER BY attempt" if parts > 1 }}
 
--- name: timeless
+-- name: untimed
 -- An attempt with no times has no neighbours either: it is priced alone on each of its nodes.
-SELECT attempt, node_id, kind, line, main, seconds * a * {{ each.idle_w }} AS base_j, seconds * gpu_w AS gpu_j,
-       seconds * CASE WHEN {{ each.pool }} = 1 THEN u * {{ each.range_w }}
+SELECT attempt, node_id, kind, line, is_main, seconds * a * {{ of_kind.idle_w }} AS base_j, seconds * gpu_w AS gpu_j,
+       seconds * CASE WHEN {{ of_kind.pool }} = 1 THEN u * {{ of_kind.range_w }}
                       ELSE a * {{ above_idle(curves, "kind", "u / a") }} END AS load_j
 FROM shares WHERE start_us IS NULL
 
--- name: timeless_charges
--- They pay the mean tariffs.
+-- name: untimed_charges
+-- The energy of the attempts with no times. They pay the mean price and carbon intensity.
 SELECT attempt, max(kind) AS kind
        {% for clock in clocks %} {% for term in terms if clock == "j" or term not in ("node", "shared") %},
        {{ mean_rates[clock] | sql }} * sum({{ term ~ "_j" if term in ("base", "load", "gpu") else "0e0" }}) AS {{ term }}_{{ clock }}
        {% endfor %} {% endfor %}
-FROM timeless GROUP BY attempt
+FROM untimed GROUP BY attempt
 
 -- name: modelled
+-- The modelled energy of each attempt, over all parts.
 {% if extent.multi_node and parts > 1 %}
 SELECT attempt, max(kind) AS kind
        {% for clock in clocks %} {% for term in terms if clock == "j" or term not in ("node", "shared") %},
@@ -190,10 +201,10 @@ WITH scaled AS (
     SELECT node_id, bucket, rest_line, CASE WHEN overfull THEN d_j ELSE 0e0 END
            {% for clock in clocks %}, rest_w * d_{{ clock }} {% endfor %}
     FROM sweep WHERE d_j > 0
-    {% if floors %} UNION ALL
+    {% if keeps_nodes_on %} UNION ALL
     SELECT node_id, bucket, {{ code.stranded }}, 0e0 {% for clock in clocks %}, kept_w * d_{{ clock }} {% endfor %}
     FROM sweep WHERE d_j > 0 AND kept_w > 0 {% endif %}
-), told AS (
+), with_coverage AS (
     SELECT node_id, bucket, overfull_s, {{ clocks | join(", ") }},
            {% if window.uncovered %}
            CASE WHEN covered OR line NOT IN {{ codes("unused") }} THEN line ELSE {{ code.uncovered }} END AS line
@@ -201,12 +212,12 @@ WITH scaled AS (
            {% else %} line FROM energies {% endif %}
 )
 SELECT node_id, bucket, line, sum(overfull_s) AS overfull_s {% for clock in clocks %}, sum({{ clock }}) AS {{ clock }} {% endfor %}
-FROM told GROUP BY {{ "node_id, bucket, line" if by_cell else "GROUPING SETS ((node_id, line), (bucket, line))" }}
+FROM with_coverage GROUP BY {{ "node_id, bucket, line" if by_cell else "GROUPING SETS ((node_id, line), (bucket, line))" }}
 
 -- name: cells
 -- Among named nodes, attempts with no node name ran on some that look unused. Their pool has
 -- no room of its own, so its unused energy is negative, and is taken from those in proportion.
-{% if borrowing %}
+{% if pools_borrow_nodes %}
 {% set spare = "line IN " ~ codes("idle", "stranded", "uncovered") %}
 WITH sums AS (
     SELECT bucket, -sum(least(j, 0e0)) AS owed, sum(greatest(j, 0e0)) AS free
@@ -234,6 +245,7 @@ FROM (SELECT floor(t / 1e6 + 5e-1) AS second, rest_w AS watts FROM idle
 GROUP BY second
 
 -- name: node_attempts
-SELECT node_id, line, CAST(sum(main) AS BIGINT) AS attempts
-FROM (SELECT node_id, line, main FROM work {% if timeless %} UNION ALL SELECT node_id, line, main FROM timeless {% endif %})
+-- How many attempts of each line ran on each node.
+SELECT node_id, line, CAST(sum(is_main) AS BIGINT) AS attempts
+FROM (SELECT node_id, line, is_main FROM work {% if untimed %} UNION ALL SELECT node_id, line, is_main FROM untimed {% endif %})
 GROUP BY node_id, line
