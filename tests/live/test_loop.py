@@ -2,9 +2,7 @@
 
 import json
 import math
-import pickle
 
-import numpy as np
 import pytest
 
 from tests.support.fake_cluster import GROUP, START_S, Asks, FakeCluster, KilledError, Timer
@@ -15,9 +13,8 @@ from wattback.levers.node_order.policy import NodeOrder
 from wattback.levers.power.timer import IdleTimer
 from wattback.live.adapter import Service, Verb
 from wattback.live.journal import Journal
-from wattback.live.state import Adviser
 from wattback.policy.plan import Hold
-from wattback.policy.view import JOB, SEAT, Power
+from wattback.policy.view import Power
 
 ALL = (0, 1, 2, 3)
 
@@ -92,7 +89,7 @@ class Raises(Asks):
 @pytest.mark.parametrize(
     ("fault", "policy", "cause"),
     [
-        ({"doubt": "just restarted"}, Asks(), "just restarted"),
+        ({"uncertainty": "just restarted"}, Asks(), "just restarted"),
         ({"look_s": 31}, Asks(), "over 30 s old"),
         ({"look_s": -5}, Asks(), "over 30 s old"),
         ({}, Raises(), "Raises failed: no luck"),
@@ -131,13 +128,13 @@ def test_a_failed_boot_gets_one_substitute_and_three_more_tries(cluster, tmp_pat
     assert loop.journal.holdings.totals["failed_boots"] == 4
 
 
-def test_a_flapping_policy_is_stopped_until_the_next_day(cluster, tmp_path):
-    class Flaps(Asks):
-        def decide(self, view):
-            return (Asks(sleep=(1,)) if view.power[1] == Power.ON else Asks(wake=(1,))).decide(view)
+class Flaps(Asks):
+    def decide(self, view):
+        return (Asks(sleep=(1,)) if view.power[1] == Power.ON else Asks(wake=(1,))).decide(view)
 
+
+def test_a_flapping_policy_is_stopped_until_the_next_day(cluster, tmp_path):
     with cluster.loop(tmp_path / "a", Flaps()) as loop:
-        loop._notes.save = lambda _: None  # a local class cannot be pickled
         cluster.run(loop, 100, every_s=120)
         assert len(cluster.did(Verb.SLEEP)) == 24
         cluster.wait(86_400)
@@ -180,7 +177,7 @@ def test_beside_power_control_an_empty_node_in_quarantine_is_off(cluster, tmp_pa
         assert not loop.journal.holdings.asleep
         cluster.set("n1", held=0.0)
         cluster.run(loop, 10 if apply else 11)  # in shadow mode, it looks once more for a new job
-    assert (loop.picture.view.power[1], loop.picture.service[1]) == (Power.OFF, Service.FREE)
+    assert (loop.snapshot.view.power[1], loop.snapshot.service[1]) == (Power.OFF, Service.FREE)
     assert loop.journal.holdings.totals["off_j"] >= (100 - 10) * 480
 
 
@@ -229,18 +226,10 @@ def test_a_job_waits_only_for_nodes_of_its_own_partition(cluster, tmp_path):
 def test_policies_start_afresh_when_a_node_becomes_a_new_kind(cluster, tmp_path):
     with cluster.loop(tmp_path, Timer(3600)) as loop:
         cluster.run(loop)
-        before = loop._notes.advisers[0].policy
+        before = loop._state.runners[0].policy
         cluster.set("n1", facts=Facts(cpus=8))
         cluster.run(loop)
-        assert loop._notes.advisers[0].policy is not before
-
-
-def test_news_stored_before_jobs_had_a_field_is_read_whole():
-    older = np.zeros(2, [(name, JOB[name]) for name in JOB.names if name != "repeat"])
-    older["job"] = 7, 8
-    stored = pickle.dumps(Adviser(Asks(), news=[(older, np.empty(0, SEAT), np.empty(0, int))]))
-    ((ended, _, _),) = pickle.loads(stored).news
-    assert (ended.dtype, ended[["job", "repeat"]].tolist()) == (JOB, [(7, False), (8, False)])
+        assert loop._state.runners[0].policy is not before
 
 
 def weights(cluster):
@@ -316,35 +305,11 @@ def test_a_policy_hears_of_each_ended_job_once_even_from_cron(cluster, tmp_path)
         cluster.jobs.append(job | ended)
         with cluster.loop(tmp_path, Asks(every_s=180)) as loop:
             cluster.run(loop)
-    first, second = loop._notes.advisers[0].policy.views
+    first, second = loop._state.runners[0].policy.views
     assert (first.ended["job"].tolist(), second.ended["job"].tolist()) == ([0], [1, 2, 3])
     assert second.seats.tolist() == [(0, 1), (0, 3), (1, 1), (1, 2), (2, 1), (2, 3)]
     assert second.ended[["size", "cpu_size", "gpu_size", "name"]][0].item() == (1.5, 1.5, 0, -1)
     assert second.ended["user"][0] == first.ended["user"][0] >= 0
-
-
-def test_notes_that_others_could_write_are_not_loaded(cluster, tmp_path):
-    def asked():
-        with cluster.loop(tmp_path, Asks()) as loop:
-            cluster.run(loop)
-        return len(loop._notes.advisers[0].policy.views)
-
-    assert (asked(), asked()) == (1, 2)
-    (tmp_path / "apply/notes").chmod(0o666)
-    assert asked() == 1
-    (tmp_path / "apply/notes").write_text("damaged")
-    assert asked() == 1
-
-
-def test_notes_that_have_no_pools_are_carried_on(cluster, tmp_path):
-    with cluster.loop(tmp_path, Asks()) as loop:
-        cluster.run(loop)
-        del vars(loop._notes.picture)["pool"], vars(loop._notes.picture)["queue_pool"]
-        loop._notes.save(tmp_path / "apply/notes")
-    with cluster.loop(tmp_path, Asks()) as loop:
-        assert len(loop._notes.picture.pool) == 4
-        cluster.run(loop)
-    assert len(loop._notes.advisers[0].policy.views) == 2
 
 
 @pytest.mark.parametrize("apply", [True, False])
@@ -381,9 +346,9 @@ def test_time_unwatched_or_off_by_other_hands_saves_nothing(cluster, tmp_path):
 def test_no_time_counts_twice_after_a_kill(cluster, tmp_path):
     with cluster.loop(tmp_path, Asks()) as loop:
         cluster.run(loop)
-        notes = (loop.folder / "notes").read_bytes()
+        saved = (loop.folder / "state").read_bytes()
         cluster.run(loop)
-        (loop.folder / "notes").write_bytes(notes)  # as if killed before it saved them
+        (loop.folder / "state").write_bytes(saved)  # as if killed before it saved again
     with cluster.loop(tmp_path, Asks()) as loop:
         cluster.run(loop, 2)
     assert loop.journal.holdings.totals["watched_s"] == 120
@@ -394,10 +359,10 @@ def test_shadow_moves_a_job_to_a_node_that_would_be_on(cluster, tmp_path):
         cluster.run(loop, 3)
         cluster.set("n0", held=0.5)
         cluster.run(loop, 3)
-        assert loop.picture.view.held.tolist() == [0, 0, 0, 0.5]
+        assert loop.snapshot.view.held.tolist() == [0, 0, 0, 0.5]
         cluster.set("n1", held=0.5)
         cluster.run(loop)
-        assert loop.picture.view.power.tolist() == [Power.OFF, Power.STARTING, Power.OFF, Power.ON]
+        assert loop.snapshot.view.power.tolist() == [Power.OFF, Power.STARTING, Power.OFF, Power.ON]
     assert (cluster.actions, loop.journal.holdings.totals["boots"]) == ([], 1)
 
 

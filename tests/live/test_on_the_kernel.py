@@ -16,8 +16,8 @@ from wattback.energy.config import NodeGroup
 from wattback.energy.kinds import Facts
 from wattback.levers.power.timer import IdleTimer
 from wattback.live.adapter import JOBS, ClusterError, Node, Observation, Service, Verb
+from wattback.live.guard import Limits
 from wattback.live.loop import Loop, Setup
-from wattback.live.safety import Limits
 from wattback.policy.plan import Hold, Plan
 from wattback.policy.view import Power
 from wattback.simulation.kernel import records as k
@@ -88,8 +88,8 @@ class Bridge:
 
     def die(self):
         self.loop.__exit__()
-        if self.fault("notes lost", 0.5):
-            (self.loop.folder / "notes").unlink(missing_ok=True)
+        if self.fault("state lost", 0.5):
+            (self.loop.folder / "state").unlink(missing_ok=True)
         if self.fault("torn line", 0.5):
             with max(self.loop.folder.glob("*.jsonl")).open("a") as journal:
                 journal.write('{"event": "wa')
@@ -107,7 +107,7 @@ class Bridge:
     def observe(self):
         if self.fault("no answer", 0.05):
             raise ClusterError("no answer")
-        doubt, slow = self.fault("doubt", 0.05), self.fault("slow look", 0.05)
+        doubt, slow = self.fault("uncertainty", 0.05), self.fault("slow look", 0.05)
         self.now_s += 45 * slow
         self.unsure, view = doubt or slow, self.view
         nodes = [
@@ -215,8 +215,8 @@ def test_no_fault_makes_the_loop_break_a_safety_rule(workload, tmp_path, monkeyp
         finally:
             bridge.loop and bridge.loop.__exit__()
         assert np.isin(trace.states, (k.DONE, k.NEEDLESS)).all()
-        picture = bridge.loop.picture
-        still_off = picture.view.usable & (picture.view.power != Power.ON)
+        snapshot = bridge.loop.snapshot
+        still_off = snapshot.view.usable & (snapshot.view.power != Power.ON)
         assert not bridge.put_off & set(np.flatnonzero(still_off)), f"seed {seed}"
         assert (bridge.quarantined, bridge.weights) == ({}, [10] * NODES), f"seed {seed}"
         seen.update(bridge.seen)

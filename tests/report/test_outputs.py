@@ -18,7 +18,8 @@ from wattback.levers import policy_file
 from wattback.levers.power.timer import IdleTimer
 from wattback.live import lock, metrics
 from wattback.live.journal import Journal
-from wattback.live.state import Notes
+from wattback.live.state import store
+from wattback.live.state.loop_state import LoopState
 from wattback.report.table_folder import TableFolder
 from wattback.studies.demo import cluster as demo_cluster
 
@@ -166,7 +167,7 @@ def test_new_live_state_is_private_except_for_its_metrics():
     try:
         with lock.folder_lock(state):
             Journal(state / "apply").write(0, "cluster", name="site")
-            Notes("key").save(state / "shadow" / "notes")
+            store.save(LoopState("key"), state / "shadow")
     finally:
         os.umask(umask)
     assert stat.S_IMODE(state.stat().st_mode) == 0o711

@@ -10,8 +10,8 @@ import pyarrow as pa
 from wattback.energy.config import NodeGroup
 from wattback.energy.kinds import Facts
 from wattback.live.adapter import JOBS, ClusterError, Node, Observation, Service, Verb
+from wattback.live.guard import Limits
 from wattback.live.loop import Loop, Setup
-from wattback.live.safety import Limits
 from wattback.policy.plan import Plan
 from wattback.policy.view import Power
 
@@ -29,7 +29,7 @@ class FakeCluster:
         self.now_s = START_S
         self.nodes = {f"n{n}": Node(f"n{n}", Facts(cpus=4), weight=10) for n in range(count)}
         self.jobs, self.actions, self.due, self.broken = [], [], {}, set()
-        self.doubt, self.error, self.look_s = "", None, 0
+        self.uncertainty, self.error, self.look_s = "", None, 0
 
     def set(self, *names, **facts):
         self.nodes |= {name: self.nodes[name]._replace(**facts) for name in names}
@@ -60,7 +60,7 @@ class FakeCluster:
             raise ClusterError(self.error)
         self.now_s += self.look_s
         jobs = pa.Table.from_pylist(self.jobs, JOBS)
-        return Observation(self.name, list(self.nodes.values()), jobs, self.doubt)
+        return Observation(self.name, list(self.nodes.values()), jobs, self.uncertainty)
 
     def act(self, action):
         self.actions.append(action)
@@ -90,7 +90,7 @@ class FakeCluster:
 
     def loop(self, state, *policies, apply=True, predicted=None, groups=None, **limits):
         groups = dict.fromkeys(self.nodes, GROUP) | (groups or {})
-        setup = Setup(policies, repr(policies), predicted, Limits(**limits), groups)
+        setup = Setup(policies, predicted, Limits(**limits), groups)
         return Loop(self, setup, state, apply, clock=lambda: self.now_s)
 
     def run(self, loop, cycles=1, every_s=60):
@@ -108,7 +108,7 @@ class Asks:
     order: tuple | None = None
     quarantine: tuple = ()
     every_s: float = 1
-    views: list = field(default_factory=list, repr=False)
+    views: list = field(default_factory=list, init=False, repr=False)
 
     def decide(self, view):
         self.views.append(view)

@@ -229,7 +229,7 @@ class Model:
 class Switch:
     """Stands in for `Command`."""
 
-    words = ("switch",)
+    arguments = ("switch",)
 
     def __init__(self, model, way):
         self._model, self._way = model, way

@@ -14,8 +14,8 @@ import numpy as np
 from tests.support.fake_cluster import KilledError
 from wattback import InputError
 from wattback.live import service
+from wattback.live.guard import Limits
 from wattback.live.loop import Loop, Setup
-from wattback.live.safety import Limits
 from wattback.live.slurm.adapter import Slurm
 from wattback.policy.plan import Hold, Plan
 from wattback.policy.view import Power
@@ -142,16 +142,16 @@ class Trial:
     def cycle(self):
         """Return False if the loop was killed."""
         if not self.loop:
-            setup = Setup([self.policy], str(self.policy.calm), limits=Limits(min_on=1))
+            setup = Setup([self.policy], limits=Limits(min_on=1))
             loop = Loop(Slurm(self.call), setup, self.state, True, clock=self.slurm.time)
             self.loop = self.locks.enter_context(loop)
         self.just_stopped.clear()
-        marks, resumed, looked_s = [*self.marks.values()], {*self.resumed}, self.loop.looked_s
+        marks, resumed, observed_s = [*self.marks.values()], {*self.resumed}, self.loop.observed_s
         try:
             answered = self.loop.cycle()
         except KilledError:
             answered = None
-        if self.loop.looked_s != looked_s:
+        if self.loop.observed_s != observed_s:
             self.resumed -= resumed
             for mark in marks:
                 mark.seen = True

@@ -22,10 +22,10 @@ from wattback.levers import policy_file
 from wattback.levers.policy_file import PolicyFile
 from wattback.live import metrics, service
 from wattback.live.adapter import Adapter, Finding
+from wattback.live.guard import Limits
 from wattback.live.journal import Entry, Journal
 from wattback.live.loop import Loop, Setup, journal_folder
 from wattback.live.result import Run, decision, result_of
-from wattback.live.safety import Limits
 from wattback.live.saving import GAP_S
 from wattback.live.slurm.adapter import Slurm
 from wattback.live.slurm.history import Importer
@@ -79,7 +79,6 @@ def run(
     every_s, address = _every_s(every, file), metrics.address_of(listen)
     setup = Setup(
         file.policies,
-        repr(file.policies),
         file.predicted_kwh_a_day,
         _limits(min_on, max_actions, exclude),
         groups_by_node(load_config(Path(cluster) if cluster else None)),
@@ -128,9 +127,9 @@ def run(
                 return shown(replace(released, left=left, ok=ok))
             progress.tell("Applying the policy" if apply else "In shadow mode: changing nothing")
             if not once:
-                loop.complain("check", " ".join(warnings))
+                loop.log_condition("check", " ".join(warnings))
             stores = not kubernetes and history != "off"
-            importer = Importer(folder, history, loop.complain) if stores else None
+            importer = Importer(folder, history, loop.log_condition) if stores else None
             service.serve(loop, every_s, None if once else stop, address, importer)
             result = result_of(task, apply, loop.journal, rows, loop, file.max_wait_s, warnings)
             return shown(result)

@@ -1,8 +1,8 @@
-"""What the live loop needs from a cluster: a way to look, to act, and to check the set-up.
+"""What the live loop needs from a cluster: a way to observe, to act, and to check the set-up.
 
 An adapter holds no policy and no limits. The loop has the safety rules, the journal, the lock,
-shadow mode and the metrics. It also does `--release`, with the same actions: it wakes, lifts,
-weighs and finishes until it holds nothing.
+shadow mode and the metrics. It also does `--release`, with the same actions: it wakes nodes,
+lifts quarantines and restores weights until it holds nothing.
 
 The process may be killed at any line, and `--once` starts a new one for each cycle. So an adapter
 keeps nothing in memory that it needs later: what it has begun must show in `observe`.
@@ -25,7 +25,10 @@ class ClusterError(Exception):
 
 
 class Service(IntEnum):
-    """Whose a node is. Only a FREE one is changed, but a QUARANTINED one may be put to sleep."""
+    """Whether a node is in service, and who took it out.
+
+    Only a FREE node is changed, but a QUARANTINED one may be put to sleep.
+    """
 
     FREE = 0
     EXCLUDED = 1  # it takes jobs, but the site keeps it out of power saving
@@ -38,6 +41,8 @@ class Service(IntEnum):
 
 
 class Node(NamedTuple):
+    """One node, as an adapter observed it."""
+
     name: str
     facts: Facts  # its size, from which its watts are found
     power: Power = Power.ON  # STOPPING or STARTING from the moment that `act` returns
@@ -54,18 +59,18 @@ class Node(NamedTuple):
     ready: bool = True  # it answers. Only a node in a zone need say so
 
     def excluded(self) -> "Node":
-        """The same node, never to be switched."""
-        instead = {
+        """Return the same node, marked as never to be switched."""
+        when_excluded = {
             Service.FREE: Service.EXCLUDED,
             Service.BOOT_FAILED: Service.DOWN,
             Service.QUARANTINED: Service.DRAINED,  # its quarantine still ends on time
         }
-        return self._replace(service=instead.get(self.service, self.service))
+        return self._replace(service=when_excluded.get(self.service, self.service))
 
 
 # Times are epoch seconds. A job has ended if `end_s` is set, else it runs if `given_s` is set, and
 # else it waits. List a waiting job only if more nodes would let it start. An ended job may be
-# listed any number of times: policies hear of it once. Every column but `job` may hold nulls.
+# listed any number of times: policies see it once. Every column but `job` may hold nulls.
 JOBS = pa.schema(
     [
         ("job", pa.int64()),
@@ -90,25 +95,24 @@ JOBS = pa.schema(
 
 
 class SetupFault(str):
-    """A doubt that says why nodes cannot be switched safely. Shadow mode carries on despite it."""
+    """An uncertainty that says why nodes cannot be switched safely. Shadow mode ignores it."""
 
     __slots__ = ()
 
 
 @dataclass(frozen=True)
 class Observation:
-    """`cluster` names the cluster: one process on a host may apply to it at a time.
+    """A cluster's nodes and jobs at one moment."""
 
-    `doubt` says why this picture may be wrong, if it may. Nothing is then taken out of service.
-    """
-
-    cluster: str
+    cluster: str  # its name: one process on a host may apply to it at a time
     nodes: Sequence[Node]
     jobs: pa.Table  # JOBS
-    doubt: str = ""
+    uncertainty: str = ""  # why this may be wrong. If set, nothing is taken out of service
 
 
 class Verb(StrEnum):
+    """What an action does. Its value is the action's event in the journal."""
+
     # Switch off. It must end no quarantine, and no job: not even one that came after `observe`.
     SLEEP = "sleep"
     WAKE = "wake"
@@ -120,11 +124,13 @@ class Verb(StrEnum):
 
 @dataclass(frozen=True)
 class Action:
+    """One thing to do to some nodes, with the reason."""
+
     verb: Verb
     nodes: tuple[str, ...]
     reason: str
-    until_s: float | None = None
-    weight: int | None = None
+    until_s: float | None = None  # for QUARANTINE
+    weight: int | None = None  # for WEIGH
 
 
 @dataclass(frozen=True)
@@ -132,11 +138,13 @@ class Finding:
     """One line of `--check`. `--apply` will not start while one is `blocking`."""
 
     text: str
-    mend: str = ""  # what to change. Empty if all is well
+    mend: str = ""  # the remedy. Empty if all is well
     blocking: bool = False
 
 
 class Adapter(Protocol):
+    """All that the loop knows of a scheduler."""
+
     def observe(self) -> Observation:
         """Read the cluster with a fixed number of queries, changing nothing.
 
@@ -144,14 +152,17 @@ class Adapter(Protocol):
         """
 
     def act(self, action: Action) -> Mapping[str, str]:
-        """Look at the nodes again, and act on those for which it is still right.
+        """Check the nodes again, and act on those for which it is still right.
 
         Returns each node that was left alone, with the cause. Raises `ClusterError` if the outcome
         is unknown. Never called in shadow mode.
         """
 
     def check(self) -> Sequence[Finding]:
-        """Whether the set-up and this user's rights allow `act`. Changes nothing."""
+        """Return findings on whether the set-up and this user's rights allow `act`.
+
+        It changes nothing.
+        """
 
     def close(self) -> None:
         """Stop whatever was started in this process. The cluster stays as it is."""

@@ -14,21 +14,26 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from wattback.core.atomic import replacing
 from wattback.core.errors import InputError
 from wattback.live import private
 from wattback.live.adapter import Verb
 
 FORMAT = 1
-Entry = dict[str, Any]
+Entry = dict[str, Any]  # one line: `time`, `time_s`, `event`, and whatever that event records
 
 
 def stamp(time_s: float) -> str:
+    """Return a time in ISO 8601, in UTC and to the second."""
     return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 @dataclass
 class Holdings:
-    """What the safety rules must know after a crash. Only journal entries change it."""
+    """What the safety rules must know after a crash, mostly by node.
+
+    Only journal entries change it. The fields' names are keys of the journal.
+    """
 
     cluster: str = ""
     asleep: dict[str, float] = field(default_factory=dict)  # when it was asked for
@@ -39,16 +44,17 @@ class Holdings:
     failures: dict[str, int] = field(default_factory=dict)  # boots that failed in a row
     failed_at: dict[str, float] = field(default_factory=dict)  # if not tried again since
     owed: dict[str, float] = field(default_factory=dict)  # failed boots with no substitute yet
-    sleeps_today: dict[str, int] = field(default_factory=dict)
+    sleeps_today: dict[str, int] = field(default_factory=dict)  # since midnight UTC
     recent: list[list[float]] = field(default_factory=list)  # time and count of actions
-    totals: dict[str, float] = field(default_factory=dict)
-    counted_s: float = 0.0  # the look up to which the totals go
+    totals: dict[str, float] = field(default_factory=dict)  # of savings, and of actions by verb
+    counted_s: float = 0.0  # the observation up to which the totals go
 
-    def spent(self, now_s: float) -> int:
-        """Actions in the last minute."""
+    def actions_in_last_minute(self, now_s: float) -> int:
+        """Return how many actions count against the limit now."""
         return int(sum(count for time_s, count in self.recent if abs(now_s - time_s) < 60))
 
-    def note(self, entry: Entry) -> None:
+    def update(self, entry: Entry) -> None:
+        """Add one entry of the journal. An action counts from when it is asked for."""
         event, time_s, nodes = entry["event"], entry["time_s"], entry.get("nodes", ())
         if event in {*Verb} - {Verb.FINISH}:
             self.recent = [pair for pair in self.recent if abs(time_s - pair[0]) < 60]
@@ -58,7 +64,8 @@ class Holdings:
                 self.cluster = entry["name"]
             case Verb.SLEEP:
                 self.asleep |= dict.fromkeys(nodes, time_s)
-                self.parked |= dict.fromkeys(nodes if entry.get("quarantined") else (), time_s)
+                if entry.get("quarantined"):
+                    self.parked |= dict.fromkeys(nodes, time_s)
                 self.sleeps_today |= {node: self.sleeps_today.get(node, 0) + 1 for node in nodes}
             case Verb.WAKE:
                 _drop(self.failed_at, nodes)
@@ -68,7 +75,7 @@ class Holdings:
                     highest = self.weights.get(node, [site])[-1]
                     self.weights[node] = [site, max(highest, entry["weight"])]
             case "outcome":
-                self._settle(entry)
+                self._add_outcome(entry)
             case "back":
                 _drop(self.asleep, nodes)
                 _drop(self.taken, nodes)
@@ -90,7 +97,8 @@ class Holdings:
                 self._count(entry["tally"])
                 self.counted_s = entry["looked_s"]
 
-    def _settle(self, entry: Entry) -> None:
+    def _add_outcome(self, entry: Entry) -> None:
+        """Add what an action did, and take back what was assumed of the nodes that it refused."""
         done = entry["nodes"]
         self._count({entry["of"]: len(done)})
         if entry["of"] == Verb.SLEEP:
@@ -122,12 +130,12 @@ class Journal:
         self.holdings = Holdings()
         self.damaged = 0  # lines of the newest file that could not be read
         self._file = max(self._files(), default=None)
-        self._torn = False
+        self._ends_mid_line = False  # as a kill may leave it
         if self._file:
-            self.holdings = _opening(self._file)
+            self.holdings = _opening_holdings(self._file)
             for entry in self.newest():
                 try:
-                    self.holdings.note(entry)
+                    self.holdings.update(entry)
                 except (KeyError, TypeError, ValueError):
                     self.damaged += 1
 
@@ -135,19 +143,19 @@ class Journal:
         return sorted(self.folder.glob("????-??-??.jsonl"))
 
     def newest(self) -> Iterator[Entry]:
-        """The entries of the last day that has any."""
+        """Yield the entries of the last day that has any, and count the `damaged` lines."""
         self.damaged = 0
         if self._file:
             with self._file.open("rb") as lines:
                 for line in lines:
-                    self._torn = not line.endswith(b"\n")
+                    self._ends_mid_line = not line.endswith(b"\n")
                     try:
                         yield dict(json.loads(line))
                     except (TypeError, ValueError):
                         self.damaged += 1
 
     def days(self) -> dict[str, dict[str, float]]:
-        """What each day added to the totals."""
+        """Return what each day added to the totals."""
         files = self._files()
         totals = [*map(_opening_totals, files), self.holdings.totals]
         return {
@@ -155,25 +163,25 @@ class Journal:
             for file, before, after in zip(files, totals, totals[1:], strict=False)
         }
 
-    def write(self, time_s: float, event: str, **facts: Any) -> Entry:
-        entry = {"time": stamp(time_s), "event": event, **facts, "time_s": time_s}
+    def write(self, time_s: float, event: str, **details: Any) -> Entry:
+        """Return a new entry, once it is on the disk and in the holdings."""
+        entry = {"time": stamp(time_s), "event": event, **details, "time_s": time_s}
         today = self.folder / f"{stamp(time_s)[:10]}.jsonl"
         if not self._file or today > self._file:
-            self._open(today, time_s)
-            self._file, self._torn = today, False
-        _append(self._file, "\n" * self._torn + json.dumps(entry) + "\n")
-        self._torn = False
-        self.holdings.note(entry)
+            self._begin_day(today, time_s)
+            self._file, self._ends_mid_line = today, False
+        line_break = "\n" if self._ends_mid_line else ""
+        _append(self._file, f"{line_break}{json.dumps(entry)}\n")
+        self._ends_mid_line = False
+        self.holdings.update(entry)
         return entry
 
-    def _open(self, file: Path, time_s: float) -> None:
+    def _begin_day(self, file: Path, time_s: float) -> None:
         self.holdings.sleeps_today = {}
         opening = {"event": "holdings", "format": FORMAT, "time_s": time_s}
         self.folder.mkdir(private.FOLDER, parents=True, exist_ok=True)
-        draft = file.with_suffix(".draft")
-        draft.unlink(missing_ok=True)
-        _append(draft, json.dumps(opening | {"holdings": vars(self.holdings)}) + "\n")
-        draft.replace(file)
+        with replacing(file, private.FILE, draft=file.with_suffix(".draft")) as draft:
+            _append(draft, json.dumps(opening | {"holdings": vars(self.holdings)}) + "\n")
 
 
 def _append(file: Path, text: str) -> None:
@@ -184,15 +192,19 @@ def _append(file: Path, text: str) -> None:
 
 
 def _opening_totals(file: Path) -> dict[str, float]:
-    """Skips the holdings of each node, which come first: cron reads every day's file each time."""
+    """Return the totals with which a day's file opens.
+
+    The holdings of each node, which come first, are skipped: cron reads every file each time.
+    """
     with suppress(OSError, ValueError), file.open("rb") as lines:
         _, found, rest = lines.readline().rpartition(b'"totals": {')
         if found:
             return dict(json.loads(b"{" + rest.partition(b"}")[0] + b"}"))
-    return _opening(file).totals
+    return _opening_holdings(file).totals
 
 
-def _opening(file: Path) -> Holdings:
+def _opening_holdings(file: Path) -> Holdings:
+    """Return the holdings with which a day's file opens. Raises `InputError`."""
     try:
         with file.open("rb") as lines:
             opening = json.loads(lines.readline())

@@ -1,4 +1,4 @@
-"""One instance at a time. Both locks die with the process."""
+"""The locks that allow one instance at a time. Both locks die with the process."""
 
 import fcntl
 import hashlib
@@ -12,11 +12,15 @@ from pathlib import Path
 from wattback.core.errors import InputError
 from wattback.live import private
 
-_MEND = "Stop it first; --report and --check work beside it."
+_REMEDY = "Stop it first; --report and --check work beside it."
 
 
 @contextmanager
 def folder_lock(folder: Path) -> Iterator[None]:
+    """Create the state folder if need be, and keep other instances out of it.
+
+    Raises `InputError` if one is using it.
+    """
     try:
         private.make_state_folder(folder)
         file = private.open_text(folder / "lock", "a+")
@@ -30,7 +34,7 @@ def folder_lock(folder: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(
-                f"Another `wattback run` (process {file.read(20)}) is using {folder}. {_MEND}"
+                f"Another `wattback run` (process {file.read(20)}) is using {folder}. {_REMEDY}"
             ) from None
         if (holder := file.read(20)) and not holder.isdigit():
             raise InputError(
@@ -44,7 +48,7 @@ def folder_lock(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def cluster_lock(cluster: str) -> Iterator[None]:
-    """Stops a second instance on this host that was given another folder.
+    """Keep other instances on this host from applying to the cluster, whatever their folder.
 
     It binds a name in Linux's abstract namespace, which all users share. Nothing listens there.
     """
@@ -54,6 +58,6 @@ def cluster_lock(cluster: str) -> Iterator[None]:
                 name.bind(f"\0wattback-{hashlib.sha256(cluster.encode()).hexdigest()}")
             except OSError:
                 raise InputError(
-                    f"Another `wattback run` on this host is applying to {cluster}. {_MEND}"
+                    f"Another `wattback run` on this host is applying to {cluster}. {_REMEDY}"
                 ) from None
         yield

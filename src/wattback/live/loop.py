@@ -1,4 +1,4 @@
-"""Observe, decide, act, record."""
+"""One cycle of the live loop: observe, decide, act and record."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,42 +9,41 @@ from typing import Any, Self
 
 import numpy as np
 
-from wattback import __version__
-from wattback.core.arrays import Flags
 from wattback.core.errors import InputError
 from wattback.energy.config import NodeGroup
-from wattback.live import lock, ownership, retries, safety, saving
-from wattback.live.adapter import Adapter, ClusterError, Observation, Service, SetupFault, Verb
+from wattback.live import lock, ownership, safety, saving
+from wattback.live.adapter import Adapter, ClusterError, Observation, SetupFault
+from wattback.live.guard import Guard, Limits, Requests, Step
 from wattback.live.journal import Entry, Journal
-from wattback.live.safety import Guard, Limits, Step
-from wattback.live.snapshot import Hardware, Picture, picture_of
-from wattback.live.state import load_notes
+from wattback.live.snapshot import Hardware, Snapshot, snapshot_of
+from wattback.live.state import store
 from wattback.policy.plan import Plan
 from wattback.policy.protocol import Policy, switches_power
-from wattback.policy.view import Power, Site
+from wattback.policy.view import Site, View
 
-_LANDING_S = 120  # a command that outlived us, or timed out, may still take effect
-_TAKES_AWAY = (Verb.SLEEP, Verb.QUARANTINE)
 _STALE = f"the look at the cluster is over {safety.STALE_S} s old"
 
 
 @dataclass(frozen=True)
 class Setup:
-    """`key` changes when the policies do. `groups` are cluster.toml's, by node."""
+    """What a loop runs, and within which limits."""
 
     policies: Sequence[Policy] = ()
-    key: str = ""
-    predicted_kwh_a_day: float | None = None
+    predicted_kwh_a_day: float | None = None  # by the policy file
     limits: Limits = Limits()  # noqa: RUF009 (it is frozen)
-    groups: Mapping[str, NodeGroup] | None = None
+    groups: Mapping[str, NodeGroup] | None = None  # cluster.toml's, by node
 
 
 def journal_folder(state: Path, apply: bool) -> Path:
+    """Return where in the state folder a mode keeps its journal. Each mode has its own."""
     return state / ("apply" if apply else "shadow")
 
 
 class Loop:
-    """Holds the locks while its context is open. `tell` hears each entry of the journal."""
+    """Runs policies on a cluster, a cycle at a time. It holds the locks while its context is open.
+
+    Without `apply` it is in shadow mode. `on_entry` is given each entry of the journal.
+    """
 
     def __init__(
         self,
@@ -52,15 +51,15 @@ class Loop:
         setup: Setup,
         state: Path,
         apply: bool = False,
-        tell: Callable[[Entry], None] = lambda _: None,
+        on_entry: Callable[[Entry], None] = lambda _: None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.apply, self.clock = apply, clock
         self.folder = journal_folder(state, apply)
         self._hardware = Hardware(setup.groups or {})
         self.trouble = ""  # why the last cycle could not be trusted or finished
-        self.looked_s: float | None = None  # when this process last read the cluster
-        self._adapter, self._setup, self._tell = adapter, setup, tell
+        self.observed_s: float | None = None  # when this process last read the cluster
+        self._adapter, self._setup, self._on_entry = adapter, setup, on_entry
         self._locks = ExitStack()
         self._cluster_locked = False
 
@@ -68,8 +67,7 @@ class Loop:
         with ExitStack() as locks:
             locks.enter_context(lock.folder_lock(self.folder.parent))
             self.journal = Journal(self.folder)
-            key = f"{__version__} {self._setup.key}"
-            self._notes = load_notes(self.folder / "notes", key)
+            self._state = store.load(self.folder, self._setup.policies)
             self._locks = locks.pop_all()
         return self
 
@@ -77,74 +75,87 @@ class Loop:
         self._locks.close()
 
     @property
-    def picture(self) -> Picture | None:
-        return self._notes.picture
+    def snapshot(self) -> Snapshot | None:
+        """The cluster as it was last observed, by this process or an earlier one."""
+        return self._state.snapshot
 
     def cycle(self) -> bool:
-        """False if the cluster did not answer. What it or a policy did wrong is in `trouble`."""
-        return self._turn(self._decide)
+        """Run the policies once, and return whether the cluster answered.
+
+        Whatever went wrong with the cluster or a policy is in `trouble`.
+        """
+        return self._run_cycle(self._decide)
 
     def undo(self, retry: bool) -> bool:
-        """One cycle of giving back what we hold. `retry` also wakes nodes that failed to boot."""
-        return self._turn(lambda guard, _: guard.release(retry), retry)
+        """Run one cycle of giving back what we hold, and return whether the cluster answered.
 
-    def _turn(self, decide: Callable[[Guard, Picture], None], retry_all: bool = False) -> bool:
+        With `retry`, nodes that failed to boot are woken too.
+        """
+        return self._run_cycle(lambda guard: safety.release(guard, retry))
+
+    def log_condition(self, event: str, reason: str, **details: Any) -> None:
+        """Journal a condition when it begins or changes, and not in each cycle that it lasts.
+
+        An empty `reason` says that it has ended.
+        """
+        if reason and reason != self._state.conditions.get(event):
+            self._write(event, reason=reason, **details)
+        self._state.conditions[event] = reason
+
+    def _run_cycle(self, add_steps: Callable[[Guard], None]) -> bool:
         answered = True
         try:
-            picture = self._look()
-            holdings = self.journal.holdings
-            due = holdings.failed_at if retry_all else retries.needed(picture, holdings)
-            guard = Guard(picture, retries.made_due(holdings, due), self._setup.limits)
-            decide(guard, picture)
+            guard = Guard(self._observe(), self.journal.holdings, self._setup.limits)
+            add_steps(guard)
             for step in guard.steps:
-                fresh = 0 <= self.clock() - picture.view.now_s <= safety.STALE_S
-                if fresh or step.action.verb not in _TAKES_AWAY:
+                is_fresh = 0 <= self.clock() - guard.view.now_s <= safety.STALE_S
+                if is_fresh or step.action.verb not in safety.NEED_FRESH_OBSERVATION:
                     self._act(step)
                 else:
-                    guard.withheld[_STALE] += len(step.action.nodes)
+                    guard.withhold(_STALE, len(step.action.nodes))
                     self.trouble = _STALE
-            self.complain("withheld", "; ".join(guard.withheld), counts=guard.withheld)
+            self.log_condition("withheld", "; ".join(guard.withheld), counts=guard.withheld)
         except ClusterError as error:
             self.trouble, answered = str(error), False
-        self.complain("trouble", self.trouble)
-        self._notes.save(self.folder / "notes")
+        self.log_condition("trouble", self.trouble)
+        store.save(self._state, self.folder)
         return answered
 
-    def _write(self, event: str, **facts: Any) -> None:
-        self._tell(self.journal.write(self.clock(), event, **facts))
+    def _write(self, event: str, **details: Any) -> None:
+        self._on_entry(self.journal.write(self.clock(), event, **details))
 
-    def complain(self, event: str, reason: str, **facts: Any) -> None:
-        """Journal a condition when it begins or changes, and not in each cycle that it lasts."""
-        if reason and reason != self._notes.complaints.get(event):
-            self._write(event, reason=reason, **facts)
-        self._notes.complaints[event] = reason
-
-    def _look(self) -> Picture:
-        now_s, notes = self.clock(), self._notes
+    def _observe(self) -> Snapshot:
+        """Return a new snapshot, after journalling what has happened since the last."""
+        now_s, state = self.clock(), self._state
         seen = self._adapter.observe()
         if not seen.nodes:
             raise ClusterError("the cluster lists no nodes")
         self._claim(seen.cluster)
         if self.apply:
-            seen = self._yielding(seen, now_s)
-        elif isinstance(seen.doubt, SetupFault):
-            seen = replace(seen, doubt="")
+            seen = self._with_others_marks(seen, now_s)
+        elif isinstance(seen.uncertainty, SetupFault):
+            seen = replace(seen, uncertainty="")
         seen = _excluding(seen, self._setup.limits.exclude)
         site, pool = self._hardware.site(seen.nodes)
         if not self.apply:
-            seen = notes.shadow.imagine(seen, site, pool, now_s)
-        if not notes.picture or not _same_nodes(notes.picture.view.site, site):
-            notes.start(self._setup.policies)
-        before, notes.picture = notes.picture, picture_of(seen, site, pool, now_s, notes.picture)
-        self.trouble, self.looked_s = seen.doubt, now_s
-        self._record(before, notes.picture)
-        return notes.picture
+            seen = state.shadow.imagine(seen, site, pool, now_s)
+        if not state.snapshot or not _same_nodes(state.snapshot.view.site, site):
+            state.restart(self._setup.policies)
+        before = state.snapshot
+        state.snapshot = snapshot = snapshot_of(seen, site, pool, now_s, before)
+        self.trouble, self.observed_s = seen.uncertainty, now_s
+        if before:
+            self._record_saving(before, snapshot)
+        for event, reason, nodes in safety.changes(before, snapshot, self.journal.holdings):
+            if nodes.any():
+                self._write(event, nodes=snapshot.names(np.flatnonzero(nodes)), reason=reason)
+        return snapshot
 
-    def _yielding(self, seen: Observation, now_s: float) -> Observation:
+    def _with_others_marks(self, seen: Observation, now_s: float) -> Observation:
         """Return the observation, with the sleeping nodes that others have marked left to them."""
         holdings = self.journal.holdings
-        looked_s = max(holdings.counted_s, self.picture.view.now_s if self.picture else 0)
-        watched = now_s - looked_s <= saving.GAP_S
+        observed_s = max(holdings.counted_s, self.snapshot.view.now_s if self.snapshot else 0)
+        watched = now_s - observed_s <= saving.GAP_S
         if names := ownership.newly_taken(seen.nodes, holdings, watched):
             self._write("taken", nodes=names, reason="drained or down, and not ours to resume")
         if names := ownership.given_back(seen.nodes, holdings):
@@ -152,6 +163,7 @@ class Loop:
         return replace(seen, nodes=ownership.left_down(seen.nodes, holdings.taken))
 
     def _claim(self, cluster: str) -> None:
+        """Tie the journal to this cluster, and lock the cluster if we are to change it."""
         known = self.journal.holdings.cluster
         if known not in {"", cluster}:
             raise InputError(
@@ -164,86 +176,63 @@ class Loop:
         if not known:
             self._write("cluster", name=cluster)
 
-    def _record(self, before: Picture | None, picture: Picture) -> None:
-        """Journal what has happened by itself since the last look."""
-        holdings, view = self.journal.holdings, picture.view
-        asleep, on = picture.flags(holdings.asleep), view.power == Power.ON
-        if before:
-            # After a kill, the notes may be of a look before the last that was counted.
-            counted = before.view.now_s < holdings.counted_s <= view.now_s
-            ours = asleep | picture.marked | before.marked
-            since_s = before.view.now_s
-            asked = picture.flags(n for n, time_s in holdings.asleep.items() if time_s >= since_s)
-            tally = saving.tally(before, picture, ours, asked, self._setup.predicted_kwh_a_day)
-            if self._hardware.guessed and tally:
-                tally["guessed_s"] = tally["watched_s"]
-            self._write("cycle", tally={} if counted else tally, looked_s=view.now_s)
-        landed = picture.flags(
-            name for name, time_s in holdings.asleep.items() if view.now_s - time_s > _LANDING_S
-        )
-        if before:
-            landed |= before.view.power != Power.ON
-        failed = picture.service == Service.BOOT_FAILED
-        settled = (on | (view.power == Power.OFF)) & ~picture.unfinished
-        down = failed | (picture.service == Service.DOWN)
-        self._note("back", "on again", asleep & on & landed & settled & ~down)
-        new = failed & settled & ~on & ~picture.flags(holdings.failed_at)
-        self._note("boot_failed", "it did not come up in time", new)
-        mended = picture.flags(holdings.failures) & settled & ~failed
-        self._note("mended", "its boot no longer counts as failed", mended)
-        reset = picture.flags(
-            name
-            for name, (site, highest) in holdings.weights.items()
-            if name in picture.index and not site < picture.weight[picture.index[name]] <= highest
-        )
-        self._note("unweighed", "its weight is the site's again", reset)
+    def _record_saving(self, before: Snapshot, snapshot: Snapshot) -> None:
+        holdings, since_s, now_s = self.journal.holdings, before.view.now_s, snapshot.view.now_s
+        ours = snapshot.flags(holdings.asleep) | snapshot.marked | before.marked
+        stopped = snapshot.flags(n for n, asked_s in holdings.asleep.items() if asked_s >= since_s)
+        amounts = saving.amounts(before, snapshot, ours, stopped, self._setup.predicted_kwh_a_day)
+        if self._hardware.guessed and amounts:
+            amounts["guessed_s"] = amounts["watched_s"]
+        # After a kill, the saved snapshot may be older than the last one that was counted.
+        is_counted = since_s < holdings.counted_s <= now_s
+        self._write("cycle", tally={} if is_counted else amounts, looked_s=now_s)
 
-    def _note(self, event: str, reason: str, nodes: Flags) -> None:
-        if nodes.any() and self.picture:
-            self._write(event, nodes=self.picture.names(np.flatnonzero(nodes)), reason=reason)
+    def _decide(self, guard: Guard) -> None:
+        requests = self._ask_policies(guard.view)
+        safety.decide(guard, requests, self.trouble)
 
-    def _decide(self, guard: Guard, picture: Picture) -> None:
-        notes, view = self._notes, picture.view
+    def _ask_policies(self, view: View) -> Requests:
+        """Return what the policies ask for. One that raises an error sets `trouble`."""
+        state = self._state
         plans: list[Plan] = []
-        for adviser in notes.advisers:
+        for runner in state.runners:
             try:
-                plans.append(adviser.advise(view))
+                plans.append(runner.plan_for(view))
             except Exception as error:  # whatever a policy does, nodes must still be woken
-                self.trouble = f"{type(adviser.policy).__name__} failed: {error}"
-        notes.holds |= {int(hold.node): hold for plan in plans for hold in plan.quarantine}
-        # One that was in force and is gone was lifted by an administrator, who has the last word.
-        done = self.journal.holdings.quarantined
-        notes.holds = {
+                self.trouble = f"{type(runner.policy).__name__} failed: {error}"
+        state.holds |= {int(hold.node): hold for plan in plans for hold in plan.quarantine}
+        # A hold is dropped once it has been in force, so that an administrator can lift it.
+        in_force_until_s = self.journal.holdings.quarantined
+        state.holds = {
             node: hold
-            for node, hold in notes.holds.items()
-            if hold.until_s > view.now_s >= done.get(view.site.names[node], 0)
+            for node, hold in state.holds.items()
+            if hold.until_s > view.now_s >= in_force_until_s.get(view.site.names[node], 0)
         }
-        park = any(map(switches_power, self._setup.policies))
-        guard.decide(plans, notes.holds.values(), self.trouble, park)
+        controls_power = any(map(switches_power, self._setup.policies))
+        return Requests(plans, list(state.holds.values()), controls_power)
 
     def _act(self, step: Step) -> None:
+        """Journal a step, carry it out, and journal how it went."""
         action = step.action
-        terms = {
-            key: value
-            for key, value in (("until_s", action.until_s), ("weight", action.weight))
-            if value is not None
-        }
-        self._write(action.verb, nodes=action.nodes, reason=action.reason, **terms, **step.facts)
+        optional = {"until_s": action.until_s, "weight": action.weight}
+        terms = {key: value for key, value in optional.items() if value is not None}
+        self._write(action.verb, nodes=action.nodes, reason=action.reason, **terms, **step.details)
         if self.apply:
             refused = dict(self._adapter.act(action))
         else:
-            refused = dict(self._notes.shadow.act(action, self.clock()))
+            refused = dict(self._state.shadow.act(action, self.clock()))
         done = [name for name in action.nodes if name not in refused]
         self._write("outcome", of=action.verb, nodes=done, refused=refused, **terms)
 
 
 def _same_nodes(old: Site, new: Site) -> bool:
-    """Policies keep their notes in arrays, by node and by kind."""
+    """Return whether state that is kept by node and by kind, as policies keep it, still fits."""
     return old.names == new.names and np.array_equal(old.kind, new.kind)
 
 
 def _excluding(seen: Observation, names: frozenset[str]) -> Observation:
+    """Return the observation with these nodes excluded. An unknown name is an uncertainty."""
     if unknown := names - {node.name for node in seen.nodes}:
-        doubt = f"--exclude names {min(unknown)}, which is no node of this cluster"
-        seen = replace(seen, doubt=doubt)
+        uncertainty = f"--exclude names {min(unknown)}, which is no node of this cluster"
+        seen = replace(seen, uncertainty=uncertainty)
     return replace(seen, nodes=[n.excluded() if n.name in names else n for n in seen.nodes])

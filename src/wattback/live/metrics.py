@@ -13,6 +13,7 @@ import numpy as np
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from wattback.core.atomic import replacing
 from wattback.core.errors import InputError
 from wattback.live.adapter import Service, Verb
 from wattback.live.loop import Loop
@@ -32,31 +33,32 @@ _COUNTERS = {
 
 
 class Metrics:
-    """What the last cycle left. The server's threads read only `text` and `health`."""
+    """The metrics as of the last cycle. The server's threads read only `text` and `health`."""
 
     def __init__(self, loop: Loop, every_s: float) -> None:
         self.text = b""
-        self._loop, self._patience_s = loop, 3 * every_s + 60
+        self._loop, self._max_gap_s = loop, 3 * every_s + 60
         self._cycle_s, self._ended_s, self._trouble = 0.0, loop.clock(), "no cycle has ended yet"
 
     def update(self, began_s: float) -> None:
+        """Render the metrics of the cycle that has just ended, which began at `began_s`."""
         self._ended_s, self._trouble = self._loop.clock(), self._loop.trouble
         self._cycle_s = self._ended_s - began_s
         self.text = generate_latest(self)
 
     def write(self, file: Path) -> None:
-        """For node_exporter's textfile collector, which suits cron."""
-        draft = file.with_suffix(".draft")
-        draft.write_bytes(self.text)
-        draft.chmod(0o644)  # the collector is another user, and the metrics hold no name
-        draft.replace(file)
+        """Write the metrics for node_exporter's textfile collector, which suits cron."""
+        # The collector is another user, and the metrics hold no name.
+        with replacing(file, 0o644, draft=file.with_suffix(".draft")) as draft:
+            draft.write_bytes(self.text)
 
     def health(self) -> str:
-        """What is wrong. Empty if all is well."""
+        """Return what is wrong, or nothing if all is well."""
         late_s = self._loop.clock() - self._ended_s
-        return f"no cycle for {late_s:.0f} s" if late_s > self._patience_s else self._trouble
+        return f"no cycle for {late_s:.0f} s" if late_s > self._max_gap_s else self._trouble
 
     def collect(self) -> Iterator[Metric]:
+        """Yield each metric, as prometheus_client asks of a collector."""
         loop, totals = self._loop, self._loop.journal.holdings.totals
         for name, text, value in (
             ("applying", "1 with --apply, 0 in shadow mode.", loop.apply),
@@ -71,16 +73,16 @@ class Metrics:
         for verb in Verb:
             actions.add_metric([verb], totals.get(verb, 0))
         yield actions
-        if picture := loop.picture:
+        if snapshot := loop.snapshot:
             for label, states, values in (
-                ("power", Power, picture.view.power),
-                ("service", Service, picture.service),
+                ("power", Power, snapshot.view.power),
+                ("service", Service, snapshot.service),
             ):
                 nodes = GaugeMetricFamily(f"wattback_nodes_by_{label}", "Nodes.", labels=[label])
                 for state in states:
                     nodes.add_metric([state.name.lower()], int(np.sum(values == state)))
                 yield nodes
-            yield GaugeMetricFamily("wattback_queue", "Jobs waiting.", len(picture.view.queue))
+            yield GaugeMetricFamily("wattback_queue", "Jobs waiting.", len(snapshot.view.queue))
 
 
 def refuse_foreign(file: Path) -> None:
@@ -95,7 +97,7 @@ def refuse_foreign(file: Path) -> None:
 
 
 def address_of(text: str) -> tuple[str, int] | None:
-    """From `HOST:PORT`, or `PORT` on loopback. None for `off`."""
+    """Return the address in `HOST:PORT`, or in `PORT` on loopback. For `off`, return None."""
     if text == "off":
         return None
     try:
@@ -109,6 +111,8 @@ def address_of(text: str) -> tuple[str, int] | None:
 
 @contextmanager
 def serving(metrics: Metrics, address: tuple[str, int]) -> Iterator[None]:
+    """Serve /metrics and /healthz from a thread, while the context is open."""
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -117,8 +121,8 @@ def serving(metrics: Metrics, address: tuple[str, int]) -> Iterator[None]:
             if path == "/metrics":
                 status, body = 200, metrics.text
             elif path == "/healthz":
-                wrong = metrics.health()
-                status, body = 503 if wrong else 200, f"{wrong or 'ok'}\n".encode()
+                problem = metrics.health()
+                status, body = 503 if problem else 200, f"{problem or 'ok'}\n".encode()
             self.send_response(status)
             self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))

@@ -17,8 +17,8 @@ _IN_SERVICE = {Service.FREE, Service.EXCLUDED, Service.QUARANTINED}
 def newly_taken(nodes: Sequence[Node], holdings: Holdings, watched: bool) -> list[str]:
     """Return our sleeping nodes that are now someone else's.
 
-    `watched` says that the last look was recent. If it was not, a node that is down after a boot
-    may have served and crashed since, so it is not ours to put back in service.
+    `watched` says that the last observation was recent. If it was not, a node that is down after a
+    boot may have served and crashed since, so it is not ours to put back in service.
     """
 
     def is_theirs(node: Node) -> bool:
@@ -39,7 +39,7 @@ def given_back(nodes: Sequence[Node], holdings: Holdings) -> list[str]:
 
 
 def left_down(nodes: Sequence[Node], taken: Collection[str]) -> list[Node]:
-    """Return the nodes, with the taken ones that are down shown as not ours to mend."""
+    """Return the nodes, with the taken ones that are down shown as not ours to resume."""
     return [
         node._replace(service=Service.DOWN, unfinished=False)
         if node.name in taken and node.service in {Service.DOWN, Service.BOOT_FAILED}

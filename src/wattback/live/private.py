@@ -12,6 +12,7 @@ _STATE_FOLDER = 0o711  # others cannot list it, but a collector can open the met
 
 
 def make_state_folder(folder: Path) -> None:
+    """Create the state folder, unless it exists, so that only its owner can list it."""
     if not folder.is_dir():
         folder.mkdir(FOLDER, parents=True, exist_ok=True)
         folder.chmod(_STATE_FOLDER)
@@ -29,5 +30,6 @@ def open_text(file: Path, mode: str) -> IO[str]:
 
 
 def write_text(file: Path, text: str) -> None:
+    """Write a small file, which is created for its owner alone."""
     with open_text(file, "w") as out:
         out.write(text)

@@ -31,7 +31,7 @@ SHADOW_ASSUMPTION = (
     "used an idle node like it, or else to have waited for a boot. How it would "
     "have held up other nodes and jobs is not seen, so the saving may be somewhat too high."
 )
-_JOBS_TO_JUDGE = 100
+_MIN_JOBS_FOR_WAIT_WARNING = 100
 _DECISIONS = pa.schema(
     [
         ("time", pa.timestamp("s", "UTC")),
@@ -45,9 +45,9 @@ _DECISIONS = pa.schema(
 
 @dataclass(frozen=True)
 class Saving:
-    """`realised_kwh` is `off_kwh` less `switching_kwh`. `added_wait_s` is the mean over `jobs`.
+    """What switching nodes off has saved, or in shadow mode would have.
 
-    In shadow mode these are what would have been.
+    `realised_kwh` is `off_kwh` less `switching_kwh`. `added_wait_s` is the mean over `jobs`.
     """
 
     watched_h: float
@@ -64,6 +64,8 @@ class Saving:
 
 
 def saving_of(totals: Mapping[str, float]) -> Saving:
+    """Return the saving that a journal's totals amount to."""
+
     def total(name: str) -> float:
         return totals.get(name, 0.0)
 
@@ -84,7 +86,9 @@ def saving_of(totals: Mapping[str, float]) -> Saving:
 
 @dataclass(frozen=True, repr=False)
 class Run(Result):
-    """`task` is `run`, `check`, `release` or `report`, and `mode` is `shadow` or `apply`.
+    """What the live loop did, what it holds, and what it has saved.
+
+    `task` is `run`, `check`, `release` or `report`, and `mode` is `shadow` or `apply`.
 
     `ok` is false if a check blocks, if the last cycle had `trouble`, or if a release gave up.
     `saving` is over the whole journal. `holding` has a host list for each of `asleep`,
@@ -110,7 +114,7 @@ class Run(Result):
     tables: Mapping[str, pa.Table] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
+        """Return the document that `--json` prints."""
         return super().to_dict() | {
             name: plain(table.to_pylist()) for name, table in self.tables.items()
         }
@@ -125,26 +129,33 @@ def result_of(
     max_wait_s: float | None = None,
     warnings: Iterable[str] = (),
 ) -> Run:
+    """Return the result of a task, from its journal and its loop, as far as it had them."""
     holdings = journal.holdings if journal else Holdings()
     saving = saving_of(holdings.totals)
-    power = loop.picture.view.power if loop and loop.picture else None
+    power = loop.snapshot.view.power if loop and loop.snapshot else None
     now_s = loop.clock() if loop else time.time()
     held = {
         "asleep": holdings.asleep,
         "quarantined": [name for name, until_s in holdings.quarantined.items() if until_s > now_s],
         "weighed": holdings.weights,
     }
-    notes = list(warnings)
+    messages = list(warnings)
     if loop and loop.trouble:
-        notes.insert(0, f"Nothing more is taken out of service while this lasts: {loop.trouble}")
+        messages.insert(0, f"Nothing more is taken out of service while this lasts: {loop.trouble}")
     if holdings.totals.get("guessed_s") and task != "release":
-        notes.append(
+        messages.append(
             "Some nodes' watts were the catalogue's guess. Give --cluster for the true ones."
         )
-    if max_wait_s and saving.jobs >= _JOBS_TO_JUDGE and (saving.added_wait_s or 0) > max_wait_s:
-        notes.append("Jobs wait longer than the policy file allows. Run `wattback advise` again.")
+    if (
+        max_wait_s
+        and saving.jobs >= _MIN_JOBS_FOR_WAIT_WARNING
+        and (saving.added_wait_s or 0) > max_wait_s
+    ):
+        messages.append(
+            "Jobs wait longer than the policy file allows. Run `wattback advise` again."
+        )
     if journal and journal.damaged:
-        notes.append(f"{counted(journal.damaged, 'line')} of the journal could not be read.")
+        messages.append(f"{counted(journal.damaged, 'line')} of the journal could not be read.")
     return Run(
         task=task,
         mode="apply" if apply else "shadow",
@@ -159,7 +170,7 @@ def result_of(
         saving=saving,
         max_wait_s=max_wait_s,
         assumptions=ASSUMPTIONS if apply else (*ASSUMPTIONS, SHADOW_ASSUMPTION),
-        warnings=tuple(notes),
+        warnings=tuple(messages),
         generated=False,
         version=__version__,
         tables={
@@ -177,7 +188,7 @@ def _days(days: Mapping[str, Mapping[str, float]]) -> pa.Table:
 
 
 def decision(entry: Entry) -> dict[str, Any] | None:
-    """A journal's entry as a row, if it is of interest to a person."""
+    """Return a journal's entry as a row of `decisions`, or None if it is only bookkeeping."""
     event, nodes, reason = entry.get("event"), entry.get("nodes", ()), entry.get("reason")
     if refused := entry.get("refused"):
         event, nodes = "refused", refused

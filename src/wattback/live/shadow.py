@@ -12,36 +12,45 @@ from wattback.policy.view import Power, Site
 
 @dataclass
 class Shadow:
-    """What the actions so far would have done to each node, by name."""
+    """What the actions so far would have done to each node, by name.
+
+    The fields' names are keys of the state file.
+    """
 
     power: dict[str, tuple[Power, float]] = field(default_factory=dict)  # not on, and since when
-    quarantined: dict[str, float] = field(default_factory=dict)
+    quarantined: dict[str, float] = field(default_factory=dict)  # until when
     weights: dict[str, int] = field(default_factory=dict)
-    late: dict[str, float] = field(default_factory=dict)  # woken by a job: when last really busy
-    looked_s: float = inf
+    delayed: dict[str, float] = field(default_factory=dict)  # woken by a job: when last busy
+    observed_s: float = inf
 
     def act(self, action: Action, now_s: float) -> Mapping[str, str]:
+        """Imagine that an action was carried out. As from an adapter, no node is refused."""
         for name in action.nodes:
-            if action.verb in {Verb.SLEEP, Verb.WAKE}:
-                state = Power.STOPPING if action.verb == Verb.SLEEP else Power.STARTING
-                self.power[name] = state, now_s
-            elif action.verb == Verb.LIFT:
-                self.quarantined.pop(name, None)
-            elif action.until_s is not None:
-                self.quarantined[name] = action.until_s
-            elif action.weight is not None:
-                self.weights[name] = action.weight
+            match action:
+                case Action(verb=Verb.SLEEP):
+                    self.power[name] = Power.STOPPING, now_s
+                case Action(verb=Verb.WAKE):
+                    self.power[name] = Power.STARTING, now_s
+                case Action(verb=Verb.QUARANTINE, until_s=float(until_s)):
+                    self.quarantined[name] = until_s
+                case Action(verb=Verb.LIFT):
+                    self.quarantined.pop(name, None)
+                case Action(verb=Verb.WEIGH, weight=int(weight)):
+                    self.weights[name] = weight
         return {}
 
     def imagine(self, real: Observation, site: Site, pool: Ints, now_s: float) -> Observation:
-        """Work on a node that would be off moves to an idle one of its pool, or else wakes it."""
-        nodes = [self._alone(node, n, site, now_s) for n, node in enumerate(real.nodes)]
+        """Return the observation as it would be, had the actions been carried out.
+
+        Work on a node that would be off moves to an idle one of its pool, or else wakes it.
+        """
+        nodes = [self._imagine_node(node, n, site, now_s) for n, node in enumerate(real.nodes)]
         idle: dict[int, deque[int]] = defaultdict(deque)
         for n, node in enumerate(nodes):
-            if (node.power, node.service) == (Power.ON, Service.FREE) and not self._used(node):
+            if (node.power, node.service) == (Power.ON, Service.FREE) and not self._was_used(node):
                 idle[pool[n]].append(n)
         for n, node in enumerate(nodes):
-            if not (node.marked and self._used(node)) or node.name in self.late:
+            if not (node.marked and self._was_used(node)) or node.name in self.delayed:
                 continue
             if idle[pool[n]]:
                 other = idle[pool[n]].popleft()
@@ -51,21 +60,23 @@ class Shadow:
             if node.power != Power.STARTING:
                 stopped_s = self.power[node.name][1] + site.stop_s[n]
                 self.power[node.name] = Power.STARTING, max(now_s, stopped_s)
-            self.late[node.name] = now_s
+            self.delayed[node.name] = now_s
             nodes[n] = node._replace(power=Power.STARTING, held=node.held or 1.0)
-        self.looked_s = now_s
+        self.observed_s = now_s
         return replace(real, nodes=nodes)
 
-    def _used(self, node: Node) -> bool:
-        return node.held > 0 or node.idle_since_s > self.looked_s
+    def _was_used(self, node: Node) -> bool:
+        """Return whether a job is on the node, or has left it since the last observation."""
+        return node.held > 0 or node.idle_since_s > self.observed_s
 
-    def _alone(self, node: Node, n: int, site: Site, now_s: float) -> Node:
+    def _imagine_node(self, node: Node, n: int, site: Site, now_s: float) -> Node:
+        """Return one node in its imagined state, before any work is moved between nodes."""
         name = node.name
         if name in self.weights:
             node = node._replace(weight=self.weights[name])
         if node.power != Power.ON or node.service != Service.FREE:
             self.power.pop(name, None)
-            self.late.pop(name, None)
+            self.delayed.pop(name, None)
             # What the site itself has switched off is no saving of ours.
             return node._replace(service=node.service or Service.EXCLUDED, marked=False)
         if name in self.quarantined:
@@ -79,12 +90,12 @@ class Shadow:
                 del self.power[name]
             else:
                 node = node._replace(power=state, marked=True)
-        if name in self.late:
+        if name in self.delayed:
             # Its job would have begun a boot later, and so ended a boot later.
             if node.held:
-                self.late[name] = now_s
-            elif node.marked or now_s < self.late[name] + site.boot_s[n]:
+                self.delayed[name] = now_s
+            elif node.marked or now_s < self.delayed[name] + site.boot_s[n]:
                 node = node._replace(held=1.0)
             else:
-                del self.late[name]
+                del self.delayed[name]
         return node

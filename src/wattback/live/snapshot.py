@@ -1,9 +1,8 @@
 """Turns observations, one after another, into the arrays that policies and safety rules read."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,50 +15,54 @@ from wattback.energy.kinds import Facts, describe
 from wattback.live.adapter import Node, Observation, Service
 from wattback.policy.view import JOB, SEAT, Power, Site, View
 
-WORDS = 200_000  # users, job names or queues. Any more count as not known
+MAX_NAMES = 200_000  # users, job names or queues. Any more count as not known
+_KEY_STRIDE = 1_000_003  # a prime, which mixes a job's id and its end into one key
+_DOWN = (Service.DOWN, Service.BOOT_FAILED)
 _KIND_FIELDS = ("cpus", "idle_w", "full_w", "off_w", "boot_w", "boot_s", "stop_s")
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
-    """The view's `ended` and `failed` are what is new since the picture before."""
+class Snapshot:
+    """One observation as arrays, most of which hold a field of `Node` for every node.
+
+    The view's `ended` and `failed` are what is new since the snapshot before. The fields' names are
+    keys of the state file.
+    """
 
     view: View
-    index: Mapping[str, int]
+    index: Mapping[str, int]  # each node's number, by its name
     pool: Ints  # a job can move among the nodes that share this
     queue_pool: Ints  # the pool that each job in the view's queue waits for
     service: Ints
-    quarantined_until_s: Floats
+    quarantined_until_s: Floats  # NaN if it is not in quarantine
     weight: Floats  # NaN if it cannot be set
     marked: Flags
     unfinished: Flags
-    ended_keys: Ints
+    ended_keys: Ints  # of the ended jobs that were listed, so that none is reported twice
     numbers: dict[str, dict[str, int]]  # what stands for each user, job name and queue
     wanted: Mapping[str, Flags]  # the nodes that must be on, by the reason
     zone: Ints  # -1 for none
     ready: Flags
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """In notes that have no pools, the kinds are pools. They may have no zones either."""
-        view = state["view"]
-        count = len(view.power)
-        vars(self).update(pool=view.site.kind, queue_pool=view.queue["kind"], wanted={})
-        vars(self).update(zone=np.full(count, -1), ready=np.ones(count, bool))
-        vars(self).update(state)
-
     def flags(self, names: Iterable[str]) -> Flags:
-        """Which nodes are among these names."""
+        """Return a flag for each node: whether it is among these names."""
         flags = np.zeros(len(self.index), bool)
         flags[[self.index[name] for name in self.index.keys() & names]] = True
         return flags
 
     def names(self, nodes: Ints) -> tuple[str, ...]:
+        """Return the names of the nodes with these numbers."""
         return tuple(self.view.site.names[node] for node in nodes)
 
     @property
     def serving(self) -> Flags:
         """Nodes that take new jobs when they are on."""
         return np.isin(self.service, (Service.FREE, Service.EXCLUDED))
+
+    @property
+    def quarantined(self) -> Flags:
+        """Nodes that bear our mark of a quarantine, even if its time is up."""
+        return ~np.isnan(self.quarantined_until_s)
 
 
 class Hardware:
@@ -72,7 +75,7 @@ class Hardware:
         self.guessed = 0  # nodes whose watts are the catalogue's guess
 
     def site(self, nodes: Sequence[Node]) -> tuple[Site, Ints]:
-        """The site and each node's pool: the same objects for as long as the nodes are the same.
+        """Return the site and each node's pool, which are cached while the nodes stay the same.
 
         Kinds are replay's, on which the policies' settings were chosen. A pool is finer.
         """
@@ -91,35 +94,25 @@ class Hardware:
         return self._known[1:]
 
 
-def picture_of(
-    seen: Observation, site: Site, pool: Ints, now_s: float, before: Picture | None
-) -> Picture:
-    """`before` must be of the same nodes."""
+def snapshot_of(
+    seen: Observation, site: Site, pool: Ints, now_s: float, before: Snapshot | None
+) -> Snapshot:
+    """Return the snapshot of an observation. `before` is the last one, of the same nodes."""
     column = dict(zip(Node._fields, zip(*seen.nodes, strict=True), strict=True))
     power, service = (np.array(column[name], np.int64) for name in ("power", "service"))
-    held, told_s = (np.array(column[name], float) for name in ("held", "idle_since_s"))
-    since_s = np.full(len(power), now_s)
-    down = np.isin(service, (Service.DOWN, Service.BOOT_FAILED))
+    held, reported_idle_s = (np.array(column[name], float) for name in ("held", "idle_since_s"))
+    since_s, idle_since_s = _state_times_s(power, held, reported_idle_s, now_s, before)
+    failed = np.zeros(len(power), bool)
     if before:
-        last = before.view
-        changed = power != last.power
-        since_s = np.where(changed, now_s, last.since_s)
-        emptied = (last.held > 0) & ~(told_s >= last.now_s)
-        idle_since_s = np.where(changed | emptied, now_s, np.fmax(last.idle_since_s, told_s))
-        failed = down & ~np.isin(before.service, (Service.DOWN, Service.BOOT_FAILED))
-    else:
-        idle_since_s, failed = told_s, np.zeros_like(down)
-    idle_since_s = np.where(held > 0, now_s, np.fmin(idle_since_s, now_s))
-    if not before:
-        since_s = np.where(power == Power.ON, idle_since_s, now_s)
+        failed = np.isin(service, _DOWN) & ~np.isin(before.service, _DOWN)
 
     index = before.index if before else {name: n for n, name in enumerate(site.names)}
     numbers = before.numbers if before else {"user": {}, "name": {}, "queue": {}}
     like = pc.index_in(seen.jobs["like"], pa.array(site.names)).fill_null(0).to_numpy()
-    jobs = _jobs(seen.jobs, like, site, column["facts"], numbers)
-    over, given = ~np.isnan(jobs["end_s"]), ~np.isnan(jobs["given_s"])
-    rows = np.flatnonzero(over)
-    keys = jobs["job"][rows] * 1_000_003 + jobs["end_s"][rows].astype(np.int64)
+    jobs = _job_records(seen.jobs, like, site, column["facts"], numbers)
+    has_ended, has_nodes = ~np.isnan(jobs["end_s"]), ~np.isnan(jobs["given_s"])
+    rows = np.flatnonzero(has_ended)
+    keys = jobs["job"][rows] * _KEY_STRIDE + jobs["end_s"][rows].astype(np.int64)
     rows = rows[~np.isin(keys, before.ended_keys)] if before else rows
     rows = rows[np.argsort(jobs["end_s"][rows], kind="stable")]
     view = View(
@@ -130,47 +123,61 @@ def picture_of(
         usable=service == Service.FREE,
         held=held,
         idle_since_s=idle_since_s,
-        queue=jobs[~over & ~given],
-        running=jobs[~over & given],
+        queue=jobs[~has_ended & ~has_nodes],
+        running=jobs[~has_ended & has_nodes],
         ended=jobs[rows],
         seats=_seats(seen.jobs["nodes"].take(rows).fill_null("").to_pylist(), index),
         failed=np.flatnonzero(failed),
     )
     zones = {name: n for n, name in enumerate(dict.fromkeys(column["zone"]))} | {None: -1}
     reasons = np.array(column["wanted"], object)
-    return Picture(
-        view,
-        index,
-        pool,
-        pool[like[~over & ~given]],
-        service,
-        np.array(column["quarantined_until_s"], float),
-        np.array(column["weight"], float),
-        np.array(column["marked"], bool),
-        np.array(column["unfinished"], bool),
-        keys,
-        numbers,
-        {reason: reasons == reason for reason in sorted(set(column["wanted"])) if reason},
-        np.array([zones[name] for name in column["zone"]], np.int64),
-        np.array(column["ready"], bool),
+    return Snapshot(
+        view=view,
+        index=index,
+        pool=pool,
+        queue_pool=pool[like[~has_ended & ~has_nodes]],
+        service=service,
+        quarantined_until_s=np.array(column["quarantined_until_s"], float),
+        weight=np.array(column["weight"], float),
+        marked=np.array(column["marked"], bool),
+        unfinished=np.array(column["unfinished"], bool),
+        ended_keys=keys,
+        numbers=numbers,
+        wanted={reason: reasons == reason for reason in sorted(set(column["wanted"])) if reason},
+        zone=np.array([zones[name] for name in column["zone"]], np.int64),
+        ready=np.array(column["ready"], bool),
     )
 
 
-def with_news(view: View, news: Sequence[tuple[Records, Records, Ints]]) -> View:
-    """The view for a policy that has not been asked for some cycles, given each one's news."""
-    ended, seats, failed = zip(*news, strict=True)
-    joined = np.concatenate(seats)
-    joined["ended"] += np.repeat(np.cumsum([0, *map(len, ended[:-1])]), [*map(len, seats)])
-    return replace(view, ended=np.concatenate(ended), seats=joined, failed=np.concatenate(failed))
+def _state_times_s(
+    power: Ints, held: Floats, reported_idle_s: Floats, now_s: float, before: Snapshot | None
+) -> tuple[Floats, Floats]:
+    """Return when each node reached its power state, and when it became idle.
+
+    Where the cluster does not say, it is the first observation that showed the change.
+    """
+    if not before:
+        idle_since_s = np.where(held > 0, now_s, np.fmin(reported_idle_s, now_s))
+        return np.where(power == Power.ON, idle_since_s, now_s), idle_since_s
+    last = before.view
+    changed = power != last.power
+    emptied = (last.held > 0) & ~(reported_idle_s >= last.now_s)
+    known_s = np.fmin(np.fmax(last.idle_since_s, reported_idle_s), now_s)
+    idle_since_s = np.where(changed | emptied | (held > 0), now_s, known_s)
+    return np.where(changed, now_s, last.since_s), idle_since_s
 
 
-def _jobs(
+def _job_records(
     table: pa.Table,
     like: Ints,
     site: Site,
     facts: Sequence[Facts],
     numbers: dict[str, dict[str, int]],
 ) -> Records:
+    """Return a table of JOBS as a view's records, and add any new names to `numbers`.
+
+    A job's size is its share of the node that it is `like`.
+    """
     jobs = np.zeros(len(table), JOB)
     for name in ("job", "submit_s", "given_s", "start_s", "end_s"):
         jobs[name] = table[name].to_numpy()
@@ -178,12 +185,12 @@ def _jobs(
     for name, default in defaults.items():
         jobs[name] = table[name].fill_null(default).to_numpy()
     for name, known in numbers.items():
-        words = table[name].combine_chunks().dictionary_encode()
+        texts = table[name].combine_chunks().dictionary_encode()
         codes = [
-            known.setdefault(word, len(known)) if len(known) < WORDS else known.get(word, -1)
-            for word in words.dictionary.to_pylist()
+            known.setdefault(text, len(known)) if len(known) < MAX_NAMES else known.get(text, -1)
+            for text in texts.dictionary.to_pylist()
         ]
-        jobs[name] = np.array([*codes, -1])[words.indices.fill_null(-1).to_numpy()]
+        jobs[name] = np.array([*codes, -1])[texts.indices.fill_null(-1).to_numpy()]
     jobs["kind"] = site.kind[like]
     for name, field in (
         ("cpus", "cpu_size"),
@@ -197,6 +204,7 @@ def _jobs(
 
 
 def _seats(hostlists: list[str], index: Mapping[str, int]) -> Records:
+    """Return a record for each known node of each ended job."""
     seats = [
         (row, index[name])
         for row, hosts in enumerate(hostlists)
@@ -207,7 +215,7 @@ def _seats(hostlists: list[str], index: Mapping[str, int]) -> Records:
 
 
 def expand(hostlist: str) -> list[str]:
-    """The names in a list that the cluster itself wrote. Empty if it is no such list."""
+    """Return the names in a host list that the cluster wrote, or none if it is no such list."""
     try:
         return list(NodeSet(hostlist, resolver=RESOLVER_NOGROUP))
     except NodeSetException:

@@ -15,7 +15,7 @@ from tests.support.kubernetes_objects import node, pod
 from wattback.energy.config import NodeGroup
 from wattback.live import kubernetes
 from wattback.live.adapter import Service
-from wattback.live.kubernetes import extender, switch
+from wattback.live.kubernetes import extender, power_command
 from wattback.live.kubernetes.model import size_of_pod
 from wattback.policy.view import Power
 
@@ -83,7 +83,7 @@ def test_scores_learn_lifetimes_and_prefer_busy_and_lean_nodes(cluster):
         assert given.keys() <= {"long", "brief"}
     assert scores(adapter, pod("p"), "hungry", "lean") == {"lean": 10}
     fake.set_up(False)
-    wait_for(lambda: "broken" in adapter.observe().doubt)
+    wait_for(lambda: "broken" in adapter.observe().uncertainty)
     assert scores(adapter, pod("p"), "hungry", "lean") == {}
 
 
@@ -215,18 +215,22 @@ def test_a_pod_holds_what_the_scheduler_sets_aside():
 
 def test_commands_get_the_name_as_a_word_and_say_why_they_failed(monkeypatch):
     def run(code, node="n1", words=""):
-        return switch.Command("--power-on", f"{sys.executable} -c '{code}' {words}").run(node)
+        return power_command.Command("--power-on", f"{sys.executable} -c '{code}' {words}").run(
+            node
+        )
 
     echo = "import sys; sys.exit(str(sys.argv[1:]))"
     assert run(echo) == "--power-on ended with status 1: ['n1']"
     assert run(echo, words="{node}-bmc on").endswith("['n1-bmc', 'on']")
     assert (run("pass"), "no node's name" in run("pass", "-x; y")) == ("", True)
     for said, failed in (("Connection to n1 closed by remote host.", False), ("No route", True)):
-        ssh = switch.Command("--power-off", f"sh -c 'echo {said}; exit 255'", may_hang_up=True)
+        ssh = power_command.Command(
+            "--power-off", f"sh -c 'echo {said}; exit 255'", may_hang_up=True
+        )
         assert bool(ssh.run("n1")) == failed
-    monkeypatch.setattr(switch, "TIMEOUT_S", 0.1)
+    monkeypatch.setattr(power_command, "TIMEOUT_S", 0.1)
     assert "did not end" in run("import time; time.sleep(60)")
-    assert switch.Command("--power-on", "no-such-program").check(needed=False).blocking
+    assert power_command.Command("--power-on", "no-such-program").check(needed=False).blocking
 
 
 def test_the_pods_of_one_job_count_once(cluster):

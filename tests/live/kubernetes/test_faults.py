@@ -21,7 +21,8 @@ from tests.support.kubernetes_model import (
 )
 from wattback.levers.power.timer import IdleTimer
 from wattback.live import service
-from wattback.live.kubernetes import actions
+from wattback.live.kubernetes import editor
+from wattback.live.kubernetes.effects import switch
 from wattback.policy.plan import Hold, Plan
 
 SEEDS = int(os.environ.get("WATTBACK_FAULT_SEEDS", "4"))
@@ -167,12 +168,12 @@ class Trial:
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_faults_do_no_harm_and_release_undoes_everything(tmp_path, monkeypatch, seed):
     trial = Trial(tmp_path, seed)
-    monkeypatch.setattr(actions, "_AT_ONCE", 1)  # so that a seed always does the same
-    monkeypatch.setattr(actions, "time", SimpleNamespace(sleep=trial.settle))
+    monkeypatch.setattr(editor, "_AT_ONCE", 1)  # so that a seed always does the same
+    monkeypatch.setattr(switch, "time", SimpleNamespace(sleep=trial.settle))
     monkeypatch.setattr(os, "fsync", lambda _: None)
     trial.run()
     assert trial.kills and trial.model.switched
-    monkeypatch.setattr(actions, "time", SimpleNamespace(sleep=trial.model.advance))
+    monkeypatch.setattr(switch, "time", SimpleNamespace(sleep=trial.model.advance))
     # A bad boot that was already under way is reported, and the next release tries it again.
     left, finished = trial.release()
     assert finished and left.items() <= dict.fromkeys(trial.bad_boots, "it failed to boot").items()

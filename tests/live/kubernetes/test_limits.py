@@ -7,7 +7,8 @@ import pytest
 from tests.support.kubernetes_model import BOOT_S, GPU, TICK_S, Model, looping, run_for
 from tests.support.kubernetes_objects import node
 from wattback.levers.power.timer import IdleTimer
-from wattback.live.kubernetes import actions
+from wattback.live.kubernetes import editor
+from wattback.live.kubernetes.effects import switch
 from wattback.policy.limits import most_not_ready
 from wattback.readers.kubernetes import objects
 
@@ -22,8 +23,8 @@ GROUPS = "apis/scheduling.volcano.sh/v1beta1/podgroups"
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     made = Model(tmp_path)
-    monkeypatch.setattr(actions, "time", SimpleNamespace(sleep=made.advance))
-    monkeypatch.setattr(actions, "_AT_ONCE", 1)
+    monkeypatch.setattr(switch, "time", SimpleNamespace(sleep=made.advance))
+    monkeypatch.setattr(editor, "_AT_ONCE", 1)
     monkeypatch.setattr("os.fsync", lambda _: None)
     return made
 

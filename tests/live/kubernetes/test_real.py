@@ -19,7 +19,7 @@ from wattback.history import store
 from wattback.levers.power.timer import IdleTimer
 from wattback.live import kubernetes
 from wattback.live.adapter import Action, Service, Verb
-from wattback.live.kubernetes import actions
+from wattback.live.kubernetes.effects import switch
 from wattback.live.loop import Loop, Setup
 from wattback.policy.view import Power
 from wattback.readers.kubernetes.api import Api, ApiError
@@ -36,7 +36,7 @@ def now():
 def test_a_real_kubernetes(tmp_path, monkeypatch):
     if not real.can_start(real.KUBERNETES):
         pytest.skip("needs etcd and the Kubernetes servers: run `make test-real`")
-    monkeypatch.setattr(actions, "SETTLE_S", 0.2)
+    monkeypatch.setattr(switch, "SETTLE_S", 0.2)
     with real.running_cluster(tmp_path) as cluster:
         for check in (
             check_the_scheduler_binds_by_our_scores,

@@ -225,7 +225,7 @@ def test_exclusions_and_reservations():
         ),
     )
     expected = "EXCLUDED FREE EXCLUDED FREE EXCLUDED EXCLUDED EXCLUDED RESERVED FREE"
-    assert (printed.services(), printed.slurm.observe().doubt) == (expected.split(), "")
+    assert (printed.services(), printed.slurm.observe().uncertainty) == (expected.split(), "")
 
 
 @pytest.mark.parametrize(
@@ -248,7 +248,7 @@ def test_counts_in_suspend_exc_nodes(release, setting, kept, note):
     printed = Printed(*nodes, SLURM_VERSION=release, SuspendExcNodes=setting)
     assert printed.services() == ["EXCLUDED" if n in kept else "FREE" for n in "123456"]
     notes = [finding.text[: len(note)] for finding in printed.slurm.check() if finding.mend]
-    assert (notes, printed.slurm.observe().doubt) == ([note] if note else [], "")
+    assert (notes, printed.slurm.observe().uncertainty) == ([note] if note else [], "")
 
 
 def test_a_node_with_no_timer_is_excluded():
@@ -289,7 +289,7 @@ def test_mig_instances_and_shards_are_parts_of_a_card():
 
 
 @pytest.mark.parametrize(
-    ("printed", "doubt", "blocks"),
+    ("printed", "uncertainty", "blocks"),
     [
         (Printed(node(), node("n2", "UNKNOWN")), "just started", False),
         (Printed(node(), SuspendExcNodes="logins"), "no node, in logins", True),
@@ -319,9 +319,9 @@ def test_mig_instances_and_shards_are_parts_of_a_card():
         (Printed(node(), SLURM_VERSION="21.08.8"), "too old", True),
     ],
 )
-def test_doubts_and_checks(printed, doubt, blocks):
-    found = printed.slurm.observe().doubt
-    assert doubt in found if doubt else not found
+def test_uncertainties_and_checks(printed, uncertainty, blocks):
+    found = printed.slurm.observe().uncertainty
+    assert uncertainty in found if uncertainty else not found
     assert any(finding.blocking for finding in printed.slurm.check()) == blocks
 
 

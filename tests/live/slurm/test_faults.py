@@ -21,7 +21,8 @@ SEEDS = int(os.environ.get("WATTBACK_FAULT_SEEDS", "8"))
 def model(monkeypatch):
     def start(release="24.11"):
         slurm = SlurmModel(release, [f"cn{n}" for n in range(1, 7)], protected="cn1")
-        monkeypatch.setattr("wattback.live.slurm.adapter.time", slurm)
+        monkeypatch.setattr("wattback.live.slurm.observation.time", slurm)
+        monkeypatch.setattr("wattback.live.slurm.effects.switch.time", slurm)
         monkeypatch.setattr(os, "fsync", lambda _: None)  # no kill here loses the disk's cache
         return slurm
 
@@ -46,7 +47,7 @@ def asleep(model, tmp_path):
             for _ in range(count):  # each in a new loop, as from cron
                 loop = Loop(
                     Slurm(slurm.call),
-                    Setup([policy], repr(policy)),
+                    Setup([policy]),
                     tmp_path,
                     True,
                     clock=slurm.time,

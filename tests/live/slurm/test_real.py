@@ -19,8 +19,8 @@ from tests.support.helpers import ROOT, close, read_history
 from tests.support.slurm_cluster import NODES, pasted, wait_for
 from tests.support.slurm_faults import Trial
 from wattback.live.adapter import Service
+from wattback.live.guard import Limits
 from wattback.live.loop import Loop, Setup
-from wattback.live.safety import Limits
 from wattback.live.slurm.adapter import Slurm
 from wattback.policy.plan import Hold
 

@@ -38,7 +38,7 @@ _LENGTHEN_CREDIT, _TAKEOVER_CREDIT = -0.5, -1.5
 _TIMER_GAIN = 3
 
 # The features of a policy file that does not name its own, as the first release wrote them.
-_UNNAMED_FEATURES = (
+FIRST_RELEASE_FEATURES = (
     "band band_unused_s free_above_band queued_in_band used_nodes free_nodes hour weekday queued "
     "queued_size fitting fitting_size new new_size youngest_s oldest_size smallest_size due "
     "due_size due_later_size running ending_size ending_later_size at_limit_size last_start_s "
@@ -83,7 +83,7 @@ class Controller:
     every_s: Positive = 60.0
     merge_repeats: bool = False  # whether a chain of retries, or an array, counts as one job
     # The names of the features that the trees split on, in the trees' numbering.
-    features: list[str] = field(default_factory=_UNNAMED_FEATURES.copy, repr=False)
+    features: list[str] = field(default_factory=FIRST_RELEASE_FEATURES.copy, repr=False)
     switches_power: ClassVar[bool] = True
     title: ClassVar[str] = "the capacity controller"
     _state: _State | None = field(default=None, init=False, repr=False)
@@ -155,12 +155,10 @@ class Controller:
         nodes = spares.Nodes(
             view.now_s, view.power, view.since_s, view.usable, view.held, state.stops_today
         )
-        wake, sleep = np.empty(len(view.held), np.int64), np.empty(len(view.held), np.int64)
-        woken, stopped = spares.choose(self._model, features, nodes, terms, wake, sleep)
-        if not woken and not stopped:
+        if not (chosen := spares.choose(self._model, features, nodes, terms)):
             return NOTHING
         reason = f"spare nodes for the jobs expected, at {wait_j:.3g} J a second of waiting"
-        return Plan(wake=wake[:woken], sleep=sleep[:stopped], reason=reason)
+        return Plan(wake=chosen[0], sleep=chosen[1], reason=reason)
 
     def _model_for(self, site: Site) -> spares.Model:
         def mean_by_kind(values: Floats) -> Floats:

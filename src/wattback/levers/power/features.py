@@ -166,9 +166,15 @@ class FeatureTracker:
         The features are indexed by kind, band and column, and the next call overwrites them. With
         `merge_repeats`, a chain of retries or an array is one job, with its attempts' mean delay.
         """
-        jobs = _Jobs(view.queue, view.running, view.ended, self._updated_s, view.now_s)
+        jobs = (view.queue, view.running, view.ended, self._updated_s, view.now_s)
         started, delay_s = _update(
-            self._memory, jobs, view.site.kind, view.usable, view.held, merge_repeats, self._rows
+            tuple(self._memory),
+            jobs,
+            view.site.kind,
+            view.usable,
+            view.held,
+            merge_repeats,
+            self._rows,
         )
         self._updated_s = view.now_s
         return self._rows, started, delay_s
@@ -180,15 +186,19 @@ def _empty_table() -> Floats:
 
 @jit
 def _update(
-    memory: _Memory,
-    jobs: _Jobs,
+    memory_fields: tuple[Any, ...],
+    jobs_fields: tuple[Any, ...],
     kind: Ints,
     usable: Flags,
     held: Floats,
     merge_repeats: bool,
     rows: Records,
 ) -> tuple[float, float]:
-    """Fill `rows`, and return the number of jobs begun since the last view and their delay."""
+    """Fill `rows`, and return the number of jobs begun since the last view and their delay.
+
+    The two records come as plain tuples, which Numba takes from Python much sooner.
+    """
+    memory, jobs = _Memory(*memory_fields), _Jobs(*jobs_fields)
     raw = memory.raw
     _advance(raw, jobs.now_s - jobs.before_s)
     for node in range(len(kind)):

@@ -15,7 +15,7 @@ The horizons and the 0.7 are judgements, made on the public logs of Mason, Kestr
 RICC.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,15 +67,29 @@ class Terms(NamedTuple):
     max_stops_a_day: int
 
 
-@jit
-def choose(
-    model: Model, features: Records, nodes: Nodes, terms: Terms, wake: Ints, sleep: Ints
-) -> tuple[int, int]:
-    """Fill the start of `wake` and of `sleep` with nodes, and return how many each has.
+def choose(model: Model, features: Records, nodes: Nodes, terms: Terms) -> tuple[Ints, Ints] | None:
+    """Return the nodes to wake and the nodes to stop, or None if there are none of either.
 
     The most efficient nodes are woken first, and the least efficient are stopped first. Each stop
     is added to `nodes.stops_today`.
     """
+    chosen = np.empty((2, len(nodes.held)), np.int64)
+    # Numba takes plain tuples from Python much sooner than named ones.
+    woken, stopped = _choose(tuple(model), features, tuple(nodes), tuple(terms), chosen)
+    return (chosen[0, :woken], chosen[1, :stopped]) if woken or stopped else None
+
+
+@jit
+def _choose(
+    model_fields: tuple[Any, ...],
+    features: Records,
+    nodes_fields: tuple[Any, ...],
+    terms_fields: tuple[Any, ...],
+    chosen: Ints,
+) -> tuple[int, int]:
+    """Put the nodes to wake and to stop in the two rows of `chosen`, and return their counts."""
+    model, nodes, terms = Model(*model_fields), Nodes(*nodes_fields), Terms(*terms_fields)
+    wake, sleep = chosen[0], chosen[1]
     order, power = model.by_efficiency, nodes.power
     spares = np.zeros(len(features), np.int64)
     for node in range(len(order)):

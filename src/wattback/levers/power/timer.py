@@ -1,7 +1,8 @@
 """The idle timer: as `wattback run` applies it, and as the scheduler itself does."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -50,6 +51,13 @@ class IdleTimer:
             spare = min((idle & alike).sum() - self.warm_pool, (on & alike).sum() - self.min_on)
             sleep.append(np.flatnonzero(overdue & alike)[::-1][: max(0, spare)])
         return Plan(sleep=np.concatenate(sleep), reason=f"idle for {self.after_s:g} s")
+
+    def dump_state(self) -> dict[str, Any]:
+        """Return no state, since the view says how long each node has been idle."""
+        return {}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Do nothing, since it has no state."""
 
 
 @dataclass(frozen=True)

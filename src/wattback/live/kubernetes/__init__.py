@@ -16,14 +16,14 @@ def connect(
     apply: bool = False,
     groups: Mapping[str, NodeGroup] | None = None,
 ) -> Adapter:
-    """An adapter for the cluster of a kubeconfig. Raises `InputError`. Close it afterwards.
+    """Return an adapter for a kubeconfig's cluster. Close it afterwards. Raises `InputError`.
 
     `power_off` and `power_on` are commands, in which `{node}` stands for a node's name.
     `extender` is the `[HOST:]PORT` at which to answer the scheduler: it steers pods only with
     `apply`. `groups` are cluster.toml's, by node, for watts and the times to stop and boot.
     """
     from wattback.live.kubernetes.adapter import Kubernetes
-    from wattback.live.kubernetes.switch import Command
+    from wattback.live.kubernetes.power_command import Command
     from wattback.readers.kubernetes.api import Api
 
     commands = Command("--power-off", power_off, may_hang_up=True), Command("--power-on", power_on)

@@ -17,26 +17,28 @@ from wattback.live.adapter import (
     Node,
     Observation,
     Service,
-    Verb,
 )
 from wattback.live.kubernetes import checks, demand, queues, rollouts
-from wattback.live.kubernetes.actions import Actions
+from wattback.live.kubernetes.editor import Editor
+from wattback.live.kubernetes.effects import HANDLERS
 from wattback.live.kubernetes.extender import Extender
 from wattback.live.kubernetes.mirror import HELD, PODS, ROOM, WEIGHT, Mirror
 from wattback.live.kubernetes.model import Machine, Pod, pod_of
 from wattback.live.kubernetes.phases import Phase, phase_of
+from wattback.live.kubernetes.power_command import Command
 from wattback.live.kubernetes.scores import scores
-from wattback.live.kubernetes.switch import Command
 from wattback.policy.view import Power
 from wattback.readers.kubernetes.api import Api, ApiError, Follower
 
 _MIN_HELD = 0.01  # by pods that request nothing
-_BEHIND_S = 120  # with the watch broken for longer, nothing is known
-_RETRY_S = 30  # the scheduler tries its waiting pods again within 10 s of a node becoming free
+_MAX_BEHIND_S = 120  # with the watch broken for longer, nothing is known
+_SCHEDULER_RETRY_S = (
+    30  # the scheduler tries its waiting pods again within 10 s of a node becoming free
+)
 
 
 class Kubernetes:
-    """Weights live in memory, since only this process's extender reads them."""
+    """The `Adapter` for Kubernetes. It follows the cluster by watching its pods and nodes."""
 
     def __init__(
         self,
@@ -49,15 +51,16 @@ class Kubernetes:
         self.mirror = mirror = Mirror(groups, clock)
         self.extender: Extender | None = None
         self._api, self._commands = api, (power_off, power_on)
-        self._actions = Actions(api, mirror, power_off, power_on)
         self._followers = (
             Follower(api, "nodes", mirror.node_events, mirror.lock, clock),
             Follower(api, "pods", mirror.pod_events, mirror.lock, clock),
         )
         self._unstarted = list(self._followers)
-        self._needed: set[str] = set()
+        self._needed: set[str] = set()  # the nodes that pods were last on, or waiting for
 
     def serve(self, address: str, steering: bool) -> None:
+        """Start the scheduler's extender. Without `steering` it answers, but scores no node."""
+
         def score(pod: Pod, names: Sequence[str]) -> Ints | None:
             unsure = self._unstarted or any(follower.fault for follower in self._followers)
             return scores(self.mirror, pod, names) if steering and not unsure else None
@@ -66,6 +69,7 @@ class Kubernetes:
         self.mirror.predicting = steering
 
     def close(self) -> None:
+        """Stop the extender and the watches."""
         if self.extender:
             self.extender.stop()
         for follower in self._followers:
@@ -73,6 +77,7 @@ class Kubernetes:
         self._api.close()
 
     def check(self) -> Sequence[Finding]:
+        """Return findings on this account's rights, the cluster and the power commands."""
         try:
             found = [checks.of_rights(self._api)]
             if not found[0].blocking:
@@ -82,23 +87,20 @@ class Kubernetes:
                 found += checks.of_cluster(self._api, machines, pods)
         except (ApiError, ClusterError) as error:
             return [Finding(str(error), "Try the same kubeconfig with kubectl.", blocking=True)]
-        needed = not self.extender or any(command.words for command in self._commands)
+        needed = not self.extender or any(command.arguments for command in self._commands)
         return [*found, *(command.check(needed) for command in self._commands)]
 
     def act(self, action: Action) -> Mapping[str, str]:
-        if action.verb == Verb.WEIGH:
-            with self.mirror.lock:
-                rows = self.mirror.rows
-                known = [rows[name] for name in action.nodes if name in rows]
-                self.mirror.table[known, WEIGHT] = action.weight
-                return {name: "it is gone" for name in action.nodes if name not in rows}
+        """Pass the action to its handler, and return the nodes that were left alone."""
+        editor = Editor(self._api, self.mirror, *self._commands, self._needed)
         try:
-            return self._actions.do(action, self._needed)
+            return HANDLERS[action.verb](editor, action)
         except ApiError as error:
             raise ClusterError(str(error)) from None
 
     def observe(self) -> Observation:
-        doubt, mirror = self._follow(), self.mirror
+        """Return the nodes, and the pods as jobs. A waiting pod holds the nodes that it awaits."""
+        uncertainty, mirror = self._follow(), self.mirror
         mirror.refresh()
         with mirror.lock:
             mirror.settle()
@@ -110,16 +112,16 @@ class Kubernetes:
         try:
             wanted |= queues.wanted(self._api, machines, now_s)
         except ApiError as error:
-            doubt = doubt or f"it is not known whether jobs wait in a queue: {error}"
+            uncertainty = uncertainty or f"it is not known whether jobs wait in a queue: {error}"
         pods = [pod for pod in pods if not pod.daemon]
         phases = [phase_of(machine, mirror.kind(machine), now_s) for machine in machines]
         room, taken, busy = table[:, ROOM:HELD], table[:, HELD:PODS], table[:, PODS] > 0
         waiting = (pod for pod in pods if pod.wants and not pod.ended)
-        turns = _turns(phases, table)
+        available = _in_order_of_availability(phases, table)
         on = np.array([phase.power == Power.ON for phase in phases], bool)
         free_s = np.array([max(m.ready_s, left_s.get(m.name, 0)) for m in machines])
-        refused = on & (now_s - free_s > _RETRY_S)
-        claims = list(demand.claims(waiting, machines, room - taken, turns, refused, now_s))
+        refused = on & (now_s - free_s > _SCHEDULER_RETRY_S)
+        claims = list(demand.claims(waiting, machines, room - taken, available, refused, now_s))
         for claim in claims:
             taken[claim.nodes] += claim.pod.size
             busy[claim.nodes] = True
@@ -139,10 +141,10 @@ class Kubernetes:
             for claim in claims
         ]
         cards_in_unit = {machine.name: machine.cards_in_unit for machine in machines}
-        return Observation(self._api.server, nodes, _jobs(listed, cards_in_unit), doubt)
+        return Observation(self._api.server, nodes, _jobs(listed, cards_in_unit), uncertainty)
 
     def _follow(self) -> str:
-        """Begin to watch, if that is still to do. Says why the mirror may be behind, if it may."""
+        """Start the watches if need be, and return why the mirror may be behind, if it may."""
         try:
             while self._unstarted:
                 self._unstarted[0].start()
@@ -155,7 +157,7 @@ class Kubernetes:
             raise ClusterError(str(error)) from None
         for follower in self._followers:
             if fault := follower.fault:
-                if self.mirror.clock() - follower.current_s > _BEHIND_S:
+                if self.mirror.clock() - follower.current_s > _MAX_BEHIND_S:
                     raise ClusterError(fault)
                 return f"the watch is broken: {fault}"
         return ""
@@ -181,8 +183,8 @@ class Kubernetes:
         )
 
 
-def _turns(phases: Sequence[Phase], table: Floats) -> Ints:
-    """The nodes that a waiting pod could get, soonest first, and last any that failed to boot.
+def _in_order_of_availability(phases: Sequence[Phase], table: Floats) -> Ints:
+    """Return the nodes that a waiting pod could get, soonest first and failed boots last.
 
     The scheduler has turned it away from any that is on and busy, for reasons that we may not see.
     """
@@ -202,7 +204,7 @@ def _could_take_pods(phase: Phase) -> bool:
 
 
 def _jobs(pods: Sequence[Pod], cards_in_unit: dict[str, float]) -> pa.Table:
-    """Built in pieces, between which the extender can answer."""
+    """Return the pods as a table of JOBS, built in pieces so that the extender can answer."""
     parts = [JOBS.empty_table()]
     latest_first = sorted(pods, key=lambda pod: (pod.submit_s, pod.key), reverse=True)
     oldest = {(pod.user, pod.owner): pod.key for pod in latest_first}

@@ -20,14 +20,14 @@ _REFUSED = (403, 422)
 
 
 def of_rights(api: Api) -> Finding:
-    """Raises `ApiError`."""
+    """Return whether this account may watch and patch nodes. Raises `ApiError`."""
     if lacking := [f"{verb} {what}" for verb, what in _RIGHTS if not _may(api, verb, what)]:
         return Finding(f"This account may not {', '.join(lacking)}.", _APPLY, blocking=True)
     return Finding(f"This account may watch and patch the nodes of {api.server}.")
 
 
 def of_cluster(api: Api, machines: Sequence[Machine], pods: Sequence[Pod]) -> Iterator[Finding]:
-    """Raises `ApiError`."""
+    """Yield findings on what will keep nodes on. Raises `ApiError`."""
     if machines and (refusal := _refusal_of_taint(api, machines[0].name)):
         yield Finding(f"This account may not taint a node: {refusal}.", _APPLY, blocking=True)
     yield _of_zones(machines)
@@ -56,9 +56,9 @@ def _of_zones(machines: Sequence[Machine]) -> Finding:
     sizes = Counter(machine.zone for machine in machines if machine.zone is not None)
     if all(machine.excluded or machine.zone is None for machine in machines):
         return Finding("No node that may be switched off counts toward its zone's health.")
-    most = sum(map(most_not_ready, sizes.values()))
+    limit = sum(map(most_not_ready, sizes.values()))
     return Finding(
-        f"At most {most:,} of {sizes.total():,} nodes will be off, because Kubernetes stops "
+        f"At most {limit:,} of {sizes.total():,} nodes will be off, because Kubernetes stops "
         "replacing a failed node's pods once 55% of its zone is NotReady. Nodes with the label "
         f"{NO_DISRUPTION_LABEL} do not count."
     )

@@ -14,12 +14,16 @@ from wattback.core.arrays import Flags, Floats, Ints
 from wattback.live.kubernetes.model import Machine, Pod, Wants
 from wattback.readers.kubernetes.sizes import Size
 
-PATIENCE_S = 300  # after this, a pod that is pinned in a way we do not follow wakes all it may use
+WAKE_ALL_AFTER_S = (
+    300  # after this, a pod that is pinned in a way we do not follow wakes all it may use
+)
 _SLACK = 1 - 1e-9  # for rounding
 _MAX_PODS = 110  # on one node, by the kubelet's default
 
 
 class Claim(NamedTuple):
+    """A waiting pod, and the nodes that it waits for."""
+
     pod: Pod
     like: int  # a node that it could run on
     nodes: Sequence[int]  # those that it waits for: none if they are all busy
@@ -38,16 +42,18 @@ def claims(
     pods: Iterable[Pod],
     machines: Sequence[Machine],
     free: Floats,
-    turns: Ints,
+    available: Ints,
     refused: Flags,
     now_s: float,
 ) -> Iterator[Claim]:
-    """Fit waiting pods, first come first served, into the `free` room of the nodes in `turns`.
+    """Yield a claim for each waiting pod that some node could take.
+
+    Pods are fitted into the `free` room of the `available` nodes, by priority and then by age.
 
     `refused` are the empty nodes that the scheduler has had time to use. A pod that seems to fit
     one has a need that we do not see, and so is pinned. A pinned pod waits for one node of each
-    kind, and after `PATIENCE_S` for all. It also holds those that refused it, or they would go off
-    and be woken for it again. A pod that no node could ever take has no claim.
+    kind, and after `WAKE_ALL_AFTER_S` for all. It also holds those that refused it, or they would
+    go off and be woken for it again.
     """
     pods = sorted(pods, key=lambda pod: (-pod.priority, pod.submit_s, pod.key))
     wants = {text: Wants(*json.loads(text)) for text in {pod.wants for pod in pods}}
@@ -72,7 +78,7 @@ def claims(
         able = allowed(text) & (room >= needs[:3]).all(axis=1)
         if not able.any():
             return None
-        fits = turns[(able & (left >= needs).all(axis=1))[turns]]
+        fits = available[(able & (left >= needs).all(axis=1))[available]]
         untried, tried = fits[~refused[fits]], fits[refused[fits]]
         return _Candidates(needs, int(able.argmax()), untried[::-1].tolist(), tried.tolist())
 
@@ -87,7 +93,7 @@ def claims(
         if pinned:
             every = np.array(stack[::-1], np.int64)
             fits = every[(left[every] >= needs).all(axis=1)].tolist()
-        if not pinned or now_s - pod.submit_s <= PATIENCE_S:
+        if not pinned or now_s - pod.submit_s <= WAKE_ALL_AFTER_S:
             if len(fits) > 1:
                 fits = [fits[n] for n in sorted(np.unique(kind[fits], return_index=True)[1])]
             left[fits] -= needs
@@ -95,7 +101,7 @@ def claims(
 
 
 def admits(machine: Machine, wants: Wants) -> bool:
-    """Whether a pod's node selector, node affinity, tolerations and devices allow this node."""
+    """Return whether a pod's selector, node affinity, tolerations and devices allow this node."""
     selector, terms, tolerations, devices = wants
     labels, fields = machine.labels, {"metadata.name": machine.name}
     return (
@@ -105,8 +111,8 @@ def admits(machine: Machine, wants: Wants) -> bool:
         and (
             terms is None
             or any(
-                all(_holds(rule, labels) for rule in term.get("matchExpressions") or ())
-                and all(_holds(rule, fields) for rule in term.get("matchFields") or ())
+                all(_matches(rule, labels) for rule in term.get("matchExpressions") or ())
+                and all(_matches(rule, fields) for rule in term.get("matchFields") or ())
                 for term in terms
                 if term
             )
@@ -122,7 +128,7 @@ def _tolerates(toleration: dict[str, str], key: str, value: str, effect: str) ->
     )
 
 
-def _holds(rule: dict[str, Any], labels: dict[str, str]) -> bool:
+def _matches(rule: dict[str, Any], labels: dict[str, str]) -> bool:
     value, values = labels.get(rule["key"]), rule.get("values") or []
     operator: str = rule["operator"]
     if operator in {"In", "NotIn"}:

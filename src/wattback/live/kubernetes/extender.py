@@ -20,8 +20,8 @@ from wattback.readers.kubernetes.objects import MALFORMED
 BODY_BYTES = 8 << 20  # etcd holds no pod over 1.5 MB, and 5,000 names are under 1.3 MB
 MAX_NODES = 100_000
 CONNECTIONS = 64
-_QUIET_S = 120  # longer than the scheduler keeps an idle connection
-_SWITCH_S = 0.0002
+_IDLE_TIMEOUT_S = 120  # longer than the scheduler keeps an idle connection
+_THREAD_SWITCH_S = 0.0002
 
 Scorer = Callable[[Pod, Sequence[str]], Ints | None]
 
@@ -33,7 +33,10 @@ class _RefusalError(Exception):
 
 
 class Extender(ThreadingHTTPServer):
-    """Answers from the moment that it is made. A `score` of None is no opinion."""
+    """A server that answers from the moment that it is made.
+
+    If `score` returns None, it has no opinion.
+    """
 
     request_queue_size = CONNECTIONS
 
@@ -52,10 +55,11 @@ class Extender(ThreadingHTTPServer):
         except OSError as error:
             raise InputError(f"--extender {address}: cannot listen: {error.strerror}.") from None
         # An answer waits for the interpreter several times while the loop is thinking.
-        sys.setswitchinterval(min(_SWITCH_S, sys.getswitchinterval()))
+        sys.setswitchinterval(min(_THREAD_SWITCH_S, sys.getswitchinterval()))
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def stop(self) -> None:
+        """Stop listening, and close the connections that are open."""
         self.shutdown()
         self.server_close()
         for connection in self._open.copy():
@@ -63,11 +67,13 @@ class Extender(ThreadingHTTPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Return whether there is room for another connection, and count it if so."""
         if room := len(self._open) < CONNECTIONS:
             self._open.add(request)
         return room
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
+        """Serve one connection. It is no error if the scheduler drops it."""
         try:
             with suppress(ConnectionError):
                 self.finish_request(request, client_address)
@@ -80,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: Extender
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    timeout = _QUIET_S
+    timeout = _IDLE_TIMEOUT_S
 
     def do_GET(self) -> None:
         if self.path == "/healthz":
@@ -140,13 +146,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _arguments(body: bytes) -> tuple[Pod, list[str]]:
+    """Return the pod and the names of the nodes in a request, or raise `_RefusalError`."""
     try:
-        asked = json.loads(body)
+        request = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise _RefusalError(f"The request is not JSON: {str(error)[:200]}.") from None
-    if not isinstance(asked, dict):
+    if not isinstance(request, dict):
         raise _RefusalError("The request must be an object with Pod and NodeNames.")
-    names = asked.get("NodeNames")
+    names = request.get("NodeNames")
     if not isinstance(names, list) or not set(map(type, names)) <= {str}:
         raise _RefusalError("NodeNames must be a list of names. Set nodeCacheCapable: true.")
     if len(names) > MAX_NODES:
@@ -155,7 +162,7 @@ def _arguments(body: bytes) -> tuple[Pod, list[str]]:
             HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         )
     try:
-        pod = pod_of(asked["Pod"])
+        pod = pod_of(request["Pod"])
         (pod.user + pod.name).encode()
     except MALFORMED as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]

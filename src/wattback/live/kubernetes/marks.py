@@ -19,7 +19,7 @@ _FORMAT = 2  # a mark with no format came with a cordon
 
 
 class State(StrEnum):
-    """Those from STOPPING to FAILURE are also kinds of outage."""
+    """What we last did to a node. Those from STOPPING to FAILURE are also kinds of outage."""
 
     EMPTYING = "emptying"  # tainted, and not yet seen to have stayed empty
     STOPPING = "stopping"
@@ -33,32 +33,38 @@ _OUTAGE_KINDS = {State.EMPTYING: "stopping", State.QUARANTINE: "maintenance"}
 
 
 class Mark(NamedTuple):
+    """Our annotation on a node."""
+
     state: State
     since_s: float
     reason: str = ""
     until_s: float = nan  # the end of its quarantine, which lasts through the other states
     unsent: bool = False  # it is STOPPING, but --power-off may not have run
     devices: tuple[tuple[str, float], ...] = ()  # what the node offered before it was switched off
-    with_cordon: bool = False
+    with_cordon: bool = False  # the first release wrote it, with a cordon in place of a taint
 
 
 def mark_of(node: Object) -> Mark | None:
+    """Return our mark on a node, or None if it has none that can be read."""
     with suppress(*objects.MALFORMED, RecursionError):
-        told = json.loads(node["metadata"]["annotations"][ANNOTATION])
+        fields = json.loads(node["metadata"]["annotations"][ANNOTATION])
         return Mark(
-            State(told["state"]),
-            float(told["since_s"]),
-            str(told["reason"]),
-            float(told.get("until_s", nan)),
-            bool(told.get("unsent")),
-            tuple((name, float(amount)) for name, amount in told.get("devices", {}).items()),
-            with_cordon="format" not in told,
+            State(fields["state"]),
+            float(fields["since_s"]),
+            str(fields["reason"]),
+            float(fields.get("until_s", nan)),
+            bool(fields.get("unsent")),
+            tuple((name, float(amount)) for name, amount in fields.get("devices", {}).items()),
+            with_cordon="format" not in fields,
         )
     return None
 
 
 def cordoned_by_us(node: Object) -> bool:
-    """The API server notes who set each field, so a mark left behind claims no later cordon."""
+    """Return whether a node's cordon came with a mark of the first release.
+
+    The API server records who set each field, so a mark left behind claims no later cordon.
+    """
     mark = mark_of(node)
     if not (mark and mark.with_cordon and node.get("spec", {}).get("unschedulable")):
         return False
@@ -98,9 +104,10 @@ def patch(node: Object, mark: Mark | None) -> Object:
 
 
 def _taint(mark: Mark) -> Object:
-    """Kubernetes itself keeps pods off a node that is NotReady, so one that is off needs no bar.
+    """Return the taint that goes with a mark.
 
-    It then takes pods as soon as it is up, even if we are not running. Its taint stays because
+    Kubernetes itself keeps pods off a node that is NotReady, so one that is off needs no bar. It
+    then takes pods as soon as it is up, even if we are not running. Its taint stays because
     kube-state-metrics exports taints, by which an audit tells it from a node that has failed.
     """
     barred = mark.state in {State.EMPTYING, State.STOPPING} or not isnan(mark.until_s)
@@ -112,11 +119,16 @@ def _taint(mark: Mark) -> Object:
 
 
 def _text(mark: Mark) -> str:
-    told = {"format": _FORMAT, "state": mark.state, "since_s": mark.since_s, "reason": mark.reason}
+    fields = {
+        "format": _FORMAT,
+        "state": mark.state,
+        "since_s": mark.since_s,
+        "reason": mark.reason,
+    }
     if not isnan(mark.until_s):
-        told["until_s"] = mark.until_s
+        fields["until_s"] = mark.until_s
     if mark.unsent:
-        told["unsent"] = True
+        fields["unsent"] = True
     if mark.devices:
-        told["devices"] = dict(mark.devices)
-    return json.dumps(told)
+        fields["devices"] = dict(mark.devices)
+    return json.dumps(fields)

@@ -43,14 +43,16 @@ class Wants(NamedTuple):
 
 
 class DaemonPod(NamedTuple):
+    """What a rollout's progress is judged by, for one pod of a DaemonSet."""
+
     name: str  # its DaemonSet's, with the namespace
     revision: str
     node: str  # that it was made for
-    leaving: bool
+    leaving: bool  # it is being deleted
 
 
 class Pod(NamedTuple):
-    """Times that are not known are NaN."""
+    """A pod, as a job. Times that are not known are NaN."""
 
     key: int
     node: str  # where it is bound or about to be, if anywhere
@@ -70,14 +72,17 @@ class Pod(NamedTuple):
     end_s: float
     crashed: bool
     wants: str  # if the scheduler has found no node for it: its `Wants`, as JSON
-    pinned: bool
+    pinned: bool  # only certain nodes will do, and we cannot tell which
 
     @property
     def ended(self) -> bool:
-        return self.end_s == self.end_s
+        """Whether it has succeeded or failed, or has been deleted."""
+        return not isnan(self.end_s)
 
 
 class Machine(NamedTuple):
+    """A Kubernetes node: what it offers, its health, and who has marked it."""
+
     name: str
     version: int
     facts: Facts
@@ -97,12 +102,13 @@ class Machine(NamedTuple):
 
     @property
     def quarantined(self) -> bool:
-        """By us, whether it is on or off."""
+        """Whether we hold it in quarantine, be it on or off."""
         marked = self.mark is not None and not isnan(self.mark.until_s)
         return marked and self.in_force
 
     @property
     def pool(self) -> str:
+        """Its platform and taints. Pods can move among the nodes that share these."""
         platform = (self.labels.get(f"kubernetes.io/{name}", "") for name in ("os", "arch"))
         return " ".join((*platform, *("{}={}:{}".format(*taint) for taint in self.taints)))
 
@@ -129,8 +135,8 @@ def size_of_pod(pod: Object) -> Size:
     inits = spec.get("initContainers") or ()
     beside = [*spec["containers"], *(c for c in inits if c.get("restartPolicy") == "Always")]
     together = [sum(amounts) for amounts in zip(*map(of_container, beside), strict=True)]
-    most = map(max, together, set_aside(spec, status), *map(of_container, inits))
-    return Size(*(a + b for a, b in zip(most, sizes.size_of(spec.get("overhead")), strict=True)))
+    largest = map(max, together, set_aside(spec, status), *map(of_container, inits))
+    return Size(*(a + b for a, b in zip(largest, sizes.size_of(spec.get("overhead")), strict=True)))
 
 
 def devices_in(amounts: sizes.Fields) -> dict[str, float]:
@@ -141,6 +147,7 @@ def devices_in(amounts: sizes.Fields) -> dict[str, float]:
 
 
 def wants_of(spec: Object) -> Wants:
+    """Return what a pod's spec asks of a node, besides its size."""
     affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
     devices: dict[str, float] = {}
@@ -155,7 +162,7 @@ def wants_of(spec: Object) -> Wants:
 
 
 def _daemon_pod(item: Object, daemon_set: str) -> DaemonPod:
-    """Until it is bound, the controller names its node in its node affinity."""
+    """Return a DaemonSet's pod. Until it is bound, its node is named in its node affinity."""
     meta, node = item["metadata"], item["spec"].get("nodeName")
     if not node:
         terms = wants_of(item["spec"]).terms or ()
@@ -167,6 +174,7 @@ def _daemon_pod(item: Object, daemon_set: str) -> DaemonPod:
 
 
 def pod_of(item: Object) -> Pod:
+    """Return the pod that an object of the API describes."""
     meta, spec, status = item["metadata"], item["spec"], item.get("status") or {}
     name, found = meta.get("name", ""), objects.conditions(item)
     owner = objects.owner_of(*objects.controller(item), name, spec.get("restartPolicy", ""))
@@ -178,9 +186,9 @@ def pod_of(item: Object) -> Pod:
     if status.get("phase") in {"Succeeded", "Failed"}:
         runs = objects.runs_of(item)
         end_s = max((run.end_s for run in runs if run.end_s), default=objects.latest_s(item))
-    wants, said = "", scheduled.get("message", "")
+    wants, message = "", scheduled.get("message", "")
     refused = not node and not leaving and scheduled.get("reason") == "Unschedulable"
-    if refused and not _WAITS_FOR_NO_NODE.search(said):
+    if refused and not _WAITS_FOR_NO_NODE.search(message):
         wants = json.dumps(wants_of(spec))
     keeps_node_on = owner.daemon and (
         EXCLUDE_LABEL in (meta.get("labels") or {}) or _STORAGE.search(owner.job)
@@ -205,11 +213,12 @@ def pod_of(item: Object) -> Pod:
         end_s=end_s,
         crashed=status.get("phase") == "Failed" and not displaced,
         wants=wants,
-        pinned=bool(wants and (spec.get("resourceClaims") or _PINNED.search(said))),
+        pinned=bool(wants and (spec.get("resourceClaims") or _PINNED.search(message))),
     )
 
 
 def machine_of(item: Object) -> Machine:
+    """Return the node that an object of the API describes."""
     meta, status = item["metadata"], item.get("status") or {}
     labels, row = meta.get("labels") or {}, objects.node_row(item)
     taints = item.get("spec", {}).get("taints") or ()

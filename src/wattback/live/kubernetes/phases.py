@@ -1,4 +1,4 @@
-"""Where a node stands, going by our mark and its own record, and what is owed to it next.
+"""Where a node stands, going by our mark and its own record, and what to do with it next.
 
 on ─▶ emptying ─▶ stopping ─▶ off ─▶ starting ─▶ on
                                failure ◀─┘
@@ -20,22 +20,26 @@ _DEVICES_S = 600  # for device plug-ins to start, which they do after the node i
 
 
 class Next(Enum):
+    """The step that a switch of a node needs next."""
+
     RELEASE = auto()  # take our mark off, and our taint with it. A quarantine stays
-    STOP = auto()
-    NOTE_OFF = auto()
-    NOTE_FAILURE = auto()
+    STOP = auto()  # run --power-off, which a kill may have prevented
+    MARK_OFF = auto()
+    MARK_FAILURE = auto()
     WAKE = auto()
 
 
 class Phase(NamedTuple):
+    """Where a node stands in being switched off and on."""
+
     power: Power
     service: Service
     next: Next | None = None
-    marked: bool = True
+    marked: bool = True  # its mark shows that we switched it, or is ours to take off
 
 
 def phase_of(machine: Machine, kind: Kind, now_s: float, needed: bool = False) -> Phase:
-    """`needed` says that a pod is waiting for this node, or has been put on it."""
+    """Return a node's phase. `needed` says that a pod waits for it, or has been put on it."""
     mark, ready, service = machine.mark, machine.ready, _service(machine)
     if not mark or mark.state == State.QUARANTINE:
         if not ready and not machine.drained:
@@ -59,10 +63,10 @@ def phase_of(machine: Machine, kind: Kind, now_s: float, needed: bool = False) -
         return Phase(Power.OFF, Service.BOOT_FAILED if may_switch else service)
     if mark.state == State.STARTING:
         late = age_s > _BOOT_TIMES * kind.boot_s
-        return Phase(Power.STARTING, service, Next.NOTE_FAILURE if late else None)
+        return Phase(Power.STARTING, service, Next.MARK_FAILURE if late else None)
     if may_switch and (needed or not machine.in_force):
         return Phase(Power.OFF, service, Next.WAKE)
-    return Phase(Power.OFF, service, Next.NOTE_OFF if mark.state == State.STOPPING else None)
+    return Phase(Power.OFF, service, Next.MARK_OFF if mark.state == State.STOPPING else None)
 
 
 def _service(machine: Machine) -> Service:

@@ -18,6 +18,8 @@ _ENQUEUE_S = 20  # every PodGroup is Pending until Volcano's next pass
 
 
 class Queue(NamedTuple):
+    """A product that queues jobs, where its API lists them, and which nodes one may need."""
+
     product: str
     group: str
     resource: str
@@ -31,8 +33,10 @@ def _nodes_for_workload(item: Object, machines: Sequence[Machine], _: float) -> 
     finished = conditions.get("Finished", {}).get("status") == "True"
     if reserved.get("status") != "False" or finished or item["spec"].get("active") is False:
         return
-    said = reserved.get("message", "").lower()
-    if "topolog" not in said and ("quota" in said or reserved.get("reason") == "Inadmissible"):
+    message = reserved.get("message", "").lower()
+    if "topolog" not in message and (
+        "quota" in message or reserved.get("reason") == "Inadmissible"
+    ):
         return
     for pod_set in item["spec"]["podSets"]:
         template = pod_set["template"]

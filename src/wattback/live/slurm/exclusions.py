@@ -50,7 +50,7 @@ def excluded(
 
 
 def _is_named(flag: str, states: tuple[str, ...]) -> bool:
-    """Slurm compares only as many letters as the shorter name has, so `PLAN` means PLANNED."""
+    """Return whether a flag is among the states. As in Slurm, `PLAN` also means PLANNED."""
     return any(flag.startswith(state) or state.startswith(flag) for state in states)
 
 
@@ -63,6 +63,7 @@ def _has_no_timer(of_node: str, of_partitions: Sequence[str], of_cluster: str) -
 def _by_name(
     config: Mapping[str, str], partitions: Sequence[Mapping[str, str]], known: Mapping[str, Node]
 ) -> tuple[set[str], list[Finding]]:
+    """Return the nodes that SuspendExcNodes excludes, and what is wrong with it."""
     setting = config.get("SuspendExcNodes", "")
     each_alone = release_of(config) >= _COUNT_FOR_EACH_ITEM
     node_sets = {name for part in partitions for name in part.get("NodeSets", "").split(",")}

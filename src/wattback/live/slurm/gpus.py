@@ -18,6 +18,8 @@ _JOB_SQL = """
 
 
 class NodeGpus(NamedTuple):
+    """The GPUs of one node."""
+
     cards: float = 0.0
     model: str | None = None
     slices: float | None = None  # shards or MPS shares, over all its cards
@@ -39,13 +41,14 @@ def cards_held(gpu_items: str, node: NodeGpus) -> float:
     """Return how many cards these `items` take on such a node."""
     if not gpu_items:
         return 0.0
-    gpus, model, slices = _asked(gpu_items)
+    gpus, model, slices = _requested(gpu_items)
     cards = gpus if model else gpus * node.cards_per_gpu
     return cards + (node.cards * slices / node.slices if node.slices else 0.0)
 
 
 @lru_cache(16_384)
-def _asked(gpu_items: str) -> tuple[float, str | None, float]:
+def _requested(gpu_items: str) -> tuple[float, str | None, float]:
+    """Return the GPUs, their model and the slices that these `items` ask for."""
     return _row(_JOB_SQL, gpu_items)  # type: ignore[no-any-return]
 
 

@@ -16,7 +16,7 @@ from wattback.policy.view import Power
 
 AHEAD_S = 3_600  # a reservation counts from this long before it starts
 
-_WANTED = re.compile(
+_FIELD = re.compile(
     r" (CPUAlloc|CPUTot|Gres|RealMemory|AllocMem|State|ThreadsPerCore|Weight|Partitions"
     r"|LastBusyTime|SuspendTime|AllocTRES)=(\S*)"
 )
@@ -36,20 +36,23 @@ _NO_MACHINE = {"CLOUD", "FUTURE", "EXTERNAL"}
 
 
 class SlurmNode(NamedTuple):
+    """A node, with what only Slurm's adapter needs to know of it."""
+
     node: Node
-    flags: frozenset[str]
+    flags: frozenset[str]  # the parts of its State, such as IDLE and DRAIN
     reason: str
     gpus: gpus.NodeGpus
     suspend_time: str  # empty before 26.05, which prints the one in force for the node
 
 
 def mark(until_s: float, reason: str) -> str:
-    """The Reason of a quarantine. It carries the expiry, so that no journal is needed to end it."""
+    """Return the Reason of a quarantine. It holds the expiry, so ending it needs no journal."""
     text = "".join(c if c.isprintable() and c not in '"[]' else " " for c in reason)
     return f"wattback: quarantined until {stamp(until_s + 0.999)}: {text[:200]}"
 
 
 def read_nodes(text: str) -> Iterator[SlurmNode]:
+    """Yield the site's machines in `scontrol show node`. Raises `ClusterError`."""
     for line in text.split("\n"):
         if line.startswith("NodeName="):
             try:
@@ -65,7 +68,7 @@ def read_nodes(text: str) -> Iterator[SlurmNode]:
 def _node(line: str) -> SlurmNode:
     free = _FREE_TEXT.search(line)
     end = free.start() if free else len(line)
-    fields = dict(_WANTED.findall(line, 0, end))
+    fields = dict(_FIELD.findall(line, 0, end))
     reason = found[1] if (found := _REASON.match(line, end)) else ""
     ours = _MARK.match(reason)
     facts = _facts(fields["CPUTot"], fields["ThreadsPerCore"], fields["RealMemory"], fields["Gres"])
@@ -78,7 +81,7 @@ def _node(line: str) -> SlurmNode:
             int(fields["AllocMem"]) / max(1, int(fields["RealMemory"])),
             gpus.cards_held(gpus.items(fields.get("AllocTRES", "")), cards) / (cards.cards or 1),
         )
-    busy_s = fields.get("LastBusyTime", "")
+    last_busy = fields.get("LastBusyTime", "")
     node = Node(
         line[len("NodeName=") : line.index(" ")],
         facts,
@@ -86,7 +89,7 @@ def _node(line: str) -> SlurmNode:
         service,
         min(held, 1.0),
         pool=fields.get("Partitions", ""),
-        idle_since_s=float(busy_s) if busy_s.isdigit() else nan,
+        idle_since_s=float(last_busy) if last_busy.isdigit() else nan,
         quarantined_until_s=(
             datetime.fromisoformat(ours[1]).timestamp() if ours and "DRAIN" in flags else nan
         ),
@@ -111,6 +114,7 @@ def _facts(cpus: str, threads: str, memory_mb: str, gres: str) -> Facts:
 
 @lru_cache(1_024)
 def _state(state: str, reason: str) -> tuple[frozenset[str], Power, Service, bool]:
+    """Return a node's flags, power and service, and whether a switch of it is unfinished."""
     flags = frozenset(state.split("+"))
     if flags & {"POWER_UP", "POWERING_UP"} or ("POWERED_DOWN" in flags and flags & _BUSY):
         power = Power.STARTING
@@ -153,18 +157,23 @@ def _state(state: str, reason: str) -> tuple[frozenset[str], Power, Service, boo
 
 
 def read_config(text: str) -> dict[str, str]:
-    """`scontrol show config`, with what is not set as empty text."""
+    """Return the settings in `scontrol show config`. One that is not set is empty."""
     pairs = (line.partition("=") for line in text.splitlines())
     return {key.strip(): value.strip().replace("(null)", "") for key, _, value in pairs}
 
 
 def read_records(text: str) -> list[dict[str, str]]:
-    """Partitions or reservations. The first field of a name counts: a Comment comes last."""
+    """Return the fields of each partition or reservation.
+
+    The first field of a name counts, since a Comment, which may hold anything, comes last.
+    """
     lines = (re.findall(r"(?<!\S)(\w+)=(\S*)", line) for line in text.splitlines())
     return [{k: v.replace("(null)", "") for k, v in reversed(pairs)} for pairs in lines if pairs]
 
 
-def reserved(reservations: Sequence[Mapping[str, str]], now_s: float) -> set[str]:
+def reserved_nodes(reservations: Sequence[Mapping[str, str]], now_s: float) -> set[str]:
+    """Return the nodes whose reservation is in force, or starts within `AHEAD_S`."""
+
     def near(reservation: Mapping[str, str]) -> bool:
         start, end = reservation.get("StartTime", ""), reservation.get("EndTime", "")
         later = start.isdigit() and int(start) > now_s + AHEAD_S

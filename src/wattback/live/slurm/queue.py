@@ -31,27 +31,35 @@ _WANTS_NODES = "^(None|Resources|Priority|Nodes required for job|ReqNodeNotAvail
 
 
 def squeue() -> tuple[list[str], str]:
-    """The command, and what ends each field: no job's name can guess it, and so forge a row."""
-    end = f"|{secrets.token_hex(4)}"
-    layout = ",".join(f"{field}:{end}" for field in FIELDS)
+    """Return the command, and the text that ends each field of its output.
+
+    That text is random, so that no job's name can hold it and forge a row.
+    """
+    separator = f"|{secrets.token_hex(4)}"
+    layout = ",".join(f"{field}:{separator}" for field in FIELDS)
     options = ["--all", "--local", "--array", "--noheader", "--states=all"]
-    return ["squeue", *options, f"--Format={layout}"], end
+    return ["squeue", *options, f"--Format={layout}"], separator
 
 
-def read_jobs(listing: bytes, end: str, nodes: Sequence[SlurmNode]) -> tuple[pa.Table, list[str]]:
-    """JOBS, and the host lists of suspended jobs, whose nodes Slurm shows as idle."""
-    typical = _typical([one.node for one in nodes])
+def read_jobs(
+    listing: bytes, separator: str, nodes: Sequence[SlurmNode]
+) -> tuple[pa.Table, list[str]]:
+    """Return a table of JOBS, and the host lists of suspended jobs.
+
+    Slurm shows the nodes of those as idle.
+    """
+    typical = _typical_nodes([one.node for one in nodes])
     names = pa.array([one.node.name for one in nodes], pa.string())
     node_gpus = [one.gpus for one in nodes]
     tables, paused, rest = [JOBS.empty_table()], [], ""
     blocks = (listing[n : n + _BLOCK_BYTES] for n in range(0, len(listing), _BLOCK_BYTES))
     for text in codecs.iterdecode(blocks, "utf-8", "replace"):
-        cells = pc.split_pattern(pa.array([rest + text]), end).flatten()
+        cells = pc.split_pattern(pa.array([rest + text]), separator).flatten()
         if whole := (len(cells) - 1) // len(FIELDS) * len(FIELDS):
             table, hosts = _jobs(cells[:whole], typical, names, node_gpus)
             tables.append(table)
             paused += hosts
-        rest = end.join(cells[whole:].to_pylist())
+        rest = separator.join(cells[whole:].to_pylist())
     if rest.strip():
         raise ClusterError("squeue's answer was cut short, or not understood")
     return _one_of_each_id(pa.concat_tables(tables)), paused
@@ -74,6 +82,7 @@ def _jobs(
     names: pa.Array,
     node_gpus: Sequence[gpus.NodeGpus],
 ) -> tuple[pa.Table, list[str]]:
+    """Return what `read_jobs` does, for the cells of some whole rows."""
     starts = np.arange(0, len(cells), len(FIELDS))
     cell = {field: cells.take(starts + n) for n, field in enumerate(FIELDS)}
 
@@ -85,8 +94,8 @@ def _jobs(
         return pc.if_else(known, cell[field], None).cast(pa.float64())
 
     def each(field: str, read: Callable[[str], Any], kind: pa.DataType) -> Any:
-        words = cell[field].dictionary_encode()
-        return pa.array(map(read, words.dictionary.to_pylist()), kind).take(words.indices)
+        texts = cell[field].dictionary_encode()
+        return pa.array(map(read, texts.dictionary.to_pylist()), kind).take(texts.indices)
 
     ended = pc.and_(state(*_ENDED), pc.not_equal(cell["NodeList"], ""))
     started = pc.or_(ended, state(*_RUNNING))
@@ -145,31 +154,32 @@ def _cpus_and_memory(tres: str) -> tuple[float, float]:
 
 def _cards(gpu_items: pa.Array, node: pa.Array, node_gpus: Sequence[gpus.NodeGpus]) -> Any:
     """Return each job's GPUs in cards. The size of a MIG instance or a shard goes by its node."""
-    sorts = {gpus.NodeGpus(): 0}  # the first is for jobs whose node is not known
-    sort_of_node = np.array([*(sorts.setdefault(one, len(sorts)) for one in node_gpus), 0])
+    layouts = {gpus.NodeGpus(): 0}  # the first is for jobs whose node is not known
+    layout_of_node = np.array([*(layouts.setdefault(one, len(layouts)) for one in node_gpus), 0])
     asked = gpu_items.dictionary_encode()
-    pairs = asked.indices.to_numpy().astype(np.int64) * len(sorts)
-    pairs += sort_of_node[node.fill_null(-1).to_numpy()]
+    pairs = asked.indices.to_numpy().astype(np.int64) * len(layouts)
+    pairs += layout_of_node[node.fill_null(-1).to_numpy()]
     distinct, of_job = np.unique(pairs, return_inverse=True)
-    texts, sort_list = asked.dictionary.to_pylist(), list(sorts)
+    texts, layout_list = asked.dictionary.to_pylist(), list(layouts)
     cards = [
-        gpus.cards_held(texts[pair // len(sorts)], sort_list[pair % len(sorts)])
+        gpus.cards_held(texts[pair // len(layouts)], layout_list[pair % len(layouts)])
         for pair in distinct
     ]
     return np.array(cards, float)[of_job]
 
 
-def _typical(nodes: Sequence[Node]) -> dict[tuple[str, bool], str]:
-    """A node of the commonest sort in each partition, among those with GPUs and those without."""
+def _typical_nodes(nodes: Sequence[Node]) -> dict[tuple[str, bool], str]:
+    """Return a node of each partition's commonest hardware, with GPUs and without."""
     named = {(node.pool, node.facts): node.name for node in nodes}
-    sorts: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
+    layouts: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
     for (pool, facts), count in Counter((node.pool, node.facts) for node in nodes).items():
         for partition in pool.split(","):
-            sorts[partition, bool(facts.gpus)][named[pool, facts]] = count
-    return {key: counts.most_common(1)[0][0] for key, counts in sorts.items()}
+            layouts[partition, bool(facts.gpus)][named[pool, facts]] = count
+    return {key: counts.most_common(1)[0][0] for key, counts in layouts.items()}
 
 
 def _limit_s(text: str) -> float:
+    """Return the seconds in a time limit such as `1-12:00:00`, or infinity if it is none."""
     if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)):
         return inf
     units = (86_400, 3_600, 60, 1)

@@ -34,13 +34,14 @@ def release_fault(config: Mapping[str, str]) -> Finding | None:
 def power_saving_fault(
     config: Mapping[str, str], partitions: Sequence[Mapping[str, str]], nodes: Sequence[SlurmNode]
 ) -> Finding | None:
+    """Return what is wrong if Slurm's power saving is not set up."""
     for program in ("SuspendProgram", "ResumeProgram"):
         if not config.get(program):
-            mend = f"Set {program} in slurm.conf to a script that switches the nodes it is given."
-            return Finding(f"Slurm has no {program}.", mend, blocking=True)
+            remedy = f"Set {program} in slurm.conf to a script that switches the nodes it is given."
+            return Finding(f"Slurm has no {program}.", remedy, blocking=True)
     if not timers_s(config, partitions, nodes):
-        mend = f"Set {_NEVER} in slurm.conf, and restart slurmctld."
-        return Finding("Slurm's power saving is off: no SuspendTime is set.", mend, blocking=True)
+        remedy = f"Set {_NEVER} in slurm.conf, and restart slurmctld."
+        return Finding("Slurm's power saving is off: no SuspendTime is set.", remedy, blocking=True)
     return None
 
 
@@ -51,14 +52,15 @@ def findings(
     user: str,
     may_act: bool,
 ) -> Iterator[Finding]:
+    """Yield the findings of `--check`, but for those on excluded nodes."""
     version, cluster = config.get("SLURM_VERSION"), config.get("ClusterName")
     yield release_fault(config) or Finding(f"Slurm {version} answers, for the cluster {cluster}.")
 
     if may_act:
         yield Finding(f"{user} may change nodes.")
     else:
-        mend = f"Run as root or SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Admin"
-        yield Finding(f"{user} may not change nodes.", mend, blocking=True)
+        remedy = f"Run as root or SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Admin"
+        yield Finding(f"{user} may not change nodes.", remedy, blocking=True)
         if re.search("jobs|nodes|partitions|reservations", config.get("PrivateData", "")):
             text = f"PrivateData may hide part of the cluster from {user}."
             yield Finding(text, "Run shadow mode as an operator or an administrator.")
