@@ -119,7 +119,7 @@ def as_read(
         if not names and not outage_names:
             raise InputError("Name a log, such as sacct.txt, or use --slurm --since 30d.")
         history = importer.load(names, outage_names, reading, folder)
-        renames.refuse_idle(reading, history.origin.files)
+        renames.refuse_unused(reading, history.origin.files)
         return history
     fetched = fetch(from_us(fetch_for.since_us or 0), from_us(fetch_for.until_us or 0), folder)
     history = importer.load(

@@ -1,4 +1,7 @@
-"""A batch of jobs to place, as a plain table. A plan must lose no VM, so a bad row is an error."""
+"""Reads a batch of jobs to place, from a plain table.
+
+A plan must lose no VM, so a bad row is an error here, and is never just left out.
+"""
 
 from collections.abc import Sequence
 
@@ -17,7 +20,7 @@ from wattback.readers.tables.header import find_layout
 MAX_VMS = 2_000_000
 _SIZES = ("cpus", "memory_gb", "gpus")
 COLUMNS = (
-    Column("job", aliases=("job_id", "name", "job_name"), free=True),
+    Column("job", aliases=("job_id", "name", "job_name"), free_text=True),
     Column("type", aliases=("vm_type", "flavour", "flavor")),
     Column("count", "number", ("vms",), vital=True),
     Column("cpus", "number", ("vcpus", "cores", "ncpus"), vital=True),
@@ -26,8 +29,8 @@ COLUMNS = (
     Column("gpus", "number", ("ngpus",), vital=True),
     Column("deadline_s", "number", vital=True),
 )
-_SPELT = r"^(\d+(?:\.\d+)?) *[x×] *(\d+(?:\.\d+)?)$"
-_LONGEST_S = limits.SPAN_YEARS * 366 * 86_400
+_SIZE_IN_TYPE = r"^(\d+(?:\.\d+)?) *[x×] *(\d+(?:\.\d+)?)$"  # such as 4x16: CPUs by GB
+_MAX_RUN_S = limits.SPAN_YEARS * 366 * 86_400
 # A condition, and what is then wrong with the row.
 _FAULTS = (
     *(
@@ -37,7 +40,7 @@ _FAULTS = (
     ("count IS NULL", "it has no count. Give the number of its VMs"),
     ("count <> round(count)", "its count is {count:g}. Give a whole number of VMs"),
     ("coalesce(run_s, 0) = 0", "it has no run_s. Give its run time in seconds"),
-    (f"run_s > {_LONGEST_S}", f"it runs over {limits.SPAN_YEARS} years. Give run_s in seconds"),
+    (f"run_s > {_MAX_RUN_S}", f"it runs over {limits.SPAN_YEARS} years. Give run_s in seconds"),
     (
         "coalesce(greatest(cpus, gpus), 0) = 0",
         "it has no CPUs or GPUs. Give cpus, or a type such as 4x16 (CPUs by GB)",
@@ -51,7 +54,7 @@ _FAULTS = (
 
 
 def recognise(source: Source, options: ReadOptions) -> bool:
-    """A table of run times or counts, with sizes, in which nothing has a time of day."""
+    """Return whether the file is a table of run times or counts that has no times of day."""
     layout = find_layout(source, COLUMNS, options)
     if not layout or {"run_s", "count", "deadline_s"}.isdisjoint(layout.kept):
         return False
@@ -60,7 +63,7 @@ def recognise(source: Source, options: ReadOptions) -> bool:
 
 
 def read(sources: Sequence[Source], intake: Intake) -> pa.Table:
-    """The COLUMNS, with each row's file and line. Only a deadline can be null."""
+    """Return the batch's COLUMNS, with each row's file and line. Only a deadline can be null."""
     table = pa.concat_tables(_rows(source, intake) for source in sources)
     vms = table["count"].to_numpy().sum()
     if not 0 < vms <= MAX_VMS:
@@ -71,9 +74,12 @@ def read(sources: Sequence[Source], intake: Intake) -> pa.Table:
 
 
 def _rows(source: Source, intake: Intake) -> pa.Table:
+    """Return one file's jobs, or refuse it at its first bad row."""
     layout = typed.layout_of(source, COLUMNS, intake.options)
-    mend = "A batch has job, count, cpus and run_s. For other names, give --columns run_s=runtime,…"
-    typed.require(source, set(layout.kept), ("run_s",), ("cpus", "gpus", "type"), mend=mend)
+    remedy = (
+        "A batch has job, count, cpus and run_s. For other names, give --columns run_s=runtime,…"
+    )
+    typed.require(source, set(layout.kept), ("run_s",), ("cpus", "gpus", "type"), remedy=remedy)
     typed.load(source, layout, COLUMNS, intake)
     db = intake.db
     unread = db.execute("""SELECT file, line, reason, value FROM problem_rows
@@ -83,11 +89,11 @@ def _rows(source: Source, intake: Intake) -> pa.Table:
         raise InputError(f"{file}, line {line}: {reason}{shown}. Mend the row, or take it out.")
     total = "lower(job) IN ('total', 'totals', 'sum') AND line = (SELECT max(line) FROM typed)"
     intake.flag("typed", "rejected", "it is a total, and no job", total)
-    # A row with a type and no size takes it from that type's other rows, or from its spelling.
+    # A row with a type and no size takes it from that type's other rows, or from the type's name.
     sizes = ", ".join(
         f"""coalesce({name}, CASE WHEN cpus IS NULL AND type NOTNULL THEN coalesce(
                 min({name}) OVER (PARTITION BY type),
-                TRY_CAST(regexp_extract(lower(type), {literal(_SPELT)}, {part}) AS DOUBLE))
+                TRY_CAST(regexp_extract(lower(type), {literal(_SIZE_IN_TYPE)}, {part}) AS DOUBLE))
             END, 0) AS {name}"""
         for part, name in enumerate(_SIZES, 1)
     )
@@ -106,5 +112,5 @@ def _rows(source: Source, intake: Intake) -> pa.Table:
 
 
 def named(row: dict[str, object]) -> str:
-    """The start of a message about a row."""
+    """Return the start of a message about a row: its file, line and job."""
     return f"{row['file']}, line {row['line']}, job {str(row['job'])[:60]!r}"

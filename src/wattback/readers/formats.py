@@ -10,7 +10,7 @@ from wattback.core.errors import InputError
 from wattback.history.history import History, write_table
 from wattback.readers import guess, plain, plugins
 from wattback.readers.assembly import jobs, machines
-from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
+from wattback.readers.intake import CERTAIN, Format, Intake, NearMiss, ReadOptions
 from wattback.readers.kubernetes import listing
 from wattback.readers.pbs import accounting
 from wattback.readers.slurm import (
@@ -76,7 +76,7 @@ def read(
 def gather(
     name: str, format_: str, fill: Callable[[Intake], None], options: ReadOptions, folder: Path
 ) -> History:
-    """A History of what `fill` gets from the server `name`, with its files in `folder`."""
+    """Return a History of the rows that `fill` gets from the server `name`, in `folder`."""
     with connect(folder) as db:
         intake = Intake(db, folder, options)
         fill(intake)
@@ -86,6 +86,10 @@ def gather(
 def _by_format(
     sources: Sequence[Source], choices: Sequence[Format], intake: Intake
 ) -> dict[Format, list[Source]]:
+    """Return the files grouped by format.
+
+    A file that no format can read is refused, unless it came with a folder that has others to read.
+    """
     groups: dict[Format, list[Source]] = {}
     passed_over: dict[Source, Format | None] = {}
     options = intake.options
@@ -109,18 +113,19 @@ def _by_format(
         reason = "empty, or not a log that we know"
         if format_:
             reason = f"it lacks columns that the format {format_.name} needs"
-        elif trace2011.is_respelt(source, options):
-            reason = "Google's trace with decimal commas or thousands marks"
+        elif miss := _near_miss(source, options):
+            reason = miss.reason
         intake.add_records(
             "problem_rows", [{"file": source.name, "action": "unread", "reason": reason}]
         )
-    for source in groups.get(sacct.FORMAT, ()):
-        if names := ", ".join(sorted(guess.ignored(sacct.FORMAT, source, options))):
-            intake.warnings.append(f"A file is read as sacct's, so without its {names}.")
+    for format_, group in groups.items():
+        for source in group:
+            intake.warnings += guess.warnings(format_, source, options)
     return groups
 
 
 def _format_of(source: Source, choices: Sequence[Format], options: ReadOptions) -> Format | None:
+    """Return the format that --format names, or else the one that fits best, or None."""
     if not source.head.strip() or _is_binary(source):
         return None
     if options.format:
@@ -132,21 +137,27 @@ def _format_of(source: Source, choices: Sequence[Format], options: ReadOptions) 
     scores = {}
     for format_ in choices:
         scores[format_] = format_.recognise(source, options)
-        # slurm-json claims any JSON object, which a plug-in may know better.
-        if format_ is as_json.FORMAT and not guess.has_needs(format_, source, options):
-            scores[format_] = min(scores[format_], 1)
+        # A format that claims a file which it cannot read gives way to any other.
+        if scores[format_] and format_.can_read and not format_.can_read(source):
+            scores[format_] = 1
         if scores[format_] >= CERTAIN:
             break
     return guess.best(source, scores, options)
 
 
+def _near_miss(source: Source, options: ReadOptions) -> NearMiss | None:
+    misses = (format_.near_miss(source, options) for format_ in FORMATS if format_.near_miss)
+    return next(filter(None, misses), None)
+
+
 def _is_binary(source: Source) -> bool:
-    return (
-        not source.is_parquet and source.head[:1000].count("\0") > min(len(source.head), 1000) / 20
-    )
+    """Return whether the file is neither Parquet nor text: over 5% of its start is zero bytes."""
+    start = source.head[:1000]
+    return not source.is_parquet and start.count("\0") > len(start) / 20
 
 
 def _unrecognised(source: Source, options: ReadOptions) -> InputError:
+    """Return the refusal of a file that no format claims, with the likeliest cause."""
     if not source.head.strip():
         return InputError(f"{source.name}: the file is empty. Did the export fail?")
     if source.path.suffix.lower() == ".toml":
@@ -158,22 +169,20 @@ def _unrecognised(source: Source, options: ReadOptions) -> InputError:
         )
     if max(map(len, source.head.split("\n"))) > limits.LINE_BYTES:
         return source.too_long(source.head.count("\n") + 1)
-    if trace2011.is_respelt(source, options):
-        return InputError(
-            f"{source.name}: this is Google's trace with decimal commas or thousands marks, as a "
-            "spreadsheet saves it. Give the file as it was published, or save it without them."
-        )
-    mend = "If it has no header, name its columns with --columns JobID,State,…"
+    if miss := _near_miss(source, options):
+        return InputError(f"{source.name}: {miss.refusal}")
+    remedy = "If it has no header, name its columns with --columns JobID,State,…"
     if options.columns:
-        mend = f"Its rows do not have the {len(options.columns)} values that --columns names."
+        remedy = f"Its rows do not have the {len(options.columns)} values that --columns names."
     return InputError(
         f"{source.name}: not a log that we know. Missing columns: a job log needs a header with "
         "Start, End, State and AllocCPUS or NodeList (sacct), or start, end and cpus (a plain "
-        f"table); outages need node, start and end. {mend}"
+        f"table); outages need node, start and end. {remedy}"
     )
 
 
 def _finish(intake: Intake, formats: dict[str, str]) -> History:
+    """Check the staged rows, and write them as a History's tables."""
     reconcile.finish(intake)
     jobs.finish(intake)
     queries = machines.finish(intake) | {"problems": "FROM problem_rows ORDER BY file, line"}
@@ -186,7 +195,7 @@ def _finish(intake: Intake, formats: dict[str, str]) -> History:
 
 
 def _refuse_unusable(intake: Intake, formats: dict[str, str]) -> None:
-    """A file in which no row can be read is an error, and not an empty cluster."""
+    """Refuse a file in which no row can be read, so that it is not taken for an empty cluster."""
     rejected = intake.db.execute("""
         SELECT file, count(DISTINCT line), min({'line': line, 'reason': reason, 'value': value})
         FROM problem_rows WHERE action = 'rejected' GROUP BY file

@@ -15,14 +15,15 @@ from wattback.history.history import Export, FileRead, Origin, Span, Times, writ
 from wattback.history.schema import Field
 from wattback.readers import zones
 from wattback.readers.source import Source
+from wattback.readers.tables.columns import Column
 
-EVER_US = 2**62
-_PLACE = {"file": Field("VARCHAR", "the file"), "line": Field("BIGINT", "its line")}
+EVER_US = 2**62  # stands for "for ever" at the ends of a span
+_FILE_AND_LINE = {"file": Field("VARCHAR", "the file"), "line": Field("BIGINT", "its line")}
 _HOSTLIST = {"hostlist": Field("VARCHAR", "node names, as a host list")}
-# Rows as a reader finds them. `jobs` and `machines` check them and fill in the rest.
+# Rows as a reader finds them. `assembly` checks them and fills in the rest.
 STAGES: Mapping[str, Mapping[str, Field]] = {
     "job_rows": {
-        **_PLACE,
+        **_FILE_AND_LINE,
         **{
             name: column
             for name, column in schema.ATTEMPTS.items()
@@ -33,20 +34,19 @@ STAGES: Mapping[str, Mapping[str, Field]] = {
         "watts_per_node": Field("DOUBLE", "a reading as mean power"),
         "elastic": Field("BOOLEAN", "it may use more CPUs than it holds"),
     },
-    "node_rows": {**_PLACE, **_HOSTLIST, **schema.NODES},
-    "outage_rows": {**_PLACE, **_HOSTLIST, **schema.OUTAGES},
+    "node_rows": {**_FILE_AND_LINE, **_HOSTLIST, **schema.NODES},
+    "outage_rows": {**_FILE_AND_LINE, **_HOSTLIST, **schema.OUTAGES},
     "problem_rows": schema.PROBLEMS,
 }
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a file cannot say of itself.
+    """The user's answers to what a file cannot say of itself.
 
-    `columns` names the columns of a file with no header; `renames` maps our column names to
-    a file's own. `dates` and `decimal` settle spellings that the values leave open.
-    `fetched` means that we ran the export ourselves. Unless `zone_given`, `timezone` is only
-    the default.
+    `columns` names the columns of a file with no header; `renames` maps our column names to a
+    file's own. `dates` and `decimal` settle spellings that the values leave open. `fetched` means
+    that we ran the export ourselves. Unless `zone_given`, `timezone` is only the default.
     """
 
     format: str | None = None
@@ -60,7 +60,7 @@ class ReadOptions:
 
 
 class Intake:
-    """The tables being filled from one set of files."""
+    """The tables that readers fill from one set of files, with an account of every row."""
 
     def __init__(self, db: Connection, folder: Path, options: ReadOptions) -> None:
         self.db = db
@@ -90,6 +90,7 @@ class Intake:
         return int(scalar(self.db, f"INSERT INTO {stage} BY NAME {query}"))
 
     def add_records(self, stage: str, records: Iterable[Mapping[str, object]]) -> None:
+        """Append rows, given as mappings from column to value, to the table `stage`."""
         rows = list(records)
         if rows:
             names = dict.fromkeys(name for row in rows for name in row)
@@ -97,7 +98,7 @@ class Intake:
             run_on(self.db, table, f"INSERT INTO {stage} BY NAME FROM block")
 
     def watched(self, since_us: int, until_us: int, gaps: Iterable[Span]) -> None:
-        """Say that all is known from `since_us` to `until_us` but for `gaps`, and nothing else."""
+        """Record that the cluster was watched from `since_us` to `until_us`, but for `gaps`."""
         self.blind += [(-EVER_US, since_us), *gaps, (until_us, EVER_US)]
 
     def flag(self, table: str, action: str, reason: str, where: str, value: str = "NULL") -> int:
@@ -109,15 +110,20 @@ class Intake:
         )
 
     def drop(self, table: str, action: str, reason: str, where: str, value: str = "NULL") -> None:
+        """Delete the rows that meet the condition, and record a problem for each as `flag` does."""
         if self.flag(table, action, reason, where, value):
             self.db.execute(f"DELETE FROM {table} WHERE {where}")
 
     def reject(self, table: str, reason: str, where: str, value: str = "NULL") -> None:
+        """Delete the rows that meet the condition, and record them as rejected."""
         self.drop(table, "rejected", reason, where, value)
 
-    def repair(self, table: str, reason: str, where: str, mend: str, value: str = "NULL") -> None:
+    def repair(
+        self, table: str, reason: str, where: str, assignments: str, value: str = "NULL"
+    ) -> None:
+        """Apply the SQL `assignments` to the rows that meet the condition, and record them."""
         if self.flag(table, "repaired", reason, where, value):
-            self.db.execute(f"UPDATE {table} SET {mend} WHERE {where}")
+            self.db.execute(f"UPDATE {table} SET {assignments} WHERE {where}")
 
     def settle_clock(self) -> None:
         """Set `times` from the staged rows. Refuse zoneless times beside others, given no zone."""
@@ -165,13 +171,34 @@ class Intake:
         return part.append_column("attempt", [np.arange(first, self.attempt_count)])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Format:
-    """A reader. `recognise` scores a file: 0 for "not mine", CERTAIN, or its header's score."""
+    """A reader, with what the choice among readers needs to know of it."""
 
     name: str
+    # Scores a file: 0 for "not mine", CERTAIN, or the score of its header.
     recognise: Callable[[Source, ReadOptions], int]
     read: Callable[[Sequence[Source], Intake], None]
+    # The columns of a table that shares column names with other formats' tables.
+    columns: tuple[Column, ...] = ()
+    # It reads such a table only if that meets one choice of each need. `a+b` is two columns.
+    needs: Sequence[Sequence[str]] = ()
+    # The lists of columns that it tries on a file with no header.
+    headerless: Sequence[Sequence[str]] = ()
+    # For a format that claims more files than it can read: whether this one has what it needs.
+    can_read: Callable[[Source], bool] | None = None
+    # For a file that no format claims: why this one just fails to, or None.
+    near_miss: Callable[[Source, ReadOptions], "NearMiss | None"] | None = None
+    # Whether its reader takes no notice of --columns, so that a rename must be refused for it.
+    ignores_renames: bool = False
 
 
-CERTAIN = 1_000_000
+@dataclass(frozen=True)
+class NearMiss:
+    """Why a file is almost of a format: a short `reason`, and a `refusal` with the remedy."""
+
+    reason: str
+    refusal: str
+
+
+CERTAIN = 1_000_000  # the score of a file that can be of no other format

@@ -18,6 +18,9 @@ _MESSAGE = re.compile(rb"(?m)^(sacct|sacctmgr|sinfo|scontrol|slurm\w*): .*")
 _OPENING = re.compile(r'((?:(?![ \t]*[{\["])[^\n|]*\n){0,100}?)\s*(?:\[\s*)?\{\s*"')
 
 
+_NOT_BRACKETS_OR_QUOTES = bytes(set(range(256)) - set(b'"[]{}'))
+
+
 def document_head(source: Source) -> str:
     """Return the first lines of the JSON, without any text above it; empty if there is none."""
     opening = _OPENING.match(source.head)
@@ -43,7 +46,7 @@ def values(source: Source, path: str, *, several: bool = False) -> Iterator[Any]
             while block := text.read(BLOCK_BYTES) + text.readline(BLOCK_BYTES):
                 while block.endswith("\\") and (more := text.read(1)):
                     block += more
-                data = block.encode(errors="replace")
+                data = block.encode()
                 if b"\ns" in data:
                     data = _MESSAGE.sub(b"", data)
                 depth, in_string = _follow_depth(data, depth, in_string, source)
@@ -70,8 +73,14 @@ def values(source: Source, path: str, *, several: bool = False) -> Iterator[Any]
 
 
 def _follow_depth(data: bytes, depth: int, in_string: bool, source: Source) -> tuple[int, bool]:
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS)
-    codes = np.frombuffer(marks, np.uint8)
+    """Return how deep the JSON is nested after `data`, and whether it is then inside a string.
+
+    Raises `InputError` if it is nested past the limit.
+    """
+    punctuation = (
+        data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_BRACKETS_OR_QUOTES)
+    )
+    codes = np.frombuffer(punctuation, np.uint8)
     if not len(codes):
         return depth, in_string
     quoted = (np.cumsum(codes == ord('"')) + in_string) % 2 == 1
@@ -83,6 +92,3 @@ def _follow_depth(data: bytes, depth: int, in_string: bool, source: Source) -> t
             "limit. Is this the right file?"
         )
     return int(depths[-1]), bool(quoted[-1])
-
-
-_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))

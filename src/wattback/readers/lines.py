@@ -15,13 +15,13 @@ from wattback.readers.source import Source
 from wattback.readers.tables.rows import lines_of
 
 _BATCH_BYTES = 16 << 20
-# A query's select list starts with this. `sound` is whether the line could be read.
-PLACE = "file, line, unfinished, CASE WHEN NOT sound THEN left(text, 120) END AS odd"
+# A query's select list starts with this. `is_valid` is whether the line could be read.
+LINE_COLUMNS = "file, line, unfinished, CASE WHEN NOT is_valid THEN left(text, 120) END AS odd"
 LAST_S = 7_258_118_400  # the year 2200
 
 
 def first_lines(source: Source, comment: str = "#", count: int = 20) -> list[str]:
-    """The first lines that are neither blank nor comments."""
+    """Return the first lines that are neither blank nor comments."""
     lines = map(str.strip, source.head.split("\n"))
     return list(islice((line for line in lines if line and not line.startswith(comment)), count))
 
@@ -29,10 +29,10 @@ def first_lines(source: Source, comment: str = "#", count: int = 20) -> list[str
 def load(
     sources: Sequence[Source], intake: Intake, table: str, query: str, form: str, comment: str = "#"
 ) -> None:
-    """Create `table` from a query of `block(file, line, text, unfinished)` that selects PLACE.
+    """Create `table` from a query of `block(file, line, text, unfinished)`.
 
-    Lines that are not sound are rejected as not being of this `form`. One that also lacks its
-    line break is the end of a truncated file.
+    The query's select list starts with LINE_COLUMNS. A line that is not `is_valid` is rejected as
+    not being of this `form`. If it also lacks its line break, the file is refused as truncated.
     """
     intake.db.execute(f"DROP TABLE IF EXISTS {table}")
     run_on(intake.db, _rows("", 1, b"", comment), f"CREATE TABLE {table} AS {query}")
@@ -48,6 +48,7 @@ def load(
 
 
 def _batches(sources: Sequence[Source], intake: Intake, comment: str) -> Iterator[pa.Table]:
+    """Yield the files' lines in tables of about `_BATCH_BYTES`, and count them."""
     batch: list[pa.Table] = []
     size = 0
     for source in sources:
@@ -68,8 +69,9 @@ def _batches(sources: Sequence[Source], intake: Intake, comment: str) -> Iterato
 
 
 def _rows(name: str, first: int, data: bytes, comment: str) -> pa.Table:
+    """Return a block's trimmed lines, without blank ones and comments."""
     # The added line break ends an unfinished last line, or else makes a blank one.
-    text = pc.utf8_trim(lines_of(data + b"\n"), " \t\r\n\0\x1a\xa0\ufeff")
+    text = pc.utf8_trim(lines_of(data + b"\n"), " \t\r\n\0\x1a\xa0")
     numbers = np.arange(first, first + len(text))
     rows = pa.table(
         {

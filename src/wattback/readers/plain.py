@@ -28,12 +28,15 @@ JOB_COLUMNS = (
     Column("job", aliases=("job_id",)),
     Column("state", aliases=("status",)),
     Column(
-        "nodes", aliases=("node", "node_list"), free=True, shape=r"[^\[\]]*(\[[^\[\]]*\][^\[\]]*)*"
+        "nodes",
+        aliases=("node", "node_list"),
+        free_text=True,
+        shape=r"[^\[\]]*(\[[^\[\]]*\][^\[\]]*)*",
     ),
     Column("user"),
     Column("account", aliases=("project",)),
     Column("queue", aliases=("partition",)),
-    Column("name", aliases=("job_name",), free=True),
+    Column("name", aliases=("job_name",), free_text=True),
     *(
         Column(name, "number")
         for name in (
@@ -47,7 +50,7 @@ OUTAGE_COLUMNS = (
     _START,
     _END,
     Column("kind"),
-    Column("reason", free=True),
+    Column("reason", free_text=True),
 )
 # For a column that a table lacks: the headers that may hold it, and what it means.
 _JOB_HINTS = {
@@ -92,21 +95,22 @@ _RAN = f"""start_us IS NOT NULL OR coalesce(greatest(run_s, energy_j, cpu_used_s
 
 
 def read_jobs(sources: Sequence[Source], intake: Intake) -> None:
+    """Add a job row for each row of these tables, and warn of the columns that are not read."""
     for source in sources:
         layout = typed.layout_of(source, JOB_COLUMNS, intake.options)
         present = set(layout.kept)
-        typed.require(source, present, *JOB_NEEDS, mend=RENAME)
+        typed.require(source, present, *JOB_NEEDS, remedy=RENAME)
         if "watts_per_node" in present:
-            mend = "Its watts_per_node gives no energy without the number of nodes."
-            typed.require(source, present, ("node_count", "nodes"), mend=mend)
+            remedy = "Its watts_per_node gives no energy without the number of nodes."
+            typed.require(source, present, ("node_count", "nodes"), remedy=remedy)
         typed.load(source, layout, JOB_COLUMNS, intake)
         _refuse_counts_as_names(source, layout, intake)
         _add_jobs(intake)
-        unused.note("the job table", layout, intake, _JOB_HINTS)
+        unused.warn("the job table", layout, intake, _JOB_HINTS)
 
 
 def _refuse_counts_as_names(source: Source, layout: Layout, intake: Intake) -> None:
-    """Numbers under `nodes` can be counts or names, unless --columns or a count says which."""
+    """Refuse numbers under `nodes`, unless --columns or a `node_count` says what they are."""
     if "nodes" not in layout.kept or "node_count" in layout.kept:
         return
     header = layout.headers[layout.kept["nodes"]]
@@ -121,6 +125,7 @@ def _refuse_counts_as_names(source: Source, layout: Layout, intake: Intake) -> N
 
 
 def _add_jobs(intake: Intake) -> None:
+    """Add the table `typed` to `job_rows`, in SI units. A size or reading of 0 is not known."""
     intake.flag(
         "typed",
         "repaired",
@@ -154,12 +159,13 @@ def _add_jobs(intake: Intake) -> None:
 
 
 def read_outages(sources: Sequence[Source], intake: Intake) -> None:
+    """Add an outage row for each row of these tables. One with no kind is a failure."""
     for source in sources:
         layout = typed.layout_of(source, OUTAGE_COLUMNS, intake.options)
-        mend = "A table of outages needs all three."
-        typed.require(source, set(layout.kept), *OUTAGE_NEEDS, mend=mend)
+        remedy = "A table of outages needs all three."
+        typed.require(source, set(layout.kept), *OUTAGE_NEEDS, remedy=remedy)
         typed.load(source, layout, OUTAGE_COLUMNS, intake)
-        unused.note("the table of outages", layout, intake)
+        unused.warn("the table of outages", layout, intake)
         intake.add(
             "outage_rows",
             """SELECT file, line, node AS hostlist, start AS start_us, "end" AS end_us,
@@ -168,7 +174,7 @@ def read_outages(sources: Sequence[Source], intake: Intake) -> None:
 
 
 def _outage_score(source: Source, options: ReadOptions) -> int:
-    """A table whose `nodes` the user has called a column of jobs holds no outages."""
+    """Return the header's score, or 0 if --columns takes its `nodes` for a column of jobs."""
     layout = find_layout(source, OUTAGE_COLUMNS, options)
     if not layout or "node" not in layout.kept or {"kind", "reason"} & layout.kept.keys():
         return layout.score if layout else 0
@@ -177,5 +183,5 @@ def _outage_score(source: Source, options: ReadOptions) -> int:
     return 0 if key(layout.headers[layout.kept["node"]]) in claimed else layout.score
 
 
-JOBS = Format("jobs", partial(typed.header_score, JOB_COLUMNS), read_jobs)
-OUTAGES = Format("outages", _outage_score, read_outages)
+JOBS = Format("jobs", partial(typed.header_score, JOB_COLUMNS), read_jobs, JOB_COLUMNS, JOB_NEEDS)
+OUTAGES = Format("outages", _outage_score, read_outages, OUTAGE_COLUMNS, OUTAGE_NEEDS)

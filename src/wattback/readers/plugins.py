@@ -19,7 +19,7 @@ from wattback.readers.source import Source
 from wattback.readers.tables.columns import Column, key, vocabulary
 
 GROUP = "wattback.readers"
-_MACHINERY = rf"{re.escape(__file__)}|importlib|pyarrow"
+_NOT_PLUGIN_FILES = rf"{re.escape(__file__)}|importlib|pyarrow"
 _TABLES = {
     "jobs": (plain.read_jobs, plain.JOB_COLUMNS),
     "outages": (plain.read_outages, plain.OUTAGE_COLUMNS),
@@ -28,17 +28,19 @@ _TABLES = {
 
 @runtime_checkable
 class Reader(Protocol):
-    """What an entry point names. `read` gives plain tables, under `jobs`, `outages` or both."""
+    """The object that an entry point names: a reader of one format, from another package."""
 
     name: str
 
-    def recognise(self, head: str) -> bool: ...
+    def recognise(self, head: str) -> bool:
+        """Return whether a file that starts with this text is of the reader's format."""
 
-    def read(self, path: Path) -> Mapping[str, Any]: ...
+    def read(self, path: Path) -> Mapping[str, Any]:
+        """Return the file's rows as plain tables, under `jobs`, `outages` or both."""
 
 
 def find(taken: Collection[str], faults: list[str]) -> list[Format]:
-    """The installed readers. One that is broken, now or later, is described in `faults`."""
+    """Return the installed readers. One that is broken, now or later, is described in `faults`."""
     found: dict[str, Format] = {}
     for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
         label = f"the reader plug-in {entry.name} ({entry.value})"
@@ -50,21 +52,21 @@ def find(taken: Collection[str], faults: list[str]) -> list[Format]:
             if name in taken or name in found:
                 raise ValueError(f"another format is named {name}")
         except (Exception, SystemExit) as error:
-            faults.append(_left_out(label, error))
+            faults.append(_left_out_warning(label, error))
         else:
             plugin = _Plugin(reader, label, faults)
             found[name] = Format(name, plugin.recognise, plugin.read)
     return list(found.values())
 
 
-def _left_out(label: str, error: BaseException) -> str:
-    return f"Left out {label}: {_described(error)}. Update or uninstall it."
+def _left_out_warning(label: str, error: BaseException) -> str:
+    return f"Left out {label}: {_describe(error)}. Update or uninstall it."
 
 
-def _described(error: BaseException) -> str:
-    """The error, and the last line that it passed in the first of the plug-in's files."""
+def _describe(error: BaseException) -> str:
+    """Return the error, with the last line that it passed in the first of the plug-in's files."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not re.search(_MACHINERY, frame.filename)]
+    own = [frame for frame in frames if not re.search(_NOT_PLUGIN_FILES, frame.filename)]
     own = [frame for frame in own if frame.filename == own[0].filename]
     where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {str(error).rstrip('.')}{where}"
@@ -72,6 +74,8 @@ def _described(error: BaseException) -> str:
 
 @dataclass(eq=False)
 class _Plugin:
+    """Adapts a plug-in's reader to a `Format`, and turns its exceptions into messages."""
+
     reader: Reader
     label: str
     faults: list[str]
@@ -80,28 +84,28 @@ class _Plugin:
         try:
             return CERTAIN if self.reader.recognise(source.head) else 0
         except (Exception, SystemExit) as error:
-            self.faults.append(_left_out(self.label, error))
+            self.faults.append(_left_out_warning(self.label, error))
             return 0
 
     def read(self, sources: Sequence[Source], intake: Intake) -> None:
-        """Its tables take the way of a user's own Parquet files, so they meet the same checks."""
+        """Read the plug-in's tables as a user's Parquet files are read, with the same checks."""
         options = intake.options
         intake.options = replace(options, columns=(), renames={})
         copy = intake.folder / "plug-in.parquet"
         for source in sources:
             for kind, table in self._tables(source):
                 read, columns = _TABLES[kind]
-                strange = _strange(table.column_names, columns)
+                unknown = _unknown_columns(table.column_names, columns)
                 try:
                     pq.write_table(table, copy)
                     read([Source(copy, source.name)], intake)
                 except (InputError, pa.ArrowException) as error:
                     cause = str(error).removesuffix(f" {plain.RENAME}")
                     raise InputError(
-                        f"{cause} (In the {kind} from {self.label}{strange}.)"
+                        f"{cause} (In the {kind} from {self.label}{unknown}.)"
                     ) from None
-                if strange:
-                    intake.warnings.append(f"There are {kind} from {self.label}{strange}.")
+                if unknown:
+                    intake.warnings.append(f"There are {kind} from {self.label}{unknown}.")
         copy.unlink(missing_ok=True)
         intake.options = options
 
@@ -114,18 +118,19 @@ class _Plugin:
             return [(kind, _table(table)) for kind, table in tables.items()]
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"{source.name}: {self.label} cannot read it: {_described(error)}. Mend the file "
+                f"{source.name}: {self.label} cannot read it: {_describe(error)}. Mend the file "
                 "or the plug-in, or choose another reader with --format."
             ) from error
 
 
 def _table(given: Any) -> pa.Table:
+    """Return a list of rows, or anything that Arrow takes for a table, as an Arrow table."""
     is_rows = isinstance(given, list) and given and isinstance(given[0], Mapping)
     return pa.Table.from_struct_array(pa.array(given)) if is_rows else pa.table(given)
 
 
-def _strange(names: Sequence[str], columns: tuple[Column, ...]) -> str:
-    """A clause on the columns that a plain table does not know, which are most likely misspelt."""
+def _unknown_columns(names: Sequence[str], columns: tuple[Column, ...]) -> str:
+    """Return a clause that names the columns which a plain table lacks, or an empty string."""
     known = vocabulary(columns)
     found = []
     for name in (name for name in names if key(name) not in known):

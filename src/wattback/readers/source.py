@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 from isal import isal_zlib
@@ -27,14 +27,25 @@ else:
 
 BLOCK_BYTES = 1 << 20
 _HEAD_CHARS = 1 << 16
+_QUESTION_MARKS = "wattback-question-marks"
 _DAMAGE: Any = (OSError, zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
+
+
+def _question_marks(error: UnicodeError) -> tuple[str, int]:
+    """Return one `?` for each byte that is not UTF-8, so that fixed-width columns stay in place."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "?" * (error.end - error.start), error.end
+
+
+codecs.register_error(_QUESTION_MARKS, _question_marks)
 
 
 @dataclass(frozen=True)
 class Source:
-    """One file. `in_folder` means that the user named its folder, and not the file.
+    """One input file. `name` is what messages call it.
 
-    `layouts` keeps what was made of its header, since that is asked several times.
+    `in_folder` means that the user named its folder, and not the file. `layouts` caches the
+    readings of its header, since each format asks for them.
     """
 
     path: Path
@@ -44,15 +55,14 @@ class Source:
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
-        """The file as text, decompressed. A byte that is not UTF-8 never stops the read."""
-        with self._bytes() as raw:
-            yield io.TextIOWrapper(raw, encoding="utf-8-sig", errors="surrogateescape")
+        """Open the file as text, decompressed. This is the one place that decodes it.
 
-    @contextmanager
-    def _bytes(self) -> Iterator[BinaryIO]:
+        The text has no byte-order mark, and each line ends in a line feed alone. A byte that is
+        not UTF-8 never stops the read.
+        """
         try:
             with self.path.open("rb") as file, xopen(file, "rb", threads=0) as raw:
-                yield raw
+                yield io.TextIOWrapper(raw, encoding="utf-8-sig", errors=_QUESTION_MARKS)
         except EOFError:
             raise InputError(
                 f"{self.name}: the compressed file is truncated. Copy or export it again."
@@ -65,58 +75,68 @@ class Source:
     def head(self) -> str:
         """The first lines, by which the format is recognised."""
         with self.text() as text:
-            head = text.read(_HEAD_CHARS) + text.readline(limits.LINE_BYTES)
-        return head.encode(errors="replace").decode()
+            return text.read(_HEAD_CHARS) + text.readline(limits.LINE_BYTES)
 
     @property
     def is_parquet(self) -> bool:
+        """Whether the file starts as Parquet does, whatever its name."""
         return self.head.startswith("PAR1")
 
-    def blocks(self, skip: int = 0) -> Iterator[tuple[int, bytes]]:
-        """Whole lines as UTF-8, each block with the number of its first line."""
-        return ((lines.start, data) for lines, data in self.numbered_blocks(skip))
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield each line's number and its text, without the line break. Use it for small files."""
+        with self.text() as text:
+            for number, line in enumerate(iter(lambda: _read_line(text), ""), 1):
+                if len(line) > limits.LINE_BYTES:
+                    raise self.too_long(number)
+                yield number, line.removesuffix("\n")
+
+    def blocks(self) -> Iterator[tuple[int, bytes]]:
+        """Yield the first line's number and the text of each block that `numbered_blocks` has."""
+        return ((lines.start, data) for lines, data in self.numbered_blocks())
 
     def numbered_blocks(self, skip: int = 0) -> Iterator[tuple[range, bytes]]:
-        """The same, with the numbers of all the lines that end in the block.
+        """Yield blocks of whole lines as UTF-8, which Arrow needs, after the first `skip` lines.
 
-        A stray byte becomes one `?`, so that fixed-width columns stay in place.
+        Each comes with the numbers of the lines that end in it. Only the last block may end without
+        a line break.
         """
-        line, rest = 1, b""
-        with self._bytes() as file:
-            more = file.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
-            while more:
-                data, more = rest + more, file.read(BLOCK_BYTES)
-                # A carriage return at the very end may be half of a Windows line break.
-                stop = (
-                    (data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1) if more else len(data)
-                )
-                data, rest = data[:stop], data[stop:]
-                if b"\r" in data:
-                    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        line = 1
+        with self.text() as text:
+            while start := text.read(BLOCK_BYTES):
+                rest_of_line = _read_line(text)
+                data = (start + rest_of_line).encode()
+                if len(rest_of_line) > limits.LINE_BYTES:
+                    raise self.too_long(line + start.count("\n"))
                 while data and line <= skip:
                     data, line = data.partition(b"\n")[2], line + 1
-                lines = range(line, line := line + _count_lines(data))
-                if not data.isascii():
-                    data = data.decode(errors="surrogateescape").encode(errors="replace")
+                numbers = range(line, line + _count_lines(data))
+                line = numbers.stop
                 if data:
-                    yield lines, data
-                if len(rest) > limits.LINE_BYTES:
-                    raise self.too_long(line)
+                    yield numbers, data
 
     def too_long(self, line: int) -> InputError:
+        """Return the refusal of this line for its length."""
         return InputError(
             f"{self.name}, line {line}: longer than {limits.LINE_BYTES:,} bytes, which is the "
             "limit. Is this a log with one record a line?"
         )
 
 
+def _read_line(text: TextIO) -> str:
+    """Return the next line, or just enough of it to show that it is over the limit."""
+    return text.readline(limits.LINE_BYTES + 1)
+
+
 def _count_lines(data: bytes) -> int:
-    """Several times as fast as `bytes.count`."""
+    """Count the line breaks, several times as fast as `bytes.count` does."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def find_sources(names: Iterable[str | Path], scratch: Path) -> list[Source]:
-    """The files that the names stand for. Pipes are copied, since we read their start twice."""
+    """Return the files that the names stand for: a folder stands for all that it holds.
+
+    A pipe is copied into `scratch`, since its start is read more than once.
+    """
     sources: dict[Path, Source] = {}
     for name in map(str, names):
         path = Path(name)

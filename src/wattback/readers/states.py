@@ -14,21 +14,26 @@ _WORDS = {
     "running": "SUSPENDED RESIZING COMPLETING CONFIGURING",
     "pending": "PENDING PD QUEUED",
 }
-_WHOLE = {outcome.upper(): outcome for outcome in OUTCOMES} | {
+_OUTCOME_OF_WORD = {outcome.upper(): outcome for outcome in OUTCOMES} | {
     word: outcome for outcome, words in _WORDS.items() for word in words.split()
 }
 
 
 def outcome_of(state: str | None) -> str:
-    """The outcome for a state word. A word cut short with `+` counts if it can mean one only."""
+    """Return the outcome for a state word.
+
+    A word that is cut short with `+` counts only if it can have one meaning.
+    """
     if state and state.endswith("+"):
-        meanings = {outcome for word, outcome in _WHOLE.items() if word.startswith(state[:-1])}
+        meanings = {
+            outcome for word, outcome in _OUTCOME_OF_WORD.items() if word.startswith(state[:-1])
+        }
         return meanings.pop() if len(meanings) == 1 else "unknown"
-    return _WHOLE.get(state or "", "unknown")
+    return _OUTCOME_OF_WORD.get(state or "", "unknown")
 
 
 def outcomes(db: Connection, word: str, rows: str) -> str:
-    """SQL for the outcome of the column `word`, given the values that it has in `rows`."""
+    """Return SQL for the outcome of the column `word`, given the values that it has in `rows`."""
     words: dict[str, list[str]] = {}
     for (state,) in db.execute(f"SELECT DISTINCT {word} FROM {rows}").fetchall():
         words.setdefault(outcome_of(state), []).append(state)
@@ -41,8 +46,8 @@ def outcomes(db: Connection, word: str, rows: str) -> str:
 
 
 def words_for(*outcomes: str) -> tuple[str, ...]:
-    """The state words that mean one of these outcomes."""
-    return tuple(word for word, outcome in _WHOLE.items() if outcome in outcomes)
+    """Return the state words that mean one of these outcomes."""
+    return tuple(word for word, outcome in _OUTCOME_OF_WORD.items() if outcome in outcomes)
 
 
 def state_word(text: str) -> str:

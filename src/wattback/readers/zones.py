@@ -91,15 +91,23 @@ def _name(origin: Origin) -> str:
     return origin.files[0].name if origin.files else "the other source"
 
 
+def is_repeated(zone: str, time_us: str) -> str:
+    """Return SQL for whether a time is in the second pass of an hour that the clock repeats."""
+    now, an_hour_ago = (
+        f"timezone({literal(zone)}, to_timestamp({time_us} / 1e6 - {back_s}))"
+        for back_s in (0, 3600)
+    )
+    return f"{now} = {an_hour_ago}"
+
+
 def _define_moves(db: Connection, zone: str) -> None:
-    """Define `moved`, a clock's time in UTC, and `repeated`, which tells a clock's second pass."""
+    """Define the SQL macros `moved`, which turns a clock's reading into UTC, and `repeated`."""
     tz = literal(zone)
     db.execute(f"""
         CREATE OR REPLACE MACRO moved(t) AS
             CASE WHEN abs(t) < {_NO_DATE_US} THEN epoch_us(timezone({tz}, make_timestamp(t)))
                  ELSE t END;
-        CREATE OR REPLACE MACRO repeated(t) AS
-            timezone({tz}, to_timestamp(t / 1e6)) = timezone({tz}, to_timestamp(t / 1e6 - 3600))
+        CREATE OR REPLACE MACRO repeated(t) AS {is_repeated(zone, "t")}
     """)
 
 
@@ -132,6 +140,7 @@ def _moved_rows(table: str, rows: str) -> str:
 
 
 def _moved_origin(db: Connection, origin: Origin) -> Origin:
+    """Return the origin with each of its spans moved to UTC."""
     spans = [*origin.blind, *origin.inventories]
     for export in origin.exports:
         spans += [(export.since_us, export.until_us), *export.gaps]

@@ -33,7 +33,11 @@ def period(intake: Intake) -> Span | None:
 
 
 def with_dates(history: History, folder: Path) -> History:
-    """Return the History with the dates that its inventories give to its nodes."""
+    """Return the History with the dates that its inventories give to its nodes.
+
+    A node joined after the last whole inventory that lacks it. It has left if a later whole
+    inventory lacks it.
+    """
     if len(history.origin.inventories) < 2:
         return history
     folder.mkdir()

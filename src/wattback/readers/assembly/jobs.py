@@ -7,6 +7,7 @@ from wattback.core.database import literal, scalar
 from wattback.core.units import DAY_US, HOUR_US
 from wattback.history import hostlist, schema
 from wattback.history.history import ROW_GROUP
+from wattback.readers import zones
 from wattback.readers.assembly import periods, runs
 from wattback.readers.intake import STAGES, Intake
 from wattback.readers.states import outcomes
@@ -16,6 +17,8 @@ _AMOUNTS = (
     *("cpu_held_s", "cpu_used_s", "saved_s", "checkpoint_s"),
 )
 _HUGE = 1e20  # SQL puts NaN above it too
+# SQL for the run time past which the scheduler is taken to have lost a job's record: one that is
+# still open, and one that it closed later. Both margins are a judgement.
 RUNAWAY_S = "limit_s + greatest(3600, limit_s / 4)"
 _CLOSED_RUNAWAY_S = "3 * limit_s + 86400"
 _LIMIT_SLACK_S = 60  # schedulers send their warning signal about this long before the limit
@@ -25,6 +28,7 @@ _NODES = "coalesce(job_rows.nodes, hostlists.nodes)"
 
 
 def finish(intake: Intake) -> None:
+    """Check `job_rows`, count each run once, and write the rows as the History's attempts."""
     progress.tell("Checking jobs")
     _name_outcomes(intake)
     _check_amounts(intake)
@@ -40,6 +44,7 @@ def finish(intake: Intake) -> None:
 
 
 def _store(intake: Intake) -> None:
+    """Write `job_rows` as attempts, with node lists expanded and retries chained."""
     others = ", ".join(name for name in STAGES["job_rows"] if name not in schema.ATTEMPTS)
     attempts = intake.db.sql(f"""
         WITH chains AS ({runs.CHAINS})
@@ -56,6 +61,7 @@ def _store(intake: Intake) -> None:
 
 
 def _name_outcomes(intake: Intake) -> None:
+    """Give each row the outcome that its state means, and clear the runs that never began."""
     outcome = outcomes(intake.db, "state", "job_rows WHERE outcome IS NULL")
     intake.db.execute(f"""
         CREATE OR REPLACE TABLE tables_of_jobs AS
@@ -69,6 +75,7 @@ def _name_outcomes(intake: Intake) -> None:
 
 
 def _check_amounts(intake: Intake) -> None:
+    """Reject rows with an impossible run time or size, and leave out other such amounts."""
     intake.reject(
         "job_rows", "a negative run time or size", "least(run_s, cpus, gpus, node_count) < 0"
     )
@@ -95,10 +102,9 @@ def _check_amounts(intake: Intake) -> None:
 def _settle_times(intake: Intake) -> None:
     """Make start, end and run time agree, each filling in for a missing one."""
     db = intake.db
-    tz = literal(intake.options.timezone.key)
+    repeated = zones.is_repeated(intake.options.timezone.key, "t")
     db.execute(f"""
-        CREATE OR REPLACE MACRO repeated(t) AS
-            timezone({tz}, to_timestamp(t / 1e6)) = timezone({tz}, to_timestamp(t / 1e6 - 3600));
+        CREATE OR REPLACE MACRO repeated(t) AS {repeated};
         UPDATE job_rows SET start_us = start_us - {HOUR_US}
         WHERE CASE WHEN {_WALL_S} - {_SPAN_S} > 3540 OR end_us < start_us
                    THEN repeated(start_us) END;
@@ -146,7 +152,7 @@ def _settle_times(intake: Intake) -> None:
 
 
 def _reject_strays(intake: Intake) -> None:
-    """One date from 1970 or 2106 must not stretch the window."""
+    """Reject rows far from all others, so that a date of 1970 or 2106 cannot stretch the window."""
     years = limits.SPAN_YEARS // 2
     middle_us = scalar(intake.db, "SELECT quantile_disc(end_us, 0.5) FROM job_rows")
     if middle_us is not None:
@@ -156,9 +162,10 @@ def _reject_strays(intake: Intake) -> None:
 
 
 def _cut_runaways(intake: Intake) -> None:
-    """A record that the scheduler lost, and closed much later, did not run until then.
+    """Cut a run to its time limit if the scheduler lost its record, and closed it much later.
 
-    Where many jobs outlast their limits, or a job's CPU time shows that it did, limits are soft.
+    Nothing is cut where limits are soft: where many jobs outlast them, or a job's CPU time shows
+    that it did.
     """
     run_s = f"coalesce(run_s, {_SPAN_S})"
     estimated = ", ".join(map(literal, intake.estimated_limits))
@@ -180,7 +187,7 @@ def _cut_runaways(intake: Intake) -> None:
 
 
 def _find_time_outs(intake: Intake) -> None:
-    """Where a file has no word for a time-out, a job that failed at its limit timed out.
+    """Mark jobs that failed at their limit as timed out, in files with no state for a time-out.
 
     Readers that name the outcomes themselves know their scheduler's word, and are left alone.
     """
@@ -194,7 +201,7 @@ def _find_time_outs(intake: Intake) -> None:
 
 
 def _close_open_jobs(intake: Intake) -> None:
-    """An open job ran until the log's last moment, unless that is far past its limit."""
+    """End each open job at the log's last moment, or at its limit if that is far earlier."""
     db = intake.db
     runaway = f"outcome = 'running' AND coalesce(run_s, {_SPAN_S}) > {RUNAWAY_S}"
     for _ in ("those with an elapsed time", "those open to the last moment, which they may move"):
@@ -213,6 +220,7 @@ def _close_open_jobs(intake: Intake) -> None:
 
 
 def _check_sizes(intake: Intake) -> None:
+    """Repair memory, CPU time and node lists that cannot be right, and reject runs of no size."""
     intake.repair(
         "job_rows",
         "over 64 TiB of memory a CPU, so left out: is it in another unit?",

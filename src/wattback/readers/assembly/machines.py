@@ -6,16 +6,17 @@ from wattback.core.database import literal, scalar
 from wattback.core.units import DAY_US, HOUR_US
 from wattback.history import hostlist
 from wattback.history.schema import NODES, OUTAGE_KINDS
+from wattback.readers import zones
 from wattback.readers.assembly import inventories
 from wattback.readers.intake import Intake
 
-_LARGEST = {"cpus": 1e6, "threads_per_core": 1e3, "memory_bytes": 1e16, "gpus": 1e4}
+_MAX_SIZES = {"cpus": 1e6, "threads_per_core": 1e3, "memory_bytes": 1e16, "gpus": 1e4}
 _YEAR_US = 365 * DAY_US
 _DECADE_US = 10 * _YEAR_US
 
 
 def finish(intake: Intake) -> dict[str, str]:
-    """The queries of the `nodes` and `outages` tables."""
+    """Check `node_rows` and `outage_rows`, and return the queries of `nodes` and `outages`."""
     hostlist.expand(
         intake.db,
         """SELECT hostlist, {'file': file, 'line': line} AS place FROM node_rows UNION ALL
@@ -25,7 +26,7 @@ def finish(intake: Intake) -> dict[str, str]:
                                     OR hostlist NOT IN (SELECT hostlist FROM hostlists))"""
     for table in ("node_rows", "outage_rows"):
         intake.reject(table, "the node is missing, cut short or malformed", nameless, "hostlist")
-    sane = {name: f"{name} BETWEEN 0 AND {most}" for name, most in _LARGEST.items()}
+    sane = {name: f"{name} BETWEEN 0 AND {maximum}" for name, maximum in _MAX_SIZES.items()}
     intake.repair(
         "node_rows",
         "a size that is negative or beyond belief, so left out",
@@ -34,7 +35,7 @@ def finish(intake: Intake) -> dict[str, str]:
     )
     intake.reject("outage_rows", "it has no start", "start_us IS NULL")
     _settle_repeated_hour(intake)
-    _mend_absurd_dates(intake)
+    _repair_absurd_dates(intake)
     intake.reject("outage_rows", "it ends before it starts", "end_us < start_us")
     intake.reject(
         "outage_rows",
@@ -72,8 +73,8 @@ def finish(intake: Intake) -> dict[str, str]:
     }
 
 
-def _mend_absurd_dates(intake: Intake) -> None:
-    """Mend the dates that stand for "never" or "not known", such as 2106 and 1970."""
+def _repair_absurd_dates(intake: Intake) -> None:
+    """Repair the dates that stand for "never" or "not known", such as 2106 and 1970."""
     db = intake.db
     attempts = f"read_parquet({literal([str(path) for path in intake.attempt_files])})"
     now_us = round(time.time() * 1e6)
@@ -121,11 +122,12 @@ def _mend_absurd_dates(intake: Intake) -> None:
 
 
 def _settle_repeated_hour(intake: Intake) -> None:
-    """A time that the clock repeats is read as the second. A start after its end was the first."""
-    zone = literal(intake.options.timezone.key)
+    """Move back an hour the outages that start after they end, in an hour that the clock repeats.
+
+    A time in that hour is read as its second pass, so such a start was in the first.
+    """
     intake.db.execute(f"""
         UPDATE outage_rows SET start_us = start_us - {HOUR_US}
         WHERE CASE WHEN start_us - end_us BETWEEN 1 AND {HOUR_US}
-                   THEN timezone({zone}, to_timestamp(start_us / 1e6))
-                        = timezone({zone}, to_timestamp(start_us / 1e6 - 3600)) END
+                   THEN {zones.is_repeated(intake.options.timezone.key, "start_us")} END
     """)

@@ -10,9 +10,10 @@ RETRY_GAP_US = 7 * DAY_US
 
 
 def duplicates(rows: str) -> str:
-    """A query of the ids to drop, so that each run counts once and finished records win.
+    """Return a query of the ids to drop, so that each run counts once and finished records win.
 
-    `place` spells a row's nodes. What one export leaves out matches whatever another has.
+    The column `place` has a row's nodes as text. A value that one export leaves out matches
+    whatever another has.
     """
     filled = ", ".join(
         f"coalesce({name}, max({name}) OVER run) AS {name}"
@@ -40,7 +41,7 @@ def duplicates(rows: str) -> str:
 
 
 def unnamed_duplicates(rows: str) -> str:
-    """A query of the ids to drop among rows that only their `content` tells apart.
+    """Return a query of the ids to drop among rows that only their `content` tells apart.
 
     One `origin` may hold equal rows for different jobs, so as many are kept as any one has.
     """
@@ -52,7 +53,7 @@ def unnamed_duplicates(rows: str) -> str:
 
 
 def unnamed_outdated(rows: str, dropped: str) -> str:
-    """A query of the open rows with no job id whose jobs another `origin` tells of later.
+    """Return a query of the open rows with no job id, for which another `origin` has later ones.
 
     Rows that were submitted and started alike stand for as many jobs as any one origin has. Open
     rows beyond that number go, the oldest first. Those in the table `dropped` have gone already.
@@ -82,7 +83,7 @@ def unnamed_outdated(rows: str, dropped: str) -> str:
 
 
 def chains(rows: str) -> str:
-    """A query of each `id` and its `chain`: the lowest id among its retries."""
+    """Return a query of each `id` and its `chain`: the lowest id among its retries."""
     task = 'cluster, job, task, "user"'
     in_turn = f"PARTITION BY {task} ORDER BY coalesce(start_us, submit_us), id"
     return f"""

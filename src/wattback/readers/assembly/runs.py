@@ -7,7 +7,7 @@ from wattback.readers.assembly import repeats, same_run
 from wattback.readers.intake import STAGES, Intake
 
 _TASK = 'cluster, job, task, "user"'
-_PLACE = "coalesce(hostlist, array_to_string(nodes, ','))"
+_NODES_AS_TEXT = "coalesce(hostlist, array_to_string(nodes, ','))"
 _REPEATED = "the same run is on another line"
 _NUMBERED = "(SELECT rowid AS id, * FROM job_rows)"
 # A query of the `id` (its rowid) and `chain` of each job row that shares its job id with another.
@@ -18,16 +18,16 @@ def count_once(intake: Intake) -> None:
     """Drop the job rows that repeat a run, and make the pieces of a resized run follow on."""
     intake.settle_clock()
     if intake.times == "local":
-        _note_timing(intake)
+        _record_timing(intake)
     _find_shared_ids(intake)
     if _fold_records(intake):
         _find_shared_ids(intake)
     _drop_duplicates(intake)
-    _note_missing_reruns(intake)
+    _warn_of_missing_reruns(intake)
     _join_resized(intake)
 
 
-def _note_timing(intake: Intake) -> None:
+def _record_timing(intake: Intake) -> None:
     """Keep what `zones` needs to place a run that spans a clock change."""
     intake.db.execute(f"""
         UPDATE job_rows SET timed_by = 'elapsed' WHERE run_s IS NOT NULL;
@@ -38,7 +38,7 @@ def _note_timing(intake: Intake) -> None:
 
 
 def _find_shared_ids(intake: Intake) -> None:
-    """Few rows share an id with another, so only those are sorted and compared."""
+    """Create `shared_ids`: the few rows that share a job id, which alone need comparing."""
     intake.db.execute("""
         CREATE OR REPLACE TABLE shared_ids AS
         SELECT rowid AS id, hash(job, task) AS key, start_us AS began_us,
@@ -84,14 +84,15 @@ def _fold_records(intake: Intake) -> bool:
 
 
 def _drop_duplicates(intake: Intake) -> None:
+    """Drop the rows that repeat another row's run, with or without a job id."""
     # Runs that all started at different times are retries, and need no closer look.
-    rows = f"""SELECT *, {_PLACE} AS place
+    rows = f"""SELECT *, {_NODES_AS_TEXT} AS place
                FROM {_NUMBERED} SEMI JOIN (
                    FROM shared_ids SEMI JOIN (
                        SELECT key FROM shared_ids GROUP BY key, began_us
                        HAVING count(*) > 1 OR bool_or(waits)) USING (key)) USING (id)"""
     intake.db.execute(f"CREATE OR REPLACE TABLE duplicates AS {repeats.duplicates(rows)}")
-    unnamed = f"""SELECT rowid AS id, *, file AS origin, {_PLACE} AS place,
+    unnamed = f"""SELECT rowid AS id, *, file AS origin, {_NODES_AS_TEXT} AS place,
                          hash(*COLUMNS(* EXCLUDE (file, line))) AS content
                   FROM job_rows WHERE job IS NULL AND coalesce(submit_us, start_us) NOTNULL"""
     if len(intake.rows) > 1:
@@ -102,8 +103,11 @@ def _drop_duplicates(intake: Intake) -> None:
     intake.drop("job_rows", "duplicate", _REPEATED, again)
 
 
-def _note_missing_reruns(intake: Intake) -> None:
-    """Overlapping exports repeat ids too, so this waits until their duplicates are gone."""
+def _warn_of_missing_reruns(intake: Intake) -> None:
+    """Warn if no job of an sacct export ran twice, which suggests a missing --duplicates.
+
+    Overlapping exports repeat ids too, so call it once their duplicates are gone.
+    """
     lacks = """SELECT (SELECT count(*) FROM job_rows) >= 20 AND count(*) = count(DISTINCT key)
                FROM shared_ids WHERE resizes IS NOT TRUE AND id NOT IN (FROM duplicates)"""
     if intake.may_lack_reruns and scalar(intake.db, lacks):
@@ -114,7 +118,7 @@ def _note_missing_reruns(intake: Intake) -> None:
 
 
 def _join_resized(intake: Intake) -> None:
-    """Each row of a resized job repeats its first start. Make them follow one another."""
+    """Make the rows of a resized job follow one another. Slurm gives each the first one's start."""
     intake.db.execute(f"""
         UPDATE job_rows SET
             start_us = coalesce(resized_us, start_us), continued = resized_us IS NOT NULL,

@@ -15,7 +15,7 @@ _MEASURED = {"energy_j", "watts_per_node", "cpu_used_s", "cpu_held_s", "gpu_load
 _PLACEMENT = {"hostlist", "nodes", "node_cpus", "node_gpus"}
 _COMPARED = ("origin", "owner", "outcome", "submit_us", "start_us", "until_us", "hosts")
 _FIRST = "arg_min({0}, preference)"  # of the records that have a value
-_JOINED = {
+_AGGREGATES = {
     "id": "arg_min(id, preference)",
     "chain": "min(chain)",
     "start_us": "coalesce(min(start_us) FILTER (open OR until_us > start_us), min(start_us))",
@@ -33,7 +33,7 @@ def fold(db: Connection, rows: str, columns: Iterable[str], slurm: bool, zone: s
     """
     db.execute(f"CREATE OR REPLACE TABLE to_fold AS {rows}")
     batches = math.ceil(scalar(db, "SELECT count(*) FROM to_fold") / _BATCH_ROWS)
-    joined = ", ".join(f'{_joined(name)} AS "{name}"' for name in ("id", *columns))
+    joined = ", ".join(f'{_aggregate(name)} AS "{name}"' for name in ("id", *columns))
     found = False
     for batch in range(batches):
         some = f"FROM to_fold WHERE hash(job, task) % {batches} = {batch}"
@@ -84,8 +84,8 @@ def _records(rows: str, slurm: bool, zone: str) -> str:
             -- Outside Slurm, a log that runs one id twice at once means two things by it.
             SELECT * EXCLUDE (facts, previous, longest),
                    ({slurm} OR bool_or(side_by_side) OVER (PARTITION BY task_key) IS NOT TRUE)
-                   AND ({_same("previous", slurm, zone)} OR {_same("longest", slurm, zone)})
-                       AS follows
+                   AND ({_is_same_run("previous", slurm, zone)}
+                        OR {_is_same_run("longest", slurm, zone)}) AS follows
             FROM neighbours
         ), runs AS (
             SELECT *, count(*) FILTER (follows IS NOT TRUE) OVER (
@@ -102,17 +102,17 @@ def _records(rows: str, slurm: bool, zone: str) -> str:
     """
 
 
-def _joined(column: str) -> str:
+def _aggregate(column: str) -> str:
     """Return the SQL aggregate that gives a run's value in this column from its records."""
     if column in _PLACEMENT:  # these must all come from one record
         order = "(hosts IS NULL, node_cpus IS NULL, node_gpus IS NULL, preference)"
         return f"arg_min_null({column}, {order})"
     if column in _MEASURED:  # what was measured while a job ran is only a part of the whole
         return f"{_FIRST.format(column)} FILTER (preference = 1 OR NOT open)"
-    return _JOINED.get(column, _FIRST.format(f'"{column}"'))
+    return _AGGREGATES.get(column, _FIRST.format(f'"{column}"'))
 
 
-def _same(earlier: str, slurm: bool, zone: str) -> str:
+def _is_same_run(earlier: str, slurm: bool, zone: str) -> str:
     """Return the SQL test of whether a record is of the same run as the struct `earlier`."""
     overlap_us = f"least(until_us, {earlier}.until_us) - start_us"
     same_start = f"start_us = {earlier}.start_us"

@@ -143,7 +143,7 @@ def list_imports(store: Path) -> Stored:
     """Return what the store holds, with its imports."""
     _require_store(store)
     with stores.locked(store, write=False):
-        return _listed(store)
+        return _summary(store)
 
 
 def undo(store: Path, number: int | None, scratch: Path) -> Stored:
@@ -161,7 +161,7 @@ def undo(store: Path, number: int | None, scratch: Path) -> Stored:
                 for path in set(scratch.glob("undo-*/**/*.parquet")) - set(merged.paths):
                     path.unlink()
         stores.remove_import(store, unwanted.number, merged)
-        return _listed(store, undone=_described(unwanted))
+        return _summary(store, undone=_as_import(unwanted))
 
 
 def _require_store(path: Path) -> None:
@@ -184,24 +184,27 @@ def _chosen(store: Path, manifest: Manifest, number: int | None) -> Entry:
     raise InputError(f"{store}: it holds no import {number}. --list shows those that it has.")
 
 
-def _listed(store: Path, undone: Import | None = None) -> Stored:
+def _summary(store: Path, undone: Import | None = None) -> Stored:
+    """Return what the store holds. The caller holds its lock."""
     manifest = stores.read_manifest(store)
     return Stored(
         manifest.format,
         *_counts(stores.read(store)),
         undone=undone,
-        imports=tuple(map(_described, manifest.imports)),
+        imports=tuple(map(_as_import, manifest.imports)),
         _folder=str(store.absolute()),
     )
 
 
-def _described(entry: Entry) -> Import:
+def _as_import(entry: Entry) -> Import:
     files = entry.contents.origin.files
     names = tuple(file.name for file in files)
     return Import(entry.number, entry.time, names, sum(file.rows for file in files))
 
 
 def _stale(after: History, new: History) -> int:
+    """Count the jobs that are running in the merged History, but not in the new import."""
+
     def running(history: History) -> int:
         files = list(history.files["attempts"])
         return len(pq.read_table(files, columns=["ran"], filters=[("outcome", "=", "running")]))
@@ -210,6 +213,7 @@ def _stale(after: History, new: History) -> int:
 
 
 def _counts(history: History | None) -> tuple[int, int, int]:
+    """Return the numbers of attempts, nodes and outages."""
     return _rows(history, "attempts"), _rows(history, "nodes"), _rows(history, "outages")
 
 

@@ -22,7 +22,7 @@ _NOT_CONTENT = {"attempt", "chain", "timed_by", "gpu_slices", "node_cpus", "node
 _CONTENT = ", ".join(f'"{name}"' for name in schema.ATTEMPTS if name not in _NOT_CONTENT)
 _SETTLED = ("state", "outcome", "submit_us", "eligible_us", "end_us", "run_s")
 # A node that left may join again under its name.
-_LIFE = {
+_NODE_DATES = {
     "first_listed_us": "least(new.first_listed_us, old.first_listed_us)",
     "last_listed_us": "greatest(new.last_listed_us, old.last_listed_us)",
     "joined_us": "least(new.joined_us, old.joined_us)",
@@ -31,7 +31,7 @@ _LIFE = {
                        ELSE coalesce(new.left_us, old.left_us) END""",
 }
 _NODE_FACTS = ", ".join(
-    f"{_LIFE.get(name, f'coalesce(new.{name}, old.{name})')} AS {name}"
+    f"{_NODE_DATES.get(name, f'coalesce(new.{name}, old.{name})')} AS {name}"
     for name in schema.NODES
     if name != "node"
 )
@@ -48,7 +48,10 @@ _TABLES = {
 
 
 def merge(old: History, new: History, folder: Path) -> History:
-    """A History in `folder` that reuses those of `old`'s files which do not change."""
+    """Return a History of both, in `folder`.
+
+    It reuses those of `old`'s files that do not change.
+    """
     folder.mkdir()
     old, new = zones.aligned(old, new, folder)
     with connect(folder) as db:
@@ -64,6 +67,7 @@ def merge(old: History, new: History, folder: Path) -> History:
 
 
 def _merge_attempts(db: Connection, old: History, new: History, folder: Path) -> tuple[Path, ...]:
+    """Return the files of both Histories' attempts, with each run once and retries chained."""
     first = scalar(db, "SELECT coalesce(max(attempt) + 1, 0) FROM old_attempts")
     first_chain = scalar(db, "SELECT coalesce(max(chain) + 1, 0) FROM old_attempts")
     unnamed = f"""SELECT attempt AS id, *, nodes AS place, hash({_CONTENT}) AS content,
@@ -152,6 +156,7 @@ def _watched(origin: Origin) -> bool:
 
 
 def _merge_origins(old_history: History, new_history: History) -> Origin:
+    """Return the origin of the merged History. Where the two disagree, the new one wins."""
     old, new = old_history.origin, new_history.origin
     files = tuple(dict.fromkeys((*old.files, *new.files)))
     blind = tuple(dict.fromkeys((*old.blind, *new.blind)))

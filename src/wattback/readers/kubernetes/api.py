@@ -11,11 +11,10 @@ from os import PathLike
 from typing import Any, Protocol
 
 from wattback.core.errors import InputError
-from wattback.readers import extra
+from wattback.readers import servers
 from wattback.readers.kubernetes.objects import MALFORMED, Object
-from wattback.readers.throttling import retry_after_s
 
-with extra.needed():
+with servers.needing_extra():
     import httpx2
     from lightkube import ConfigError, KubeConfig
     from lightkube.config import client_adapter
@@ -27,7 +26,7 @@ _RETRY_S = (0.2, 15.0)
 _STOP_S = 5
 _GONE, _TOO_MANY_REQUESTS = 410, 429
 _THROTTLED_TRIES = 3
-_LONGEST_PAUSE_S = 10.0  # within a call. A watch waits for as long as it is asked to
+_MAX_PAUSE_S = 10.0  # within a call. A watch waits for as long as it is asked to
 
 
 class ApiError(Exception):
@@ -42,8 +41,13 @@ class ApiError(Exception):
 
 
 class Api:
+    """A connection to one cluster's API server. Its calls raise `ApiError`."""
+
     def __init__(self, kubeconfig: str | PathLike[str] | None) -> None:
-        """With no file, a pod's own account is used, then $KUBECONFIG, then ~/.kube/config."""
+        """Connect as a kubeconfig says.
+
+        With no file, a pod's own account is used, then $KUBECONFIG, then ~/.kube/config.
+        """
         where = kubeconfig or "The kubeconfig"
         try:
             found = KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()
@@ -57,9 +61,10 @@ class Api:
             raise InputError(
                 f"{where}: not a kubeconfig ({type(error).__name__}). Try it with kubectl."
             ) from None
-        self.server = extra.without_secrets(config.cluster.server)
+        self.server = servers.without_secrets(config.cluster.server)
 
     def close(self) -> None:
+        """Close the open connections. No call may follow."""
         self._http.close()
 
     def call(self, method: str, path: str, body: object = None, **query: Any) -> Object:
@@ -68,7 +73,7 @@ class Api:
             try:
                 return self._call(method, path, body, query)
             except ApiError as error:
-                if error.status != _TOO_MANY_REQUESTS or error.pause_s > _LONGEST_PAUSE_S:
+                if error.status != _TOO_MANY_REQUESTS or error.pause_s > _MAX_PAUSE_S:
                     raise
                 time.sleep(error.pause_s or 1)
         return self._call(method, path, body, query)
@@ -81,10 +86,12 @@ class Api:
             return answer
 
     def items(self, resource: str, root: str = "api/v1", **query: Any) -> Iterator[Object]:
+        """Yield every object of a resource, such as `pods`, fetching a page at a time."""
         for page in self.pages(resource, root, **query):
             yield from page.get("items") or ()
 
     def pages(self, resource: str, root: str = "api/v1", **query: Any) -> Iterator[Object]:
+        """Yield each page of a resource's list, as the server sends it."""
         token = ""
         while True:
             page = self.call(
@@ -96,7 +103,7 @@ class Api:
 
     @contextmanager
     def watch(self, resource: str, version: str) -> Iterator[tuple[Iterator[Object], Any]]:
-        """The events after a version, and the socket that they arrive on."""
+        """Open a watch, and give the events after `version` with the socket that they come on."""
         query = {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "true"}
         with self._reply(
             "GET",
@@ -109,14 +116,15 @@ class Api:
 
     @contextmanager
     def _reply(self, method: str, path: str, **options: Any) -> Iterator[httpx2.Response]:
+        """Open a streamed reply, and turn every failure into an `ApiError`."""
         try:
             with self._http.stream(method, path, **options) as reply:
                 if not reply.is_success:
-                    said = reply.read().decode(errors="replace")
-                    cause = json.loads(said).get("message") if said.startswith("{") else said
+                    body = reply.read().decode(errors="replace")
+                    cause = json.loads(body).get("message") if body.startswith("{") else body
                     status = reply.status_code
                     message = f"{self.server} answered {status}: {str(cause)[:300]}"
-                    raise ApiError(message, status, retry_after_s(reply.headers))
+                    raise ApiError(message, status, servers.retry_after_s(reply.headers))
                 yield reply
         except httpx2.LocalProtocolError:  # its message would quote the header
             raise ApiError("The kubeconfig's token has a character that no token may.") from None
@@ -139,12 +147,16 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class Listener(Protocol):
-    def put(self, item: Object) -> None: ...
+    """What a `Follower` tells of the changes to a resource."""
 
-    def drop(self, item: Object) -> None: ...
+    def put(self, item: Object) -> None:
+        """Take an object that is new or has changed."""
+
+    def drop(self, item: Object) -> None:
+        """Take the last state of an object that was deleted."""
 
     def listed(self, uids: set[str], blind_since_s: float | None) -> None:
-        """These are all that there are. What happened since `blind_since_s` was not seen."""
+        """Take the uids of all that exist. What happened since `blind_since_s` was not seen."""
 
 
 class Follower:
@@ -168,13 +180,13 @@ class Follower:
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._connection: socket.socket | None = None
         self._version: str | None = None
-        self._heard_s: float | None = None
+        self._last_contact_s: float | None = None
         self.fault = ""  # why changes are not arriving, if they are not
 
     @property
     def current_s(self) -> float:
         """The moment up to which the listener knows everything."""
-        return (self._heard_s or 0.0) if self.fault else self._clock()
+        return (self._last_contact_s or 0.0) if self.fault else self._clock()
 
     def start(self) -> None:
         """List once, raising `ApiError` if that fails, and go on watching in a thread."""
@@ -182,7 +194,10 @@ class Follower:
         self._thread.start()
 
     def stop(self) -> None:
-        """End the thread first: on a socket closed under it, it would read the next one's bytes."""
+        """End the watch, and wait for its thread.
+
+        Call it before closing the `Api`: on a closed socket the thread could read another's bytes.
+        """
         self._stopped.set()
         if connection := self._connection:
             with suppress(OSError):
@@ -204,10 +219,11 @@ class Follower:
                 f"{self._api.server} sent no list of {self._resource}: {error!r}"
             ) from None
         with self._lock:
-            self._listener.listed(uids, self._heard_s)
-            self._version, self._heard_s, self.fault = version, self._clock(), ""
+            self._listener.listed(uids, self._last_contact_s)
+            self._version, self._last_contact_s, self.fault = version, self._clock(), ""
 
     def _follow(self) -> None:
+        """Watch until stopped, and try again after each failure with a longer pause."""
         pause_s = _RETRY_S[0]
         while not self._stopped.is_set():
             try:
@@ -232,13 +248,13 @@ class Follower:
             self.fault = ""
             for event in events:
                 self._take(event["type"], event["object"])
-        self._heard_s = self._clock()
+        self._last_contact_s = self._clock()
 
     def _take(self, kind: str, item: Mapping[str, Any]) -> None:
         if kind == "ERROR":
             raise ApiError(f"{self._api.server}: {item.get('message')}", item.get("code"))
         with self._lock:
-            self._version, self._heard_s = item["metadata"]["resourceVersion"], self._clock()
+            self._version, self._last_contact_s = item["metadata"]["resourceVersion"], self._clock()
             if kind == "DELETED":
                 self._listener.drop(dict(item))
             elif kind != "BOOKMARK":

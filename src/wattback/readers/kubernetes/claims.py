@@ -16,6 +16,7 @@ class Claims:
         self.devices: defaultdict[str, set[str]] = defaultdict(set)  # each node's cards
 
     def add(self, item: Mapping[str, Any]) -> None:
+        """Count the cards of a claim or a template, or note those that a slice gives its node."""
         kind, meta, spec = item["kind"], item["metadata"], item["spec"]
         if kind == "ResourceSlice":
             if "gpu" in spec["driver"] and spec.get("nodeName"):
@@ -52,6 +53,7 @@ class Claims:
 
 
 def _allocated(result: Mapping[str, Any]) -> float | None:
+    """Return the cards in an allocated device, or None if its share of a card is not known."""
     if result.get("adminAccess") or "gpu" not in result["driver"]:
         return 0.0
     if profile := re.search(r"mig-([1-7])g", result["device"]):
@@ -60,6 +62,7 @@ def _allocated(result: Mapping[str, Any]) -> float | None:
 
 
 def _asked(request: Mapping[str, Any]) -> float | None:
+    """Return the cards that a request asks for, or None if they cannot be counted."""
     exact = request.get("exactly", request)
     if exact.get("adminAccess"):
         return 0.0

@@ -1,7 +1,7 @@
 """Tells GPU cards from the units in which device plug-ins offer them.
 
 A plug-in that shares cards offers each as several units, under the same name as a whole card. So
-what a unit is worth depends on the node. Names here are spelt as kube-state-metrics spells them,
+what a unit is worth depends on the node. Names here are written as kube-state-metrics does,
 with `_` for each mark, so that the API's objects and Prometheus' series are read alike.
 """
 
@@ -70,7 +70,7 @@ class Cards:
 
 
 @lru_cache(4096)
-def spelt(name: str) -> str:
+def normalised(name: str) -> str:
     """Return a resource's or a label's name in small letters, with `_` for each mark."""
     return re.sub(r"\W", "_", name).lower()
 
@@ -78,7 +78,7 @@ def spelt(name: str) -> str:
 @lru_cache(1024)
 def units(resource: str) -> float:
     """Return the units in one of a resource: 1, a MIG profile's part of a card, or 0 for no GPU."""
-    name = spelt(resource)
+    name = normalised(resource)
     if name.startswith("nvidia_com_") and (profile := _MIG.search(name)):
         return int(profile[1]) / _parts_of_card(profile)
     return 1.0 if _CARD.fullmatch(name) or _SLICE.fullmatch(name) else 0.0
@@ -86,12 +86,13 @@ def units(resource: str) -> float:
 
 @lru_cache(1024)
 def is_accelerator(resource: str) -> bool:
-    return re.fullmatch(RESOURCES, spelt(resource)) is not None
+    """Return whether a resource is a GPU or the like, even one whose cards we cannot count."""
+    return re.fullmatch(RESOURCES, normalised(resource)) is not None
 
 
 def request_of(amounts: Mapping[str, float]) -> Request:
     """Return what a container's amounts of accelerator resources come to."""
-    asked = {spelt(name): amount for name, amount in amounts.items() if amount}
+    asked = {normalised(name): amount for name, amount in amounts.items() if amount}
     count = sum(units(name) * amount for name, amount in asked.items())
     percent = max(asked.get(name, 0) for name in _PERCENTAGES)
     cards = max(percent / 100 * (count or 1), asked.get(_THOUSANDTHS, 0) / 1000)
@@ -106,20 +107,25 @@ def cards_of(
     capacity: Mapping[str, float], labels: Mapping[str, object], counted: float | None = None
 ) -> Cards:
     """Return a node's cards, from what it offers, its labels, and any count made of its devices."""
-    offers = {spelt(name): amount for name, amount in capacity.items() if amount}
-    said = {spelt(name): str(value) for name, value in labels.items() if value}
-    model = next((said[name] for name in _PRODUCTS if name in said), None)
+    offers = {normalised(name): amount for name, amount in capacity.items() if amount}
+    label_texts = {normalised(name): str(value) for name, value in labels.items() if value}
+    model = next((label_texts[name] for name in _PRODUCTS if name in label_texts), None)
     offered = sum(units(name) * amount for name, amount in offers.items())
-    count = counted or offers.get("aliyun_com_gpu_count") or _count(offers, offered, said, model)
+    count = (
+        counted or offers.get("aliyun_com_gpu_count") or _count(offers, offered, label_texts, model)
+    )
     sliced = offered > (count or 0) + 1e-9
-    return Cards(count or None, offered if sliced else None, model, _number(said, _MEMORY))
+    return Cards(count or None, offered if sliced else None, model, _number(label_texts, _MEMORY))
 
 
 def _count(
-    offers: Mapping[str, float], offered: float, said: Mapping[str, str], model: str | None
+    offers: Mapping[str, float], offered: float, label_texts: Mapping[str, str], model: str | None
 ) -> float | None:
-    labelled, replicas = _number(said, *_COUNTS), _number(said, *_REPLICAS)
-    if profile := _MIG.search(spelt(model or "")) or _MIG.search(spelt(said.get(_PARTITION, ""))):
+    """Return a node's whole cards, or None if it offers slices and does not say of how many."""
+    labelled, replicas = _number(label_texts, *_COUNTS), _number(label_texts, *_REPLICAS)
+    if profile := _MIG.search(normalised(model or "")) or _MIG.search(
+        normalised(label_texts.get(_PARTITION, ""))
+    ):
         # Each instance is offered as a card, and NVIDIA's label counts instances too.
         instances = offered / (replicas or 1) or labelled or 0
         return math.ceil(instances / _instances_on_card(profile, model))
@@ -134,22 +140,23 @@ def _count(
     if labelled:
         two_models = replicas == 1 and offered < _MIN_HIDDEN_REPLICAS * labelled
         return max(labelled, offered) if two_models else labelled
-    if _INTEL_CARDS in said and offered:
-        return len(said[_INTEL_CARDS].split("."))
-    shared = said.get(_STRATEGY, "none") != "none" or (model or "").endswith("-SHARED")
+    if _INTEL_CARDS in label_texts and offered:
+        return len(label_texts[_INTEL_CARDS].split("."))
+    shared = label_texts.get(_STRATEGY, "none") != "none" or (model or "").endswith("-SHARED")
     return None if shared or any(map(_SLICE.fullmatch, offers)) else offered
 
 
 def _parts_of_card(profile: re.Match[str]) -> int:
+    """Return into how many computing parts the card with this MIG profile divides."""
     return 4 if (int(profile[1]), int(profile[2])) in _PROFILES_OF_FOUR_PARTS else _MIG_PARTS
 
 
 def _instances_on_card(profile: re.Match[str], model: str | None) -> int:
     """Return how many of a MIG profile fit a card, by its parts and by the memory in its name."""
-    most = _parts_of_card(profile) // int(profile[1])
-    if memory := re.search(r"(\d+)gb", spelt(model or "").partition("_mig_")[0]):
-        most = min(most, int(memory[1]) // int(profile[2]))
-    return max(1, most)
+    count = _parts_of_card(profile) // int(profile[1])
+    if memory := re.search(r"(\d+)gb", normalised(model or "").partition("_mig_")[0]):
+        count = min(count, int(memory[1]) // int(profile[2]))
+    return max(1, count)
 
 
 def _number(labels: Mapping[str, str], *names: str) -> float | None:

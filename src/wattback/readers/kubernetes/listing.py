@@ -8,18 +8,20 @@ from wattback.core.errors import InputError
 from wattback.readers import json_items
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.kubernetes import claims, objects, runs, sizes
-from wattback.readers.kubernetes.objects import Object, Run
+from wattback.readers.kubernetes.objects import ContainerRun, Object
 from wattback.readers.source import Source
 
 _EXPORT = "kubectl get pods,nodes --all-namespaces -o json"
 
 
 def recognise(source: Source, _: ReadOptions) -> int:
-    telling = r'\s*\{.*?"(apiVersion"\s*:\s*"v1|kind"\s*:\s*"(Pod|Node)(List)?)"|apiVersion: v1\n'
-    return CERTAIN if re.match(telling, source.head, re.DOTALL) else 0
+    """Claim a list of pods or nodes. YAML is claimed too, so that it gets a clear refusal."""
+    pattern = r'\s*\{.*?"(apiVersion"\s*:\s*"v1|kind"\s*:\s*"(Pod|Node)(List)?)"|apiVersion: v1\n'
+    return CERTAIN if re.match(pattern, source.head, re.DOTALL) else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the containers' runs as jobs, and the nodes with any outages that they are in."""
     if intake.options.renames:
         raise InputError(
             f"{sources[0].name}: --columns renames a table's columns, and a list of pods has none. "
@@ -43,16 +45,21 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
 
 
 class _File:
+    """One listing that is being read. Its nodes and problems are added when it is closed."""
+
     def __init__(self, source: Source, intake: Intake, claimed: claims.Claims) -> None:
         self.source, self.intake, self.claimed = source, intake, claimed
-        self.claimants: list[tuple[int, Object]] = []  # pods whose claims may be listed later
+        self.pods_with_claims: list[
+            tuple[int, Object]
+        ] = []  # pods whose claims may be listed later
         self.card_memory: list[dict[str, object]] = []
         self.pods, self.latest_s = 0, 0.0
         self.nodes: list[dict[str, object]] = []
         self.outages: list[dict[str, object]] = []
         self.problems: list[dict[str, object]] = []
 
-    def read(self) -> Iterator[tuple[int, None, Run]]:
+    def read(self) -> Iterator[tuple[int, None, ContainerRun]]:
+        """Yield the runs of its pods as `runs.add` takes them, but not of pods with claims."""
         name = self.source.name
         if not self.source.head.lstrip().startswith("{"):
             raise InputError(f"{name}: this is not JSON. Export it with `{_EXPORT}`.")
@@ -69,18 +76,19 @@ class _File:
                 )
             else:
                 if found and item["spec"].get("resourceClaims"):
-                    self.claimants.append((line, item))
+                    self.pods_with_claims.append((line, item))
                 else:
                     yield from ((line, None, run) for run in found)
         if not self.intake.rows[name]:
             raise InputError(f"{name}: it holds no list of pods or nodes. Use `{_EXPORT}`.")
 
-    def runs_with_claims(self) -> Iterator[tuple[int, None, Run]]:
+    def runs_with_claims(self) -> Iterator[tuple[int, None, ContainerRun]]:
         """Yield the runs that `read` held back, now that every claim is known."""
-        for line, pod in self.claimants:
+        for line, pod in self.pods_with_claims:
             yield from ((line, None, run) for run in objects.runs_of(pod, self.claimed))
 
-    def _take(self, item: Object, place: dict[str, object]) -> list[Run]:
+    def _take(self, item: Object, place: dict[str, object]) -> list[ContainerRun]:
+        """Return a pod's runs. A node or a claim is kept for later, and gives none."""
         # The API's own lists leave out their items' kind.
         kind = item.get("kind") or ("Pod" if "containers" in item["spec"] else "Node")
         found = []
@@ -105,6 +113,7 @@ class _File:
         return found
 
     def close(self, now_s: float) -> None:
+        """Add the nodes and problems, taking `now_s` for the moment at which it was listed."""
         intake = self.intake
         intake.db.execute(
             f"UPDATE runs SET seen_s = {literal(now_s)} WHERE file = {literal(self.source.name)}"
@@ -117,6 +126,7 @@ class _File:
 
 
 def _warn(intake: Intake) -> None:
+    """Warn of what a listing cannot show: deleted pods, earlier runs and other namespaces."""
     db = intake.db
     if not (namespaces := scalar(db, "SELECT count(DISTINCT namespace) FROM runs")):
         return
@@ -138,4 +148,4 @@ def _warn(intake: Intake) -> None:
         )
 
 
-FORMAT = Format("kubernetes", recognise, read)
+FORMAT = Format("kubernetes", recognise, read, ignores_renames=True)

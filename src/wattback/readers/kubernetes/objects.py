@@ -40,7 +40,10 @@ _SERVICES = {
 
 
 class Owner(NamedTuple):
-    """`job` is the Job or Deployment, and `workload` what all of a CronJob's Jobs share."""
+    """The object that a pod belongs to. A `service` is meant to run until it is stopped.
+
+    `job` is the Job or Deployment, and `workload` is the name that all of a CronJob's Jobs share.
+    """
 
     kind: str
     job: str
@@ -53,8 +56,11 @@ class Owner(NamedTuple):
         return self.kind == "DaemonSet" or (self.kind == "Node" and self.job in _NODE_PROXIES)
 
 
-class Run(NamedTuple):
-    """One run of one container. It has no `start_s` if it never started, or `end_s` if it runs."""
+class ContainerRun(NamedTuple):
+    """One run of one container.
+
+    It has no `start_s` if it never started, and no `end_s` while it runs.
+    """
 
     uid: str
     namespace: str
@@ -79,17 +85,19 @@ class Run(NamedTuple):
     start_s: float | None = None
     end_s: float | None = None
     reason: str | None = None
-    looping: bool = False
+    looping: bool = False  # whether it is in CrashLoopBackOff
 
 
 class Outage(NamedTuple):
+    """Why a node is out of service, and since when if that is known. `kind` is the History's."""
+
     kind: str
     reason: str
     since_s: float | None
 
 
 def seconds(text: str | None) -> float | None:
-    """A time of the API. Go's zero time and the epoch both stand for none."""
+    """Return a time of the API in epoch seconds. Go's zero time and the epoch both give None."""
     if not text:
         return None
     moment = datetime.fromisoformat(text)
@@ -98,7 +106,7 @@ def seconds(text: str | None) -> float | None:
 
 
 def owner_of(kind: str, name: str, pod: str, restart_policy: str = "") -> Owner:
-    """A pod's owner, named as people know it. Controllers build their children's names."""
+    """Return a pod's owner, named as people know it, without what controllers add to names."""
     if kind == "Node":  # a static pod, named after its node
         name = pod.removesuffix(f"-{name}")
     elif kind == "ReplicaSet" and _TEMPLATE_HASH.search(name):
@@ -111,26 +119,27 @@ def owner_of(kind: str, name: str, pod: str, restart_policy: str = "") -> Owner:
 
 
 def controller(pod: Object) -> tuple[str, str]:
-    """The kind and name of the object that made a pod."""
+    """Return the kind and name of the object that made a pod."""
     owners = pod["metadata"].get("ownerReferences") or [{}]
     found = next((owner for owner in owners if owner.get("controller")), owners[0])
     return str(found.get("kind", "")), str(found.get("name", ""))
 
 
 def conditions(item: Object) -> dict[str, Object]:
+    """Return the conditions of a pod or a node by their type, such as `Ready`."""
     return {c["type"]: c for c in (item.get("status") or {}).get("conditions") or ()}
 
 
 def latest_s(item: Object) -> float:
-    """The last moment of which an object's own record tells."""
+    """Return the latest time that an object's creation and conditions show."""
     times = [item["metadata"].get("creationTimestamp")]
     for condition in conditions(item).values():
         times += [condition.get("lastTransitionTime"), condition.get("lastHeartbeatTime")]
     return max(seconds(time) or 0.0 for time in times)
 
 
-def runs_of(pod: Object, claims: Claims | None = None) -> Iterator[Run]:
-    """The runs that a pod still shows: for each container, the latest and the one before."""
+def runs_of(pod: Object, claims: Claims | None = None) -> Iterator[ContainerRun]:
+    """Yield the runs that a pod still shows: for each container, the latest and the one before."""
     meta, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     deleted_s = seconds(meta.get("deletionTimestamp"))
     disruption = conditions(pod).get("DisruptionTarget", {})
@@ -139,7 +148,7 @@ def runs_of(pod: Object, claims: Claims | None = None) -> Iterator[Run]:
     by_name = sizes.statuses(status)
     for container in sizes.containers_of(spec, status, (claims or Claims()).held_by(pod)):
         entry = by_name.get(container.name, {})
-        run = Run(
+        run = ContainerRun(
             str(meta.get("uid") or f"{namespace}/{name}"),
             namespace,
             name,
@@ -170,12 +179,13 @@ def runs_of(pod: Object, claims: Claims | None = None) -> Iterator[Run]:
             yield from _implied(run, pod, entry, shown)
 
 
-def _shown(run: Run, entry: sizes.Fields) -> Iterator[Run]:
+def _shown(run: ContainerRun, entry: sizes.Fields) -> Iterator[ContainerRun]:
+    """Yield the runs for which a container's status gives a start: the last and the current one."""
     state, count = entry.get("state") or {}, min(int(entry.get("restartCount") or 0), 2**31)
     looping = (state.get("waiting") or {}).get("reason") == "CrashLoopBackOff"
     current = state.get("running") or state.get("terminated") or {}
     before = (entry.get("lastState") or {}).get("terminated") or {}
-    for record, restarts in ((before, count - bool(current)), (current, count)):
+    for record, restarts in ((before, count - 1 if current else count), (current, count)):
         if start_s := seconds(record.get("startedAt")):
             shown = run._replace(start_s=start_s, restarts=max(0, restarts), looping=looping)
             if record is state.get("running"):
@@ -188,8 +198,10 @@ def _shown(run: Run, entry: sizes.Fields) -> Iterator[Run]:
                 yield shown._replace(end_s=end_s, reason=str(reason))
 
 
-def _implied(run: Run, pod: Object, entry: sizes.Fields, shown: list[Run]) -> Iterator[Run]:
-    """A container that waits, or whose times the kubelet dropped, as it does at an eviction."""
+def _implied(
+    run: ContainerRun, pod: Object, entry: sizes.Fields, shown: list[ContainerRun]
+) -> Iterator[ContainerRun]:
+    """Yield the run of a container that waits, or whose times were dropped, as at an eviction."""
     state = entry.get("state") or {}
     lost = state.get("terminated")
     if shown and (not lost or seconds(lost.get("startedAt"))):
@@ -209,7 +221,7 @@ def _implied(run: Run, pod: Object, entry: sizes.Fields, shown: list[Run]) -> It
 
 
 def node_row(node: Object) -> dict[str, Any]:
-    """A row for `node_rows`. Capacity, and not what is allocatable, is what draws power."""
+    """Return a row for `node_rows`. Its size is its capacity, since all of that draws power."""
     meta = node["metadata"]
     labels = meta.get("labels") or {}
     size = sizes.size_of((node.get("status") or {}).get("capacity"))
@@ -229,20 +241,21 @@ def node_row(node: Object) -> dict[str, Any]:
 
 
 def taints(node: Object) -> dict[str, Object]:
+    """Return a node's taints by their key."""
     return {taint["key"]: taint for taint in (node.get("spec") or {}).get("taints") or ()}
 
 
 def outage_of(node: Object) -> Outage | None:
-    """Why a node is out of service, if it is. One that was taken out on purpose has not failed."""
-    marks, ready = taints(node), conditions(node).get("Ready", {})
+    """Return why a node is out of service, or None. One taken out on purpose has not failed."""
+    node_taints, ready = taints(node), conditions(node).get("Ready", {})
     down = ready.get("status", "True") != "True"
     since_s = seconds(ready.get("lastTransitionTime")) if down else None
     cordoned = (node.get("spec") or {}).get("unschedulable")
-    ours = marks.get(POWER_TAINT)
+    ours = node_taints.get(POWER_TAINT)
     if ours and (cordoned or down or ours.get("value") in BARRING_VALUES):
         return Outage(str(ours.get("value")), "wattback", seconds(ours.get("timeAdded")))
-    if cordoned or not marks.keys().isdisjoint(LEAVING_TAINTS):
-        added = marks.get("node.kubernetes.io/unschedulable", {}).get("timeAdded")
+    if cordoned or not node_taints.keys().isdisjoint(LEAVING_TAINTS):
+        added = node_taints.get("node.kubernetes.io/unschedulable", {}).get("timeAdded")
         return Outage("maintenance", "cordoned", seconds(added) or since_s)
     if not down:
         return None

@@ -12,21 +12,23 @@ from wattback.readers import formats
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.kubernetes import objects, runs
 from wattback.readers.kubernetes.api import Api, Follower
-from wattback.readers.kubernetes.objects import Object, Run
+from wattback.readers.kubernetes.objects import ContainerRun, Object
 
 Clock = Callable[[], float]
 
 
 @dataclass
 class _Pod:
-    runs: dict[tuple[str, float | None], Run] = field(default_factory=dict)
+    """The runs of one pod, by container and start."""
+
+    runs: dict[tuple[str, float | None], ContainerRun] = field(default_factory=dict)
     stored: dict[str, float] = field(default_factory=dict)  # each container's last settled start
     changed: bool = True
     gone: bool = False
 
 
 class _Pods:
-    """Each pod's runs, which outlast the two that the API shows."""
+    """A listener that keeps each pod's runs, which outlast the two that the API shows."""
 
     def __init__(self, clock: Clock, blind: list[tuple[float, float]]) -> None:
         self._clock, self._blind = clock, blind
@@ -36,9 +38,10 @@ class _Pods:
         pod = self.pods.setdefault(item["metadata"]["uid"], _Pod())
         for run in objects.runs_of(item):
             if run.start_s is None or run.start_s > pod.stored.get(run.container, 0):
-                self._note(pod, run)
+                self._merge_run(pod, run)
 
-    def _note(self, pod: _Pod, run: Run) -> None:
+    def _merge_run(self, pod: _Pod, run: ContainerRun) -> None:
+        """Add or update a run, and end the container's earlier one if its end was not seen."""
         for key, old in list(pod.runs.items()):
             if old.container != run.container or old.start_s == run.start_s:
                 continue
@@ -79,6 +82,7 @@ class _Pods:
                 self._close(self.pods[uid], blind_since_s, deleted_s=None)
 
     def _close(self, pod: _Pod, end_s: float, deleted_s: float | None) -> None:
+        """End the open runs of a pod that is gone."""
         pod.changed = pod.gone = True
         for key, run in pod.runs.items():
             if run.start_s is None:
@@ -90,9 +94,9 @@ class _Pods:
                     end_s=max(end_s, run.start_s), deleted_s=run.deleted_s or deleted_s
                 )
 
-    def take(self) -> list[Run]:
-        """The runs that are open or have changed. Those that can no longer change are forgotten."""
-        taken: list[Run] = []
+    def take(self) -> list[ContainerRun]:
+        """Return the runs that are open or have changed, and forget those that cannot change."""
+        taken: list[ContainerRun] = []
         for uid, pod in list(self.pods.items()):
             if pod.changed or any(run.end_s is None for run in pod.runs.values()):
                 taken += pod.runs.values()
@@ -108,7 +112,7 @@ class _Pods:
 
 
 @dataclass
-class _Span:
+class _OutageSpan:
     node: str
     kind: str
     reason: str
@@ -117,11 +121,13 @@ class _Span:
 
 
 class _Nodes:
+    """A listener that keeps each node's row, and the spans in which it was out of service."""
+
     def __init__(self, clock: Clock, blind: list[tuple[float, float]]) -> None:
         self._clock, self._blind = clock, blind
         self.rows: dict[str, dict[str, object]] = {}
-        self.spans: list[_Span] = []
-        self._open: dict[str, _Span] = {}
+        self.spans: list[_OutageSpan] = []
+        self._open: dict[str, _OutageSpan] = {}
         self._uids: dict[str, str] = {}
         self._left_s: dict[str, float] = {}
 
@@ -129,7 +135,7 @@ class _Nodes:
         name, outage, now_s = item["metadata"]["name"], objects.outage_of(item), self._clock()
         row = objects.node_row(item)
         if left_s := self._left_s.pop(name, None):
-            self.spans.append(_Span(name, "off", "deleted", left_s, now_s))
+            self.spans.append(_OutageSpan(name, "off", "deleted", left_s, now_s))
         # An outage found under way began when the node says. Any other begins as it is seen.
         since_s = (outage and outage.since_s) or now_s
         span = self._open.get(name)
@@ -137,7 +143,7 @@ class _Nodes:
             self._end(name, now_s)
             since_s = now_s
         if outage and name not in self._open:
-            self._open[name] = _Span(name, outage.kind, outage.reason, min(since_s, now_s))
+            self._open[name] = _OutageSpan(name, outage.kind, outage.reason, min(since_s, now_s))
             self.spans.append(self._open[name])
         self.rows[name], self._uids[name] = row, item["metadata"]["uid"]
 
@@ -160,7 +166,7 @@ class _Nodes:
             self.rows[name] = self.rows[name] | {"left_us": round(left_s * 1e6)}
 
     def take(self, now_s: float) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
-        """The nodes and their outages. A day's are kept, since a pod's end may be told late."""
+        """Return the nodes and their outages. A day's are kept, as a pod's end may come late."""
         outages: list[dict[str, object]] = [
             {
                 "node": span.node,
@@ -194,19 +200,22 @@ class Recorder:
 
     @property
     def fault(self) -> str:
+        """Why changes are not arriving, or an empty string if they are."""
         return next((follower.fault for follower in self._followers if follower.fault), "")
 
     def start(self) -> None:
+        """List the nodes and pods, and go on watching them. Raises `ApiError` if a list fails."""
         self._since_s = self._clock()
         for follower in self._followers:
             follower.start()
 
     def stop(self) -> None:
+        """End the watches. What they have seen can still be taken."""
         for follower in self._followers:
             follower.stop()
 
     def take(self, folder: Path) -> History:
-        """What has happened since the last call, as a History in `folder`."""
+        """Return what has happened since the last call, as a History in `folder`."""
         with self._lock:
             now_s = min(follower.current_s for follower in self._followers)
             taken = self._pods.take()

@@ -7,14 +7,14 @@ import pyarrow as pa
 
 from wattback.core.database import run_on, scalar
 from wattback.readers.intake import Intake
-from wattback.readers.kubernetes.objects import Run, owner_of
+from wattback.readers.kubernetes.objects import ContainerRun, owner_of
 
 # A service hands over its work as it goes, so only this much of a run goes by how it ended.
 AT_STAKE_S = 3600
 # How far apart the ends of one pod's containers, or of a pod and its node's failure, may be logged.
 _TOGETHER_S = 300
 _BATCH = 20_000
-# The fields of a Run, after those that say where and when it was last seen.
+# The fields of a ContainerRun, after those that say where and when it was last seen.
 _COLUMNS = """
     file VARCHAR, line BIGINT, seen_s DOUBLE, uid VARCHAR, namespace VARCHAR, pod VARCHAR,
     container VARCHAR, owner_kind VARCHAR, owner VARCHAR, restart_policy VARCHAR, node VARCHAR,
@@ -24,7 +24,7 @@ _COLUMNS = """
     reason VARCHAR, looping BOOLEAN, cluster VARCHAR, cpus_used DOUBLE, gpu_load DOUBLE,
     node_w DOUBLE"""
 _NODE_LOST = ("NodeLost", "DeletionByTaintManager", "DeletionByPodGC")
-_DISPLACED = (
+_PREEMPTED = (
     *("Evicted", "EvictionByEvictionAPI", "TerminationByKubelet", "PreemptionByScheduler"),
     *("Preempting", "Shutdown", "NodeShutdown", "Terminated"),
 )
@@ -36,7 +36,7 @@ _ENDINGS = (
     ("lost_s NOTNULL OR reason = 'Unknown'", "node_failure", "'NodeLost'"),
     ("end_s IS NULL", "running", "'Running'"),
     (f"cut AND pod_reason IN {_NODE_LOST}", "node_failure", "pod_reason"),
-    (f"cut AND pod_reason IN {_DISPLACED}", "preempted", "pod_reason"),
+    (f"cut AND pod_reason IN {_PREEMPTED}", "preempted", "pod_reason"),
     ("cut AND pod_reason = 'DeadlineExceeded'", "timed_out", "pod_reason"),
     ("stopped AND service", "completed", "'ServiceStopped'"),
     ("looping", "failed", "'CrashLoopBackOff'"),
@@ -74,11 +74,15 @@ def begin(intake: Intake) -> None:
                           CREATE OR REPLACE TABLE card_memory (node VARCHAR, mib DOUBLE)""")
 
 
-def add(intake: Intake, file: str, seen: Iterable[tuple[int | None, float | None, Run]]) -> None:
+def add(
+    intake: Intake, file: str, seen: Iterable[tuple[int | None, float | None, ContainerRun]]
+) -> None:
     """Add runs, each with its object's place in the file and when it was seen."""
     rows = ((file, line, seen_s, *run) for line, seen_s, run in seen)
     while batch := list(islice(rows, _BATCH)):
-        block = pa.table(list(zip(*batch, strict=True)), ["file", "line", "seen_s", *Run._fields])
+        block = pa.table(
+            list(zip(*batch, strict=True)), ["file", "line", "seen_s", *ContainerRun._fields]
+        )
         run_on(intake.db, block, "INSERT INTO runs BY NAME FROM block")
 
 
@@ -103,7 +107,7 @@ def finish(intake: Intake) -> None:
                         AND until_s >= max(until_s) OVER pod - {_TOGETHER_S} AS cut,
                    cut AND deleted_s <= until_s AS stopped
             FROM latest WINDOW pod AS (PARTITION BY uid)
-        ), struck AS (
+        ), with_failures AS (
             -- A pod is still shown as running long after its node has gone silent.
             SELECT ordered.*, CASE WHEN (end_s NOTNULL OR deleted_s NOTNULL)
                         AND coalesce(reason, '') NOT IN ('Completed', 'OOMKilled')
@@ -116,7 +120,7 @@ def finish(intake: Intake) -> None:
                 ON down.node = ordered.node AND down.start_us <= until_s * 1e6
         )
         SELECT *, CASE {outcome} END AS outcome, upper(CASE {state} END) AS state
-        FROM struck JOIN owners USING (owner_kind, owner, pod, restart_policy)
+        FROM with_failures JOIN owners USING (owner_kind, owner, pod, restart_policy)
     """)
     run_s = "(end_us - start_us) / 1e6"
     intake.add(
@@ -138,12 +142,13 @@ def finish(intake: Intake) -> None:
             FROM endings WHERE NOT daemon OR outcome IN ('failed', 'out_of_memory')
             ORDER BY start_s, uid, container""",
     )
-    _explain(intake)
+    _state_assumptions(intake)
     _warn_of_uncounted_cards(intake)
     db.execute("DROP TABLE runs; DROP TABLE endings; DROP TABLE owners; DROP TABLE card_memory")
 
 
 def _name_owners(intake: Intake) -> None:
+    """Create `owners`, which has the fields of an `Owner` for each pod."""
     intake.db.execute("""CREATE OR REPLACE TABLE owners AS
         SELECT DISTINCT owner_kind, owner, pod, restart_policy FROM runs""")
     table: pa.Table = intake.db.sql("FROM owners").to_arrow_table()
@@ -154,8 +159,8 @@ def _name_owners(intake: Intake) -> None:
     run_on(intake.db, table, "CREATE OR REPLACE TABLE owners AS FROM block")
 
 
-def _explain(intake: Intake) -> None:
-    notes = {
+def _state_assumptions(intake: Intake) -> None:
+    assumptions = {
         "true": (
             "Each run of a container is an attempt, and holds its requests. Its account is its "
             "namespace, its user its workload, and its queue that workload's kind."
@@ -176,9 +181,9 @@ def _explain(intake: Intake) -> None:
             "Containers that request no CPU, and whose use is not known, put no load on their node."
         ),
     }
-    for where, note in notes.items():
+    for where, assumption in assumptions.items():
         if scalar(intake.db, f"SELECT 1 FROM endings WHERE {where} LIMIT 1"):
-            intake.assumptions.append(note)
+            intake.assumptions.append(assumption)
 
 
 def _warn_of_uncounted_cards(intake: Intake) -> None:

@@ -28,6 +28,8 @@ class Size(NamedTuple):
 
 
 class Container(NamedTuple):
+    """What one container holds. It `is_main` unless it is an init container or a sidecar."""
+
     name: str
     is_main: bool
     cpus: float
@@ -37,7 +39,7 @@ class Container(NamedTuple):
 
 @lru_cache(4096)
 def quantity(text: object) -> float:
-    """`250m`, `4Gi` or `1e3` as a number."""
+    """Return a quantity such as `250m`, `4Gi` or `1e3` as a number. Raises `ValueError`."""
     found = _QUANTITY.fullmatch(str(text))
     if not found or found[2] not in _SCALES:
         raise ValueError(f"{str(text)[:40]!r} is no quantity")
@@ -45,6 +47,7 @@ def quantity(text: object) -> float:
 
 
 def size_of(amounts: Fields | None) -> Size:
+    """Return the CPUs, memory and GPU units in a mapping from resources to quantities."""
     if not amounts:
         return Size()
     units = sum(gpus.units(name) * amount for name, amount in _accelerators(amounts).items())
@@ -115,6 +118,7 @@ def _uses(container: Fields, claim: str) -> bool:
 
 
 def _with_claim(request: gpus.Request, cards: float | None, users: int) -> gpus.Request:
+    """Return the request with its share of a claim's `cards`, which `users` containers share."""
     if cards is None or request.units is None:
         return gpus.Request(units=None)
     if not cards:

@@ -98,10 +98,12 @@ _ASSUMPTIONS = {
 
 
 def recognise(source: Source, _: ReadOptions) -> int:
+    """Claim a file in which one of the first lines starts as an accounting record does."""
     return CERTAIN if any(re.match(records.START, t) for t in lines.first_lines(source)) else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add a job row for each run, or each piece of one, and state what was assumed."""
     records.load(sources, intake)
     runs.pair(intake)
     pieces.cut(intake)

@@ -16,6 +16,7 @@ _SHELL_KILLS = f"{128 + 9}, {128 + 15}"
 
 
 def _cases(dialect: str, statuses: Mapping[str, tuple[int, ...]]) -> str:
+    """Return the SQL `WHEN` clauses that map one family's exit statuses to outcomes."""
     return " ".join(
         f"WHEN {dialect} AND status IN ({', '.join(map(str, codes))}) THEN '{outcome}'"
         for outcome, codes in statuses.items()

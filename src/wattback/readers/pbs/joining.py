@@ -14,8 +14,8 @@ _SAME_JOB = " AND ".join(f"other.{c} IS NOT DISTINCT FROM own.{c}" for c in _JOB
 
 # Two imports may cut one run into different pieces. All of them come from the import that saw it
 # end, or else cut it more finely, or else came later.
-_ONE_TELLING = f"""
-CREATE TABLE tellings AS
+_ONE_SET_OF_PIECES = f"""
+CREATE TABLE versions AS
 WITH runs AS (
     SELECT id, {_JOB}, state, outcome, continued, id IN (SELECT attempt FROM arrivals) AS is_new,
            max(start_us) FILTER (continued IS NOT TRUE) OVER (
@@ -28,14 +28,14 @@ WITH runs AS (
     FROM runs WINDOW side AS (PARTITION BY {_JOB}, run_us, is_new)
 )
 SELECT id, merit = max(merit) OVER (PARTITION BY {_JOB}, run_us) AS kept FROM sides;
-DELETE FROM dropped WHERE id IN (SELECT id FROM tellings);
-INSERT INTO dropped SELECT id FROM tellings WHERE NOT kept"""
+DELETE FROM dropped WHERE id IN (SELECT id FROM versions);
+INSERT INTO dropped SELECT id FROM versions WHERE NOT kept"""
 
 # Reads `together`, `arrivals`, `met` and `dropped`; amends `dropped` and fills `settled`.
 SETTLE = f"""
-{_ONE_TELLING};
+{_ONE_SET_OF_PIECES};
 
-CREATE TABLE told AS
+CREATE TABLE known AS
 SELECT attempt AS id, {_JOB}, state, outcome, ran, start_us, end_us, run_s, limit_s, eligible_us,
        continued, max(submit_us) OVER (PARTITION BY {_JOB}, start_us) AS requeued_us, submit_us
 FROM together
@@ -62,9 +62,9 @@ FROM (
                      WHEN state NOT IN ('RUNNING', 'QUEUED') THEN end_us
                      WHEN (last_us - start_us) / 1e6 > {RUNAWAY_S} THEN start_us + limit_s * 1e6
                      ELSE last_us END AS BIGINT) AS until_us
-    FROM (SELECT *, lead(told) OVER ({_IN_TURN}) AS next,
+    FROM (SELECT *, lead(known) OVER ({_IN_TURN}) AS next,
                  (SELECT max(greatest(submit_us, start_us, end_us)) FROM together) AS last_us
-          FROM told));
+          FROM known));
 
 -- A job has a row that never started only if it has no run, and then only its last such row.
 -- Rows that lie far apart are of two jobs, since a server's ids wrap.
@@ -87,4 +87,5 @@ FROM (SELECT *, CASE WHEN NOT ran THEN coalesce(submit_us, requeued_us)
 
 
 def applies(old: Origin, new: Origin) -> bool:
+    """Return whether both Histories hold event logs, whose open runs SETTLE can then close."""
     return old.traits.logs_events and new.traits.logs_events

@@ -39,7 +39,7 @@ def _epoch(key: str) -> str:
 
 
 def _text(key: str) -> str:
-    """A value that may be quoted, and hold blanks."""
+    """Return SQL for a key's value, which may be quoted and hold blanks."""
     quoted = literal(f""" {key}=("[^"]*"|'[^']*'|\\S*)""")
     return f"""CASE WHEN bare = fields THEN {_value(key)}
                     ELSE nullif(trim(regexp_extract(fields, {quoted}, 1), '"'''), '') END"""
@@ -79,10 +79,10 @@ WITH split AS (
                              AND (NOT unfinished OR contains(bare, ' Resource_List.')))
                WHEN 'E' THEN end_s NOTNULL AND (status NOTNULL OR NOT unfinished)
                              AND (start_s NOTNULL OR coalesce({_value("start")}, '0') = '0')
-               ELSE true END, false) AS sound
+               ELSE true END, false) AS is_valid
     FROM split OFFSET 0
 )"""
-_COLUMNS = rf"""{lines.PLACE},
+_COLUMNS = rf"""{lines.LINE_COLUMNS},
        type, id, stamp_s, hash(text) AS digest, start_s, end_s, status, wall_s,
        placement, {_epoch("ctime")} AS created_s, {_epoch("qtime")} AS queued_s,
        {_epoch("etime")} AS eligible_s, {_number("run_count", "INTEGER")} AS run_count,

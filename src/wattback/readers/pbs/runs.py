@@ -90,6 +90,7 @@ QUALIFY row_number() OVER (PARTITION BY id ORDER BY type IN ('D', 'A'), stamp_s 
 
 
 def pair(intake: Intake) -> None:
+    """Create `pbs_runs` by matching each start with the record that ends it."""
     db = intake.db
     db.execute(_MARKS.format(zone=literal(intake.options.timezone.key)))
     db.execute(_CHANGES)

@@ -3,16 +3,16 @@
 from wattback.core.database import literal
 from wattback.readers.intake import Intake
 from wattback.readers.prometheus import queries
-from wattback.readers.prometheus.period import Period
+from wattback.readers.prometheus.period import SampledPeriod
 
 _POD, _CONTAINER = ", ".join(queries.POD), ", ".join(queries.CONTAINER)
 _OWN = ", ".join(f"run.{label}" for label in queries.CONTAINER)
 _SAME = " AND ".join(f"other.{label} = run.{label}" for label in queries.CONTAINER)
 _USUAL_GRACE_S = 30  # a pod's deletion time is that of the request, plus its grace period
-_SHORTEST_S = 5  # no kubelet restarts a container more often, for long
+_MIN_RESTART_GAP_S = 5  # no kubelet restarts a container more often, for long
 
 
-def add(intake: Intake, file: str, period: Period) -> None:
+def add(intake: Intake, file: str, period: SampledPeriod) -> None:
     """Fill the table `runs`, but for what they held and used.
 
     kube-state-metrics calls a pod's DeadlineExceeded `Other`. The other reasons that it hides so
@@ -74,8 +74,11 @@ def add(intake: Intake, file: str, period: Period) -> None:
     """)
 
 
-def _find_seen(intake: Intake, period: Period) -> None:
-    """Runs whose start was scraped. `alive_s` is the last step at which each was running."""
+def _find_seen(intake: Intake, period: SampledPeriod) -> None:
+    """Create `seen`: the runs whose start was scraped.
+
+    `alive_s` is each one's last running step.
+    """
     step = period.step_s
     intake.db.execute(f"""
         CREATE TABLE seen AS
@@ -122,8 +125,11 @@ def _find_seen(intake: Intake, period: Period) -> None:
     """)
 
 
-def _find_unseen(intake: Intake, period: Period) -> None:
-    """Runs that only the count of restarts tells of. A count that falls has started again."""
+def _find_unseen(intake: Intake, period: SampledPeriod) -> None:
+    """Create `unseen`: the runs that show only as a rise in the count of restarts.
+
+    A count that falls has started again from zero.
+    """
     step = period.step_s
     intake.db.execute(f"""
         CREATE TABLE unseen AS
@@ -147,7 +153,8 @@ def _find_unseen(intake: Intake, period: Period) -> None:
             WINDOW own AS (PARTITION BY {_CONTAINER} ORDER BY last_s)
         ), missed AS (
             SELECT {_OWN}, count, after_s, first_s,
-                   least(begun, (last_s - after_s) / {_SHORTEST_S}) - count(other.start_s) AS runs
+                   least(begun, (last_s - after_s) / {_MIN_RESTART_GAP_S})
+                   - count(other.start_s) AS runs
             FROM rises run LEFT JOIN seen other ON {_SAME} AND counted_s BETWEEN first_s AND last_s
             GROUP BY {_OWN}, count, after_s, first_s, begun, last_s
         )

@@ -10,11 +10,13 @@ from wattback.history.history import Span
 from wattback.readers.intake import Intake
 from wattback.readers.kubernetes import gpus
 from wattback.readers.kubernetes.objects import BARRING_VALUES, JOINING_S, POWER_TAINT
-from wattback.readers.prometheus.period import Period
+from wattback.readers.prometheus.period import SampledPeriod
 
 
-def covered(intake: Intake, period: Period, asked: Span, partial: Sequence[Span]) -> Period:
-    """Note the gaps, also in the table `gaps`, and give the period from first scrape to last."""
+def covered(
+    intake: Intake, period: SampledPeriod, asked: Span, partial: Sequence[Span]
+) -> SampledPeriod:
+    """Return the period from the first scrape to the last, and record its gaps in `gaps` too."""
     db = intake.db
     [(first_s, last_s)] = db.execute("SELECT min(t)::BIGINT, max(t)::BIGINT FROM beats").fetchall()
     if first_s is None:
@@ -32,11 +34,11 @@ def covered(intake: Intake, period: Period, asked: Span, partial: Sequence[Span]
     intake.watched(since_us, until_us, gaps)
     db.execute(f"CREATE MACRO last_beat() AS {last_s}")
     _find_middles(intake, period.step_s)
-    return Period(since_us // SECOND_US, until_us // SECOND_US, period.step_s)
+    return SampledPeriod(since_us // SECOND_US, until_us // SECOND_US, period.step_s)
 
 
 def _find_middles(intake: Intake, step_s: int) -> None:
-    """For each step, the middle of the span in which something that it last showed can have ended.
+    """Create `middles`: for each step, the likeliest end of something that it was last to show.
 
     A value that `changed` still held at the step's last scrape; a series that `vanished`, at its
     first. The step's own time would be late or early by the same seconds for every end.
@@ -65,10 +67,10 @@ def _find_cards(intake: Intake) -> None:
         node VARCHAR, offered BOOLEAN, count DOUBLE, slices DOUBLE, model VARCHAR,
         memory_mib DOUBLE)""")
     rows, unconfirmed = [], False
-    for node, capacity, said, counted in found:
-        cards = gpus.cards_of(capacity, said or {}, counted)
+    for node, capacity, node_labels, counted in found:
+        cards = gpus.cards_of(capacity, node_labels or {}, counted)
         rows.append({"node": node, "offered": any(map(gpus.units, capacity)), **asdict(cards)})
-        unconfirmed |= bool(cards.count) and not counted and not any((said or {}).values())
+        unconfirmed |= bool(cards.count) and not counted and not any((node_labels or {}).values())
     intake.add_records("cards", rows)
     if unconfirmed:
         intake.warnings.append(
@@ -78,7 +80,7 @@ def _find_cards(intake: Intake) -> None:
         )
 
 
-def add(intake: Intake, file: str, period: Period) -> None:
+def add(intake: Intake, file: str, period: SampledPeriod) -> None:
     """Add the nodes and their outages. The table `runs` must have been begun."""
     _find_cards(intake)
     intake.db.execute("INSERT INTO card_memory SELECT node, memory_mib FROM cards")

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 
-class Period(NamedTuple):
-    """Epoch seconds. The point at a step stands for the scrapes since the step before."""
+class SampledPeriod(NamedTuple):
+    """A period in epoch seconds, read in steps. A step's point stands for the scrapes before it."""
 
     since_s: int
     until_s: int
@@ -12,5 +12,5 @@ class Period(NamedTuple):
 
     @property
     def slack_s(self) -> int:
-        """A series that is missing for no longer than this has only lost a scrape or two."""
+        """How long a series can be missing and have lost only a scrape or two."""
         return max(300, 3 * self.step_s)

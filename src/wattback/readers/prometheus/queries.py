@@ -23,44 +23,48 @@ def _containers(name: str, more: str = "") -> str:
 
 
 def _each_span(text: str, *labels: str, merge: str = "max") -> Query:
-    """One value for each span, which `text` calls SPAN."""
+    """Return a query of one value for each span, whose length `text` calls SPAN."""
     whole = f"{merge} by ({', '.join(labels)}) ({text})"
     return Query(labels, lambda since, until: whole.replace("SPAN", f"{until - since}s"))
 
 
 def _window(step_s: int) -> str:
-    """Prometheus 2 includes both ends of a range, so a scrape on the minute would count twice."""
+    """Return a range just short of one step.
+
+    Prometheus 2 includes both ends of a range, so a scrape on the minute would count twice.
+    """
     return f"{1000 * step_s - 1}ms"
 
 
 def _each_step(text: str, step_s: int, *labels: str) -> Query:
+    """Return a query of one value for each step, whose length `text` calls STEP."""
     return Query(labels, lambda *_: text.replace("STEP", _window(step_s)), step_s)
 
 
 def _in_turn(text: str, step_s: int) -> tuple[str, str]:
-    """The same expression a step ago, and now."""
+    """Return the expression as it was a step ago, and as it is now."""
     before = text.replace("[STEP]", f"[{_window(step_s)}] offset {step_s}s")
     return f"({before})", f"({text.replace('STEP', _window(step_s))})"
 
 
 def _first_seen(text: str, step_s: int, *labels: str) -> Query:
-    """Each series at the step at which it appears, and at the start of each span."""
+    """Return a query of each series at the step at which it appears, and at each span's start."""
     before, after = _in_turn(text, step_s)
 
-    def spelt(since: int, _: int) -> str:
+    def promql(since: int, _: int) -> str:
         return f"{after} unless ({before} and on () vector(time()) > {since + step_s})"
 
-    return Query(labels, spelt, step_s)
+    return Query(labels, promql, step_s)
 
 
 def _last_seen(text: str, step_s: int, *labels: str) -> Query:
-    """Each value of a series, at the last step that had it and at the end of each span."""
+    """Return a query of each value at the last step that had it, and at each span's end."""
     before, after = _in_turn(text, step_s)
 
-    def spelt(_: int, until: int) -> str:
+    def promql(_: int, until: int) -> str:
         return f"{before} unless ({before} == {after} and on () vector(time()) <= {until})"
 
-    return Query(labels, spelt, step_s, late=1)
+    return Query(labels, promql, step_s, late=1)
 
 
 def _latest(selector: str, window: str = "STEP") -> str:
@@ -68,6 +72,7 @@ def _latest(selector: str, window: str = "STEP") -> str:
 
 
 def of_nodes(step_s: int) -> dict[str, Query]:
+    """Return the queries about nodes, by the name of the table that each fills."""
     there = f"max by (node) ({_latest('kube_node_info')})"
     taint = f'kube_node_spec_taint{{key=~"{"|".join((POWER_TAINT, *LEAVING_TAINTS))}"}}'
     unready = 'kube_node_status_condition{condition="Ready", status="true"}'
@@ -99,6 +104,7 @@ def of_nodes(step_s: int) -> dict[str, Query]:
 
 
 def of_pods(step_s: int) -> dict[str, Query]:
+    """Return the queries about pods and containers, by the name of the table that each fills."""
     started, ended = _containers("state_started"), _containers("status_terminated_reason")
     alive = f"{_latest(started)} > 0 unless on ({', '.join(CONTAINER)}) {_latest(ended)} == 1"
     reasons = '{__name__=~"kube_pod_status_(disruption_)?reason", reason!="SchedulingGated"}'
@@ -147,9 +153,10 @@ def of_pods(step_s: int) -> dict[str, Query]:
 
 
 def of_use(step_s: int, cpu_meters: bool) -> dict[str, Query]:
-    """`irate` and `rate` allow for counters that start again.
+    """Return the queries of CPU use and power, by the name of the table that each fills.
 
-    With `cpu_meters`, a node's reading is that of its processors and memory.
+    `irate` and `rate` allow for counters that start again. With `cpu_meters`, a node's reading is
+    that of its processors and memory.
     """
     # `rate` would read low over a container's first and last minutes, and `irate` over a restart.
     counter = 'container_cpu_usage_seconds_total{container!~"|POD"}'

@@ -18,7 +18,7 @@ from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.kubernetes import runs
 from wattback.readers.prometheus import containers, nodes, queries, requests, use
 from wattback.readers.prometheus.client import Prometheus, Query
-from wattback.readers.prometheus.period import Period
+from wattback.readers.prometheus.period import SampledPeriod
 
 _FINEST_S = 60
 _NEEDED = {
@@ -32,7 +32,7 @@ _NEEDED = {
 def read(
     url: str, asked: Span, hardware: use.Hardware, options: ReadOptions, folder: Path
 ) -> History:
-    """The History of the period `asked`, with its files in `folder`."""
+    """Return the History of the period `asked`, with its files in `folder`."""
     folder.mkdir()
     with closing(Prometheus(url)) as server:
         fill = partial(_fill, server, asked, hardware)
@@ -40,6 +40,7 @@ def read(
 
 
 def _fill(server: Prometheus, asked: Span, hardware: use.Hardware, intake: Intake) -> None:
+    """Fetch every query, and stage the nodes, outages and runs that they show."""
     period = _survey(server, asked)
     step_s = period.step_s
     _fetch(server, queries.of_nodes(step_s) | queries.of_pods(step_s), period, intake)
@@ -72,8 +73,8 @@ def _fill(server: Prometheus, asked: Span, hardware: use.Hardware, intake: Intak
         )
 
 
-def _survey(server: Prometheus, asked: Span) -> Period:
-    """The part of the period that has data, and a step that each scrape fits in."""
+def _survey(server: Prometheus, asked: Span) -> SampledPeriod:
+    """Return the part of the period that has data, and a step that each scrape fits in."""
     if asked[0] >= asked[1]:
         raise InputError("--since must come before --until, and before now.")
     progress.tell(f"Asking {server.name} what it has")
@@ -94,10 +95,12 @@ def _survey(server: Prometheus, asked: Span) -> Period:
         since_s = max(since_s, int(ends.min()) - HOUR_S - step_s)
         until_s = min(until_s, int(ends.max()) + step_s)
     server.partial.clear()
-    return Period(since_s // step_s * step_s, -(-until_s // step_s) * step_s, step_s)
+    return SampledPeriod(since_s // step_s * step_s, -(-until_s // step_s) * step_s, step_s)
 
 
-def _fetch(server: Prometheus, wanted: Mapping[str, Query], period: Period, intake: Intake) -> None:
+def _fetch(
+    server: Prometheus, wanted: Mapping[str, Query], period: SampledPeriod, intake: Intake
+) -> None:
     """Make a table of each query's points."""
     for name, query in wanted.items():
         grain_s = query.step_s or period.step_s

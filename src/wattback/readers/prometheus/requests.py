@@ -3,13 +3,13 @@
 from wattback.core.database import scalar
 from wattback.readers.intake import Intake
 from wattback.readers.kubernetes import gpus
-from wattback.readers.prometheus.period import Period
+from wattback.readers.prometheus.period import SampledPeriod
 
 _UID = "namespace || '/' || pod || '/' || uid AS uid"  # as the table `runs` spells it
 _COLUMNS = {"cpu": "cpus", "memory": "memory_bytes"}
 
 
-def add(intake: Intake, period: Period) -> None:
+def add(intake: Intake, period: SampledPeriod) -> None:
     """Fill in the sizes in the table `runs`."""
     intake.db.execute(f"""
         CREATE TABLE last_requests AS
@@ -27,7 +27,7 @@ def add(intake: Intake, period: Period) -> None:
         )
 
 
-def _add_own(intake: Intake, resource: str, column: str, period: Period) -> None:
+def _add_own(intake: Intake, resource: str, column: str, period: SampledPeriod) -> None:
     """Give each run its container's request, or the mean over the run of one that changed."""
     overlap = "least(until_s, coalesce(end_s, seen_s) + 1e-3) - greatest(from_s, start_s)"
     intake.db.execute(f"""

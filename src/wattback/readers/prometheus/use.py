@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from wattback.core.database import literal, run_on, scalar
 from wattback.readers.intake import Intake
-from wattback.readers.prometheus.period import Period
+from wattback.readers.prometheus.period import SampledPeriod
 from wattback.readers.prometheus.queries import POWER_STEPS
 
 _UNTIL = "coalesce(end_s, seen_s)"
@@ -21,8 +21,8 @@ class Hardware(NamedTuple):
     cpu_meters: bool  # whether the site has said that its meters cover the processors alone
 
 
-def add(intake: Intake, file: str, period: Period, hardware: Hardware) -> None:
-    """Fill in the table `runs`."""
+def add(intake: Intake, file: str, period: SampledPeriod, hardware: Hardware) -> None:
+    """Fill in each run's CPU use, GPU load and node watts in the table `runs`."""
     _spread(intake, "cpu_use", "cpus_used", period)
     _add_gpus(intake, file, period, hardware)
     _add_nodes(intake, period)
@@ -41,7 +41,7 @@ def add(intake: Intake, file: str, period: Period, hardware: Hardware) -> None:
         )
 
 
-def _spread(intake: Intake, table: str, column: str, period: Period) -> None:
+def _spread(intake: Intake, table: str, column: str, period: SampledPeriod) -> None:
     """Give each run the mean of its container's values, over the spans that it ran in."""
     overlap = f"least(t, {_UNTIL} + {period.step_s}) - greatest(since, start_s)"
     intake.db.execute(f"""
@@ -53,7 +53,8 @@ def _spread(intake: Intake, table: str, column: str, period: Period) -> None:
     """)
 
 
-def _add_gpus(intake: Intake, file: str, period: Period, hardware: Hardware) -> None:
+def _add_gpus(intake: Intake, file: str, period: SampledPeriod, hardware: Hardware) -> None:
+    """Give each run the load at which its card's power curve draws DCGM's mean watts."""
     # Unless it honours labels, Prometheus gives a target's own the prefix `exported_`.
     user = ", ".join(
         f"CASE WHEN exported_pod = '' THEN {label} ELSE exported_{label} END AS {label}"
@@ -82,8 +83,8 @@ def _add_gpus(intake: Intake, file: str, period: Period, hardware: Hardware) -> 
     )
 
 
-def _add_nodes(intake: Intake, period: Period) -> None:
-    """A run's reading is its node's mean watts, if those are known for half of its time here."""
+def _add_nodes(intake: Intake, period: SampledPeriod) -> None:
+    """Give each run its node's mean watts, if those are known for half its time in the period."""
     step = POWER_STEPS * period.step_s
 
     def up_to(side: str, moment: str) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.series import parsing
 from wattback.readers.series.parsing import Spans
 from wattback.readers.series.table import read_table
-from wattback.readers.series.time_columns import Times
+from wattback.readers.series.time_columns import TimeColumns
 from wattback.readers.source import Source, find_sources
 from wattback.readers.tables import typed, unused
 from wattback.readers.tables.columns import Column, key, vocabulary
@@ -27,6 +27,9 @@ FORMAT = "demand"
 MAX_STEPS = 1_100_000  # two years of minutes
 GOOGLE_STEP_S = 300
 _MIN_STEP_US = 60 * SECOND_US
+# Samples keep their own pace, and are not rounded to whole minutes, if this share of them has the
+# usual length, or if that length is this far from a whole minute. Both are a judgement.
+_MIN_REGULAR_SHARE, _MAX_ROUNDING_SHARE = 0.8, 0.03
 _UNDATED_US = 3_653 * DAY_US  # a time before 1980 is seconds from the series' own start
 _TIMES = [
     f"{name}{zone}" for name in "time timestamp datetime date".split() for zone in ("", "utc")
@@ -65,15 +68,15 @@ class Demand:
     warnings: tuple[str, ...] = ()
 
 
-def read(names: Sequence[str], reading: ReadOptions, folder: Path) -> Demand | None:
-    """The demand in the one file named, or None if the names are left to the readers of logs."""
-    asked = (reading.format or "").lower() == FORMAT
-    if reading.format and not asked:
+def read(names: Sequence[str], options: ReadOptions, folder: Path) -> Demand | None:
+    """Return the demand in the one file named, or None if the files are logs."""
+    asked = (options.format or "").lower() == FORMAT
+    if options.format and not asked:
         return None
     # A pipe can be read only once.
     files = names if asked else [name for name in names if _is_file(name)]
     sources = find_sources(files, folder)
-    found = [source for source in sources if asked or _is_demand(source, reading)]
+    found = [source for source in sources if asked or _is_demand(source, options)]
     if not found and not asked:
         return None
     if not found:
@@ -83,7 +86,7 @@ def read(names: Sequence[str], reading: ReadOptions, folder: Path) -> Demand | N
             f"{found[0].name}: a table of demand is read alone. Join its parts into one file, "
             "and leave out any logs."
         )
-    return _read(found[0], reading, folder)
+    return _read(found[0], options, folder)
 
 
 def _is_file(name: str) -> bool:
@@ -93,44 +96,45 @@ def _is_file(name: str) -> bool:
         return False
 
 
-def _layout(source: Source, reading: ReadOptions) -> Layout | None:
-    """The table's columns. Demand may have only one that we know, where a log has several."""
-    return find_layout(source, _COLUMNS, reading) or lone_header(source, _COLUMNS, reading)
+def _layout(source: Source, options: ReadOptions) -> Layout | None:
+    """Return the table's layout. Demand may have only one known column, where a log has several."""
+    return find_layout(source, _COLUMNS, options) or lone_header(source, _COLUMNS, options)
 
 
-def _is_demand(source: Source, reading: ReadOptions) -> bool:
-    layout = _layout(source, reading)
+def _is_demand(source: Source, options: ReadOptions) -> bool:
+    """Return whether the table has a column `cpu`, and none that only a job log would have."""
+    layout = _layout(source, options)
     if not layout or "cpu" not in layout.kept:
         return False
     others = {key(name) for i, name in enumerate(layout.headers) if i not in layout.kept.values()}
     of_jobs = {*vocabulary(plain.JOB_COLUMNS)} if len(layout.kept) == 1 else _OF_JOBS
-    return of_jobs.isdisjoint({*others, *map(key, reading.renames)} - {"name", "node", "nodes"})
+    return of_jobs.isdisjoint({*others, *map(key, options.renames)} - {"name", "node", "nodes"})
 
 
-def _read(source: Source, reading: ReadOptions, folder: Path) -> Demand:
-    step_s = _given_step(reading)
-    reading = replace(reading, renames={k: v for k, v in reading.renames.items() if k != _STEP})
-    layout = _layout(source, reading) or typed.layout_of(source, _COLUMNS, reading)
+def _read(source: Source, options: ReadOptions, folder: Path) -> Demand:
+    step_s = _given_step(options)
+    options = replace(options, renames={k: v for k, v in options.renames.items() if k != _STEP})
+    layout = _layout(source, options) or typed.layout_of(source, _COLUMNS, options)
     keys = set(map(key, layout.headers))
-    for ours, theirs in reading.renames.items():
+    for ours, theirs in options.renames.items():
         if key(ours) not in vocabulary(_COLUMNS) or key(theirs) not in keys:
             raise InputError(
                 f"{source.name}: --columns {ours}={theirs} does not fit this demand series. Name "
                 f"time, cpu, memory or gpu after one of {', '.join(layout.headers[:40])}."
             )
-    headers = {name: layout.headers[place].strip() for name, place in layout.kept.items()}
+    headers = {name: layout.headers[position].strip() for name, position in layout.kept.items()}
     google = {"avgcpu", "avgassignedmem"} <= keys
     azure = {"cpuusage", "assignedmem"} <= keys
-    mend = "If they have other names, give --columns time=when,cpu=load,…"
-    typed.require(source, set(headers), ("cpu",), mend=mend)
+    remedy = "If they have other names, give --columns time=when,cpu=load,…"
+    typed.require(source, set(headers), ("cpu",), remedy=remedy)
 
     timed = headers.pop("time", None) is not None
     if timed and step_s:
         raise InputError(f"{source.name}: it has times. Leave step= out of --columns.")
     if timed:
-        tables, warnings = _timed(source, layout, reading, folder)
+        tables, warnings = _timed(source, layout, options, folder)
     elif step_s or google:
-        tables, warnings = _untimed(source, layout, reading, folder, step_s or GOOGLE_STEP_S), ()
+        tables, warnings = _untimed(source, layout, options, folder, step_s or GOOGLE_STEP_S), ()
     else:
         raise InputError(
             f"{source.name}: this demand series has no column of times. Give the step from one row "
@@ -144,35 +148,38 @@ def _read(source: Source, reading: ReadOptions, folder: Path) -> Demand:
             raise InputError(faults[0].message)
     since_us, step_us, use = _on_grid(source, spans)
     columns = ", ".join(f"{name} from {header!r}" for name, header in headers.items())
-    said = [f"Demand is read at steps of {format_duration(step_us / SECOND_US)}: {columns}."]
+    assumptions = [f"Demand is read at steps of {format_duration(step_us / SECOND_US)}: {columns}."]
     if not timed:
         origin = "As given" if step_s else "As in Google's 2019 series"
-        said.append(
+        assumptions.append(
             f"The file has no times. {origin}, a row is {format_duration(step_s or GOOGLE_STEP_S)}."
         )
     elif ((spans["cpu"][0] - since_us) % step_us).any():
-        said.append("Rows count from the nearest step, and a step takes the peak of its rows.")
+        assumptions.append(
+            "Rows count from the nearest step, and a step takes the peak of its rows."
+        )
     unit = "share" if google else "sum" if azure else "nodes"
     if _in_percent(source, headers, tables):
         unit, use = "share", {name: values / 100 for name, values in use.items()}
-        said.append("The values are percentages of the fleet.")
+        assumptions.append("The values are percentages of the fleet.")
     if (others := unused.headers_of(layout)) and not google and not azure:
         warnings += (unused.warning("the demand series", others),)
     dated = since_us if since_us >= _UNDATED_US else None
-    return Demand(source.name, dated, step_us / SECOND_US, use, unit, tuple(said), warnings)
+    return Demand(source.name, dated, step_us / SECOND_US, use, unit, tuple(assumptions), warnings)
 
 
-def _given_step(reading: ReadOptions) -> float | None:
-    if _STEP not in reading.renames:
+def _given_step(options: ReadOptions) -> float | None:
+    """Return the seconds that `--columns step=` gives, or None."""
+    if _STEP not in options.renames:
         return None
-    step_s = duration_s(reading.renames[_STEP])
+    step_s = duration_s(options.renames[_STEP])
     if not step_s or not 1 <= step_s <= DAY_S:
         raise InputError("--columns step= takes a duration from 1s to 1d, such as step=5m.")
     return step_s
 
 
 def _in_percent(source: Source, headers: Mapping[str, str], tables: Mapping[str, pa.Table]) -> bool:
-    """Whether the values are percentages, as their headers or cells say."""
+    """Return whether the values are percentages, as their headers or cells say."""
     found = {
         bool(re.search("(?i)%|percent|pct", header))
         or "%" in pc.unique(tables[name]["unit"]).to_pylist()
@@ -187,25 +194,29 @@ def _in_percent(source: Source, headers: Mapping[str, str], tables: Mapping[str,
 
 
 def _timed(
-    source: Source, layout: Layout, reading: ReadOptions, folder: Path
+    source: Source, layout: Layout, options: ReadOptions, folder: Path
 ) -> tuple[dict[str, pa.Table], tuple[str, ...]]:
-    places, table = layout.kept, read_table(source, layout, folder)
-    times = Times(start=places.pop("time"))
+    """Return each resource's rows from a table with a column of times, and any warnings."""
+    positions, table = layout.kept, read_table(source, layout, folder)
+    times = TimeColumns(start=positions.pop("time"))
     tables, warnings = {}, []
-    for name, place in places.items():
-        values = parsing.Values(table.headers[place], table.cells[place])
-        read = parsing.read_series(table, times, [values], reading, folder, FORMAT)
+    for name, position in positions.items():
+        values = parsing.Values(table.headers[position], table.cells[position])
+        read = parsing.read_series(table, times, [values], options, folder, FORMAT)
         tables[name], left_out = parsing.scaled(read.rows, {"": 1.0, "%": 1.0}, FORMAT)
         warnings += [*read.warnings, *left_out]
     return tables, tuple(dict.fromkeys(warnings))
 
 
 def _untimed(
-    source: Source, layout: Layout, reading: ReadOptions, folder: Path, step_s: float
+    source: Source, layout: Layout, options: ReadOptions, folder: Path, step_s: float
 ) -> dict[str, pa.Table]:
-    """A row's place is its time, so one that cannot be read is refused: all after it would move."""
+    """Return each resource's rows from a table with no times, `step_s` apart.
+
+    A row that cannot be read is refused, since leaving it out would move all the later ones.
+    """
     with connect(folder) as db:
-        typed.load(source, layout, _COLUMNS, Intake(db, folder, reading))
+        typed.load(source, layout, _COLUMNS, Intake(db, folder, options))
         if odd := db.execute("SELECT line, reason FROM problem_rows ORDER BY line").fetchone():
             cause = odd[1].removesuffix(", so left out")
             raise InputError(f"{source.name}, line {odd[0]}: {cause}. Mend it.")
@@ -221,13 +232,14 @@ def _untimed(
 
 
 def _on_grid(source: Source, spans: Mapping[str, Spans]) -> tuple[int, int, dict[str, np.ndarray]]:
-    """The first time, the usual step, and each resource's peak in each step."""
+    """Return the first time, the usual step, and each resource's peak in each step."""
     start, end, _ = spans["cpu"]
     usual_us = int(np.quantile(end - start, 0.5, method="lower"))
     step_us = max(1, round(usual_us / _MIN_STEP_US)) * _MIN_STEP_US
     # Samples come a little early or late at a pace of whole minutes, or they keep their own.
-    own = np.mean(end - start == usual_us) > 0.8 or abs(usual_us - step_us) > 0.03 * step_us
-    if own and usual_us > _MIN_STEP_US:
+    is_regular = np.mean(end - start == usual_us) > _MIN_REGULAR_SHARE
+    keeps_own_pace = is_regular or abs(usual_us - step_us) > _MAX_ROUNDING_SHARE * step_us
+    if keeps_own_pace and usual_us > _MIN_STEP_US:
         step_us = round(usual_us / SECOND_US) * SECOND_US
 
     def step_of(times_us: np.ndarray) -> np.ndarray:
@@ -240,10 +252,10 @@ def _on_grid(source: Source, spans: Mapping[str, Spans]) -> tuple[int, int, dict
             f"{format_duration(step_us / SECOND_US)}, and the "
             f"limit is {MAX_STEPS:,}. Check its first and last times, or give a shorter period."
         )
-    use, places = {}, np.arange(steps)
+    use, positions = {}, np.arange(steps)
     for name, (starts, ends, values) in spans.items():
         first = step_of(starts).clip(0, steps - 1)
-        row = np.searchsorted(first, places, "right") - 1
-        use[name] = np.where((row >= 0) & (places < step_of(ends)[row]), values[row], np.nan)
+        row = np.searchsorted(first, positions, "right") - 1
+        use[name] = np.where((row >= 0) & (positions < step_of(ends)[row]), values[row], np.nan)
         np.fmax.at(use[name], first, values)
     return int(start[0]), step_us, use

@@ -11,14 +11,14 @@ from wattback.readers.tables.columns import key
 class Download:
     """A publisher's table. Patterns are matched against headers without case or punctuation.
 
-    It is recognised if each of `signs` matches a header. `value` matches the column to read,
-    `unit` is the unit of its prices, and `only` is a column and the text of the rows to read.
-    Its times are in `zone`, unless their header names another; `end` matches a column of times
-    that end their period, and with `wrong_ends` the column of ends is not to be trusted.
+    It is recognised if each of `header_patterns` matches a header. `value` matches the column to
+    read, `unit` is the unit of its prices, and `only` is a column and the text of the rows to read.
+    Its times are in `zone`, unless their header names another. `end` matches a column of times that
+    end their period, and with `wrong_ends` the column of ends is not to be trusted.
     """
 
     name: str
-    signs: tuple[str, ...]
+    header_patterns: tuple[str, ...]
     value: str | None = None
     unit: str | None = None
     zone: str | None = None
@@ -76,14 +76,17 @@ DOWNLOADS = (
         "Electricity Maps", ("zoneid", "carbonintensity.*"), "carbonintensity.*(lca|lifecycle)"
     ),
 )
-NONE = Download("", ())
+NONE = Download("", ())  # a table from no publisher that we know
 
 
 def recognise(headers: Sequence[str]) -> Download:
-    """The download that has these headers, or else `NONE`."""
-    known = (d for d in DOWNLOADS if all(matching(headers, sign) for sign in d.signs))
+    """Return the download that has these headers, or else `NONE`."""
+    known = (
+        d for d in DOWNLOADS if all(matching(headers, pattern) for pattern in d.header_patterns)
+    )
     return next(known, NONE)
 
 
 def matching(headers: Sequence[str], pattern: str | None) -> list[int]:
+    """Return the positions of the headers whose `key` matches the pattern, if there is one."""
     return [i for i, header in enumerate(headers) if pattern and re.fullmatch(pattern, key(header))]

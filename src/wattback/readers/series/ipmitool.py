@@ -15,11 +15,12 @@ _TIME = re.compile(
 
 
 def is_log(source: Source) -> bool:
+    """Return whether one of the file's first lines is a power reading of ipmitool's."""
     return any(map(_READING.match, source.head.split("\n", 20)[:20]))
 
 
 def read_log(source: Source) -> pa.Table:
-    """The time and the watts of each reading as text, and then its line."""
+    """Return a table of each reading's time and watts, as text, and its line."""
     times, watts, lines = [], [], []
     in_utc = False
     with source.text() as text:
@@ -29,13 +30,16 @@ def read_log(source: Source) -> pa.Table:
                 watts.append(reading[1])
                 lines.append(number)
             elif (stamp := _TIME.match(line)) and times:
-                times[-1] = _spelt(stamp[1], source, number)
+                times[-1] = _readable_time(stamp[1], source, number)
                 in_utc = line.rstrip().endswith("UTC")
     return pa.table({"time (UTC)" if in_utc else "time": times, "watts": watts, "line": lines})
 
 
-def _spelt(stamp: str, source: Source, line: int) -> str:
-    """Old releases print `Mon Mar  2 10:00:00 2026`, and newer ones the locale's date."""
+def _readable_time(stamp: str, source: Source, line: int) -> str:
+    """Return a stamp in a form that the table reader knows.
+
+    Old releases print `Mon Mar 2 10:00:00 2026`, and newer ones the locale's date.
+    """
     if stamp[0].isdigit():
         return stamp
     try:

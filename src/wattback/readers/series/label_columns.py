@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.readers.series.table import Table
-from wattback.readers.series.time_columns import Times, is_time, words
+from wattback.readers.series.time_columns import TimeColumns, is_time, words
 from wattback.readers.tables.columns import key
 
 # Texts that describe a row, and name no series.
@@ -15,56 +15,66 @@ _REMARKS = {
     *("status", "state", "pstate", "quality", "flag", "dstflag", "comment", "note", "notes"),
     *("unit", "units", "currency", "estimated", "source", "method", "mode", "rate", "band"),
 }
-_TAKING_TURNS = 0.8  # the share of rows whose label differs from the one before in time
-_MORE_ROWS = 1.2  # the factor by which a label must raise the count of distinct rows
+# Both thresholds are a judgement.
+_MIN_ALTERNATING_SHARE = 0.8  # the share of rows whose label differs from the one before in time
+_MIN_ROW_GAIN = 1.2  # the factor by which a label must raise the count of distinct rows
 
 
-def label_columns(
-    table: Table, times: Times, named: Sequence[int], free: Sequence[int], within: int | None = None
+def find(
+    table: Table,
+    times: TimeColumns,
+    named: Sequence[int],
+    unclaimed: Sequence[int],
+    within: int | None = None,
 ) -> list[int]:
-    """The fewest columns that tell the series apart: `named` ones, and then any of `free`.
+    """Return the fewest columns that tell the series apart: `named` ones, then `unclaimed` ones.
 
-    A named column counts if it varies. Another must hold text, and either part rows that share
-    a time, or take turns from one row to the next. The column `within` is a label already.
+    A named column counts if it varies. Another must hold text, and either separate rows that share
+    a time, or alternate from one row to the next. The column `within` is a label already.
     """
-    instants = _codes(joined(table, times.places))
+    instants = _codes(joined(table, times.positions))
     labels = _codes(joined(table, [] if within is None else [within]))
     order = np.lexsort((instants, labels))
     chosen: list[int] = []
-    for place in (*named, *(i for i in free if i not in named and _may_label(table, i))):
-        finer = _pairs(labels, _codes(table.cells[place]))
+    for position in (*named, *(i for i in unclaimed if i not in named and _may_label(table, i))):
+        finer = _pairs(labels, _codes(table.cells[position]))
         if finer.max() == labels.max():
             continue
-        parts_rows = _count(instants, finer) >= _MORE_ROWS * _count(instants, labels)
+        separates_rows = _count(instants, finer) >= _MIN_ROW_GAIN * _count(instants, labels)
         recurs = 2 * (finer.max() + 1) <= len(finer)
-        turns = recurs and not chosen and np.mean(np.diff(finer[order]) != 0) >= _TAKING_TURNS
-        if parts_rows or turns or (place in named and recurs and not chosen):
-            chosen, labels = [*chosen, place], finer
+        alternates = (
+            recurs and not chosen and np.mean(np.diff(finer[order]) != 0) >= _MIN_ALTERNATING_SHARE
+        )
+        if separates_rows or alternates or (position in named and recurs and not chosen):
+            chosen, labels = [*chosen, position], finer
     return chosen
 
 
-def joined(table: Table, places: Sequence[int], separator: str = " ") -> pa.ChunkedArray:
-    """The texts of these columns, side by side."""
-    if not places:
+def joined(table: Table, positions: Sequence[int], separator: str = " ") -> pa.ChunkedArray:
+    """Return the texts of these columns, side by side."""
+    if not positions:
         return pa.chunked_array([pa.repeat("", len(table.lines))])
-    return pc.binary_join_element_wise(*(table.cells[i] for i in places), separator)
+    return pc.binary_join_element_wise(*(table.cells[i] for i in positions), separator)
 
 
-def _may_label(table: Table, place: int) -> bool:
-    header = table.headers[place]
+def _may_label(table: Table, position: int) -> bool:
+    """Return whether a column holds text that is no remark, amount or time."""
+    header = table.headers[position]
     if key(header) in _REMARKS or not _REMARKS.isdisjoint(words(header)):
         return False
-    return not table.holds_amounts(place) and not any(map(is_time, table.sample[place]))
+    return not table.holds_amounts(position) and not any(map(is_time, table.sample[position]))
 
 
 def _codes(texts: pa.ChunkedArray) -> np.ndarray:
-    """A number from 0 for each distinct text, in sorted order."""
+    """Return a number from 0 for each distinct text, in sorted order."""
     return np.asarray(pc.rank(texts, tiebreaker="dense").to_numpy().astype(np.int64) - 1)
 
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return a number from 0 for each distinct pair of codes."""
     return np.asarray(np.unique(first * (second.max() + 1) + second, return_inverse=True)[1])
 
 
 def _count(first: np.ndarray, second: np.ndarray) -> int:
+    """Count the distinct pairs of codes."""
     return int(_pairs(first, second).max()) + 1

@@ -26,7 +26,7 @@ _MAX_MEGA = 1_000  # no cluster draws a gigawatt
 
 
 def unit_in(text: str, typical: float = 0.0) -> str | None:
-    """The unit of power or energy that a text names.
+    """Return the unit of power or energy that a text names, or None.
 
     `mW` and `MW` differ by their case alone. Where a text has none, the `typical` value decides.
     """
@@ -46,77 +46,79 @@ def unit_in(text: str, typical: float = 0.0) -> str | None:
 
 
 def _rejoined(found: re.Match[str]) -> str:
-    """`watt hours` as one word, and `powerWatts` as two."""
+    """Return the replacement that makes `watt hours` one word, and `powerWatts` two."""
     return found[1] + found[2] if found[1] else " "
 
 
 def stated_unit(choices: Choices) -> str | None:
+    """Return the unit that --meter-unit gives, if any. Raises `InputError` if it is not known."""
     unit = unit_in(choices.unit) if choices.unit else None
     if choices.unit and not unit:
         raise InputError(f"--meter-unit {choices.unit} is not known. Choose from {UNITS}.")
     return unit
 
 
-def unit_of(table: Table, place: int, unit_place: int | None) -> str | None:
-    """The unit that a column's first cells name, or else its header, or the column of units."""
-    found = [match for cell in table.sample[place] if (match := re.match(AMOUNT, cell))]
+def unit_of(table: Table, position: int, unit_position: int | None) -> str | None:
+    """Return the unit that a column's first cells name, or else its header or a units column."""
+    found = [match for cell in table.sample[position] if (match := re.match(AMOUNT, cell))]
     digits = [float(re.sub(r"\D", "", re.sub(r"[.,]\d*$", "", m["number"])) or 0) for m in found]
-    texts = [*(match["unit"] for match in found), table.headers[place]]
-    if unit_place is not None:
-        texts += table.sample[unit_place]
+    texts = [*(match["unit"] for match in found), table.headers[position]]
+    if unit_position is not None:
+        texts += table.sample[unit_position]
     typical = float(np.median(digits)) if digits else 0.0
     return next((unit for text in dict.fromkeys(texts) if (unit := unit_in(text, typical))), None)
 
 
 def reading_columns(
-    table: Table, free: Sequence[int], choices: Choices, has_ends: bool
+    table: Table, unclaimed: Sequence[int], choices: Choices, has_ends: bool
 ) -> dict[int, str | None]:
-    """The columns to read, each with the unit that it names. Several are devices to be added."""
-    headers, unit_place = table.headers, table.column("unit units")
-    amounts = [i for i in free if table.holds_amounts(i)] or list(free)
-    units = {i: unit_of(table, i, unit_place) for i in free}
+    """Return the columns to read, with the unit that each names. Several are devices to add up."""
+    headers, unit_position = table.headers, table.column("unit units")
+    amounts = [i for i in unclaimed if table.holds_amounts(i)] or list(unclaimed)
+    units = {i: unit_of(table, i, unit_position) for i in unclaimed}
     if choices.column:
-        return {i: units[i] for i in _named(table, free, choices.column)}
+        return {i: units[i] for i in _named(table, unclaimed, choices.column)}
     stated = stated_unit(choices)
-    places = [i for i in amounts if units[i]]
+    positions = [i for i in amounts if units[i]]
     likely = [i for i in amounts if re.search("power|pwr|energy|value|reading", key(headers[i]))]
-    places = places or likely or amounts
+    positions = positions or likely or amounts
 
     def prefer(better: Sequence[int]) -> list[int]:
-        return list(better) or places
+        return list(better) or positions
 
-    places = prefer([i for i in places if _OTHER_FIGURES.isdisjoint(words(headers[i]))])
-    places = prefer([i for i in places if stated and units[i] == stated])
+    positions = prefer([i for i in positions if _OTHER_FIGURES.isdisjoint(words(headers[i]))])
+    positions = prefer([i for i in positions if stated and units[i] == stated])
     # Beside a period's energy, its power is often the peak. Without ends, energy may be a counter.
-    places = prefer([i for i in places if units[i] in (JOULES if has_ends else WATTS)])
-    places = prefer([i for i in places if _TOTALS.intersection(words(headers[i]))])
-    places = prefer([i for i in places if key(headers[i]) in {"powerdraww", "powerdraw"}])
+    positions = prefer([i for i in positions if units[i] in (JOULES if has_ends else WATTS)])
+    positions = prefer([i for i in positions if _TOTALS.intersection(words(headers[i]))])
+    positions = prefer([i for i in positions if key(headers[i]) in {"powerdraww", "powerdraw"}])
     if (
-        len({_stem(headers[i]) for i in places}) != 1
-        or len({units[i] in JOULES for i in places}) != 1
+        len({_stem(headers[i]) for i in positions}) != 1
+        or len({units[i] in JOULES for i in positions}) != 1
     ):
         raise table.error(
-            f"{len(places)} columns could hold the readings. Give --meter-column with one, or with "
-            f"several to add up: {','.join(headers[i][:50] for i in places[:20])}"
+            f"{len(positions)} columns could hold the readings. Give --meter-column with one, or "
+            f"with several to add up: {','.join(headers[i][:50] for i in positions[:20])}"
         )
-    return {i: units[i] for i in places}
+    return {i: units[i] for i in positions}
 
 
 def _stem(header: str) -> str:
-    """A header without what numbers a device: `PDU A` and `PDU B`, or `L1` and `L2`, share it."""
+    """Return a header without its device's number or letter, so that `PDU A` equals `PDU B`."""
     return key(re.sub(r"\d+|(?<![A-Za-z])[A-Ha-h](?![A-Za-z])", "", header))
 
 
 def device_name(header: str) -> str:
-    """A header without its unit."""
+    """Return a header without its unit."""
     return re.sub(r"(?i)[ _]*([(\[].*[)\]]|[ _][km]?(wh?|watts?))$", "", header)
 
 
-def _named(table: Table, free: Sequence[int], wanted: str) -> list[int]:
-    keys = {key(device_name(table.headers[i])): i for i in free}
-    keys |= {key(table.headers[i]): i for i in free}
+def _named(table: Table, unclaimed: Sequence[int], wanted: str) -> list[int]:
+    """Return the columns that --meter-column names, or refuse a name that no column has."""
+    keys = {key(device_name(table.headers[i])): i for i in unclaimed}
+    keys |= {key(table.headers[i]): i for i in unclaimed}
     names = [wanted] if key(wanted) in keys else wanted.split(",")
     if missing := [name for name in names if key(name) not in keys]:
-        listed = "; ".join(table.headers[i][:50] for i in free[:20])
+        listed = "; ".join(table.headers[i][:50] for i in unclaimed[:20])
         raise table.error(f"no column {missing[0]!r}, which --meter-column names. It has {listed}.")
     return list(dict.fromkeys(keys[key(name)] for name in names))

@@ -15,36 +15,38 @@ _DEVICE = (
     "(pdu|device|meter|feed|outlet|socket|phase|channel|circuit|bank|rack|psu|ups|sensor|gpu|card"
     "|series|metric|instance|serial|pcibus|entity)(id|name|index|number|no|uuid)?|index|uuid|name|id"
 )
-_SAME_POLL = 0.05  # of the time between polls, within which rows belong to one
-_QUICK_US = 500_000  # and the longest usual time from one of its rows to the next
+# Rows are of one poll if they are within this share of the time between polls, and usually within
+# this time of each other. Both are a judgement.
+_SAME_POLL_SHARE = 0.05
+_SAME_POLL_US = 500_000
 
 
-def named_columns(table: Table, free: Sequence[int]) -> list[int]:
-    """The columns whose headers say that they name a device."""
-    return [i for i in free if re.fullmatch(_DEVICE, key(table.headers[i]))]
+def named_columns(table: Table, unclaimed: Sequence[int]) -> list[int]:
+    """Return the columns whose headers say that they name a device."""
+    return [i for i in unclaimed if re.fullmatch(_DEVICE, key(table.headers[i]))]
 
 
 def polled_together(rows: pa.Table) -> list[pa.Table]:
-    """The rows of each device, where only their turn in each poll tells them apart.
+    """Return the rows of each device, where only their turn in each poll tells them apart.
 
     Without `index`, nvidia-smi prints a row for each GPU, a few milliseconds after the last.
     """
     steps = np.diff(rows["time_us"].to_numpy())
     if len(steps) < 3 or rows["end_us"].null_count < len(rows):
         return [rows]
-    firsts = np.append(0, 1 + np.flatnonzero(steps > _SAME_POLL * steps.max()))
+    firsts = np.append(0, 1 + np.flatnonzero(steps > _SAME_POLL_SHARE * steps.max()))
     sizes = np.diff(firsts, append=len(rows))
     within = np.delete(steps, firsts[1:] - 1)
     # Stretches of one device's readings, between gaps, have no rows so close together.
     if len(sizes) < 2 or sizes[0] < 2 or (sizes[:-1] != sizes[0]).any() or sizes[-1] > sizes[0]:
         return [rows]
-    if np.median(within) >= _QUICK_US:
+    if np.median(within) >= _SAME_POLL_US:
         return [rows]
     return [rows.take(np.arange(turn, len(rows), sizes[0])) for turn in range(sizes[0])]
 
 
 def added(devices: Sequence[Spans]) -> tuple[Spans, bool]:
-    """The sum of the devices' watts, and whether time was left out because one was silent.
+    """Return the sum of the devices' watts, and whether time was left out because one was silent.
 
     Devices that follow one another, as when a meter is replaced, are joined instead.
     """
@@ -57,23 +59,26 @@ def added(devices: Sequence[Spans]) -> tuple[Spans, bool]:
         np.concatenate([times for start, end, _ in devices for times in (start, end)])
     )
     total, usual, zeroed = np.zeros(len(edges) - 1), 0.0, np.zeros(len(edges) - 1)
-    heard = np.zeros(len(total), bool)
+    any_known = np.zeros(len(total), bool)
     for start, end, watts in devices:
         row = np.searchsorted(start, edges[:-1], "right") - 1
         known = (row >= 0) & (edges[:-1] < end[row])
         typical = float(np.median(watts[watts > 0])) if watts.any() else 0.0
         total += np.where(known, watts[row], np.nan)
         zeroed += np.where(known & (watts[row] == 0), typical, 0)
-        heard |= known
+        any_known |= known
         usual += typical
     # A feed that fails hands its load to the other. A sensor that dies takes it out of the sum.
     dead = (zeroed > 0) & (total > 0) & (total < usual - zeroed / 2)
     good = ~np.isnan(total) & ~dead
-    return (edges[:-1][good], edges[1:][good], total[good]), bool((heard & ~good).any())
+    return (edges[:-1][good], edges[1:][good], total[good]), bool((any_known & ~good).any())
 
 
 def _in_step(devices: Sequence[Spans]) -> list[Spans]:
-    """Devices are polled in turn, so each one's first and last reading stand for the whole poll."""
+    """Return the devices with their first and last readings stretched over the whole poll.
+
+    Devices are polled in turn, so their times differ a little.
+    """
     first_us = min(start[0] for start, _, _ in devices)
     last_us = max(end[-1] for _, end, _ in devices)
     found = []

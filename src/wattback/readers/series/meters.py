@@ -26,16 +26,21 @@ from wattback.readers.series import (
 from wattback.readers.series.meter_columns import SIZES, UNITS
 from wattback.readers.series.parsing import Choices, Spans
 from wattback.readers.series.table import HOST_HEADERS, Table, open_table
-from wattback.readers.series.time_columns import Times
+from wattback.readers.series.time_columns import TimeColumns
 from wattback.readers.source import Source
 from wattback.readers.tables import unused
 
 # A device that is the sum of the others, which Dell's controllers call `Pwr Consumption`.
 _TOTAL = re.compile(r"(?i)(?<![a-z])(total|sum|pwr consumption)(?![a-z])")
-_APART = "\x1f"  # between the hosts and the device in a row's label
+_LABEL_SEPARATOR = "\x1f"  # between the hosts and the device in a row's label
 
 
 def read_meters(name: str, choices: Choices, options: ReadOptions, folder: Path) -> Meters:
+    """Return the mean watts over time of each meter in the file `name`.
+
+    Energy is divided by the length of its period. A meter's devices are added up, and time without
+    a reading is left out, never taken for zero.
+    """
     table = open_table(name, folder)
     source, times = table.source, parsing.times_of(table, choices.time, "meter")
     values, unit, factors, others = _readings(table, times, choices)
@@ -43,7 +48,10 @@ def read_meters(name: str, choices: Choices, options: ReadOptions, folder: Path)
     rows, warnings = _in_one_unit(read.rows, values, unit, factors, choices)
     parsing.refuse(source, rows, rows["value"].to_numpy() < 0, "a reading cannot be negative")
     parts = _by_label(rows)
-    firsts = {label.partition(_APART)[0]: part["line"][0].as_py() for label, part in parts.items()}
+    firsts = {
+        label.partition(_LABEL_SEPARATOR)[0]: part["line"][0].as_py()
+        for label, part in parts.items()
+    }
     hosts = _hosts(source, dict(sorted(firsts.items())), folder)
     parts = {
         f"{label}{number or ''}": device
@@ -55,8 +63,8 @@ def read_meters(name: str, choices: Choices, options: ReadOptions, folder: Path)
     counter = unit in JOULES and meter_counters.is_counter(
         source, list(parts.values()), choices.unit or "", header, has_ends, warnings
     )
-    mend = "Give each meter two rows, or a column `end`."
-    given = [parsing.spans(source, part, read.ending, mend) for part in parts.values()]
+    remedy = "Give each meter two rows, or a column `end`."
+    given = [parsing.spans(source, part, read.ending, remedy) for part in parts.values()]
     if counter:
         spans = meter_counters.rises_of(source, list(parts.values()), warnings)
     else:
@@ -68,15 +76,15 @@ def read_meters(name: str, choices: Choices, options: ReadOptions, folder: Path)
     devices: dict[str, dict[str, Spans]] = defaultdict(dict)
     for label, (start, end, amounts) in zip(parts, spans, strict=True):
         if len(amounts):
-            behind, _, device = label.partition(_APART)
-            devices[behind][device] = (start, end, _watts(amounts, end - start, unit))
+            host_list, _, device = label.partition(_LABEL_SEPARATOR)
+            devices[host_list][device] = (start, end, _watts(amounts, end - start, unit))
     gauges = _added(source, devices, hosts, warnings)
 
     if others:
         warnings.append(unused.warning("the meter's file", others, "--meter-column reads others."))
     basis = f"The meter's {header!r} is {_meaning(unit, counter, has_ends, read.ending)}."
-    if (most := max(map(len, devices.values()))) > 1:
-        basis += f" Up to {most} devices are added, for the time that they all cover."
+    if (device_count := max(map(len, devices.values()))) > 1:
+        basis += f" Up to {device_count} devices are added, for the time that they all cover."
     return Meters(
         source.name,
         gauges,
@@ -89,6 +97,7 @@ def read_meters(name: str, choices: Choices, options: ReadOptions, folder: Path)
 
 
 def _meaning(unit: str, counter: bool, has_ends: bool, ending: bool) -> str:
+    """Return the words that tell the user how the readings were understood."""
     if counter:
         return "a counter, whose rise from one reading to the next was used"
     what = "the energy of each period" if unit in JOULES else "the mean power"
@@ -98,18 +107,18 @@ def _meaning(unit: str, counter: bool, has_ends: bool, ending: bool) -> str:
 
 
 def _readings(
-    table: Table, times: Times, choices: Choices
+    table: Table, times: TimeColumns, choices: Choices
 ) -> tuple[list[parsing.Values], str, list[float], list[str]]:
-    """The cells to read, the meter's unit, each column's size in that unit, and unused headers."""
+    """Return the cells to read, the meter's unit, each column's size in it, and unused headers."""
     headers = table.headers
-    host, unit_place = table.column(HOST_HEADERS), table.column("unit units")
-    taken = {*times.places, host, unit_place}
-    free = [i for i, header in enumerate(headers) if header and i not in taken]
-    if not free:
+    host, unit_position = table.column(HOST_HEADERS), table.column("unit units")
+    taken = {*times.positions, host, unit_position}
+    unclaimed = [i for i, header in enumerate(headers) if header and i not in taken]
+    if not unclaimed:
         raise table.error("it has no readings. Add a column such as watts or kwh.")
-    device_places = meter_devices.named_columns(table, free)
+    device_positions = meter_devices.named_columns(table, unclaimed)
     has_ends = times.start is not None and times.end is not None
-    candidates = [i for i in free if i not in device_places] or free
+    candidates = [i for i in unclaimed if i not in device_positions] or unclaimed
     columns = meter_columns.reading_columns(table, candidates, choices, has_ends)
     stated = meter_columns.stated_unit(choices)
     first = next(iter(columns))
@@ -123,19 +132,19 @@ def _readings(
             f"{headers[first]!r} is not in {unit}: power and energy differ. Check --meter-unit and "
             "--meter-column."
         )
-    free = [i for i in free if i not in columns]
-    named = [i for i in device_places if i in free]
-    places = label_columns.label_columns(table, times, named, free, host)
-    behind = label_columns.joined(table, [] if host is None else [host])
-    device = label_columns.joined(table, places)
-    units = None if unit_place is None else table.cells[unit_place]
+    unclaimed = [i for i in unclaimed if i not in columns]
+    named = [i for i in device_positions if i in unclaimed]
+    positions = label_columns.find(table, times, named, unclaimed, host)
+    host_list = label_columns.joined(table, [] if host is None else [host])
+    device = label_columns.joined(table, positions)
+    units = None if unit_position is None else table.cells[unit_position]
     values = []
     for i in columns:
         column = meter_columns.device_name(headers[i]) if len(columns) > 1 else ""
-        label = pc.binary_join_element_wise(behind, _APART, device, column, "")
+        label = pc.binary_join_element_wise(host_list, _LABEL_SEPARATOR, device, column, "")
         values.append(parsing.Values(headers[i], table.cells[i], label, units))
     sizes = [SIZES[stated or own or unit] / SIZES[unit] for own in columns.values()]
-    return values, unit, sizes, [headers[i] for i in free if i not in places]
+    return values, unit, sizes, [headers[i] for i in unclaimed if i not in positions]
 
 
 def _in_one_unit(
@@ -145,7 +154,7 @@ def _in_one_unit(
     sizes: Sequence[float],
     choices: Choices,
 ) -> tuple[pa.Table, list[str]]:
-    """The rows with their values in `unit`. A cell's own unit beats that of its column."""
+    """Return the rows with their values in `unit`, and warnings. A cell's own unit counts first."""
     texts = [text for text in pc.unique(rows["unit"]).to_pylist() if text]
     own = {text: meter_columns.unit_in(text) for text in texts}
     alike = {t: u for t, u in own.items() if u and (u in JOULES) == (unit in JOULES)}
@@ -164,7 +173,7 @@ def _in_one_unit(
 
 
 def _by_label(rows: pa.Table) -> dict[str, pa.Table]:
-    """The rows of each device that has a reading. Others are sensors of something else."""
+    """Return the rows of each device that has a reading. Others are sensors of something else."""
     labels = pc.dictionary_encode(rows["label"].combine_chunks())
     firsts = np.flatnonzero(np.diff(labels.indices.to_numpy(), prepend=-1))
     parts = (rows[first:last] for first, last in pairwise([*firsts, len(rows)]))
@@ -178,14 +187,14 @@ def _added(
     hosts: Mapping[str, tuple[str, ...]],
     warnings: list[str],
 ) -> tuple[Gauge, ...]:
-    """One meter for each list of hosts: the sum of its devices, unless one of them is the total."""
+    """Return a meter for each list of hosts: the sum of its devices, unless one is the total."""
     gauges, silent = [], False
-    for behind, own in devices.items():
+    for host_list, own in devices.items():
         totals = [spans for name, spans in own.items() if _TOTAL.search(name)]
         (start, end, watts), lacking = meter_devices.added(totals or list(own.values()))
         silent |= lacking
         if len(watts):
-            gauges.append(Gauge(behind, hosts.get(behind, ()), start, end, watts))
+            gauges.append(Gauge(host_list, hosts.get(host_list, ()), start, end, watts))
     if not gauges:
         raise InputError(
             f"{source.name}: there is no time for which all its devices have a reading. Remove the "
@@ -201,7 +210,7 @@ def _added(
 def _hosts(
     source: Source, first_lines: Mapping[str, int], folder: Path
 ) -> dict[str, tuple[str, ...]]:
-    """Each meter's nodes. No node may be behind two, or it would count twice."""
+    """Return each meter's nodes. A node behind two meters is refused, as it would count twice."""
     labels, lines = list(first_lines), list(first_lines.values())
     if labels in ([], [""]):
         return {}
@@ -227,10 +236,12 @@ def _hosts(
 
 
 def _watts(values: np.ndarray, span_us: np.ndarray, unit: str) -> np.ndarray:
+    """Return readings in `unit` as mean watts over spans of these lengths."""
     factor = WATTS[unit] if unit in WATTS else JOULES[unit] * SECOND_US / span_us
     return np.asarray(values * factor)
 
 
 def _known(start: np.ndarray, end: np.ndarray, values: np.ndarray) -> Spans:
+    """Return the spans whose value is not NaN."""
     known = ~np.isnan(values)
     return start[known], end[known], values[known]

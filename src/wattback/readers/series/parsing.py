@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 
 from wattback.core.database import connect, literal, run_on
 from wattback.core.errors import InputError
+from wattback.core.text import counted
 from wattback.core.units import DAY_US, HOUR_US, SECOND_US
 from wattback.energy.steps import Fault
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.series import downloads, time_columns
 from wattback.readers.series.downloads import Download
-from wattback.readers.series.table import AMOUNT, Table, odd_rows
-from wattback.readers.series.time_columns import Times
+from wattback.readers.series.table import AMOUNT, OddRows, Table, odd_rows
+from wattback.readers.series.time_columns import TimeColumns
 from wattback.readers.source import Source
 from wattback.readers.tables import typed
 from wattback.readers.tables.columns import Column
@@ -29,6 +30,11 @@ _COLUMNS = (
     Column("label"),
     Column("unit"),
 )
+# How gaps are found in a series that has no column of ends. All three are a judgement.
+_PACE_TOLERANCE = 0.12  # steps that differ by less than this share are at one pace
+_MIN_PACED_SHARE = 0.6  # a series keeps a pace if more than this share of its steps do
+_GAP_FACTOR = 1.5  # a step that is this many times as long as the pace holds a gap
+
 Spans = tuple[np.ndarray, np.ndarray, np.ndarray]  # starts, ends and values
 
 
@@ -43,10 +49,11 @@ class Choices:
 
 @dataclass(frozen=True)
 class Series:
-    """`rows` has label, time_us, end_us, value, unit, line, last_line and clashes, sorted.
+    """The values of a file at their times.
 
-    A blank value is null. `clashes` marks a time with two values, on `line` and `last_line`.
-    If `ending`, each time ends its period. `zone` is the one that the file's times were read in.
+    `rows` is sorted, and has label, time_us, end_us, value, unit, line, last_line and clashes. A
+    blank value is null. `clashes` marks a time with two values, on `line` and `last_line`. If
+    `ending`, each time ends its period. `zone` is the one that the file's times were read in.
     """
 
     rows: pa.Table
@@ -65,8 +72,8 @@ class Values:
     units: pa.ChunkedArray | None = None
 
 
-def times_of(table: Table, asked: str | None, what: str) -> Times:
-    """The table's columns of times. `asked` is the text of the option --WHAT-time."""
+def times_of(table: Table, asked: str | None, what: str) -> TimeColumns:
+    """Return the table's columns of times. `asked` is the text of the option --WHAT-time."""
     try:
         return time_columns.find_times(table.headers, table.sample, asked, f"--{what}-time")
     except InputError as error:
@@ -75,16 +82,22 @@ def times_of(table: Table, asked: str | None, what: str) -> Times:
 
 def read_series(
     table: Table,
-    times: Times,
+    times: TimeColumns,
     values: Sequence[Values],
     options: ReadOptions,
     folder: Path,
     what: str,
     download: Download = downloads.NONE,
 ) -> Series:
-    """The values at their times. `what` names the file in warnings, which show no path."""
+    """Return the values at their times.
+
+    `what` is the file's subject, such as `price`. It names the file in warnings, which show no
+    path.
+    """
     source, option = table.source, f"--{what}-time"
-    when = " ".join(table.headers[i] for i in times.places if i != times.end or times.start is None)
+    when = " ".join(
+        table.headers[i] for i in times.positions if i != times.end or times.start is None
+    )
     try:
         texts = time_columns.joined(dict(enumerate(table.cells)), table.headers, times, option)
         zone = times.zone or time_columns.zone_in(when, options.zone_given, option) or download.zone
@@ -116,17 +129,17 @@ def read_series(
         shifts = pa.table({**absent, **texts, "line": table.lines})
         run_on(db, shifts, "CREATE TABLE shifts AS FROM block")
         rows = db.sql(_once_each(options.timezone.key, times.date is not None)).to_arrow_table()
-        odd = sorted([*table.odd, *odd_rows(intake)], key=lambda found: found[2])
+        odd = sorted([*table.odd, *odd_rows(intake)], key=lambda found: found.first_line)
     if rows["value"].null_count == len(rows):
-        cause = f", line {odd[0][2]}: {odd[0][0]}, and" if odd else ":"
+        cause = f", line {odd[0].first_line}: {odd[0].reason}, and" if odd else ":"
         raise InputError(
             f"{source.name}{cause} no row has both a time and a value under "
             f"{headers['value']!r}. Check the columns against the header."
         )
     if repeats := rows.filter(rows["repeats"])["last_line"].to_pylist():
-        odd.append(("a repeat of another row, so counted once", len(repeats), min(repeats)))
+        odd.append(OddRows("a repeat of another row, so counted once", len(repeats), min(repeats)))
     warnings = (
-        f"{count:,} odd row{'s' * (count > 1)} in the {what} file, from line {line}: {reason}."
+        f"{counted(count, 'odd row')} in the {what} file, from line {line}: {reason}."
         for reason, count, line in odd
     )
     ending = times.start is None and "end" not in whole and "length_s" not in texts
@@ -134,7 +147,7 @@ def read_series(
 
 
 def _amounts(values: Values) -> dict[str, pa.ChunkedArray]:
-    """The `value` of each cell apart from its `unit`, and its `label`."""
+    """Return the `value` of each cell apart from its `unit`, and its `label`."""
     # nvidia-smi writes [N/A] or [Not Supported], and ipmitool `no reading`.
     cells = pc.replace_substring_regex(values.cells, r"(?i)^(\[[^\d]*\]|no reading|no data)$", "")
     parts = pc.extract_regex(cells, AMOUNT)
@@ -155,7 +168,10 @@ def _amounts(values: Values) -> dict[str, pa.ChunkedArray]:
 
 
 def _once_each(zone: str, dated_apart: bool) -> str:
-    """Both rows of an hour that the clock repeats were read as the second: move one back."""
+    """Return the query that gives one row for each label and time.
+
+    Both rows of an hour that the clock repeats were read as the second, so one is moved back.
+    """
 
     def repeated(time: str) -> str:
         now, before = (
@@ -196,9 +212,14 @@ def _once_each(zone: str, dated_apart: bool) -> str:
 
 
 def scaled(rows: pa.Table, factors: Mapping[str, float], what: str) -> tuple[pa.Table, list[str]]:
-    """The rows with each value times the factor of its `unit`, and a warning of those with none."""
-    places = pc.index_in(rows["unit"], pa.array(list(factors), pa.string()))
-    values = pc.multiply(rows["value"], pa.array(list(factors.values()), pa.float64()).take(places))
+    """Return the rows with each value multiplied by the factor of its `unit`.
+
+    Values in a unit that has no factor become null, and a warning of them is returned too.
+    """
+    positions = pc.index_in(rows["unit"], pa.array(list(factors), pa.string()))
+    values = pc.multiply(
+        rows["value"], pa.array(list(factors.values()), pa.float64()).take(positions)
+    )
     lost = rows["line"].filter(pc.and_(pc.is_null(values), pc.is_valid(rows["value"])))
     warnings = []
     if len(lost):
@@ -209,17 +230,17 @@ def scaled(rows: pa.Table, factors: Mapping[str, float], what: str) -> tuple[pa.
     return rows.set_column(rows.column_names.index("value"), "value", values), warnings
 
 
-def spans(source: Source, rows: pa.Table, ending: bool, mend: str) -> tuple[Spans, list[Fault]]:
-    """One label's starts, ends and values (NaN if blank), and the times at which rows conflict.
+def spans(source: Source, rows: pa.Table, ending: bool, remedy: str) -> tuple[Spans, list[Fault]]:
+    """Return one label's starts, ends and values (NaN if blank), and the rows that conflict.
 
-    `mend` is the advice for a lone row.
+    `remedy` is the advice for a file with only one row.
     """
     start = rows["time_us"].to_numpy()
     given = rows["end_us"].fill_null(-1).to_numpy()
     clashes = rows["clashes"].to_numpy()
     if len(rows) == 1 and clashes[0]:
-        raise InputError(_clash(source, rows, 0))
-    refuse(source, rows, (given < 0) & (len(rows) == 1), "one row is no series", mend)
+        raise InputError(_clash_message(source, rows, 0))
+    refuse(source, rows, (given < 0) & (len(rows) == 1), "one row is no series", remedy)
     if ending:
         start, end = -_ends_us(-start[::-1])[::-1], start
     else:
@@ -240,14 +261,14 @@ def spans(source: Source, rows: pa.Table, ending: bool, mend: str) -> tuple[Span
         )
         message = f"{source.name}, line {rows['line'][row]}: it {cause}. Mend or delete it."
         until_us = int(end[row] if end[row] > start[row] else following[row])
-        message = _clash(source, rows, row) if clashes[row] else message
+        message = _clash_message(source, rows, row) if clashes[row] else message
         faults.append(Fault(int(start[row]), until_us, message))
     if wrong.all():
         raise InputError(faults[0].message)
     return (start, end, np.where(wrong, np.nan, rows["value"].to_numpy())), faults
 
 
-def _clash(source: Source, rows: pa.Table, row: int) -> str:
+def _clash_message(source: Source, rows: pa.Table, row: int) -> str:
     return (
         f"{source.name}, lines {rows['line'][row]} and {rows['last_line'][row]}: two values for "
         "one time. Delete one, or name each row's zone or device in a column; if the clocks "
@@ -256,33 +277,38 @@ def _clash(source: Source, rows: pa.Table, row: int) -> str:
 
 
 def _opens_month(times_us: np.ndarray) -> np.ndarray:
-    """Whether each time is, in some zone, the midnight at which a month starts."""
+    """Return whether each time is, in some zone, the midnight at which a month starts."""
     days = (times_us + 13 * HOUR_US).astype("datetime64[us]").astype("datetime64[D]")
     return np.asarray(days == days.astype("datetime64[M]"))
 
 
 def refuse(
-    source: Source, rows: pa.Table, wrong: np.ndarray, cause: str, mend: str = "Mend or delete it."
+    source: Source,
+    rows: pa.Table,
+    wrong: np.ndarray,
+    cause: str,
+    remedy: str = "Mend or delete it.",
 ) -> None:
+    """Raise `InputError` at the line of the first row that is `wrong`, if there is one."""
     if wrong.any():
         raise InputError(
-            f"{source.name}, line {rows['line'][int(wrong.argmax())]}: {cause}. {mend}"
+            f"{source.name}, line {rows['line'][int(wrong.argmax())]}: {cause}. {remedy}"
         )
 
 
 def _ends_us(times_us: np.ndarray) -> np.ndarray:
-    """Until when each of two or more values holds: the next one, unless rows are missing.
+    """Return until when each of two or more values holds: the next one, unless rows are missing.
 
-    In a series that keeps a pace, a step of over 1.5 times those around it has a gap.
-    The last value holds as long as the one before it.
+    In a series that keeps a pace, a value before a gap holds for one usual step. The last value
+    holds as long as the one before it.
     """
     steps = np.diff(times_us)
-    alike = np.isclose(steps[1:], steps[:-1], rtol=0.12)
-    usual = np.isclose(steps, np.sort(steps)[(len(steps) - 1) // 2], rtol=0.12)
+    alike = np.isclose(steps[1:], steps[:-1], rtol=_PACE_TOLERANCE)
+    usual = np.isclose(steps, np.sort(steps)[(len(steps) - 1) // 2], rtol=_PACE_TOLERANCE)
     paced = (np.append(alike, False) | np.append(False, alike)) & (steps <= HOUR_US)
-    paced |= usual & (usual.mean() > 0.6)
-    if paced.mean() > 0.6:
-        places = np.flatnonzero(paced)
-        before = places[(np.searchsorted(places, np.arange(len(steps)), "right") - 1).clip(0)]
-        steps = np.where(steps > 1.5 * steps[before], steps[before], steps)
+    paced |= usual & (usual.mean() > _MIN_PACED_SHARE)
+    if paced.mean() > _MIN_PACED_SHARE:
+        positions = np.flatnonzero(paced)
+        before = positions[(np.searchsorted(positions, np.arange(len(steps)), "right") - 1).clip(0)]
+        steps = np.where(steps > _GAP_FACTOR * steps[before], steps[before], steps)
     return np.asarray(times_us + np.append(steps, steps[-1]))

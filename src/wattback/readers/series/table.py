@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,21 +34,28 @@ _SAMPLE_ROWS = 200
 _UNIT = re.compile(r"(?i)[(\[]?(.*\b|.*/)?([kmg]?(wh?|j)|watts?|v|a|%|utc|gmt)[)\]]?")
 _HOSTS = r"[^\[\]]*(\[[^\[\]]*\][^\[\]]*)*"
 
-Odd = tuple[str, int, int]  # a reason, how many rows have it, and the first of their lines
+
+class OddRows(NamedTuple):
+    """The rows of a file that were repaired or rejected for one reason."""
+
+    reason: str
+    rows: int
+    first_line: int
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`cells` has the trimmed texts of each column, and `lines` the line of each row."""
+    """A file's table as text: the trimmed `cells` of each column, and the `lines` of the rows."""
 
     source: Source
     layout: Layout
     cells: tuple[pa.ChunkedArray, ...]
     lines: pa.ChunkedArray
-    odd: tuple[Odd, ...]
+    odd: tuple[OddRows, ...]
 
     @property
     def headers(self) -> tuple[str, ...]:
+        """The columns' names, as the file has them."""
         return self.layout.headers
 
     @cached_property
@@ -57,25 +65,28 @@ class Table:
         return [[cell for cell in cells if cell] for cells in firsts]
 
     def column(self, names: str) -> int | None:
-        """The place of the first of these names."""
+        """Return the position of the first of these space-separated names that is a header."""
         keys = [key(header) for header in self.headers]
         return next((keys.index(name) for name in names.split() if name in keys), None)
 
-    def holds_amounts(self, place: int) -> bool:
-        cells = [cell for cell in self.sample[place] if re.search(r"\d", cell)]
+    def holds_amounts(self, position: int) -> bool:
+        """Return whether most of a column's sample cells with digits are amounts, and not dates."""
+        cells = [cell for cell in self.sample[position] if re.search(r"\d", cell)]
         amounts = [cell for cell in cells if re.match(AMOUNT, cell) and not DATE.match(cell)]
         return 2 * len(amounts) > len(cells)
 
     def where(self, keep: pa.ChunkedArray) -> "Table":
+        """Return the table with only the rows that `keep` marks."""
         cells = tuple(column.filter(keep) for column in self.cells)
         return replace(self, cells=cells, lines=self.lines.filter(keep))
 
     def error(self, cause: str) -> InputError:
-        """A refusal that points to the header."""
+        """Return a refusal that points to the header."""
         return InputError(f"{self.source.name}, line {self.layout.skip or 1}: {cause}")
 
 
 def open_table(name: str, folder: Path) -> Table:
+    """Return the table in the file `name`, whose header may stand below a title."""
     source, *others = find_sources([name], folder)
     if others:
         raise InputError(f"{name}: a folder of several files. Join them into one table.")
@@ -94,9 +105,9 @@ def open_table(name: str, folder: Path) -> Table:
 
 
 def read_table(source: Source, layout: Layout, folder: Path) -> Table:
-    """Every column as text, without blank rows and repeats of the header."""
+    """Return every column as text, without blank rows and repeats of the header."""
     columns = tuple(
-        Column(f"c{i}", free=True, shape=_HOSTS)
+        Column(f"c{i}", free_text=True, shape=_HOSTS)
         if key(header) in HOST_HEADERS.split()
         else Column(f"c{i}", shape=r"[^\[\]]*")
         for i, header in enumerate(layout.headers)
@@ -113,7 +124,7 @@ def read_table(source: Source, layout: Layout, folder: Path) -> Table:
         odd = odd_rows(intake)
     rows = pa.concat_tables(blocks) if blocks else None
     if rows is None or not len(rows):
-        cause = f", line {odd[0][2]}: {odd[0][0]}, and" if odd else ":"
+        cause = f", line {odd[0].first_line}: {odd[0].reason}, and" if odd else ":"
         raise InputError(
             f"{source.name}{cause} no row has both a time and a value. Check the columns against "
             "the header."
@@ -128,13 +139,18 @@ def read_table(source: Source, layout: Layout, folder: Path) -> Table:
     return _without_headers(table)
 
 
-def odd_rows(intake: Intake) -> list[Odd]:
-    return intake.db.execute("""SELECT reason, count(DISTINCT line), min(line) FROM problem_rows
-                                GROUP BY reason ORDER BY 3""").fetchall()
+def odd_rows(intake: Intake) -> list[OddRows]:
+    """Return the recorded problems, grouped by reason, in the order of their first lines."""
+    found = intake.db.execute("""SELECT reason, count(DISTINCT line), min(line) FROM problem_rows
+                                 GROUP BY reason ORDER BY 3""").fetchall()
+    return [OddRows(*row) for row in found]
 
 
 def _without_headers(table: Table) -> Table:
-    """Joined files repeat their header. Another header would give the rows below it new units."""
+    """Return the table without repeats of its header, which joined files have.
+
+    A different header is refused, since it would give the rows below it other units.
+    """
     wordy = pc.invert(pc.match_substring_regex(table.cells[0], r"^[^\pL]*\d|\d:\d\d"))
     for cells in table.cells[1:]:
         wordy = pc.and_(wordy, pc.invert(pc.match_substring_regex(cells, r"^[^\pL]*\d|\d:\d\d")))
@@ -163,7 +179,7 @@ def _without_headers(table: Table) -> Table:
 
 
 def _find_header(source: Source) -> Layout | None:
-    """The last line above the rows that names their times, or else that stands over them."""
+    """Return the layout of the last line above the rows that names times, or else heads them."""
     lines = source.head.split("\n")[: _TITLE_LINES + _SAMPLE_ROWS]
     named, unnamed, title = None, None, None
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
@@ -195,6 +211,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _is_row(cells: Sequence[str]) -> bool:
+    """Return whether the cells are data: all numbers, or a time with an amount."""
     amounts = [cell for cell in cells if re.match(AMOUNT, cell) and not is_time(cell)]
     filled = [cell for cell in cells if cell]
     plain = len(filled) > 1 and all(re.fullmatch(r"[-+]?[\d.,]+", cell) for cell in filled)
@@ -206,7 +223,7 @@ def _are_units(cells: Sequence[str]) -> bool:
 
 
 def _headers(lines: Sequence[str], number: int) -> Iterator[tuple[Layout, list[list[str]]]]:
-    """Each way to read line `number` as a header, with the first rows of its width below it."""
+    """Yield each way to read line `number` as a header, with the first rows of its width."""
     line = lines[number - 1]
     for separator in _separators(line):
         headers, skip = _cells(line, separator), number

@@ -17,7 +17,7 @@ from wattback.readers.series.downloads import Download
 from wattback.readers.series.parsing import Choices
 from wattback.readers.series.rate_units import UNITS
 from wattback.readers.series.table import Table, open_table
-from wattback.readers.series.time_columns import Times, words
+from wattback.readers.series.time_columns import TimeColumns, words
 from wattback.readers.tables import unused
 from wattback.readers.tables.columns import key
 
@@ -35,19 +35,22 @@ _SECOND_CHOICES = {"export", "forecast", "feed", "sell"}
 
 
 def read_steps(name: str, what: str, choices: Choices, options: ReadOptions, folder: Path) -> Steps:
-    """The `what` (price or carbon) in a file. `choices.column` may name a zone of its rows too."""
+    """Return the `what` (`price` or `carbon`) in a file, in money or grams a kWh.
+
+    `choices.column` may name a zone of its rows as well as a column.
+    """
     table = open_table(name, folder)
     download = downloads.recognise(table.headers)
     times = _times(table, download, choices.time, what)
     table = _wanted_rows(table, download)
-    free = [i for i, header in enumerate(table.headers) if header and i not in times.places]
-    place, zone_names = _value_column(table, download, what, free, choices.column)
-    header, unit_place = table.headers[place], table.column("unit units")
-    free = [i for i in free if i not in {place, unit_place}]
-    table, labels, zone = _one_zone(table, times, what, place, free, zone_names)
+    unclaimed = [i for i, header in enumerate(table.headers) if header and i not in times.positions]
+    position, zone_names = _value_column(table, download, what, unclaimed, choices.column)
+    header, unit_position = table.headers[position], table.column("unit units")
+    unclaimed = [i for i in unclaimed if i not in {position, unit_position}]
+    table, labels, zone = _one_zone(table, times, what, position, unclaimed, zone_names)
 
-    units = None if unit_place is None else table.cells[unit_place]
-    cells = parsing.Values(header, table.cells[place], units=units)
+    units = None if unit_position is None else table.cells[unit_position]
+    cells = parsing.Values(header, table.cells[position], units=units)
     read = parsing.read_series(table, times, [cells], options, folder, what, download)
     rows, read_as, warnings = _per_kwh(table, read.rows, what, header, download, choices.unit)
     (start, end, values), faults = parsing.spans(
@@ -60,12 +63,12 @@ def read_steps(name: str, what: str, choices: Choices, options: ReadOptions, fol
     if not known.any():
         raise InputError(faults[0].message)
 
-    others = [table.headers[i] for i in free if i not in labels]
+    others = [table.headers[i] for i in unclaimed if i not in labels]
     if others and not download.name:
         warnings.append(
             unused.warning(f"the {what} file", others, f"--{what}-column reads another.")
         )
-    basis = f"{header!r}{f' of {zone}' if zone else ''}, read as {rate_units.spelt(read_as)}"
+    basis = f"{header!r}{f' of {zone}' if zone else ''}, read as {rate_units.in_words(read_as)}"
     basis += f", with times in {read.zone} unless they have a zone"
     if read.ending:
         basis += ", each the end of its period"
@@ -80,7 +83,8 @@ def read_steps(name: str, what: str, choices: Choices, options: ReadOptions, fol
     )
 
 
-def _times(table: Table, download: Download, asked: str | None, what: str) -> Times:
+def _times(table: Table, download: Download, asked: str | None, what: str) -> TimeColumns:
+    """Return the columns of times, corrected by what is known of the download."""
     times = parsing.times_of(table, asked, what)
     if times.start in downloads.matching(table.headers, download.end) and not times.named:
         return replace(times, start=None, end=times.start)
@@ -88,19 +92,22 @@ def _times(table: Table, download: Download, asked: str | None, what: str) -> Ti
 
 
 def _wanted_rows(table: Table, download: Download) -> Table:
-    """Some downloads have rows for the parts of a price, or for prices that were corrected."""
-    if not download.only or (place := table.column(download.only[0])) is None:
+    """Return the rows that hold the price itself.
+
+    Some downloads have rows for the parts of a price, or for prices that were corrected.
+    """
+    if not download.only or (position := table.column(download.only[0])) is None:
         return table
-    wanted = pc.equal(pc.utf8_upper(table.cells[place]), download.only[1])
+    wanted = pc.equal(pc.utf8_upper(table.cells[position]), download.only[1])
     if not pc.any(wanted).as_py():
         raise table.error(
-            f"no row has {download.only[1]} under {table.headers[place]!r}. Download the price."
+            f"no row has {download.only[1]} under {table.headers[position]!r}. Download the price."
         )
     return table.where(wanted)
 
 
 def _matching(names: Sequence[str], wanted: str) -> list[int]:
-    """The names equal to `wanted`, or else those that start with it, or else hold it."""
+    """Return the positions of the names that equal `wanted`, or else start with it, or hold it."""
     for test in (str.__eq__, str.startswith, str.__contains__):
         if found := [i for i, name in enumerate(names) if test(key(name), key(wanted))]:
             return found
@@ -108,13 +115,13 @@ def _matching(names: Sequence[str], wanted: str) -> list[int]:
 
 
 def _value_column(
-    table: Table, download: Download, what: str, free: Sequence[int], wanted: str | None
+    table: Table, download: Download, what: str, unclaimed: Sequence[int], wanted: str | None
 ) -> tuple[int, list[str]]:
-    """The place of the values, and the parts of `wanted` that name no column, and so a zone."""
+    """Return the position of the values, and the parts of `wanted` that must name a zone."""
     headers = table.headers
-    if not free:
+    if not unclaimed:
         raise table.error(f"it has only times. Add a column of the {what}.")
-    amounts = [i for i in free if table.holds_amounts(i)] or list(free)
+    amounts = [i for i in unclaimed if table.holds_amounts(i)] or list(unclaimed)
     named, zone_names = [], []
     if wanted:
         whole = _matching([headers[i] for i in amounts], wanted)
@@ -124,58 +131,66 @@ def _value_column(
             else:
                 zone_names.append(part.strip())
     usual = downloads.matching(headers, download.value)
-    told = [
+    with_unit = [
         i for i in amounts if key(headers[i]) == "value" or rate_units.named_in(what, headers[i])
     ]
     likely = [i for i in amounts if re.search(_SUBJECT[what], key(headers[i]))]
-    choices = named or usual or told or likely or amounts
+    choices = named or usual or with_unit or likely or amounts
     choices = [i for i in choices if _SECOND_CHOICES.isdisjoint(words(headers[i]))] or choices
     if len(choices) != 1:
         cause = f"{len(choices)} columns could hold the {what}"
-        raise _choice(table, what, cause, [headers[i] for i in choices])
+        raise _ask_for_column(table, what, cause, [headers[i] for i in choices])
     return choices[0], zone_names
 
 
-def _choice(table: Table, what: str, cause: str, names: Sequence[str]) -> InputError:
+def _ask_for_column(table: Table, what: str, cause: str, names: Sequence[str]) -> InputError:
+    """Return a refusal that lists the `names` from which the user can choose."""
     listed = "; ".join(name.partition(" [")[0][:50] for name in names[:20])
     return table.error(f"{cause}. Give --{what}-column with one of: {listed}.")
 
 
 def _one_zone(
-    table: Table, times: Times, what: str, place: int, free: Sequence[int], wanted: Sequence[str]
+    table: Table,
+    times: TimeColumns,
+    what: str,
+    position: int,
+    unclaimed: Sequence[int],
+    wanted: Sequence[str],
 ) -> tuple[Table, list[int], str]:
-    """The rows of one zone or auction, the columns that name it, and its name."""
+    """Return the rows of one zone or auction, the columns that name it, and its name."""
     named = [
-        i for name in _ZONE_HEADERS.split() if (i := table.column(name)) in free and i is not None
+        i
+        for name in _ZONE_HEADERS.split()
+        if (i := table.column(name)) in unclaimed and i is not None
     ]
-    places = label_columns.label_columns(table, times, named, free)
-    places = sorted({*named[:1], *places})
-    labels = label_columns.joined(table, places)
-    with_values = labels.filter(pc.match_substring_regex(table.cells[place], r"\d"))
+    positions = label_columns.find(table, times, named, unclaimed)
+    positions = sorted({*named[:1], *positions})
+    labels = label_columns.joined(table, positions)
+    with_values = labels.filter(pc.match_substring_regex(table.cells[position], r"\d"))
     names = chosen = sorted(pc.unique(with_values if len(with_values) else labels).to_pylist())
     for part in wanted:
         exact = [name for name in chosen if key(part) in map(key, name.split())]
         chosen = exact or [chosen[i] for i in _matching(chosen, part)]
     if not chosen:
         cause = f"no column or zone {','.join(wanted)!r}"
-        raise _choice(table, what, cause, names if places else table.headers)
+        raise _ask_for_column(table, what, cause, names if positions else table.headers)
     if len(chosen) > 1:
-        raise _choice(table, what, "it holds several zones or auctions", chosen)
+        raise _ask_for_column(table, what, "it holds several zones or auctions", chosen)
     rows = table.where(pc.equal(labels, chosen[0]))
-    return rows, places, chosen[0].removesuffix(" Without Sequence")
+    return rows, positions, chosen[0].removesuffix(" Without Sequence")
 
 
 def _per_kwh(
     table: Table, rows: pa.Table, what: str, header: str, download: Download, asked: str | None
 ) -> tuple[pa.Table, str, list[str]]:
-    """The rows in money or grams a kWh, the unit that they were read in, and any warnings."""
+    """Return the rows in money or grams a kWh, the unit that they were read in, and warnings."""
     texts = pc.unique(rows["unit"]).to_pylist()
     in_cells = {text: unit for text in texts if (unit := rate_units.named_in(what, text))}
-    told = rate_units.named_in(what, header) or next(iter(in_cells.values()), None)
-    told = told or (download.unit if what == "price" else None)
+    in_file = rate_units.named_in(what, header) or next(iter(in_cells.values()), None)
+    in_file = in_file or (download.unit if what == "price" else None)
     stated = rate_units.stated(what, asked) if asked else None
     plain = rate_units.default(what) if re.fullmatch(_PLAIN[what], key(header)) else None
-    if not (unit := stated or told or plain):
+    if not (unit := stated or in_file or plain):
         raise table.error(
             f"{header!r} names no unit of {what}. Give --{what}-unit with one of "
             f"{', '.join(UNITS[what])}."
@@ -184,7 +199,7 @@ def _per_kwh(
     # A bare currency after a number says nothing of the energy that it buys.
     bare = [text for text in texts if re.fullmatch(r"|[€$£]|[A-Z]{3}", text)]
     factors = dict.fromkeys(bare, 1.0) | {
-        t: sizes[u] / sizes[told or u] for t, u in in_cells.items()
+        t: sizes[u] / sizes[in_file or u] for t, u in in_cells.items()
     }
     rows, warnings = parsing.scaled(rows, factors, what)
     values = rows["value"].drop_null().to_numpy()
@@ -192,12 +207,16 @@ def _per_kwh(
         raise table.error(f"{texts[0]!r} is no unit of {what}. Remove it, and give --{what}-unit.")
     # The option overrules only a header that cannot be right.
     if (
-        told
-        and sizes[told] != sizes[unit]
-        and not rate_units.misfit(what, values * sizes[told], header)
+        in_file
+        and sizes[in_file] != sizes[unit]
+        and not rate_units.implausible_side(what, values * sizes[in_file], header)
     ):
         raise table.error(f"{header!r} is not in {unit}. Leave out --{what}-unit.")
     subject = f"{table.source.name}: {header!r} is"
-    rate_units.check_size(what, values, unit, bool(stated), f"{header} {told or ''}", subject)
-    place = rows.column_names.index("value")
-    return rows.set_column(place, "value", pc.multiply(rows["value"], sizes[unit])), unit, warnings
+    rate_units.check_size(what, values, unit, bool(stated), f"{header} {in_file or ''}", subject)
+    position = rows.column_names.index("value")
+    return (
+        rows.set_column(position, "value", pc.multiply(rows["value"], sizes[unit])),
+        unit,
+        warnings,
+    )

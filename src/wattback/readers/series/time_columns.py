@@ -49,11 +49,11 @@ _ROLES = ("start", "end", "date", "zone")
 
 
 @dataclass(frozen=True)
-class Times:
-    """The places of the columns that say when a row holds.
+class TimeColumns:
+    """The positions of the columns that say when a row holds.
 
-    With a `date`, `start` and `end` hold clock times or hours of that date, and `part` numbers
-    the periods within the hour or the day. With only an `end`, each time ends its period.
+    With a `date`, `start` and `end` hold clock times or hours of that date, and `part` numbers the
+    periods within the hour or the day. With only an `end`, each time ends its period.
     """
 
     start: int | None = None
@@ -64,55 +64,59 @@ class Times:
     named: bool = False  # by the user, who has then said whether they start or end a period
 
     @property
-    def places(self) -> list[int]:
+    def positions(self) -> list[int]:
+        """The positions of all these columns."""
         return [i for i in (self.start, self.end, self.date, self.part) if i is not None]
 
 
 def words(header: str) -> list[str]:
-    """A header's words in lower case, split at capitals too: `HourEnding` has two."""
+    """Return a header's words in lower case, split at capitals too: `HourEnding` has two."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).lower()
     spaced = re.sub(r"(interval|^)(start|end)(time|date)", r"\1 \2 \3", spaced)
     return re.findall(r"[^\W\d_]+", spaced)
 
 
 def is_time(cell: str) -> bool:
+    """Return whether a cell starts with a date, or is an epoch."""
     return bool(DATE.match(cell) or _EPOCH.fullmatch(cell))
 
 
 def names_time(header: str) -> bool:
-    """Whether a header names a column of times, whatever its cells look like."""
+    """Return whether a header names a column of times, whatever its cells look like."""
     own = set(words(re.sub(r"\(.*\)|\[.*\]", "", header))) - _FILLERS - _ZONES.keys()
     return bool(own) and own <= _STARTS | _ENDS | _INSTANTS | _DATES | _UNCLEAR_ZONES
 
 
 def find_times(
     headers: Sequence[str], sample: Sequence[Sequence[str]], asked: str | None, option: str
-) -> Times:
-    """The columns of times: those that the option names, and else those that the table shows.
+) -> TimeColumns:
+    """Return the columns of times: those that the option names, or else those the table shows.
 
     `sample` has the first cells of each column. Raises `InputError` if they cannot be told.
     """
     given = _parse(asked, option) if asked else {}
     zone = zone_named(given.pop("zone")).key if "zone" in given else None
-    named = {role: _place(headers, name, option) for role, name in given.items()}
+    named = {role: _position(headers, name, option) for role, name in given.items()}
 
-    def mostly(place: int, pattern: re.Pattern[str]) -> bool:
-        cells = [cell for cell in sample[place] if cell]
+    def mostly(position: int, pattern: re.Pattern[str]) -> bool:
+        cells = [cell for cell in sample[position] if cell]
         return 2 * sum(bool(pattern.fullmatch(cell)) for cell in cells) > len(cells)
 
-    places = range(len(headers))
-    dated = [i for i in places if mostly(i, re.compile(f"(?:{DATE.pattern}).*"))]
+    positions = range(len(headers))
+    dated = [i for i in positions if mostly(i, re.compile(f"(?:{DATE.pattern}).*"))]
     days = [i for i in dated if not any(re.search(r"[1-9]\d?:|:[0-5]?[1-9]", c) for c in sample[i])]
-    days += [i for i in places if _DATES.intersection(words(headers[i])) and mostly(i, _DAY_NUMBER)]
+    days += [
+        i for i in positions if _DATES.intersection(words(headers[i])) and mostly(i, _DAY_NUMBER)
+    ]
     clocks = [
         i
-        for i in places
+        for i in positions
         if mostly(i, _CLOCK)
         or (mostly(i, _HOURS) and not {"hour", "hours", "hr", "he"}.isdisjoint(words(headers[i])))
     ]
-    parts = [i for i in places if key(headers[i]) in _PARTS]
-    whole = [i for i in places if i not in clocks and (i in dated or names_time(headers[i]))]
-    whole = whole or [i for i in places if mostly(i, _EPOCH)]
+    parts = [i for i in positions if key(headers[i]) in _PARTS]
+    whole = [i for i in positions if i not in clocks and (i in dated or names_time(headers[i]))]
+    whole = whole or [i for i in positions if mostly(i, _EPOCH)]
     timed = [i for i in dated if i not in days]
     if "start" in named or "end" in named:
         start, end = named.get("start"), named.get("end")
@@ -128,10 +132,13 @@ def find_times(
             whole = sorted({*timed, *edges, *(i for i in whole if i not in days)})
         start, end = _start_and_end(headers, list(named.values()) or whole, option)
     part = parts[0] if parts and date is not None else None
-    return Times(start, end, date, part, zone, named="=" in (asked or "") and "start" in named)
+    return TimeColumns(
+        start, end, date, part, zone, named="=" in (asked or "") and "start" in named
+    )
 
 
 def _parse(asked: str, option: str) -> dict[str, str]:
+    """Return the names that the option gives, by role: `start`, `end`, `date` or `zone`."""
     if "=" not in asked:
         return {"end" if _ENDS.intersection(words(asked)) else "start": asked}
     pairs = (item.partition("=") for item in asked.split(","))
@@ -143,7 +150,7 @@ def _parse(asked: str, option: str) -> dict[str, str]:
     return given
 
 
-def _place(headers: Sequence[str], name: str, option: str) -> int:
+def _position(headers: Sequence[str], name: str, option: str) -> int:
     keys = [key(header) for header in headers]
     if key(name) not in keys:
         raise InputError(f"no column {name!r}, which {option} names. It has {_listed(headers)}.")
@@ -155,14 +162,14 @@ def _listed(headers: Sequence[str]) -> str:
 
 
 def _start_and_end(
-    headers: Sequence[str], places: Sequence[int], option: str
+    headers: Sequence[str], positions: Sequence[int], option: str
 ) -> tuple[int | None, int | None]:
-    """Among columns of times, a start and an end on one clock. UTC beats a local time."""
-    in_utc = [i for i in places if not {"utc", "gmt"}.isdisjoint(words(headers[i]))]
-    places = in_utc or places
-    ends = [i for i in places if _ENDS.intersection(words(headers[i]))]
-    starts = [i for i in places if _STARTS.intersection(words(headers[i])) and i not in ends]
-    others = [i for i in places if i not in ends]
+    """Return the columns of a start and an end on one clock. UTC is preferred to a local time."""
+    in_utc = [i for i in positions if not {"utc", "gmt"}.isdisjoint(words(headers[i]))]
+    positions = in_utc or positions
+    ends = [i for i in positions if _ENDS.intersection(words(headers[i]))]
+    starts = [i for i in positions if _STARTS.intersection(words(headers[i])) and i not in ends]
+    others = [i for i in positions if i not in ends]
     named = [i for i in others if names_time(headers[i])]
     instants = [i for i in named if _INSTANTS.intersection(words(headers[i]))]
     if starts or instants or named:
@@ -178,7 +185,7 @@ def _start_and_end(
 
 
 def zone_in(header: str, zone_given: bool, option: str) -> str | None:
-    """The time zone that a header names. An unclear one must have been given by the user."""
+    """Return the time zone that a header names. An unclear one is refused, unless `zone_given`."""
     if offset := re.search(r"(?i)(?:UTC|GMT) ?([-+])(\d\d?)(?::?(\d\d))?", header):
         sign, hours, minutes = offset.groups()
         if int(hours) <= 12 and not int(minutes or 0):
@@ -194,7 +201,7 @@ def zone_in(header: str, zone_given: bool, option: str) -> str | None:
 
 
 def date_order(times: pa.ChunkedArray) -> str | None:
-    """`dmy` or `mdy`, if the dates show it: by a day past the 12th, or by which part runs on."""
+    """Return `dmy` or `mdy` if a day past the 12th, or the part that varies, shows which it is."""
     fields = pc.extract_regex(pc.unique(times), r"^(?P<a>\d\d?)[/-](?P<b>\d\d?)[/-]\d\d")
     fields = fields.drop_null()
     if not len(fields):
@@ -209,9 +216,9 @@ def date_order(times: pa.ChunkedArray) -> str | None:
 
 
 def joined(
-    cells: Mapping[int, pa.ChunkedArray], headers: Sequence[str], times: Times, option: str
+    cells: Mapping[int, pa.ChunkedArray], headers: Sequence[str], times: TimeColumns, option: str
 ) -> dict[str, pa.ChunkedArray]:
-    """The texts `time` and `end`, and the seconds `time_shift` and `end_shift` to add to them.
+    """Return the texts `time` and `end`, and the seconds `time_shift` and `end_shift` to add.
 
     There is no `end` if the table has one time a row, be it the start or the end of its period.
     Numbered periods have their start as `time`, and a `length_s`.
@@ -241,7 +248,7 @@ def joined(
 
 
 def _days(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Dates that a clock time can follow: with no time of their own, and not as one number."""
+    """Return dates that a clock time can follow: with no time of their own, and not as a number."""
     days = pc.replace_substring_regex(cells, r"[T ]\d\d?:.*", "")
     days = pc.replace_substring_regex(days, r"^(20\d\d)(\d\d)(\d\d)$", r"\1-\2-\3")
     serial = pc.if_else(pc.match_substring_regex(days, r"^[345]\d{4}$"), days, None)
@@ -255,7 +262,7 @@ def _all_match(texts: pa.ChunkedArray, pattern: str) -> bool:
 
 
 def _first_of_range(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """ENTSO-E writes `start - end` in one cell. Its ends are wrong where the clocks change."""
+    """Return the start of each `start - end`. ENTSO-E's ends are wrong where the clocks change."""
     return pc.replace_substring_regex(texts, r"( \(\w+\))? - .*", "")
 
 
@@ -263,24 +270,25 @@ def _numbered(
     day: pa.ChunkedArray,
     cells: Mapping[int, pa.ChunkedArray],
     headers: Sequence[str],
-    times: Times,
+    times: TimeColumns,
     option: str,
 ) -> dict[str, pa.ChunkedArray]:
-    """Periods that are numbered within their day: hours, parts of hours, or parts of the day."""
+    """Return `joined`'s columns for periods numbered within their day: hours, or shorter ones."""
 
-    def numbers(place: int) -> np.ndarray:
-        whole = pc.match_substring_regex(cells[place], r"^\d\d?$")
-        return np.asarray(pc.if_else(whole, cells[place], None).cast(pa.float64()).to_numpy())
+    def numbers(position: int) -> np.ndarray:
+        whole = pc.match_substring_regex(cells[position], r"^\d\d?$")
+        return np.asarray(pc.if_else(whole, cells[position], None).cast(pa.float64()).to_numpy())
 
     hours, length_s = np.zeros(len(day)), 3_600
-    if (place := times.start if times.end is None else times.end) is not None:
-        hours = numbers(place)
+    if (position := times.start if times.end is None else times.end) is not None:
+        hours = numbers(position)
         ending = times.end is not None or np.nanmax(hours) >= 24 or times.part is not None
-        said_to_start = _STARTS.intersection(words(headers[place])) or times.named
-        if not ending and not said_to_start and np.nanmin(hours) > 0:
+        declared_start = _STARTS.intersection(words(headers[position])) or times.named
+        if not ending and not declared_start and np.nanmin(hours) > 0:
             raise InputError(
-                f"{headers[place]!r} has no hour 0 or 24, so it may number the hour that starts or "
-                f"that ends. Give {option} start={headers[place]} or end={headers[place]}."
+                f"{headers[position]!r} has no hour 0 or 24, so it may number the hour that "
+                f"starts or that ends. Give {option} start={headers[position]} or "
+                f"end={headers[position]}."
             )
         hours = hours - 1 if ending and np.nanmin(hours) > 0 else hours
     shift_s = np.zeros(len(day))

@@ -1,6 +1,6 @@
 """`sacct --json`, `sinfo --json` and `scontrol show node --json`, from Slurm 21.08 on.
 
-Each record is spelt as the text commands would print it, and then read the same way.
+Each record is turned into what the text commands would print, and then read the same way.
 """
 
 import re
@@ -57,19 +57,25 @@ _RELEASE = re.compile(r'"release"\s*:\s*"([^"]*)"')
 _TAIL_CHARACTERS = 1 << 20
 
 
-def listed(source: Source) -> str | None:
+def _listed_key(source: Source) -> str | None:
     """Return what the document lists: `jobs`, `nodes` or `sinfo`; None for any other file."""
     found = re.search(r'"(jobs|nodes|sinfo)"\s*:\s*\[', json_items.document_head(source))
     return found[1] if found else None
 
 
+def _has_list(source: Source) -> bool:
+    return _listed_key(source) is not None
+
+
 def recognise(source: Source, _: ReadOptions) -> int:
+    """Claim any JSON object, so that one without jobs or nodes gets a clear refusal."""
     return CERTAIN if json_items.document_head(source).lstrip().startswith("{") else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the jobs or the nodes that each document lists, and note Slurm's release."""
     for source in sources:
-        key = listed(source) or "jobs"
+        key = _listed_key(source) or "jobs"
         if key == "jobs":
             headers = {name: name for name in _NAMES}
             typed.load_blocks(source, _blocks(source, intake), headers, COLUMNS, intake)
@@ -135,7 +141,7 @@ def _blocks(source: Source, intake: Intake) -> Iterator[pa.Table]:
 
 
 def _rows(number: int, job: Any, source: Source) -> Iterator[dict[str, Any]]:
-    """The job's row, and one for each of its steps."""
+    """Yield the job's row as sacct would print it, and one for each of its steps."""
     if not isinstance(_get(job, "time"), dict) or _get(job, "job_id") is None:
         raise InputError(
             f"{source.name}, job {number}: missing columns: job_id with time.start, time.end and "
@@ -174,7 +180,7 @@ def _step_name(step: Any, place: int) -> str:
 
 
 def _get(record: Any, path: str) -> Any:
-    """The value at a dotted path. From 23.02 a number may be `{set, infinite, number}`."""
+    """Return the value at a dotted path. From 23.02 a number may be `{set, infinite, number}`."""
     for key in path.split("."):
         record = record.get(key) if isinstance(record, dict) else None
     if isinstance(record, dict) and "set" in record:
@@ -201,6 +207,7 @@ def _cpu_s(record: Any) -> float:
 
 
 def _tres(record: Any, path: str) -> dict[str, float]:
+    """Return the counts in a list of trackable resources, by names such as `gres/gpu`."""
     return {
         "/".join(str(part) for part in (_get(item, "type"), _get(item, "name")) if part): count
         for item in _list(record, path)
@@ -209,12 +216,13 @@ def _tres(record: Any, path: str) -> dict[str, float]:
 
 
 def _state(state: Any) -> str | None:
-    """From 23.11 the state is a list: the base state, and any flags."""
+    """Return the state that sacct would print. From 23.11 it is a list: a base state and flags."""
     words = [str(word) for word in state] if isinstance(state, list) else [_text(state)]
     return next((word for word in words if word in _FLAGS), words[0] if words else None)
 
 
 def _job_id(job: Any) -> str:
+    """Return sacct's id: `7`, `7_2` for an array's task, or `7+1` for a heterogeneous part."""
     if leader := _get(job, "array.job_id"):
         task = _get(job, "array.task_id")
         return f"{leader}_{task}" if task is not None else f"{leader}_[{_get(job, 'array.task')}]"
@@ -223,4 +231,4 @@ def _job_id(job: Any) -> str:
     return str(job["job_id"])
 
 
-FORMAT = Format("slurm-json", recognise, read)
+FORMAT = Format("slurm-json", recognise, read, can_read=_has_list, ignores_renames=True)

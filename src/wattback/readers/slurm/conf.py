@@ -10,7 +10,7 @@ from wattback.core.errors import InputError
 from wattback.readers.source import Source
 
 MAX_INCLUDES = 1_000
-DEEPEST_INCLUDE = 32
+MAX_INCLUDE_DEPTH = 32
 _INCLUDE = re.compile(r'(?im)^[ \t]*include[ \t]+"?([^\s"#]+)"?[ \t]*(#.*)?$')
 _CLUSTER = re.compile(r'(?i)\s*ClusterName\s*=\s*"?([^\s"#]+)')
 _OWN_KEYS = re.compile(r"(?im)^[ \t]*(ClusterName|SlurmctldHost|ControlMachine|PartitionName)=")
@@ -18,9 +18,10 @@ _OWN_KEYS = re.compile(r"(?im)^[ \t]*(ClusterName|SlurmctldHost|ControlMachine|P
 
 @dataclass
 class Configuration:
-    """A line of an included file has the number of the first file's `Include` line.
+    """The numbered `lines` of a configuration, with those of the files that it includes.
 
-    `missing` holds that number and the name of each included file that was not found.
+    A line of an included file has the number of the first file's `Include` line. `missing` holds
+    that number and the name of each included file that was not found.
     """
 
     lines: list[tuple[int, str]] = field(default_factory=list)
@@ -63,12 +64,13 @@ def read(source: Source, given: Sequence[Source]) -> Configuration:
 
 
 def _check_depth(path: Path, chain: Sequence[Source], line: int, count: int) -> None:
+    """Refuse an `Include` that makes a loop, or that goes past the limits."""
     place = f"{chain[-1].name}, line {line}"
     if any(path.samefile(source.path) for source in chain):
         raise InputError(f"{place}: including {path} makes a loop. Remove that line.")
-    if count > MAX_INCLUDES or len(chain) > DEEPEST_INCLUDE:
+    if count > MAX_INCLUDES or len(chain) > MAX_INCLUDE_DEPTH:
         raise InputError(
-            f"{place}: past the limit of {MAX_INCLUDES:,} included files, {DEEPEST_INCLUDE} "
+            f"{place}: past the limit of {MAX_INCLUDES:,} included files, {MAX_INCLUDE_DEPTH} "
             "deep. Give the output of `scontrol show node`."
         )
 
@@ -96,19 +98,18 @@ def _joined_lines(source: Source) -> Iterator[tuple[int, str]]:
     """Yield lines with their numbers. One that ends in a backslash goes on in the next."""
     start = 0
     pieces: list[str] = []
-    for first, data in source.blocks():
-        for number, line in enumerate(data.decode().removesuffix("\n").split("\n"), first):
-            # In scontrol's output, a backslash can only be the end of some text.
-            if pieces and line.startswith("NodeName="):
-                yield start, "".join(pieces)
-                pieces = []
-            if not pieces:
-                start = number
-            setting = line.partition("#")[0].rstrip()
-            if setting.endswith("\\") and not setting.endswith("\\\\"):
-                pieces.append(setting[:-1])
-            else:
-                yield start, "".join([*pieces, line])
-                pieces = []
+    for number, line in source.lines():
+        # In scontrol's output, a backslash can only be the end of some text.
+        if pieces and line.startswith("NodeName="):
+            yield start, "".join(pieces)
+            pieces = []
+        if not pieces:
+            start = number
+        setting = line.partition("#")[0].rstrip()
+        if setting.endswith("\\") and not setting.endswith("\\\\"):
+            pieces.append(setting[:-1])
+        else:
+            yield start, "".join([*pieces, line])
+            pieces = []
     if pieces:
         yield start, "".join(pieces)

@@ -22,8 +22,8 @@ COLUMNS = (
     *map(Column, ("account", "partition", "priority", "state", "timelimit")),
     *map(Column, ("time_submit", "time_eligible", "time_suspended")),
     *map(Column, ("nodes_alloc", "cpus_alloc", "cpus_req", "gres_alloc")),
-    *(Column(name, free=True) for name in ("job_name", "nodelist")),
-    Column("tres_alloc", free=True, shape=_NUMBERED),
+    *(Column(name, free_text=True) for name in ("job_name", "nodelist")),
+    Column("tres_alloc", free_text=True, shape=_NUMBERED),
 )
 _TRES_COLUMNS = (Column("id", "number", vital=True), Column("type", vital=True), Column("name"))
 # Every site has these ids. Its own start at 1001.
@@ -66,6 +66,7 @@ _FIELDS = {
 
 
 def recognise(source: Source, options: ReadOptions) -> int:
+    """Claim a dump of the job table, or the table of resource names that goes with it."""
     return CERTAIN if _has_jobs(source, options) or _has_names(source, options) else 0
 
 
@@ -82,6 +83,7 @@ def _has_names(source: Source, options: ReadOptions) -> bool:
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the dumps' jobs, naming their numbered resources from any table of names given."""
     names = dict(_FIXED_TRES)
     name_files = [source for source in sources if _has_names(source, intake.options)]
     for source in name_files:
@@ -92,8 +94,8 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
             continue
         layout = typed.layout_of(source, COLUMNS, intake.options)
         sizes = ("tres_alloc", "cpus_alloc", "cpus_req", "nodes_alloc", "nodelist")
-        mend = "Dump all the columns of the job table."
-        typed.require(source, set(layout.kept), ("time_start+time_end",), sizes, mend=mend)
+        remedy = "Dump all the columns of the job table."
+        typed.require(source, set(layout.kept), ("time_start+time_end",), sizes, remedy=remedy)
         headers = {name: layout.headers[i].strip() for name, i in layout.kept.items()}
         blocks = read_rows(source, layout, intake)
         translate.add(source, blocks, headers, COLUMNS, fields, intake, layout.separator)
@@ -105,6 +107,7 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
 
 
 def _read_names(source: Source, intake: Intake) -> dict[int, str]:
+    """Return the names of the site's own resources, by their ids."""
     layout = typed.layout_of(source, _TRES_COLUMNS, intake.options)
     typed.load(source, layout, _TRES_COLUMNS, intake)
     query = """SELECT TRY_CAST(id AS INTEGER) AS number, concat_ws('/', type, name) FROM typed

@@ -21,7 +21,7 @@ _SHARED = (
 EVENT_COLUMNS = (
     *_SHARED,
     Column("State", vital=True, shape=r"[A-Za-z_+*~#!%$@^-]+"),
-    Column("Reason", free=True),
+    Column("Reason", free_text=True),
     Column("StateRaw", "number"),
     *(Column(name, kept=False) for name in ("User", "Duration")),
 )
@@ -46,7 +46,7 @@ _KINDS = r"""list_distinct([
              THEN 'maintenance'
          WHEN regexp_matches(word, '^(RESV|RESERVED)') THEN 'reserved' END])"""
 # What `reconcile` needs to know of each event, once the jobs are read.
-_MARKS = r"""
+_EVENT_FACTS = r"""
     SELECT file, line, NodeName AS node, TimeStart AS start_us, nullif(TimeEnd, 0) AS end_us,
            regexp_matches(word, '^FUTU?R') AS is_future, list_contains(kinds, 'off') AS is_off,
            is_off AND contains(word, 'DRAIN') AND NOT list_contains(kinds, 'failure')
@@ -55,23 +55,26 @@ _MARKS = r"""
 
 
 def recognise_events(source: Source, options: ReadOptions) -> int:
+    """Return the score of a header that has both NodeName and State, or else 0."""
     return _score(source, EVENT_COLUMNS, options, {"nodename", "state"})
 
 
 def recognise_reservations(source: Source, options: ReadOptions) -> int:
+    """Claim scontrol's reservations, or return the score of sacctmgr's header for them."""
     if re.match(r"\s*ReservationName=", source.head):
         return CERTAIN
     return _score(source, RESERVATION_COLUMNS, options, {"name", "timestart"})
 
 
 def _score(
-    source: Source, columns: tuple[Column, ...], options: ReadOptions, telling: set[str]
+    source: Source, columns: tuple[Column, ...], options: ReadOptions, needed_keys: set[str]
 ) -> int:
     layout = find_layout(source, columns, options)
-    return layout.score if layout and telling <= set(map(key, layout.headers)) else 0
+    return layout.score if layout and needed_keys <= set(map(key, layout.headers)) else 0
 
 
 def read_events(sources: Sequence[Source], intake: Intake) -> None:
+    """Add an outage for each state that a node event names, such as down, drained or off."""
     for source in sources:
         _load(source, EVENT_COLUMNS, intake, "event format=NodeName,Start,End,State,Reason")
         # The cluster's own events have neither a node nor a state.
@@ -80,8 +83,8 @@ def read_events(sources: Sequence[Source], intake: Intake) -> None:
             SELECT *, upper(State) AS word, TRY_CAST(StateRaw AS BIGINT) AS bits,
                    {_KINDS} AS kinds
             FROM typed WHERE coalesce(NodeName, State) IS NOT NULL;
-            CREATE TABLE IF NOT EXISTS slurm_events AS {_MARKS} LIMIT 0;
-            INSERT INTO slurm_events {_MARKS}
+            CREATE TABLE IF NOT EXISTS slurm_events AS {_EVENT_FACTS} LIMIT 0;
+            INSERT INTO slurm_events {_EVENT_FACTS}
         """)
         intake.flag(
             "events", "rejected", "a node state that we do not know", "len(kinds) = 0", "State"
@@ -95,6 +98,7 @@ def read_events(sources: Sequence[Source], intake: Intake) -> None:
 
 
 def read_reservations(sources: Sequence[Source], intake: Intake) -> None:
+    """Add an outage for each reservation of nodes: `maintenance` if so flagged, else `reserved`."""
     for source in sources:
         if re.match(r"\s*ReservationName=", source.head):
             _load_scontrol(source, intake)
@@ -120,17 +124,19 @@ def read_reservations(sources: Sequence[Source], intake: Intake) -> None:
 
 
 def _load(source: Source, columns: tuple[Column, ...], intake: Intake, command: str) -> None:
+    """Load sacctmgr's table into `typed`. A refusal recommends `sacctmgr show` with `command`."""
     layout = typed.layout_of(source, columns, intake.options)
     needs = [(column.name,) for column in columns if column.vital]
-    mend = f"Export it with `sacctmgr -P show {command}`."
-    typed.require(source, set(layout.kept), *needs, mend=mend)
+    remedy = f"Export it with `sacctmgr -P show {command}`."
+    typed.require(source, set(layout.kept), *needs, remedy=remedy)
     typed.load(source, layout, columns, intake)
 
 
 def _load_scontrol(source: Source, intake: Intake) -> None:
+    """Load the output of `scontrol show reservation` into `typed`."""
     names = {"Name": "ReservationName", "NodeName": "Nodes", "Flags": "Flags"}
     names |= {"TimeStart": "StartTime", "TimeEnd": "EndTime"}
-    text = "".join(data.decode() for _, data in source.blocks())
+    text = "\n".join(line for _, line in source.lines())
     rows, line = [], 1
     for record in re.split(r"(?=ReservationName=)", text):
         if fields := dict(re.findall(r"(?<!\S)(\w+)=(\S*)", record)):

@@ -19,8 +19,8 @@ WINDOW = timedelta(days=2)
 TIMEOUT_S = 900
 _USE = ["TotalCPU", "TRESUsageInTot"]
 # A user's own defaults, which would filter the output or change its form.
-_RESHAPING = ("SACCT_", "SQUEUE_", "SCONTROL_", "SLURM_JSON", "SLURM_YAML")
-_PRIVATE = {
+_IGNORED_VARIABLES = ("SACCT_", "SQUEUE_", "SCONTROL_", "SLURM_JSON", "SLURM_YAML")
+_PRIVATE_DATA_WARNINGS = {
     "jobs": "Slurm has PrivateData=jobs and you are no operator, so other users' jobs are missing, "
     "and their nodes look idle.",
     "events": "Slurm has PrivateData=events and you are no operator, so nodes that were off or "
@@ -32,9 +32,11 @@ _PRIVATE = {
 
 @dataclass(frozen=True)
 class Fetched:
-    """Before `complete_since`, the database no longer holds all that happened.
+    """The files saved from Slurm, and what is known to be missing from them.
 
-    `release` and `settings` are the controller's, as `Origin` keeps them.
+    Before `complete_since`, the database no longer holds all that happened. `partial` means that
+    other users' jobs are hidden. `release` and `settings` are the controller's, as `Origin` keeps
+    them.
     """
 
     files: list[Path]
@@ -53,14 +55,14 @@ def fetch(since: datetime, until: datetime, folder: Path) -> Fetched:
     for start, end in _windows(since, until):
         progress.tell(f"Asking Slurm for the jobs of {start:%Y-%m-%d}")
         options = ["--allusers", "--duplicates", "--parsable2", "--noconvert"]
-        period = ["--starttime", _spelt(start), "--endtime", _spelt(end)]
+        period = ["--starttime", _format_time(start), "--endtime", _format_time(end)]
         _run(["sacct", *options, *period, "--format", ",".join(fields)], jobs)
     controller = database_rules.read_settings(_ask(["scontrol", "show", "config"]))
     database = database_rules.database_settings(_ask(["sacctmgr", "show", "config"]))
     # sacct obeys slurmdbd.conf alone. slurm.conf is only a guess at that, where it cannot be read.
-    private = database_rules.private_data(database or controller) & set(_PRIVATE)
+    private = database_rules.private_data(database or controller) & set(_PRIVATE_DATA_WARNINGS)
     hidden = private if private and not _is_operator(database or controller) else set()
-    warnings = [warning for name, warning in _PRIVATE.items() if name in hidden]
+    warnings = [warning for name, warning in _PRIVATE_DATA_WARNINGS.items() if name in hidden]
     if not database:
         warnings.append(
             "`sacctmgr show config` gave none of slurmdbd's settings, so records that it has "
@@ -87,8 +89,9 @@ def fetch(since: datetime, until: datetime, folder: Path) -> Fetched:
 
 
 def _other_commands(since: datetime, until: datetime, cluster: str | None) -> dict[str, list[str]]:
+    """Return the commands that list the period's events and reservations, and the nodes."""
     show = ["sacctmgr", "--parsable2", "show"]
-    where = [f"Start={_spelt(since)}", f"End={_spelt(until)}"]
+    where = [f"Start={_format_time(since)}", f"End={_format_time(until)}"]
     # Unlike events, reservations default to those of every cluster in the database.
     if cluster:
         where.append(f"Cluster={cluster}")
@@ -149,8 +152,8 @@ def _forget_use(jobs: Path, fields: Sequence[str], steps_since: datetime) -> Non
     start = fields.index("Start")
     use = [fields.index(name) for name in _USE if name in fields]
     began_earlier = False
-    mended = jobs.with_suffix(".mended")
-    with jobs.open("rb") as lines, mended.open("wb") as output:
+    rewritten = jobs.with_suffix(".rewritten")
+    with jobs.open("rb") as lines, rewritten.open("wb") as output:
         for line in lines:
             values = line.split(b"|")
             if len(values) >= len(fields) and values[start].isdigit():
@@ -159,7 +162,7 @@ def _forget_use(jobs: Path, fields: Sequence[str], steps_since: datetime) -> Non
                 if began_earlier:
                     values = [b"" if i in use else value for i, value in enumerate(values)]
             output.write(b"|".join(values))
-    mended.replace(jobs)
+    rewritten.replace(jobs)
 
 
 def _windows(since: datetime, until: datetime) -> Iterator[tuple[datetime, datetime]]:
@@ -168,7 +171,7 @@ def _windows(since: datetime, until: datetime) -> Iterator[tuple[datetime, datet
         since += WINDOW
 
 
-def _spelt(moment: datetime) -> str:
+def _format_time(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S}"
 
 
@@ -181,7 +184,7 @@ def _run(command: list[str], output: Path) -> Path:
 
 def call(command: list[str], timeout_s: float, output: IO[bytes] | int = subprocess.PIPE) -> bytes:
     """Run one of Slurm's commands so that it reads times as UTC and prints epoch seconds."""
-    env = {k: v for k, v in os.environ.items() if not k.startswith(_RESHAPING)}
+    env = {k: v for k, v in os.environ.items() if not k.startswith(_IGNORED_VARIABLES)}
     env |= {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC"}
     try:
         done = subprocess.run(
@@ -200,7 +203,9 @@ def call(command: list[str], timeout_s: float, output: IO[bytes] | int = subproc
     except subprocess.TimeoutExpired:
         raise InputError(f"{command[0]} did not answer in {timeout_s} s. Try later.") from None
     if done.returncode:
-        said = (done.stderr or done.stdout or b"").decode(errors="replace").strip().splitlines()
-        cause = said[-1] if said else "no message"
+        output_lines = (
+            (done.stderr or done.stdout or b"").decode(errors="replace").strip().splitlines()
+        )
+        cause = output_lines[-1] if output_lines else "no message"
         raise InputError(f"{command[0]} failed with status {done.returncode}: {cause}")
     return done.stdout or b""

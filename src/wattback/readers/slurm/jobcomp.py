@@ -21,9 +21,9 @@ from wattback.readers.tables.rows import in_batches, lines_of, read_rows
 COLUMNS = (
     *(Column(name, vital=True) for name in ("JobId", "StartTime", "EndTime")),
     Column("UserId", aliases=("user_name", "User", "uid")),
-    Column("Name", aliases=("JobName",), free=True),
+    Column("Name", aliases=("JobName",), free_text=True),
     Column("JobState", aliases=("State",)),
-    *(Column(name, free=True) for name in ("NodeList", "Tres")),
+    *(Column(name, free_text=True) for name in ("NodeList", "Tres")),
     *map(Column, ("Partition", "TimeLimit", "NodeCnt", "ProcCnt", "Account", "Cluster")),
     *map(Column, ("SubmitTime", "EligibleTime")),
     *map(Column, ("ArrayJobId", "ArrayTaskId", "HetJobId", "HetJobOffset")),
@@ -64,6 +64,7 @@ def _has_lines(source: Source) -> bool:
 
 
 def recognise(source: Source, options: ReadOptions) -> int:
+    """Claim the log's own lines, or a table with its times and its ProcCnt or NodeCnt."""
     if _has_lines(source):
         return CERTAIN
     found = translate.columns_found(source, COLUMNS, options)
@@ -72,6 +73,7 @@ def recognise(source: Source, options: ReadOptions) -> int:
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the log's jobs, after turning each record into sacct's fields."""
     for source in sources:
         if _has_lines(source):
             headers = {column.name: column.name for column in COLUMNS}
@@ -80,13 +82,14 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
             continue
         layout = typed.layout_of(source, COLUMNS, intake.options)
         needs = (("StartTime+EndTime",), ("ProcCnt", "NodeCnt", "NodeList"))
-        typed.require(source, set(layout.kept), *needs, mend="Give the log as Slurm wrote it.")
+        typed.require(source, set(layout.kept), *needs, remedy="Give the log as Slurm wrote it.")
         headers = {name: layout.headers[i].strip() for name, i in layout.kept.items()}
         blocks = read_rows(source, layout, intake)
         translate.add(source, blocks, headers, COLUMNS, _FIELDS, intake, layout.separator)
 
 
 def _blocks(source: Source, intake: Intake) -> Iterator[pa.Table]:
+    """Yield the fields of the log's lines as text, and reject lines that are not records."""
     for first, data in source.blocks():
         lines = pc.ascii_trim_whitespace(lines_of(data + b"\n"))
         parts = pc.extract_regex(lines, _RECORD)

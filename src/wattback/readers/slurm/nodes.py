@@ -23,7 +23,7 @@ COLUMNS = (
     Column("gres"),
     Column("S:C:T"),
     Column("state"),
-    Column("REASON", free=True, kept=False),
+    Column("REASON", free_text=True, kept=False),
     *(Column(name, kept=False) for name in ("NODES", "PARTITION", "TMP_DISK", "WEIGHT")),
 )
 _NAMES = [column.name for column in COLUMNS if column.kept]
@@ -34,16 +34,19 @@ _IS_FUTURE = r"coalesce(regexp_matches(upper(state), '(^|\+)FUTU?R'), false)"
 
 
 def recognise_scontrol(source: Source, _: ReadOptions) -> int:
+    """Claim a file with `NodeName=` lines, or a slurm.conf that includes other files."""
     has_nodes = re.search(r"(?im)^[ \t]*NodeName=", source.head)
     return CERTAIN if has_nodes or conf.includes_others(source) else 0
 
 
 def recognise_sinfo(source: Source, options: ReadOptions) -> int:
+    """Return the score of a header that has node names and memory, or else 0."""
     layout = find_layout(source, COLUMNS, options)
     return layout.score if layout and {"nodename", "realmemory"} <= set(layout.kept) else 0
 
 
 def read_scontrol(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the nodes of `scontrol show node` or slurm.conf, following any `Include` lines."""
     files = {source: conf.read(source, sources) for source in sources}
     included = {path for file in files.values() for path in file.included}
     for source, file in files.items():
@@ -64,6 +67,7 @@ def read_scontrol(sources: Sequence[Source], intake: Intake) -> None:
 
 
 def read_sinfo(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the nodes of sinfo's table, in which a row may stand for a list of them."""
     for source in sources:
         typed.load(source, typed.layout_of(source, COLUMNS, intake.options), COLUMNS, intake)
         _add_typed(intake)

@@ -4,7 +4,7 @@ from wattback.core.database import literal, scalar
 from wattback.history import hostlist
 from wattback.readers.intake import Intake
 
-_PLACE = "{'file': file, 'line': line} AS place"
+_FILE_AND_LINE = "{'file': file, 'line': line} AS place"
 _JOB_NODES = """
 CREATE OR REPLACE VIEW job_nodes AS
 SELECT unnest(coalesce(job_rows.nodes, hostlists.nodes)) AS node, start_us, end_us
@@ -12,7 +12,7 @@ FROM job_rows LEFT JOIN hostlists USING (hostlist) WHERE ran"""
 
 
 def finish(intake: Intake) -> None:
-    """Mend the staged rows. Most logs need none of this, and then nothing is computed."""
+    """Correct the staged rows. Most logs need none of this, and then nothing is computed."""
     steps = [
         (table, step)
         for table, where, step in (
@@ -26,7 +26,7 @@ def finish(intake: Intake) -> None:
     if not steps:
         return
     tables = {"job_rows", "node_rows", *(table for table, _ in steps)} - {"slurm_events"}
-    lists = (f"SELECT hostlist, {_PLACE} FROM {table}" for table in sorted(tables))
+    lists = (f"SELECT hostlist, {_FILE_AND_LINE} FROM {table}" for table in sorted(tables))
     hostlist.expand(intake.db, " UNION ALL ".join(lists))
     intake.db.execute(_JOB_NODES)
     for _, step in steps:
@@ -42,7 +42,7 @@ def _has_rows(intake: Intake, table: str, where: str) -> bool:
 
 
 def _add_future_nodes_in_use(intake: Intake) -> None:
-    """A FUTURE node is a name set aside for hardware to come, unless a job has run on it."""
+    """Add the FUTURE nodes that ran a job. Any other is only a name for hardware to come."""
     intake.db.execute("""
         CREATE TABLE future_nodes AS
         SELECT * EXCLUDE (hostlist, nodes, cards_per_gpu, is_future), unnest(nodes) AS node
@@ -55,6 +55,7 @@ def _add_future_nodes_in_use(intake: Intake) -> None:
 
 
 def _drop_events_of_future_nodes(intake: Intake) -> None:
+    """Drop the outages of FUTURE nodes that are in no inventory and ran no job."""
     intake.db.execute("""
         DELETE FROM outage_rows WHERE (file, line) IN (
             SELECT (file, line) FROM slurm_events ANTI JOIN job_nodes USING (node)
@@ -64,7 +65,10 @@ def _drop_events_of_future_nodes(intake: Intake) -> None:
 
 
 def _size_mig_instances(intake: Intake) -> None:
-    """Unless accounting tracks their types, MIG instances are logged as if they were cards."""
+    """Scale the GPUs of jobs on MIG nodes from instances to cards.
+
+    Unless accounting tracks their types, MIG instances are logged as if they were cards.
+    """
     resized = scalar(
         intake.db,
         """
@@ -89,11 +93,13 @@ def _size_mig_instances(intake: Intake) -> None:
 
 
 def _keep_undrained_nodes_off(intake: Intake) -> None:
-    """Lifting the drain of a node that is off closes its event, but does not switch it on.
+    """Add an outage for each node that stayed off after its drain was lifted.
 
-    Waking a drained node begins another event. So one that ends with none to follow leaves the
-    node off until its next job or event. If that event is a new power-down, somebody woke the
-    node at a time that is not logged, and it is left as on.
+    Lifting the drain of a node that is off closes its event, but does not switch it on.
+
+    Waking a drained node begins another event. So one that ends with none to follow leaves the node
+    off until its next job or event. If that event is a new power-down, somebody woke the node at a
+    time that is not logged, and it is left as on.
     """
     added = intake.add(
         "outage_rows",
@@ -101,7 +107,7 @@ def _keep_undrained_nodes_off(intake: Intake) -> None:
         WITH span AS (
             SELECT min(start_us) AS first_us, max(greatest(start_us, end_us)) AS last_us
             FROM job_rows WHERE ran AND (hostlist IS NOT NULL OR nodes IS NOT NULL)
-        ), signs AS (
+        ), activity AS (
             SELECT node, start_us AS seen_us, bool_or(is_off) AS powers_down
             FROM (SELECT node, start_us, is_off FROM slurm_events
                   UNION ALL SELECT node, start_us, false FROM job_nodes)
@@ -111,7 +117,7 @@ def _keep_undrained_nodes_off(intake: Intake) -> None:
                coalesce(seen_us, last_us) AS end_us, 'off' AS kind,
                'still off after its drain was lifted' AS reason
         FROM (FROM slurm_events, span WHERE is_drained_and_off AND end_us >= first_us) ended
-        ASOF LEFT JOIN signs ON ended.node = signs.node AND ended.end_us <= seen_us
+        ASOF LEFT JOIN activity ON ended.node = activity.node AND ended.end_us <= seen_us
         WHERE powers_down IS NOT TRUE AND coalesce(seen_us, last_us) > ended.end_us""",
     )
     if added:

@@ -30,28 +30,34 @@ _SUGGESTED = {
 
 
 def recognise(source: Source, options: ReadOptions) -> int:
+    """Return how well the header fits sacct's fields, or the values fit a known list of them."""
     layout = find_layout(source, COLUMNS, options, HEADERLESS)
     return layout.score if layout else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
-    """Files of one form are read together, since planning the queries costs more than a day's."""
+    """Add the exports' jobs.
+
+    Files with one layout are read together, since planning the queries costs more than a day's
+    jobs.
+    """
     files = [(source, _layout(source, intake)) for source in sources]
     for layout, alike in groupby(files, key=itemgetter(1)):
         typed.load_all(list(alike), COLUMNS, intake)
-        unused.note("the sacct export", layout, intake)
+        unused.warn("the sacct export", layout, intake)
         add_jobs(set(layout.kept), intake)
 
 
 def _layout(source: Source, intake: Intake) -> Layout:
+    """Return the file's layout, or refuse it if it has neither energy nor sizes and run times."""
     layout = typed.layout_of(source, COLUMNS, intake.options, HEADERLESS)
     present = set(layout.kept)
     if present.isdisjoint(READINGS):
-        mend = (
+        remedy = (
             "Energy needs each job's size and run time. Use --slurm --since 30d, or export them: "
             f"sacct -a -D -P -S now-30days -o {','.join(EXPORT)}"
         )
-        typed.require(source, present, *NEEDS, mend=mend)
+        typed.require(source, present, *NEEDS, remedy=remedy)
     if not layout.skip and not intake.options.columns and not source.is_parquet:
         intake.assumptions.append(
             "A file has no header. Its values fit this known list of fields: "
@@ -96,7 +102,7 @@ def add_jobs(present: set[str], intake: Intake, *, has_every_run: bool = False) 
     intake.db.execute(f"""CREATE OR REPLACE TABLE words AS
         SELECT State, {state_word("State")} AS word FROM (SELECT DISTINCT State FROM typed)""")
     intake.add("job_rows", _jobs(present, outcomes(intake.db, "word", "words")))
-    _note_gaps(present, intake)
+    _warn_of_missing_columns(present, intake)
     can_show_reruns = {"JobID", "JobIDRaw"} & present and "State" in present
     if can_show_reruns and not has_every_run and not intake.options.fetched:
         intake.may_lack_reruns = True
@@ -139,7 +145,10 @@ FROM parts"""
 
 
 def _is_step(present: set[str], intake: Intake) -> str:
-    """A step's id has a point. Where that is cut off or lost, a step has no user or partition."""
+    """Return SQL for whether a row is a job's step.
+
+    A step's id has a point. Where that is cut off or lost, a step has no user or partition.
+    """
     owners = [f'"{name}"' for name in ("User", "Partition") if name in present]
     owned = owners and scalar(
         intake.db, f"SELECT 1 FROM typed WHERE coalesce({', '.join(owners)}) NOTNULL LIMIT 1"
@@ -159,7 +168,7 @@ def _is_step(present: set[str], intake: Intake) -> str:
 
 
 def _find_stand_ins(intake: Intake) -> None:
-    """Where an export has no row for a job, its largest step stands in."""
+    """Create `stand_ins`: the largest step of each job that has no row of its own."""
     intake.db.execute("""
         CREATE OR REPLACE TABLE stand_ins AS
         SELECT file, line, record FROM records
@@ -172,6 +181,7 @@ def _find_stand_ins(intake: Intake) -> None:
 
 
 def _jobs(present: set[str], outcome: str) -> str:
+    """Return the query of `job_rows`, given the fields `present` and the SQL for the `outcome`."""
     timed = "Start" in present
     eligible = "Eligible" if "Eligible" in present else "Submit"
     # A request is not the allocation, so it stands in only where nothing better is logged.
@@ -246,7 +256,7 @@ def _jobs(present: set[str], outcome: str) -> str:
     FROM jobs"""
 
 
-def _note_gaps(present: set[str], intake: Intake) -> None:
+def _warn_of_missing_columns(present: set[str], intake: Intake) -> None:
     """Say what the export's columns leave unknown."""
     wanted = [text for names, text in _SUGGESTED.items() if not present & set(names)]
     if not {"Start", "End"} & present:
@@ -258,4 +268,11 @@ def _note_gaps(present: set[str], intake: Intake) -> None:
         intake.assumptions.append("The log has no AllocCPUS, so jobs hold the CPUs they asked for.")
 
 
-FORMAT = Format("sacct", recognise, read)
+FORMAT = Format(
+    "sacct",
+    recognise,
+    read,
+    columns=COLUMNS,
+    needs=[(*need, *READINGS) for need in NEEDS],
+    headerless=HEADERLESS,
+)

@@ -14,12 +14,15 @@ _OTHERS = "ExitCode MaxRSS MaxVMSize AveRSS QOS Group GID NTasks ResvCPURAW"
 COLUMNS = (
     Column("JobID", shape=_ID),
     Column("JobIDRaw", shape=_ID),
-    Column("JobName", free=True),
+    Column("JobName", free_text=True),
     *map(Column, ("Cluster", "User", "UID", "Account", "Partition", "ReqMem", "AllocGRES")),
     Column("State", shape=r"[A-Za-z_]+( [Bb][Yy]? ?[\w.@()<>*-]*)?\+?"),
-    Column("NodeList", free=True, shape=r"None assigned|([\w.+-]|\[[\d,-]+\]|,(?=[A-Za-z]))+"),
-    *(Column(name, free=True, shape=_TRES) for name in ("AllocTRES", "ReqTRES", "TRESUsageInTot")),
-    Column("TRESUsageInAve", free=True, shape=_TRES),
+    Column("NodeList", free_text=True, shape=r"None assigned|([\w.+-]|\[[\d,-]+\]|,(?=[A-Za-z]))+"),
+    *(
+        Column(name, free_text=True, shape=_TRES)
+        for name in ("AllocTRES", "ReqTRES", "TRESUsageInTot")
+    ),
+    Column("TRESUsageInAve", free_text=True, shape=_TRES),
     Column("ConsumedEnergy"),
     *(Column(name, "time", vital=True) for name in ("Start", "End")),
     *(Column(name, "time") for name in ("Submit", "Eligible")),
@@ -37,7 +40,7 @@ COLUMNS = (
         for name in ("ElapsedRaw", "TimelimitRaw", "CPUTimeRAW", "ConsumedEnergyRaw")
     ),
     *(Column(name, "number") for name in ("ReqCPUS", "Priority")),
-    *(Column(name, free=True, kept=False) for name in _FREE_TEXT.split()),
+    *(Column(name, free_text=True, kept=False) for name in _FREE_TEXT.split()),
     *(Column(name, kept=False) for name in _OTHERS.split()),
 )
 

@@ -18,10 +18,12 @@ _NAMES = [column.name for column in COLUMNS if column.kept]
 
 
 def recognise(source: Source, _: ReadOptions) -> int:
+    """Claim a file that starts with Sonar's version and a JobID."""
     return CERTAIN if re.match(r"\s*v=[\d.]+,JobID=", source.head) else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add each line as a row of sacct's, and reject those with no JobID or State."""
     for source in sources:
         blocks = in_batches(_blocks(source), source, intake)
         typed.load_blocks(source, blocks, {n: n for n in _NAMES}, COLUMNS, intake)
@@ -46,6 +48,7 @@ def _blocks(source: Source) -> Iterator[pa.Table]:
 
 
 def _values(lines: pa.Array, name: str) -> pa.Array:
+    """Return the value of the field `name` in each line, whether or not it is quoted."""
     found = pc.extract_regex(
         lines, f',(?:{name}=(?P<bare>[^,]*)|"{name}=(?P<quoted>(?:[^"]|"")*)")'
     )

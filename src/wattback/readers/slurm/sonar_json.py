@@ -41,12 +41,14 @@ OpenRecords = dict[tuple[str, ...], dict[str, Any]]
 
 
 def recognise(source: Source, _: ReadOptions) -> int:
+    """Claim JSON that has Sonar's `slurm_jobs`, or its envelope for jobs."""
     head = json_items.document_head(source)
-    telling = r'"slurm_jobs"\s*:|"type"\s*:\s*"jobs?"\s*,\s*"attributes"'
-    return CERTAIN if re.search(telling, head) else 0
+    pattern = r'"slurm_jobs"\s*:|"type"\s*:\s*"jobs?"\s*,\s*"attributes"'
+    return CERTAIN if re.search(pattern, head) else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add each job and step as a row of sacct's, and reject those with no id or state."""
     open_records: OpenRecords = {}
     for source in sources:
         blocks = in_batches(_blocks(source, open_records), source, intake)
@@ -81,6 +83,7 @@ def _records(source: Source, open_records: OpenRecords) -> Iterator[dict[str, An
 
 
 def _row(record: dict[str, Any]) -> dict[str, Any]:
+    """Return a flat record as the text of sacct's fields."""
     nodes = record.get("nodes")
     limit_s, priority = (_number(record, name) - _BIAS for name in ("time_limit", "priority"))
     row = {name: record.get(key) for name, key in _COPIED.items()} | {

@@ -10,7 +10,7 @@ from wattback.readers.tables.spelling import duration_s
 
 # The extern step is on every node, but holds work only where ssh sessions are adopted into it.
 # Its own `sleep` takes far less than this share of one CPU on each node.
-_EXTERN_AT_WORK = 0.01
+_MIN_EXTERN_LOAD = 0.01
 
 _STEPS = f"""
 CREATE OR REPLACE TABLE steps AS
@@ -29,7 +29,7 @@ SELECT file, id, owner, coalesce(Start, record) AS moment, NodeList AS hostlist,
        sized(tres_value(usage, 'gres/gpumem'), 1024, 1) AS gpu_bytes,
        coalesce(State IN ('RUNNING', 'SUSPENDED') AND cpu_s IS NULL, false) AS is_pending,
        NOT coalesce(ends_with(step, '.extern') OR JobName = 'extern', false)
-       OR coalesce(cpu_s >= {_EXTERN_AT_WORK} * seconds * coalesce(node_total, 1), false) AS works
+       OR coalesce(cpu_s >= {_MIN_EXTERN_LOAD} * seconds * coalesce(node_total, 1), false) AS works
 FROM listed"""
 
 # Clusters repeat each other's ids, so a step finds its run in its own file and cluster. Exports
@@ -100,16 +100,16 @@ def measure(intake: Intake) -> None:
     db.execute(_STEPS)
     db.execute(_RUNS)
     has_silent = scalar(db, "SELECT bool_or(gpus_silent) FROM step_use")
-    doubtful = "lacks_steps OR gpus_silent OR gpus_report" if has_silent else "lacks_steps"
-    if scalar(db, f"SELECT 1 FROM step_use WHERE {doubtful} LIMIT 1"):
+    uncertain = "lacks_steps OR gpus_silent OR gpus_report" if has_silent else "lacks_steps"
+    if scalar(db, f"SELECT 1 FROM step_use WHERE {uncertain} LIMIT 1"):
         hostlist.expand(
             db,
             f"""SELECT unnest(list_append(step_lists, hostlist)) AS hostlist,
-                       {{'file': file, 'line': line}} AS place FROM step_use WHERE {doubtful}""",
+                       {{'file': file, 'line': line}} AS place FROM step_use WHERE {uncertain}""",
         )
         db.execute(_JOIN_NODES)
         db.execute(_TRUST_ZEROS)
-    _note_unmeasured(intake)
+    _report_unmeasured(intake)
     db.execute("""
         CREATE OR REPLACE TABLE step_use AS
         SELECT record, steps_used_s, CASE WHEN NOT gpus_silent THEN steps_gpu_s END AS steps_gpu_s,
@@ -118,7 +118,9 @@ def measure(intake: Intake) -> None:
         DROP TABLE steps; DROP TABLE run_steps; DROP TABLE run_rows""")
 
 
-def _note_unmeasured(intake: Intake) -> None:
+def _report_unmeasured(intake: Intake) -> None:
+    """Say how many jobs take the assumed load because their steps did not measure it."""
+
     def count(where: str) -> int:
         runs = f"SELECT DISTINCT owner, moment FROM step_use WHERE {where}"
         return int(scalar(intake.db, f"SELECT count(*) FROM ({runs})"))

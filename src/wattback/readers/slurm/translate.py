@@ -1,4 +1,4 @@
-"""Reads Slurm's other records of jobs by spelling each row as sacct would print it."""
+"""Reads Slurm's other records of jobs by turning each row into sacct's fields."""
 
 from collections.abc import Iterable, Mapping
 
@@ -94,5 +94,6 @@ def add(
 
 
 def _cleaned(name: str) -> str:
+    """Return SQL for a column's trimmed text, or null if it is a dump's word for no value."""
     value = f'trim("{name}")'
     return f"CASE WHEN NOT list_contains({literal(_NULLS)}, {value}) THEN {value} END"

@@ -66,4 +66,5 @@ CREATE OR REPLACE MACRO whole_cards(items) AS ceil(round(greatest(
 
 
 def define(db: Connection) -> None:
+    """Define the SQL macros that read sizes, resource lists and MIG profiles."""
     db.execute(_SIZES + _MIG + _TRES + _GRES)

@@ -25,37 +25,39 @@ _SHAPES: Mapping[Kind, str] = {
 
 @dataclass(frozen=True)
 class Column:
-    """A column, under our `name` and its `aliases`.
+    """A column that a reader knows, under our `name` and its `aliases`.
 
-    A row is rejected if a `vital` value cannot be read; any other such value is left out.
-    `free` text may hold separators and line breaks, and `shape` is what a value looks like:
-    together they decide how a broken row is mended. A `float` is a machine-written number,
-    read the fast way. A column that is not `kept` only helps to recognise and mend.
+    A row is rejected if a `vital` value cannot be read. Any other such value is only left out.
+    `free_text` may hold separators and line breaks, and `shape` is the pattern of a value: together
+    they decide how a broken row is repaired. The kind `float` is a machine-written number, which is
+    read the fast way. A column that is not `kept` only helps to recognise and repair.
     """
 
     name: str
     kind: Kind = "text"
     aliases: tuple[str, ...] = ()
     vital: bool = False
-    free: bool = False
+    free_text: bool = False
     shape: str | None = None
     kept: bool = True
 
     def fits(self, value: str) -> bool:
+        """Return whether the text could be a value of this column. A missing value could."""
         value = value.strip()
         if value.lower() in MISSING:
             return True
-        if "\n" in value and not self.free:
+        if "\n" in value and not self.free_text:
             return False
         return bool(re.fullmatch(self.shape or _SHAPES[self.kind], value, re.DOTALL))
 
 
 @lru_cache(maxsize=4096)
 def key(header: str) -> str:
-    """A header without case, spaces or punctuation: `Job ID` and `job_id` are the same."""
+    """Return a header without case, spaces or punctuation, so that `Job ID` equals `job_id`."""
     return re.sub(r"[\W_]", "", header.lower())
 
 
 @cache
 def vocabulary(columns: tuple[Column, ...]) -> dict[str, Column]:
+    """Return the columns by the `key` of each of their names and aliases."""
     return {key(name): column for column in columns for name in (*column.aliases, column.name)}

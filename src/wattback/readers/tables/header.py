@@ -16,17 +16,20 @@ from wattback.readers.intake import ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables.columns import Column, key, vocabulary
 
-BLANKS = " "
-_USUAL = ("|", ",", ";", "\t")
+BLANKS = " "  # as a separator: any run of blanks, or columns of fixed width
+_USUAL_SEPARATORS = ("|", ",", ";", "\t")
 _TITLE_LINES = 50
 _SAMPLE_LINES = 100
-_PER_COLUMN = 100
+_SCORE_PER_COLUMN = 100
 _UNKNOWN = Column("", kept=False)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`skip` lines come before the data. `starts` are the byte offsets of fixed-width columns."""
+    """How a table is laid out, and which of a reader's `columns` stands under each header.
+
+    `skip` lines come before the data. `starts` are the byte offsets of fixed-width columns.
+    """
 
     headers: tuple[str, ...]
     separator: str = ","
@@ -41,14 +44,15 @@ class Layout:
         return {column.name: i for i, column in enumerate(self.columns) if column.kept}
 
     def without(self, name: str) -> "Layout":
+        """Return the layout with this column no longer kept."""
         columns = (replace(c, kept=False) if c.name == name else c for c in self.columns)
         return replace(self, columns=tuple(columns))
 
     @property
     def score(self) -> int:
-        """Recognised columns, and then those spelt exactly as the reader spells them."""
+        """How well the header fits: recognised columns count first, and then exact spellings."""
         exact = sum(c.name == h.strip() for c, h in zip(self.columns, self.headers, strict=True))
-        return _PER_COLUMN * sum(column is not _UNKNOWN for column in self.columns) + exact
+        return _SCORE_PER_COLUMN * sum(column is not _UNKNOWN for column in self.columns) + exact
 
 
 def find_layout(
@@ -57,10 +61,10 @@ def find_layout(
     options: ReadOptions,
     headerless: Sequence[Sequence[str]] = (),
 ) -> Layout | None:
-    """The reading in which most of `columns` are recognised, or None.
+    """Return the layout in which most of `columns` are recognised, or None.
 
-    A file with no header is matched against `options.columns`, or else against the
-    `headerless` column lists, one of which must fit its values.
+    A file with no header is matched against `options.columns`, or else against the `headerless`
+    column lists, one of which must fit its values.
     """
     asked = (columns, options.columns, *options.renames.items(), *map(tuple, headerless))
     if asked not in source.layouts:
@@ -70,7 +74,7 @@ def find_layout(
 
 
 def lone_header(source: Source, columns: tuple[Column, ...], options: ReadOptions) -> Layout | None:
-    """The first line as a header, for a table that may have only one of `columns`."""
+    """Return the first line as a header, for a table that may have only one of `columns`."""
     if source.is_parquet:
         return None
     lines = source.head.split("\n", 2)[:2]
@@ -94,10 +98,10 @@ def _best_layout(
         if not words.isdisjoint(keys)
     )
     best = max(headed, key=lambda layout: layout.score, default=None)
-    if best and best.score >= 2 * _PER_COLUMN:
+    if best and best.score >= 2 * _SCORE_PER_COLUMN:
         return best
     for names in [options.columns] if options.columns else headerless:
-        for layout in _bare(lines, tuple(names)):
+        for layout in _headerless_layouts(lines, tuple(names)):
             named = _named(layout, columns, {})
             header = _own_header(named, lines)
             if options.columns:
@@ -109,7 +113,10 @@ def _best_layout(
 
 
 def _own_header(layout: Layout, lines: Sequence[str]) -> int:
-    """The line of a header above the first row, or 0: it has words for all numbers and times."""
+    """Return the line of a header above the first row, or 0 if there is none.
+
+    Such a line has words in all the columns of numbers and times.
+    """
     places = [i for i, column in enumerate(layout.columns) if column.kind != "text"]
     header = 0
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
@@ -124,6 +131,7 @@ def _own_header(layout: Layout, lines: Sequence[str]) -> int:
 
 
 def split(line: str, separator: str, quoted: bool) -> list[str]:
+    """Return one line's values. If `quoted`, a value in quotation marks may hold the separator."""
     if separator == BLANKS:
         return line.split()
     if quoted and '"' in line:
@@ -144,23 +152,28 @@ def _parquet_names(source: Source) -> tuple[str, ...]:
 
 
 def _separators(line: str) -> list[str]:
+    """Return the separators to try on a line, starting with its own if that is an unusual one."""
     runs = Counter(re.findall(r"""[^\w \t"'()\[\]/.=-]+""", line))
-    own = [run for run, _ in runs.most_common(1) if run not in _USUAL]
-    return [*own, *(separator for separator in _USUAL if separator in line), BLANKS]
+    own = [run for run, _ in runs.most_common(1) if run not in _USUAL_SEPARATORS]
+    return [*own, *(separator for separator in _USUAL_SEPARATORS if separator in line), BLANKS]
 
 
 def _is_quoted(separator: str, line: str) -> bool:
-    """Slurm quotes nothing, so between its pipes a quotation mark is plain text."""
+    """Return whether quotation marks enclose values.
+
+    Slurm quotes nothing, so between its pipes a quotation mark is plain text.
+    """
     return separator in {",", ";", "\t"} or (separator == "|" and line.lstrip().startswith('"'))
 
 
 @lru_cache(maxsize=2)
 def _keyed_headers(lines: tuple[str, ...]) -> list[tuple[Layout, set[str]]]:
-    """Every format asks about the same file in turn, so the answer is kept."""
+    """Return each possible header with its keys. This is cached, since every format asks."""
     return [(layout, set(map(key, layout.headers))) for layout in _headers(lines)]
 
 
 def _headers(lines: Sequence[str]) -> Iterator[Layout]:
+    """Yield each way to read one of the first lines as a header."""
     for number, line in enumerate(lines[:_TITLE_LINES]):
         below = lines[number + 1] if number + 1 < len(lines) else ""
         if re.fullmatch(r"-+( +-+)+ *", below):
@@ -176,8 +189,8 @@ def _headers(lines: Sequence[str]) -> Iterator[Layout]:
                 yield Layout(headers, separator, number + 1, quoted)
 
 
-def _bare(lines: list[str], names: tuple[str, ...]) -> Iterator[Layout]:
-    """Readings with no header in which most lines have one value for each name."""
+def _headerless_layouts(lines: list[str], names: tuple[str, ...]) -> Iterator[Layout]:
+    """Yield the layouts with no header in which most lines have one value for each name."""
     sample = [line for line in lines if line.strip()]
     if not sample:
         return
@@ -194,15 +207,19 @@ def _bare(lines: list[str], names: tuple[str, ...]) -> Iterator[Layout]:
 
 
 def _aligned_starts(sample: list[str]) -> tuple[int, ...]:
-    """Where columns start, if the lines are all as wide: sacct right-aligns all but the first."""
+    """Return where columns start, if all lines are equally wide, as sacct's are.
+
+    sacct right-aligns every column but the first.
+    """
     rows = [line.encode() for line in sample]
     if len({len(row) for row in rows}) > 1:
         return ()
-    inked = bytes(32 if set(column) == {32} else 35 for column in zip(*rows, strict=True))
-    return (0, *(match.end() + 1 for match in re.finditer(rb"#+", inked)))[:-1]
+    filled = bytes(32 if set(column) == {32} else 35 for column in zip(*rows, strict=True))
+    return (0, *(match.end() + 1 for match in re.finditer(rb"#+", filled)))[:-1]
 
 
 def _values_fit(layout: Layout, lines: list[str]) -> bool:
+    """Return whether most of the first rows have values that suit the layout's columns."""
     rows = [split(line, layout.separator, layout.quoted) for line in lines[:20]]
     whole = [row for row in rows if len(row) == len(layout.columns)]
     good = [row for row in whole if all(map(Column.fits, layout.columns, row))]

@@ -7,23 +7,26 @@ import pyarrow.compute as pc
 from wattback.readers.tables.columns import Column
 
 _BLANKS = " \t\0"
-_NOTHING = ("", "Unknown", "None", "UNLIMITED", "Partition_Limit")
+_MISSING = ("", "Unknown", "None", "UNLIMITED", "Partition_Limit")
 
 
 def trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return the texts without surrounding blanks. A column that has none is not copied."""
     texts = (np.frombuffer(chunk.buffers()[-1] or b"", np.uint8) for chunk in values.chunks)
-    inked = values.type == pa.string() and all(text.min(initial=255) > ord(" ") for text in texts)
-    return values if inked else pc.ascii_trim(values, _BLANKS)
+    has_no_blanks = values.type == pa.string() and all(
+        text.min(initial=255) > ord(" ") for text in texts
+    )
+    return values if has_no_blanks else pc.ascii_trim(values, _BLANKS)
 
 
 def converted(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
-    """Whole numbers as floats, ISO times as local timestamps and epoch seconds as integers.
+    """Return whole numbers as floats, ISO times as local timestamps, or epoch seconds as integers.
 
-    None if any value needs a closer look.
+    Returns None if any value is spelt another way, so that SQL must read the column.
     """
     if column.kind not in {"number", "time"}:
         return None
-    missing = pc.is_in(values, pa.array(_NOTHING))
+    missing = pc.is_in(values, pa.array(_MISSING))
     if pc.any(missing).as_py():
         values = pc.if_else(missing, None, values)
     shortest, longest = (length.as_py() for length in pc.min_max(pc.binary_length(values)).values())

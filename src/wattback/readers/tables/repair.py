@@ -1,7 +1,7 @@
-"""Mends the few lines that do not split into one value for each column.
+"""Repairs the few lines that do not split into one value for each column.
 
 sacct escapes neither its separator nor line breaks, so free text can add fields or lines.
-A row is mended only if every reading that fits gives the same figures.
+A row is repaired only if every reading that fits gives the same figures.
 """
 
 import re
@@ -13,8 +13,8 @@ from wattback.readers.tables.columns import Column
 from wattback.readers.tables.header import Layout, split
 
 
-class Mended(NamedTuple):
-    """A row's `values`, if it gave any; and the `action` taken and why, if it was odd."""
+class RepairedRow(NamedTuple):
+    """What became of an odd line: its `values` if it gave a row, and any `action` taken."""
 
     line: int
     values: Sequence[str] | None
@@ -24,22 +24,23 @@ class Mended(NamedTuple):
 
 
 def is_filler(line: str) -> bool:
-    """Blank lines, rules, bare separators and code fences hold no row."""
+    """Return whether a line holds no row: it is blank, a rule, bare separators or a code fence."""
     return not re.search(r"\w", line) or line.startswith("```")
 
 
 def can_start_row(line: str, layout: Layout) -> bool:
+    """Return whether the line begins as a row of this table does."""
     first, *rest = split(line, layout.separator, layout.quoted) or [""]
     column = layout.columns[0]
     return column.fits(first) and (bool(rest) or column.shape is not None)
 
 
-def mend_run(first_line: int, lines: Sequence[str], layout: Layout) -> Iterator[Mended]:
-    """Make rows of consecutive odd lines."""
+def repair_lines(first_line: int, lines: Sequence[str], layout: Layout) -> Iterator[RepairedRow]:
+    """Yield what becomes of consecutive odd lines, several of which may make one row."""
     named = [
         column for header, column in zip(layout.headers, layout.columns, strict=True) if header
     ]
-    text_runs_on = named[-1].free and not layout.quoted
+    text_runs_on = named[-1].free_text and not layout.quoted
     row_above = first_line > layout.skip + 1
     i = 0
     while i < len(lines):
@@ -48,15 +49,16 @@ def mend_run(first_line: int, lines: Sequence[str], layout: Layout) -> Iterator[
             pass
         elif row := _first_row(lines[i : i + limits.LINES_IN_A_ROW], layout):
             (values, used, reason), row_above = row, True
-            yield Mended(first_line + i, values, "repaired" if reason else None, reason, line)
+            yield RepairedRow(first_line + i, values, "repaired" if reason else None, reason, line)
         elif text_runs_on and row_above and not can_start_row(line, layout):
-            yield Mended(first_line + i, None, "repaired", "the rest of a text above", line)
+            yield RepairedRow(first_line + i, None, "repaired", "the rest of a text above", line)
         else:
-            yield Mended(first_line + i, None, "rejected", _fault(line, layout), line)
+            yield RepairedRow(first_line + i, None, "rejected", _fault(line, layout), line)
         i += used
 
 
 def _fault(line: str, layout: Layout) -> str:
+    """Return why a line is not a row, as the reason for rejecting it."""
     fields = split(line, layout.separator, layout.quoted)
     if len(fields) != len(layout.columns):
         return f"{len(fields)} values for {len(layout.columns)} columns"
@@ -69,7 +71,7 @@ def _fault(line: str, layout: Layout) -> str:
 
 
 def _first_row(lines: Sequence[str], layout: Layout) -> tuple[Sequence[str], int, str] | None:
-    """The row that starts on the first line, the lines it takes, and what had to be mended."""
+    """Return the row that starts on the first line, how many lines it takes, and any repair."""
     width = len(layout.columns)
     text = ""
     for used, line in enumerate(lines, 1):
@@ -101,7 +103,10 @@ def _is_whole(line: str, layout: Layout) -> bool:
 
 
 def _without_closing_blanks(fields: list[str], layout: Layout) -> list[str]:
-    """Closing separators may be on the header alone, or on the rows alone."""
+    """Return the fields, with blank ones added or removed at the end to match the header.
+
+    Closing separators may be on the header alone, or on the rows alone.
+    """
     width = len(layout.columns)
     if len(fields) > width and not "".join(fields[width:]).strip():
         # Unquoted, a separator in a text adds a field too: a typed last column tells which it is.
@@ -114,25 +119,31 @@ def _without_closing_blanks(fields: list[str], layout: Layout) -> list[str]:
 
 
 def _only_reading(fields: list[str], layout: Layout) -> Sequence[str] | None:
-    """Share the fields among the columns, with the spare ones going to free text."""
+    """Return the fields shared among the columns, with the spare ones going to free text.
+
+    Returns None unless all the ways to share them give the same figures.
+    """
     spare = len(fields) - len(layout.columns)
     # For each count of spare fields used so far: up to two readings that differ in a figure.
     readings: dict[int, dict[tuple[str, ...], tuple[str, ...]]] = {0: {(): ()}}
     for i, column in enumerate(layout.columns):
         grown: dict[int, dict[tuple[str, ...], tuple[str, ...]]] = {}
         for used, so_far in readings.items():
-            for total in range(used, spare + 1 if column.free else used + 1):
+            for total in range(used, spare + 1 if column.free_text else used + 1):
                 value = layout.separator.join(fields[i + used : i + total + 1])
                 if not column.fits(value):
                     continue
                 found = grown.setdefault(total, {})
                 for figures, values in so_far.items():
                     if len(found) < 2:
-                        found[(*figures, value) if _counts(column) else figures] = (*values, value)
+                        found[(*figures, value) if _affects_figures(column) else figures] = (
+                            *values,
+                            value,
+                        )
         readings = grown
     whole = list(readings.get(spare, {}).values())
     return whole[0] if len(whole) == 1 else None
 
 
-def _counts(column: Column) -> bool:
-    return column.kept and (not column.free or column.shape is not None)
+def _affects_figures(column: Column) -> bool:
+    return column.kept and (not column.free_text or column.shape is not None)

@@ -17,15 +17,16 @@ from wattback.readers.intake import Intake
 from wattback.readers.source import Source
 from wattback.readers.tables.columns import FLOAT, key
 from wattback.readers.tables.header import BLANKS, Layout, split
-from wattback.readers.tables.repair import Mended, can_start_row, is_filler, mend_run
+from wattback.readers.tables.repair import RepairedRow, can_start_row, is_filler, repair_lines
 
-_UNIT = "\x1f"
+_UNIT_SEPARATOR = "\x1f"  # ASCII's own, which stands in for separators that Arrow cannot split on
 _BATCH_ROWS = 120_000
-_PATIENCE = 2_000  # rejected rows before we judge whether the file is what we took it for
+# A file is refused once over this many of its rows, and over half of them, are rejected.
+_MIN_REJECTED_TO_REFUSE = 2_000
 
 
 def read_rows(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]:
-    """Tables of `line` and the kept columns: `float` columns as numbers, the rest as text."""
+    """Yield tables of `line` and the kept columns: `float` ones as numbers, others as text."""
     parts = _parquet_parts(source, layout) if source.is_parquet else _parts(source, layout, intake)
     return in_batches(parts, source, intake)
 
@@ -45,7 +46,7 @@ def in_batches(parts: Iterable[pa.Table], source: Source, intake: Intake) -> Ite
 
 
 def lines_of(data: bytes) -> pa.Array:
-    """A block's lines, each with its line break, without a copy."""
+    """Return a block's lines, each with its line break, without copying them."""
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
     offsets = np.concatenate([[0], ends]).astype(np.int32)
     return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
@@ -72,13 +73,14 @@ def _as_text(values: pa.Array) -> pa.Array:
 
 
 def _parts(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]:
+    """Yield a text file's rows: each block's regular ones, and then those that needed repair."""
     simple = len(layout.separator.encode()) == 1 and layout.separator != BLANKS
-    plain = layout if simple else replace(layout, separator=_UNIT)
+    plain = layout if simple else replace(layout, separator=_UNIT_SEPARATOR)
     held: list[tuple[int, str]] = []
     rejected = 0
     for lines, block in source.numbered_blocks(layout.skip):
         unfinished = not block.endswith(b"\n")
-        last = lines.stop - 1 + unfinished
+        last = lines.stop if unfinished else lines.stop - 1
         data = block + b"\n" if unfinished else block
         data = data if simple else _with_unit_separators(data, layout)
         if layout.quoted and b'"' in data:
@@ -92,7 +94,7 @@ def _parts(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]
         held = runs.pop() if runs and not unfinished and _may_go_on(runs[-1], last) else []
         if not runs:
             continue
-        rows = _mend(runs, plain)
+        rows = _repair(runs, plain)
         if unfinished and rows and _is_cut(rows[-1], last, plain):
             raise InputError(
                 f"{source.name}, line {last}: the file is truncated: it ends in the middle of a "
@@ -100,17 +102,20 @@ def _parts(source: Source, layout: Layout, intake: Intake) -> Iterator[pa.Table]
             )
         yield _record(rows, source, plain, intake)
         rejected += sum(row.action == "rejected" for row in rows)
-        if rejected > max(_PATIENCE, intake.rows[source.name] / 2):
+        if rejected > max(_MIN_REJECTED_TO_REFUSE, intake.rows[source.name] / 2):
             bad = next(row for row in rows if row.action == "rejected")
             raise InputError(
                 f"{source.name}, line {bad.line}: {bad.reason}, as on most lines. "
                 "Check the header, or --columns."
             )
-    yield _record(_mend(_runs(held), plain), source, plain, intake)
+    yield _record(_repair(_runs(held), plain), source, plain, intake)
 
 
 def _refuse_other_header(table: pa.Table, layout: Layout, source: Source) -> None:
-    """Joined exports may repeat their header. Under another one, the rows would be misread."""
+    """Refuse a header in mid-file whose columns differ from the first one's.
+
+    Joined exports may repeat their header. Under another one, the rows would be misread.
+    """
     headers = {name: layout.headers[i].strip() for name, i in layout.kept.items()}
     probes = [c.name for c in layout.columns if c.kept and c.kind in {"time", "number"}]
     if not probes:
@@ -130,16 +135,18 @@ def _refuse_other_header(table: pa.Table, layout: Layout, source: Source) -> Non
 def _with_unit_separators(data: bytes, layout: Layout) -> bytes:
     """Rewrite fixed-width, blank-separated and many-character forms with one separator."""
     if layout.separator != BLANKS:
-        return data.replace(layout.separator.encode(), _UNIT.encode())
+        return data.replace(layout.separator.encode(), _UNIT_SEPARATOR.encode())
     if not layout.starts:
         lines = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines_of(data)))
-        return _joined(pc.binary_join_element_wise(pc.binary_join(lines, _UNIT), "", "\n"))
+        return _joined(
+            pc.binary_join_element_wise(pc.binary_join(lines, _UNIT_SEPARATOR), "", "\n")
+        )
     lines = pc.ascii_rpad(pc.ascii_rtrim_whitespace(lines_of(data)), layout.starts[-1])
     lines = pc.binary_join_element_wise(lines, "", "\n")
     text = np.frombuffer(_joined(lines), np.uint8).copy()
     lengths = pc.binary_length(lines).to_numpy()
     gaps = (np.cumsum(lengths) - lengths)[:, None] + np.array(layout.starts[1:]) - 1
-    text[gaps[(text[gaps] == ord(" ")).all(axis=1)]] = ord(_UNIT)
+    text[gaps[(text[gaps] == ord(" ")).all(axis=1)]] = ord(_UNIT_SEPARATOR)
     return text.tobytes()
 
 
@@ -151,7 +158,7 @@ def _joined(lines: pa.Array) -> bytes:
 def _split_block(
     data: bytes, numbers: np.ndarray, layout: Layout, source: Source
 ) -> tuple[pa.Table, list[tuple[int, str]]]:
-    """The block's regular rows, and its other lines with their numbers."""
+    """Return the block's regular rows, and its other lines with their numbers."""
     try:
         table = _parse(data, layout)
         if len(table) == len(numbers):
@@ -198,6 +205,7 @@ def _parse(data: bytes, layout: Layout) -> pa.Table:
 
 
 def _regular_line(layout: Layout) -> str:
+    """Return the pattern of a line that Arrow can split without help."""
     separator = f"\\x{ord(layout.separator):02x}"
     text = f"[^{separator}\\n]*"
     if layout.quoted:
@@ -207,32 +215,39 @@ def _regular_line(layout: Layout) -> str:
 
 
 def _runs(odd: list[tuple[int, str]]) -> list[list[tuple[int, str]]]:
+    """Return the odd lines in groups of consecutive ones."""
     grouped = groupby(enumerate(odd), key=lambda item: item[1][0] - item[0])
     return [[line for _, line in run] for _, run in grouped]
 
 
 def _may_go_on(run: list[tuple[int, str]], last: int) -> bool:
+    """Return whether a group of odd lines reaches the block's `last` line and may be longer."""
     return run[-1][0] == last and len(run) <= limits.LINES_IN_A_ROW
 
 
-def _mend(runs: list[list[tuple[int, str]]], layout: Layout) -> list[Mended]:
-    return [row for run in runs for row in mend_run(run[0][0], [text for _, text in run], layout)]
+def _repair(runs: list[list[tuple[int, str]]], layout: Layout) -> list[RepairedRow]:
+    return [
+        row for run in runs for row in repair_lines(run[0][0], [text for _, text in run], layout)
+    ]
 
 
-def _is_cut(row: Mended, last: int, layout: Layout) -> bool:
+def _is_cut(row: RepairedRow, last: int, layout: Layout) -> bool:
+    """Return whether the file's last line is the start of a row that was cut off."""
     short = len(split(row.text, layout.separator, layout.quoted)) < len(layout.columns)
     starts = can_start_row(row.text, layout) or re.match(r"\d", row.text) is not None
     return row.line == last and row.values is None and short and starts and not is_filler(row.text)
 
 
-def _record(rows: Sequence[Mended], source: Source, layout: Layout, intake: Intake) -> pa.Table:
-    """Log the odd rows, and return those that were mended."""
+def _record(
+    rows: Sequence[RepairedRow], source: Source, layout: Layout, intake: Intake
+) -> pa.Table:
+    """Record the odd rows as problems, and return those that were repaired."""
     intake.rows[source.name] += sum(row.action == "rejected" for row in rows)
     intake.add_records(
         "problem_rows",
         (
             {"file": source.name, "line": row.line, "action": row.action, "reason": row.reason}
-            | {"value": row.text[:120].replace(_UNIT, " ")}
+            | {"value": row.text[:120].replace(_UNIT_SEPARATOR, " ")}
             for row in rows
             if row.action
         ),

@@ -26,7 +26,8 @@ _CLOCKS = (" %H:%M", " %H:%M:%S", "", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p
 _NAMED_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y")
 _DAY = r"(1[3-9]|2\d|3[01])"
 _SERIAL = r"(3[3-9]|[45]\d)\d\d\d"  # 1990 to 2064 in a spreadsheet's days
-_TIME_SIGNS = {
+# Patterns whose presence anywhere in a file shows how it writes times, or numbers.
+_TIME_CLUES = {
     "slashed": r"^\d\d?[/-]\d\d?[/-]\d\d",
     "dmy": rf"^{_DAY}[/-]\d\d?[/-]\d\d",
     "mdy": rf"^\d\d?[/-]{_DAY}[/-]\d\d",
@@ -39,7 +40,7 @@ _TIME_SIGNS = {
 _ZONED = r"^\d{4}[-/].*:\d\d[.\d]* ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
 _EPOCH = r"^[12]\d{9}(\d{3}|\d{6}|\d{9}|[.,]\d+)?$"
 _DATE = r"^\d{1,4}[-/.]\d\d?[-/.]\d|^(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} +\d\d?),?[ -]+\d\d"
-_NUMBER_SIGNS = {
+_NUMBER_CLUES = {
     "comma_group": r"^-?[1-9]\d{0,2},\d{3}$",
     "point_group": r"^-?[1-9]\d{0,2}\.\d{3}$",
     ",": r"\d,(\d\d?|\d{4,})([eE].*)?$|^-?(0|\d{4,}),\d|\.\d{3}[.,]|\d[ \x{a0}\x{202f}]\d{3},",
@@ -49,16 +50,19 @@ _NUMBER_SIGNS = {
 
 @dataclass(frozen=True)
 class Spelling:
+    """How one file writes its times and numbers. `dates` is one of DATE_ORDERS, or `compact`."""
+
     timezone: str
     dates: str | None = None
     decimal: str = "."
 
     def read(self, column: Column, text: str) -> str:
-        """SQL for the value of the SQL expression `text`; null if it cannot be read."""
+        """Return SQL for the value of the SQL expression `text`, or null if it is unreadable."""
         readers = {"time": self.time_us, "duration": duration_s, "number": self.number}
         return readers[column.kind](text) if column.kind in readers else text
 
     def number(self, text: str) -> str:
+        """Return SQL for `text` as a number, given the decimal mark and any thousands marks."""
         mark, group = (",", r"\.") if self.decimal == "," else (r"\.", ",")
         group = rf"[{group} '\x{{a0}}\x{{202f}}]"
         shape = rf"[-+]?(\d{{1,3}}({group}\d{{3}})+|\d*)({mark}\d*)?([eE][-+]?\d\d?)?"
@@ -67,7 +71,10 @@ class Spelling:
                         THEN TRY_CAST({bare} AS DOUBLE) END"""
 
     def time_us(self, text: str) -> str:
-        """An epoch of 13, 16 or 19 digits can only be in milli-, micro- or nanoseconds."""
+        """Return SQL for `text` as microseconds since 1970 in UTC.
+
+        An epoch of 13, 16 or 19 digits can only be in milli-, micro- or nanoseconds.
+        """
         number = self.number(text)
         if self.dates == "serial":
             counted = self.local_us(
@@ -108,7 +115,10 @@ class Spelling:
         return _any_match(times, f"{_ZONED}|{_EPOCH}")
 
     def _written(self, text: str) -> str:
-        """A date that does not start with its year. Its shape picks the few formats to try."""
+        """Return SQL for a date that does not start with its year.
+
+        The date's shape picks the few formats to try.
+        """
         starts = {"[.]": "%d.%m."}
         if self.dates in {"dmy", "mdy"}:
             order = "%d/%m/" if self.dates == "dmy" else "%m/%d/"
@@ -126,7 +136,7 @@ class Spelling:
         return f"CASE {cases} ELSE {parsed(*_NAMED_DATES)} END"
 
     def local_us(self, timestamp: str) -> str:
-        """In an hour that the clock repeats, this is the second one."""
+        """Return SQL for a local timestamp in UTC. In a repeated hour, it takes the second."""
         if self.timezone == "UTC":
             return f"epoch_us({timestamp})"
         return f"epoch_us(timezone({literal(self.timezone)}, {timestamp}))"
@@ -137,14 +147,14 @@ def _any_match(texts: pa.ChunkedArray, pattern: str) -> bool:
 
 
 def plausible(column: Column, value: str) -> str:
-    """SQL for whether a parsed value is in range."""
+    """Return SQL for whether a parsed value is in range."""
     if column.kind == "time" and column.name in _OUTAGE_ENDS:
         return f"{value} BETWEEN 0 AND {_NEVER_US}"
     return f"{value} BETWEEN 0 AND {_LAST_US}" if column.kind == "time" else f"{value} IS NOT NULL"
 
 
 def duration_s(text: str) -> str:
-    """Slurm's `[days-][hours:]minutes:seconds[.fraction]`."""
+    """Return SQL for the seconds in Slurm's `[days-][hours:]minutes:seconds[.fraction]`."""
 
     def part(index: int) -> str:
         return f"TRY_CAST(split_part(split_part({text}, '-', -1), ':', {index}) AS DOUBLE)"
@@ -162,14 +172,17 @@ def find_spelling(
     options: ReadOptions,
     file: str,
 ) -> tuple[Spelling, Iterator[pa.Table]]:
-    """Read on until the spelling is settled, and give it with all the blocks."""
+    """Return the file's spelling and all its blocks, reading only as far as settles it.
+
+    Raises `InputError`, naming the option to give, if no value settles it.
+    """
     seen: list[pa.Table] = []
-    signs: dict[str, str] = {}
+    clues: dict[str, str] = {}
     question = None
     for block in blocks:
         seen.append(block)
-        signs = _signs(block, columns) | signs
-        dates, decimal, question = _settle(signs, separator, options)
+        clues = _find_clues(block, columns) | clues
+        dates, decimal, question = _settle(clues, separator, options)
         if not question:
             return Spelling(options.timezone.key, dates, decimal), chain(seen, blocks)
     if question:
@@ -177,13 +190,13 @@ def find_spelling(
     return Spelling(options.timezone.key), iter(())
 
 
-def _signs(block: pa.Table, columns: Sequence[Column]) -> dict[str, str]:
-    """For each telling pattern, the first place where it is found."""
+def _find_clues(block: pa.Table, columns: Sequence[Column]) -> dict[str, str]:
+    """Return the line and value at which each clue is first found."""
     found: dict[str, str] = {}
     for column in columns:
         if column.kind not in {"time", "number"}:
             continue
-        patterns = _NUMBER_SIGNS if column.kind == "number" else _TIME_SIGNS
+        patterns = _NUMBER_CLUES if column.kind == "number" else _TIME_CLUES
         usual = r"^\d*$" if column.kind == "number" else r"^(\d{4}-|\d{10}$|[A-Za-z]*$)"
         if quick.converted(block[column.name], column) is not None:
             continue
@@ -192,44 +205,44 @@ def _signs(block: pa.Table, columns: Sequence[Column]) -> dict[str, str]:
         values = pc.utf8_trim_whitespace(rows[0])
         if column.kind == "time":
             patterns = {**patterns, ",": r"^\d+,\d+$"}
-        for sign, pattern in patterns.items():
+        for clue, pattern in patterns.items():
             at = pc.index(pc.match_substring_regex(values, pattern), True).as_py()
             if at >= 0:
-                found.setdefault(sign, f"line {rows['line'][at]}: {values[at].as_py()!r}")
+                found.setdefault(clue, f"line {rows['line'][at]}: {values[at].as_py()!r}")
     return found
 
 
 def _settle(
-    signs: dict[str, str], separator: str, options: ReadOptions
+    clues: dict[str, str], separator: str, options: ReadOptions
 ) -> tuple[str | None, str, str | None]:
-    """The date order, the decimal mark, and the question that remains."""
+    """Return the date order, the decimal mark, and any question that the user must answer."""
     question = None
     dates = options.dates
-    if not dates and "slashed" in signs:
-        orders = [order for order in ("dmy", "mdy") if order in signs]
+    if not dates and "slashed" in clues:
+        orders = [order for order in ("dmy", "mdy") if order in clues]
         dates = orders[0] if len(orders) == 1 else None
         if not dates:
             question = (
-                f"{signs['slashed']} can be day first or month first, and the other dates do "
+                f"{clues['slashed']} can be day first or month first, and the other dates do "
                 "not settle it. Give --dates dmy or --dates mdy."
             )
-    elif not dates and "day_count" in signs and "epoch" not in signs:
-        dates = "serial" if "serial" in signs else None
+    elif not dates and "day_count" in clues and "epoch" not in clues:
+        dates = "serial" if "serial" in clues else None
         if not dates:
             question = (
-                f"{signs['day_count']} can be a spreadsheet's day number or seconds. "
+                f"{clues['day_count']} can be a spreadsheet's day number or seconds. "
                 "Give --dates serial or --dates epoch."
             )
-    elif not dates and "compact" in signs and "count" not in signs:
+    elif not dates and "compact" in clues and "count" not in clues:
         dates = "compact"
-    marks = [mark for mark in ".," if mark in signs]
+    marks = [mark for mark in ".," if mark in clues]
     decimal = options.decimal or (marks[0] if len(marks) == 1 else None)
-    doubt = signs.get("comma_group") if separator != "," else None
-    doubt = doubt or (signs.get("point_group") if separator == ";" else None)
-    doubt = signs[","] if len(marks) == 2 else doubt
-    if not decimal and doubt:
+    ambiguous = clues.get("comma_group") if separator != "," else None
+    ambiguous = ambiguous or (clues.get("point_group") if separator == ";" else None)
+    ambiguous = clues[","] if len(marks) == 2 else ambiguous
+    if not decimal and ambiguous:
         question = (
-            f"{doubt} can hold a decimal mark or a thousands mark, and the other numbers do not "
-            "settle it. Give --decimal . or --decimal ,"
+            f"{ambiguous} can hold a decimal mark or a thousands mark, and the other numbers do "
+            "not settle it. Give --decimal . or --decimal ,"
         )
     return dates, decimal or ".", question

@@ -18,6 +18,7 @@ _TYPES = {"text": "VARCHAR", "time": "BIGINT"}
 
 
 def header_score(columns: tuple[Column, ...], source: Source, options: ReadOptions) -> int:
+    """Return how well the file's header fits these columns, or 0 if it does not."""
     layout = find_layout(source, columns, options)
     return layout.score if layout else 0
 
@@ -28,21 +29,22 @@ def layout_of(
     options: ReadOptions,
     headerless: Sequence[Sequence[str]] = (),
 ) -> Layout:
+    """Return the file's layout as `find_layout` does, but refuse a file that has none."""
     layout = find_layout(source, columns, options, headerless)
     if layout and layout.kept:
         _check_renames(source, layout, columns, options)
         return layout
     names = ", ".join(column.name for column in columns if column.vital)
-    mend = "Add a header, or name its columns with --columns."
+    remedy = "Add a header, or name its columns with --columns."
     if options.columns:
-        mend = f"Its rows do not have the {len(options.columns)} values that --columns names."
-    raise InputError(f"{source.name}: no header with columns such as {names}. {mend}")
+        remedy = f"Its rows do not have the {len(options.columns)} values that --columns names."
+    raise InputError(f"{source.name}: no header with columns such as {names}. {remedy}")
 
 
 def _check_renames(
     source: Source, layout: Layout, columns: tuple[Column, ...], options: ReadOptions
 ) -> None:
-    """A rename to a column that the file lacks would quietly do nothing."""
+    """Refuse a rename to a column that the file lacks, which would quietly do nothing."""
     known, headers = vocabulary(columns), set(map(key, layout.headers))
     for ours, theirs in options.renames.items():
         if key(ours) in known and key(theirs) not in headers and not source.in_folder:
@@ -52,7 +54,7 @@ def _check_renames(
             )
 
 
-def require(source: Source, present: set[str], *needs: Sequence[str], mend: str) -> None:
+def require(source: Source, present: set[str], *needs: Sequence[str], remedy: str) -> None:
     """Refuse a file unless it meets one choice of each need. `a+b` is a choice of two columns."""
     lacking = [
         " or ".join(choice.replace("+", " with ") for choice in need)
@@ -60,10 +62,11 @@ def require(source: Source, present: set[str], *needs: Sequence[str], mend: str)
         if not any(set(choice.split("+")) <= present for choice in need)
     ]
     if lacking:
-        raise InputError(f"{source.name}: missing columns: {'; and '.join(lacking)}. {mend}")
+        raise InputError(f"{source.name}: missing columns: {'; and '.join(lacking)}. {remedy}")
 
 
 def load(source: Source, layout: Layout, columns: tuple[Column, ...], intake: Intake) -> None:
+    """Load one file into `typed`, and record the values that cannot be read as problems."""
     load_all([(source, layout)], columns, intake)
 
 
@@ -76,7 +79,7 @@ def load_all(
         headers = {name: layout.headers[i].strip() for name, i in layout.kept.items()}
         blocks = read_rows(source, layout, intake)
         _append(source, part, blocks, headers, present, intake, layout.separator)
-    _note_odd(intake)
+    _record_problems(intake)
 
 
 def load_blocks(
@@ -90,7 +93,7 @@ def load_blocks(
     """Load blocks of text columns, whose own names in the file are `headers`."""
     present = _begin([source], headers, columns, intake)
     _append(source, 1, blocks, headers, present, intake, separator)
-    _note_odd(intake)
+    _record_problems(intake)
 
 
 def _begin(
@@ -124,6 +127,7 @@ def _append(
     intake: Intake,
     separator: str,
 ) -> None:
+    """Parse one file's blocks into the table `parsed`. `part` numbers the file, from 1."""
     db = intake.db
     spelling, blocks = find_spelling(blocks, present, separator, intake.options, source.name)
     expected = scalar(db, "SELECT count(*) FROM parsed")
@@ -134,14 +138,14 @@ def _append(
         done = {c.name: v for c in present if (v := quick.converted(texts[c.name], c)) is not None}
         block = pa.table({"line": block["line"], **texts, **done})
         if not intake.options.zone_given:
-            _note_clocks(source, block, present, spelling, intake)
+            _record_clocks(source, block, present, spelling, intake)
         query = _parse(present, headers, spelling, block.schema)
         run_on(db, block, f"INSERT INTO parsed SELECT *, {part} FROM ({query})")
     # Rows of bare separators and repeated headers were counted before they were seen to be such.
     intake.rows[source.name] -= expected - scalar(db, "SELECT count(*) FROM parsed")
 
 
-def _note_clocks(
+def _record_clocks(
     source: Source, block: pa.Table, columns: Sequence[Column], spelling: Spelling, intake: Intake
 ) -> None:
     """Note whether the file has times without a zone, and whether it has others."""
@@ -152,7 +156,7 @@ def _note_clocks(
             intake.fixed_files[source.name] = None
 
 
-def _note_odd(intake: Intake) -> None:
+def _record_problems(intake: Intake) -> None:
     intake.add(
         "problem_rows",
         """SELECT file, line, CASE WHEN fatal THEN 'rejected' ELSE 'repaired' END AS action,
@@ -166,7 +170,7 @@ def _note_odd(intake: Intake) -> None:
 def _parse(
     columns: Sequence[Column], headers: dict[str, str], spelling: Spelling, types: pa.Schema
 ) -> str:
-    """The query that parses the columns of `block` that are still text, and notes what is odd."""
+    """Return the query that parses the text columns of `block`, and marks unreadable values."""
     values, results, faults, blanks, repeats = [], [], [], [], []
     for i, column in enumerate(columns):
         raw, arrow_type = f'"{column.name}"', types.field(column.name).type

@@ -21,6 +21,7 @@ _SACCT_FIELDS = re.compile(
 
 
 def warning(table: str, headers: Sequence[str], advice: str = "") -> str:
+    """Return the warning that names a table's unused headers, followed by any advice."""
     names = ", ".join(header[:60] for header in headers[:_MAX_NAMED])
     if len(headers) > _MAX_NAMED:
         names += f" and {len(headers) - _MAX_NAMED} more"
@@ -28,17 +29,20 @@ def warning(table: str, headers: Sequence[str], advice: str = "") -> str:
 
 
 def headers_of(layout: Layout) -> list[str]:
-    """The headers that the reader does not know. A column that it knows but skips is not one."""
+    """Return the headers that the reader does not know. One that it knows but skips is left out."""
     pairs = zip(layout.headers, layout.columns, strict=True)
     return [header.strip() for header, column in pairs if key(header) and not column.name]
 
 
 def _is_sacct_field(header: str) -> bool:
-    """sacct spells its fields as one word with a capital, unlike a site's own `req_gpus`."""
+    """Return whether a header is one of sacct's fields that hold nothing to price.
+
+    sacct spells its fields as one word with a capital, unlike a site's own `req_gpus`.
+    """
     return header[0].isupper() and header.isalpha() and bool(_SACCT_FIELDS.fullmatch(key(header)))
 
 
-def note(
+def warn(
     table: str, layout: Layout, intake: Intake, hints: Mapping[str, tuple[str, str]] | None = None
 ) -> None:
     """Warn of the unused columns, if there are any but sacct's well-known fields.

@@ -46,15 +46,17 @@ _ROWS = {
 
 
 def recognise(source: Source, options: ReadOptions) -> int:
+    """Claim a table that has `cpu_milli` with either `gpu_milli` (pods) or `sn` (nodes)."""
     return CERTAIN if _columns_of(source, options) else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the pods as jobs, and the nodes. A pod that shares a GPU holds its part of the card."""
     for source in sources:
         columns = _columns_of(source, intake.options) or _PODS
         layout = typed.layout_of(source, columns, intake.options)
         needs = ((column.name,) for column in columns if column.vital)
-        typed.require(source, set(layout.kept), *needs, mend="Use a pod list that has times.")
+        typed.require(source, set(layout.kept), *needs, remedy="Use a pod list that has times.")
         typed.load(source, layout, columns, intake)
         stage, query = _ROWS[columns]
         intake.flag("typed", "rejected", "it lacks a value, or is a total", _ODD[columns])
@@ -69,9 +71,10 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
 
 
 def _columns_of(source: Source, options: ReadOptions) -> tuple[Column, ...] | None:
-    for columns, telling in ((_PODS, "gpu_milli"), (_NODES, "sn")):
+    """Return the columns of whichever of the two lists the file is, or None."""
+    for columns, own_column in ((_PODS, "gpu_milli"), (_NODES, "sn")):
         layout = find_layout(source, columns, options)
-        if layout and {telling, "cpu_milli"} <= set(layout.kept):
+        if layout and {own_column, "cpu_milli"} <= set(layout.kept):
             return columns
     return None
 

@@ -8,11 +8,12 @@ from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source
 
 _PARSE = rf"""
-SELECT {lines.PLACE}, v[1] AS node, times_s
+SELECT {lines.LINE_COLUMNS}, v[1] AS node, times_s
 FROM (SELECT *, regexp_extract_all(text, '\S+') AS v, TRY_CAST(v[3:] AS DOUBLE[]) AS times_s,
              coalesce(len(times_s) = 2 * TRY_CAST(v[2] AS DOUBLE) AND len(times_s) % 2 = 0
                       AND len(times_s) = len(list_filter(
-                          times_s, lambda t: t BETWEEN 0 AND {lines.LAST_S})), false) AS sound
+                          times_s, lambda t: t BETWEEN 0 AND {lines.LAST_S})), false)
+                 AS is_valid
       FROM block OFFSET 0)"""
 _GAPS = """
 SELECT file, line, node, gap[1] * 1e6 AS start_us, gap[2] * 1e6 AS end_us, 'failure' AS kind
@@ -23,6 +24,7 @@ WHERE gap[2] > gap[1]"""
 
 
 def recognise(source: Source, _: ReadOptions) -> int:
+    """Claim a file in which most of the first lines have as many sessions as they announce."""
     rows = lines.first_lines(source)
     return CERTAIN if 2 * sum(map(_has_sessions, rows)) > len(rows) else 0
 
@@ -33,6 +35,7 @@ def _has_sessions(row: str) -> bool:
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add each node, and a failure for each gap between two of its sessions."""
     lines.load(sources, intake, "avt", _PARSE, "a node, a count and that many starts and ends")
     intake.reject("avt", "the node was never up", "len(times_s) = 0", "node")
     intake.reject("avt", "its sessions are out of order", "times_s <> list_sort(times_s)", "node")

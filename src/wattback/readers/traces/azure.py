@@ -27,16 +27,18 @@ _LINES = {
 
 
 def _part(source: Source) -> str | None:
+    """Return which of the trace's four files this is, to judge by its first line."""
     first = source.head.lstrip().partition("\n")[0].strip()
     return next((part for part, line in _LINES.items() if re.fullmatch(line, first)), None)
 
 
 def recognise(source: Source, options: ReadOptions) -> bool:
+    """Return whether the file is the trace's flavours or its lifetimes."""
     return _part(source) in {"lifetimes", "flavours"} and "|" in source.head
 
 
 def read(sources: Sequence[Source], intake: Intake) -> tuple[pa.Table, Sequence[Source]]:
-    """The VMs as attempts, and the files that were used."""
+    """Return the VMs as attempts, and the files that were used."""
     files: dict[str, Source] = {}
     for source in sources:
         if (part := _part(source)) and files.setdefault(part, source) is not source:
@@ -106,14 +108,13 @@ def read(sources: Sequence[Source], intake: Intake) -> tuple[pa.Table, Sequence[
 
 
 def _rows(source: Source, part: str) -> list[tuple[int, str, str]]:
-    """Each line's number and two fields. A time at which no VM came is passed over."""
+    """Return each line's number and two fields. A time at which no VM came is passed over."""
     rows = []
-    for first, data in source.blocks():
-        for line, text in enumerate(map(str.strip, data.decode().split("\n")), first):
-            if found := re.fullmatch(_LINES[part], text):
-                rows.append((line, found[1], found[2]))
-            elif not re.fullmatch(r"\d*", text):
-                raise InputError(
-                    f"{source.name}, line {line}: not a line of Azure's {part}. Copy it again."
-                )
+    for line, text in source.lines():
+        if found := re.fullmatch(_LINES[part], text.strip()):
+            rows.append((line, found[1], found[2]))
+        elif not re.fullmatch(r"\d*", text.strip()):
+            raise InputError(
+                f"{source.name}, line {line}: not a line of Azure's {part}. Copy it again."
+            )
     return rows

@@ -53,11 +53,13 @@ FROM (FROM failed UNION ALL BY NAME FROM unfailed)"""
 
 
 def recognise(source: Source, options: ReadOptions) -> int:
+    """Claim a table that has the columns System and Prob Started."""
     layout = find_layout(source, COLUMNS, options)
     return CERTAIN if layout and {"System", "Prob Started"} <= set(layout.kept) else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the failures and the nodes. Dates are month first, unless --dates says otherwise."""
     options = intake.options
     intake.options = replace(options, dates=options.dates or "mdy")
     zone = literal(options.timezone.key)
@@ -75,7 +77,9 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
         layout = typed.layout_of(source, COLUMNS, intake.options)
         needs = ((column.name,) for column in _NEEDED)
-        typed.require(source, set(layout.kept), *needs, mend="Use the table as LANL published it.")
+        typed.require(
+            source, set(layout.kept), *needs, remedy="Use the table as LANL published it."
+        )
         typed.load(source, layout, COLUMNS, intake)
         verb = "CREATE TABLE lanl AS" if source is sources[0] else "INSERT INTO lanl"
         intake.db.execute(f"{verb} {rows}")

@@ -13,9 +13,25 @@ from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.source import Source
 
 _FIELDS = (
-    "job submit_s wait_s run_s given_cpus mean_cpu_s used_kb asked_cpus limit_s asked_kb status "
-    "uid gid program queue part after_job think_s"
-).split()
+    "job",
+    "submit_s",  # from the log's start
+    "wait_s",
+    "run_s",
+    "given_cpus",
+    "mean_cpu_s",  # CPU time used, for each processor
+    "used_kb",  # memory, for each processor
+    "asked_cpus",
+    "limit_s",  # the requested time
+    "asked_kb",  # memory, for each processor
+    "status",  # 0 failed, 1 completed, 2 to 4 a part of a job, 5 cancelled
+    "uid",
+    "gid",
+    "program",
+    "queue",
+    "partition_number",
+    "after_job",  # the job that this one follows
+    "think_s",  # from that job's end to this one's submission
+)
 _NUMBER = r"\s+-?\d+(\.\d*)?"
 # Other formats have long rows of numbers too, so a longer row must have a status in its place.
 _ROW = rf"\d+({_NUMBER}){{17}}|\d+({_NUMBER}){{9}}\s+(-1|[0-5])({_NUMBER}){{7}}\s.*"
@@ -23,12 +39,12 @@ _VALUES = ", ".join(
     f"CASE WHEN v[{i}] >= 0 THEN v[{i}] END AS {name}" for i, name in enumerate(_FIELDS, 1)
 )
 _PARSE = rf"""
-SELECT {lines.PLACE}, {_VALUES} FROM (
+SELECT {lines.LINE_COLUMNS}, {_VALUES} FROM (
     SELECT *, len(v) = 18 AND list_count(v) = 18 AND list_max(v) < 1e15
               AND list_max(v[2:4]) < {lines.LAST_S}
               -- These are two rows that have lost the line break between them.
               AND NOT (len(numbers) IN (35, 36) AND numbers[len(numbers) - 7] BETWEEN -1 AND 5)
-              AS sound
+              AS is_valid
     FROM (SELECT *, TRY_CAST(list_filter(string_split(replace(text, chr(9), ' '), ' '),
                                          lambda word: word <> '') AS DOUBLE[]) AS numbers,
                  numbers[1:18] AS v
@@ -47,6 +63,7 @@ _AT_LIMIT = "run_s >= limit_s AND limit_s > 0"
 
 
 def recognise(source: Source, _: ReadOptions) -> int:
+    """Claim a file whose first lines are mostly SWF's rows, or that has its header and a row."""
     rows = lines.first_lines(source, ";")
     fitting = sum(bool(re.fullmatch(_ROW, row)) for row in rows)
     headed = re.search(r"(?m)^\s*;\s*(MaxJobs|MaxProcs|UnixStartTime):", source.head)
@@ -54,6 +71,7 @@ def recognise(source: Source, _: ReadOptions) -> int:
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add each log's jobs, and the nodes that its header describes."""
     for source in sources:
         lines.load([source], intake, "swf", _PARSE, "18 numbers", ";")
         intake.reject("swf", "it has no submit time", "submit_s IS NULL")
@@ -63,16 +81,18 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
         intake.add("job_rows", _jobs(_origin_s(source, intake)))
         intake.estimated_limits.append(source.name)
         _add_nodes(source, intake)
-        _note_guesses(intake)
+        _state_assumptions(intake)
     intake.db.execute("DROP TABLE swf")
 
 
 def _header(source: Source, name: str) -> int | None:
+    """Return the whole number that the header gives for `name`, or None."""
     found = re.search(rf"(?mi)^\s*;\s*{name}\s*:\s*(\d{{1,18}})", source.head)
     return int(found[1]) if found else None
 
 
 def _origin_s(source: Source, intake: Intake) -> int:
+    """Return the epoch seconds from which the log's submit times count."""
     origin_s = _header(source, "UnixStartTime")
     if origin_s is None:
         intake.assumptions.append("The log has no UnixStartTime, so it is dated from 1970.")
@@ -87,6 +107,7 @@ def _origin_s(source: Source, intake: Intake) -> int:
 
 
 def _jobs(origin_s: int) -> str:
+    """Return the query of `job_rows`, for a log whose times count from `origin_s`."""
     return f"""
     SELECT file, line, job::BIGINT AS job, uid::BIGINT AS "user", gid::BIGINT AS account,
            program::BIGINT AS name, queue::BIGINT AS queue, 'STATUS_' || status::BIGINT AS state,
@@ -103,7 +124,7 @@ def _jobs(origin_s: int) -> str:
     FROM swf"""
 
 
-def _note_guesses(intake: Intake) -> None:
+def _state_assumptions(intake: Intake) -> None:
     guesses = {
         _AT_LIMIT: "SWF has no status for a time-out, so jobs that ran for their requested time "
         "or longer count as timed out",
@@ -117,6 +138,7 @@ def _note_guesses(intake: Intake) -> None:
 
 
 def _add_nodes(source: Source, intake: Intake) -> None:
+    """Add the header's MaxNodes nodes, with its MaxProcs spread evenly over them."""
     nodes, cpus = _header(source, "MaxNodes"), _header(source, "MaxProcs")
     if not nodes or not cpus:
         intake.warnings.append("MaxNodes and MaxProcs in the header would give the cluster's size.")
@@ -130,4 +152,4 @@ def _add_nodes(source: Source, intake: Intake) -> None:
     )
 
 
-FORMAT = Format("swf", recognise, read)
+FORMAT = Format("swf", recognise, read, ignores_renames=True)

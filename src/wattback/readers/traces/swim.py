@@ -16,18 +16,29 @@ from wattback.readers.tables.header import find_layout
 _NUMBERS = ("submit_s", "gap_s", "input_bytes", "shuffle_bytes", "output_bytes")
 _COLUMNS = (Column("job"), *(Column(name, "number", vital=True) for name in _NUMBERS))
 _ROW = r'[\s"]*job\d+([\s",;]+[-+\d.eE]+){5,30}[\s",;]*'
-_BYTES_A_VM, _MAX_VMS, _BYTES_A_SECOND, _START_S = 16e9, 200, 50e6, 60
+# The trace has no VMs or run times. These four are our own assumptions, and are not measured.
+_BYTES_A_VM = 16e9
+_MAX_VMS = 200
+_BYTES_A_SECOND = 50e6  # for each VM
+_START_S = 60
 
 
 def recognise(source: Source, options: ReadOptions) -> bool:
-    """Most of its first lines are a job's name and numbers, and none is a header."""
+    """Return whether most of the first lines are a job's name and numbers, with no header."""
     lines = source.head.strip().split("\n", 20)[:20]
     rows = [line for line in lines if re.fullmatch(_ROW, line)]
     return 2 * len(rows) > len(lines) and not find_layout(source, plain.JOB_COLUMNS, options)
 
 
 def read(sources: Sequence[Source], intake: Intake) -> pa.Table:
-    """Each job's VMs, as attempts."""
+    """Return each job's VMs as attempts. For a job that reads, shuffles and writes `bytes`:
+
+        vms = min(_MAX_VMS, 1 + floor(bytes / _BYTES_A_VM))
+
+        run_s = _START_S + bytes / vms / _BYTES_A_SECOND
+
+    This gives a workload of the trace's shape. It does not estimate the jobs' real run times.
+    """
     tables = []
     for source in sources:
         layout = typed.layout_of(source, _COLUMNS, intake.options, [[c.name for c in _COLUMNS]])

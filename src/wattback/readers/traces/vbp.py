@@ -5,26 +5,27 @@ import re
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from wattback.core.arrays import Floats, Ints
 from wattback.core.errors import InputError
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
+from wattback.readers.tables.rows import lines_of
 
 MAX_ITEMS, MAX_DIMENSIONS, MAX_NUMBERS = 200_000, 1_000, 10_000_000
-_LARGEST = 1e9
-Numbers = NDArray[np.float64]
+_MAX_CAPACITY = 1e9
 
 
 def recognise(source: Source, options: ReadOptions) -> bool:
+    """Return whether the file is named `.vbp`, or its first numbers are laid out as one's are."""
     if ".vbp" in (suffix.lower() for suffix in source.path.suffixes):
         return True
     shape = re.match(r"\s*(\d{1,4})\s*\n([\d \t.]+)\n\s*\d+\s*\n[-\d\s.]*$", source.head[:20_000])
     return bool(shape and len(shape[2].split()) == int(shape[1]))
 
 
-def read(source: Source, intake: Intake) -> tuple[Numbers, Numbers, NDArray[np.int64]]:
-    """The capacities, and each type's sizes and count."""
+def read(source: Source, intake: Intake) -> tuple[Floats, Floats, Ints]:
+    """Return the capacities, and each item type's sizes and count. Any bad number is refused."""
     values, lines = _numbers(source)
 
     def refuse(at: int, fault: str) -> InputError:
@@ -34,7 +35,7 @@ def read(source: Source, intake: Intake) -> tuple[Numbers, Numbers, NDArray[np.i
         raise refuse(0, f"give the number of dimensions first, from 1 to {MAX_DIMENSIONS:,}")
     dimensions = int(values[0])
     capacity, first = values[1 : dimensions + 1], dimensions + 2
-    if len(values) < first or not ((capacity > 0) & (capacity <= _LARGEST)).all():
+    if len(values) < first or not ((capacity > 0) & (capacity <= _MAX_CAPACITY)).all():
         raise refuse(1, f"give {dimensions} capacities, above 0 and up to 1e9, then the item types")
     types = values[first - 1]
     if types < 1 or types * (dimensions + 1) != len(values) - first:
@@ -63,11 +64,11 @@ def read(source: Source, intake: Intake) -> tuple[Numbers, Numbers, NDArray[np.i
     return capacity, size[count > 0], count[count > 0].astype(np.int64)
 
 
-def _numbers(source: Source) -> tuple[Numbers, NDArray[np.int64]]:
-    """Every number, and its line."""
+def _numbers(source: Source) -> tuple[Floats, Ints]:
+    """Return every number in the file, and the line of each."""
     values, lines = [np.empty(0)], [np.empty(0, np.int64)]
     for first, data in source.blocks():
-        split = pc.utf8_split_whitespace(pa.array(data.decode().split("\n")))
+        split = pc.utf8_split_whitespace(lines_of(data + b"\n"))
         given = pc.not_equal(split.flatten(), "")
         words = split.flatten().filter(given)
         lines.append(first + pc.list_parent_indices(split).filter(given).to_numpy())

@@ -21,7 +21,10 @@ _MODEL = """CASE WHEN cpus < 0.375 THEN 'proliant-dl365-g5' WHEN cpus < 0.75 THE
 
 
 def add_machines(intake: Intake, offset_us: int) -> None:
-    """Every REMOVE is a failure until the next ADD: the trace does not mark maintenance."""
+    """Add the trace's machines as nodes, and their failures.
+
+    Every REMOVE is a failure until the next ADD: the trace does not mark maintenance.
+    """
     intake.reject(
         "machine_events",
         "its time, machine or event type is missing or out of range",

@@ -23,12 +23,16 @@ ENDINGS = {
     RUNNING: ("RUNNING", "running"),
     WAITING: ("PENDING", "pending"),
 }
-TASK_BITS = 22
+TASK_BITS = 22  # an event's `key` is its job's id, followed by this many bits for its task
 
 
 @dataclass(frozen=True)
 class Paired:
-    """`attempts` are SCHEDULE or SUBMIT events, with the `end` and `ending` that they met."""
+    """The result of pairing one batch of events.
+
+    `attempts` are SCHEDULE or SUBMIT events, with the `end` and `ending` that they met. `unpaired`
+    are endings with no start, and `still_open` go into the next batch.
+    """
 
     attempts: pa.Table
     unpaired: pa.Table

@@ -28,7 +28,7 @@ _SILENCE_US = 7 * DAY_US
 
 @dataclass
 class TaskStream:
-    """Takes events in order of time. `offset_us` turns the trace's clock into UTC.
+    """Turns task events, given in order of time, into attempts. `offset_us` moves them to UTC.
 
     Attempts are named from the SQL table `job_names(job, name)`.
     """
@@ -45,8 +45,11 @@ class TaskStream:
     _blind_from_us: int | None = None
 
     def add_file(self, name: str, blocks: Iterable[pa.Table], follows_on: bool) -> None:
-        """Add float columns `time, job, task, machine, type, priority, cpus, memory`, with `user`
-        and `line`. Unless the file `follows_on` from the last, an hour's silence is a gap."""
+        """Add a file's events. Unless it `follows_on` from the last, an hour's silence is a gap.
+
+        The blocks have `user`, `line`, and the float columns `time`, `job`, `task`, `machine`,
+        `type`, `priority`, `cpus` and `memory`.
+        """
         self._files.append(name)
         silence_us = _SILENCE_US if follows_on else HOUR_US
         for block in blocks:
@@ -56,16 +59,17 @@ class TaskStream:
             times = events["time"].to_numpy().clip(TRACE_START_US)
             last_us = TRACE_START_US if self._last_us is None else self._last_us
             if times[0] - last_us > silence_us:
-                self._break(int(times[0]))
+                self._start_gap(int(times[0]))
             silence_us = _SILENCE_US
             cuts = [0, *np.flatnonzero(np.diff(times) > _SILENCE_US) + 1, len(times)]
             for first, stop in itertools.pairwise(cuts):
                 if first:
-                    self._break(int(times[first]))
+                    self._start_gap(int(times[first]))
                 self._last_us = max(self._last_us or 0, int(times[first:stop].max()))
                 self._push(events.slice(first, stop - first))
 
     def close(self) -> None:
+        """End the open attempts at the last event, and store all that are not yet stored."""
         self._flush(self._last_us)
         self._write()
         if self._blind_from_us is not None and self._last_us is not None:
@@ -77,8 +81,11 @@ class TaskStream:
                 "machine."
             )
 
-    def _break(self, resumes_us: int) -> None:
-        """After a gap, tasks that run throughout leave no event: no machine is known idle."""
+    def _start_gap(self, resumes_us: int) -> None:
+        """Close the open attempts at a gap in the events, and mark all later time as blind.
+
+        Tasks that run through a gap leave no event, so no machine is known to be idle after it.
+        """
         self._flush(self._last_us)
         if self._blind_from_us is None:
             self._blind_from_us = self._last_us or resumes_us
@@ -91,6 +98,7 @@ class TaskStream:
             self._flush(None)
 
     def _checked(self, block: pa.Table) -> pa.Table:
+        """Return a block's valid events with the columns that `pair` needs, and reject others."""
         time, job, task, kind = (block[name].to_numpy() for name in ("time", "job", "task", "type"))
         valid = ((time >= 0) & (time <= LAST_US)) | (time >= AFTER_US)
         valid &= (job >= 0) & (job < 2 ** (63 - TASK_BITS))
@@ -134,6 +142,7 @@ class TaskStream:
             )
 
     def _flush(self, close_at: int | None) -> None:
+        """Pair the batch. With `close_at`, the attempts that are open end at that time."""
         if not self._batch:
             return
         events = pa.concat_tables(self._batch).unify_dictionaries().combine_chunks()
@@ -153,6 +162,7 @@ class TaskStream:
             self._paired = []
 
     def _attempts(self, paired: pa.Table) -> pa.Table:
+        """Return paired events as rows of the History's attempts."""
         key, time, end, submit, kind, ending = (
             paired[name].to_numpy() for name in ("key", "time", "end", "submit", "type", "ending")
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from wattback.core.database import literal, run_on
-from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
+from wattback.readers.intake import CERTAIN, Format, Intake, NearMiss, ReadOptions
 from wattback.readers.source import Source
 from wattback.readers.tables.columns import Column
 from wattback.readers.tables.header import Layout, find_layout, split
@@ -65,11 +65,13 @@ TABLES = {
 
 
 def recognise(source: Source, options: ReadOptions) -> int:
+    """Claim any of the trace's four tables, and its schema.csv, which is then passed over."""
     is_schema = source.head.startswith("file pattern,field number")
     return CERTAIN if is_schema or _table_of(source, options) else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the tasks as attempts, with their jobs' names and their use of CPUs, and the machines."""
     tables: dict[str, list[tuple[Source, Layout]]] = {name: [] for name in TABLES}
     for source in sources:
         if found := _table_of(source, intake.options):
@@ -105,6 +107,7 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
 
 
 def _table_of(source: Source, options: ReadOptions) -> tuple[str, Layout] | None:
+    """Return which of TABLES the file is, with its layout, or None."""
     if source.is_parquet:
         return None
     options = replace(options, columns=(), renames={})
@@ -118,27 +121,34 @@ def _table_of(source: Source, options: ReadOptions) -> tuple[str, Layout] | None
     return None
 
 
-def is_respelt(source: Source, options: ReadOptions) -> bool:
-    """Whether the file would be one of the tables, but for marks within its numbers."""
+def _near_miss(source: Source, options: ReadOptions) -> NearMiss | None:
+    """Return the cause if the file would be one of the tables, but for marks within its numbers."""
     text = "\n".join(source.head.split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS])
     marked = r"\d+(?:[,.'\u00a0\u202f ]\d+)+(?:[eE][-+]?\d+)?"
     number = f'"?({marked})"?' if re.search("[;\t]", text) else f'"({marked})"'
     text, count = re.subn(number, lambda found: re.sub(r"[^\deE+-]", "", found[1]), text)
-    mended = replace(source)
-    vars(mended)["head"] = text  # in place of the cached one
-    return bool(count and _table_of(mended, options))
+    unmarked = replace(source)
+    vars(unmarked)["head"] = text  # in place of the cached one
+    if not count or not _table_of(unmarked, options):
+        return None
+    return NearMiss(
+        "Google's trace with decimal commas or thousands marks",
+        "this is Google's trace with decimal commas or thousands marks, as a spreadsheet saves it. "
+        "Give the file as it was published, or save it without them.",
+    )
 
 
 def _read_tasks(files: list[tuple[Source, Layout]], intake: Intake) -> None:
+    """Pair the files of task events in order of time. A copy of a file is read once."""
     stream = TaskStream(intake, OFFSET_US)
     last_part = -1
     seen: set[int] = set()
     for source, layout in sorted(files, key=lambda file: (_first_time(*file), file[0].name)):
-        if (mark := hash(source.head)) in seen:
+        if (digest := hash(source.head)) in seen:
             copy = {"file": source.name, "action": "unread", "reason": "a copy of another part"}
             intake.add_records("problem_rows", [copy])
             continue
-        seen.add(mark)
+        seen.add(digest)
         numbered = re.search(r"part-(\d+)", source.path.name)
         part = int(numbered[1]) if numbered else -2
         stream.add_file(source.name, read_rows(source, layout, intake), part == last_part + 1)
@@ -147,6 +157,7 @@ def _read_tasks(files: list[tuple[Source, Layout]], intake: Intake) -> None:
 
 
 def _first_time(source: Source, layout: Layout) -> float:
+    """Return the time of the file's first event, in the trace's microseconds."""
     for line in source.head.split("\n")[layout.skip :]:
         values = split(line, layout.separator, layout.quoted)
         if len(values) == len(layout.columns) and re.fullmatch(
@@ -156,4 +167,4 @@ def _first_time(source: Source, layout: Layout) -> float:
     return 0.0
 
 
-FORMAT = Format("google-2011", recognise, read)
+FORMAT = Format("google-2011", recognise, read, near_miss=_near_miss)

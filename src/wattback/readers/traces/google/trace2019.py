@@ -51,10 +51,12 @@ ORDER BY event.time, CASE WHEN event.type > 3 AND was_running THEN -1 ELSE event
 
 
 def recognise(source: Source, _: ReadOptions) -> int:
+    """Claim JSON lines that have the keys of one of the trace's tables."""
     return CERTAIN if _table_of(source) else 0
 
 
 def read(sources: Sequence[Source], intake: Intake) -> None:
+    """Add the instances as attempts, and the machines. Usage and attributes are not read."""
     files: dict[str, list[Source]] = {name: [] for name in _TABLES}
     for source in sources:
         files[_table_of(source) or "instances"].append(source)
@@ -89,15 +91,18 @@ def _table_of(source: Source) -> str | None:
 
 
 def _load(sources: Sequence[Source], intake: Intake, table: str, values: str, whole: str) -> None:
+    """Create `table` of the SQL `values` of each event `e`. One that fails `whole` is rejected."""
     query = f"""
-        SELECT {lines.PLACE}, {values} FROM (
-            SELECT *, coalesce(e.time >= 0 AND e.type BETWEEN 0 AND 10 AND {whole}, false) AS sound
+        SELECT {lines.LINE_COLUMNS}, {values} FROM (
+            SELECT *, coalesce(e.time >= 0 AND e.type BETWEEN 0 AND 10 AND {whole}, false)
+                      AS is_valid
             FROM (SELECT *, from_json(TRY_CAST(text AS JSON), {literal(_SHAPE)}) AS e
                   FROM block OFFSET 0))"""
     lines.load(sources, intake, table, query, "a JSON event with its time, type and ids")
 
 
 def _read_names(sources: Sequence[Source], intake: Intake) -> None:
+    """Create `job_names`, with each collection's name and owner."""
     values = 'e.collection_id AS job, e."user" AS "user", e.collection_logical_name AS name'
     _load(sources, intake, "collections", values, "e.collection_id NOTNULL")
     intake.db.execute("""
@@ -107,6 +112,7 @@ def _read_names(sources: Sequence[Source], intake: Intake) -> None:
 
 
 def _read_instances(sources: Sequence[Source], intake: Intake) -> None:
+    """Sort the events of all shards by time, and pair them into attempts."""
     _load(
         sources,
         intake,
