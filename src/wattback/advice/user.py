@@ -13,9 +13,9 @@ from wattback.ledger.result import Audit
 from wattback.levers.schedulers import KUBERNETES, SLURM, Scheduler
 from wattback.levers.slurm_scripts import PASS_SIGNAL_ON, signal_option
 
-_SHOWN = 3
-_SAVING_S = 60
-_WHAT = {
+_JOBS_SHOWN = 3
+_SAVING_S = 60  # how long before its limit a job is told to save its work
+_WHAT_HAPPENED = {
     "failed": "failed",
     "out_of_memory": "ran out of memory",
     "timed_out": "hit the time limit, and lost any work not saved",
@@ -30,7 +30,7 @@ _NEUTRAL_FIXES = {
     "node_failure": "Take checkpoints.",
     "preempted": "Take checkpoints, so that a retry resumes.",
 }
-_OWN_FIXES: dict[str | None, dict[str, str]] = {
+_SCHEDULER_FIXES: dict[str | None, dict[str, str]] = {
     SLURM: {
         "out_of_memory": "Ask for more with `sbatch --mem`; `sacct -o JobID,MaxRSS` shows what a "
         "run needed.",
@@ -46,29 +46,32 @@ _OWN_FIXES: dict[str | None, dict[str, str]] = {
 }
 
 
-def note(audit: Audit, name: str, scheduler: Scheduler) -> UserNote:
+def user_note(audit: Audit, name: str, scheduler: Scheduler) -> UserNote:
     """Return what went wrong in a user's jobs. `audit` must have the table of attempts."""
     attempts = audit.tables["attempts"]
     own = attempts.filter(pc.equal(attempts["user"], name))
     if not len(own):
         users = [user for user in audit.tables["by_user"]["user"].to_pylist() if user]
         close = difflib.get_close_matches(name, users, n=1)
-        hint = f" Did you mean {close[0]}?" if close else "" if users else " The log has no users."
+        hint = "" if users else " The log has no users."
+        if close:
+            hint = f" Did you mean {close[0]}?"
         raise InputError(f"No job of the user {name!r} ran in this period.{hint}")
     findings = sorted(_findings(audit, own, name, scheduler), key=lambda found: -found.kwh)
     return UserNote(name, pc.sum(own["kwh"]).as_py(), tuple(findings))
 
 
 def _costliest(rows: pa.Table) -> tuple[str, ...]:
-    ids = rows.sort_by([("kwh", "descending")])["job"][: 20 * _SHOWN].to_pylist()
-    return tuple(dict.fromkeys(filter(None, ids)))[:_SHOWN]
+    """Return the ids of the jobs with the costliest runs. One job may have many of those runs."""
+    ids = rows.sort_by([("kwh", "descending")])["job"][: 20 * _JOBS_SHOWN].to_pylist()
+    return tuple(dict.fromkeys(filter(None, ids)))[:_JOBS_SHOWN]
 
 
 def _findings(audit: Audit, own: pa.Table, name: str, scheduler: Scheduler) -> Iterator[Finding]:
     loops = audit.tables["loops"]
     loops = loops.filter(pc.equal(loops["user"], name))
-    fixes = _NEUTRAL_FIXES | _OWN_FIXES.get(scheduler.name, {})
-    for line, what in _WHAT.items():
+    fixes = _NEUTRAL_FIXES | _SCHEDULER_FIXES.get(scheduler.name, {})
+    for line, what in _WHAT_HAPPENED.items():
         rows, fix = own.filter(pc.equal(own["line"], line)), fixes[line]
         if line == "failed" and len(loops):
             worst = loops[:1].to_pylist()[0]

@@ -19,6 +19,7 @@ _ORDER = (
 
 
 def build() -> "Typer":
+    """Return the command line, with a command for each module of `cli.commands`."""
     import typer
 
     from wattback.cli.command import Command
@@ -58,7 +59,7 @@ def _print_version(wanted: bool) -> None:
 
 
 def main() -> None:
-    """Exit with 0 when done, 2 for bad input or usage, 130 on Ctrl-C, and else 1."""
+    """Run the command line. It exits with 0, or 2 for bad input, 130 on Ctrl-C, and else 1."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
@@ -70,14 +71,15 @@ def main() -> None:
         if not bad_input and os.environ.get("WATTBACK_DEBUG"):
             raise
         message = str(error) if bad_input else _unexpected(error)
-        print(
-            f"wattback: {''.join(c if c.isprintable() else ' ' for c in message)}", file=sys.stderr
-        )
+        one_line = "".join(char if char.isprintable() else " " for char in message)
+        print(f"wattback: {one_line}", file=sys.stderr)
         sys.exit(2 if bad_input else 1)
 
 
 def _unexpected(error: Exception) -> str:
-    cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+    """Return an unforeseen error in one line, with what to try next."""
+    first_line = str(error).partition("\n")[0]
+    cause = f"{type(error).__name__}: {first_line}"
     if "OutOfMemory" in cause:
         return f"{cause} Allow more memory with WATTBACK_MEMORY=4GB."
     if "No space left" in cause:

@@ -14,7 +14,10 @@ from wattback.report.table_folder import TableFolder
 
 @dataclass(frozen=True)
 class Destinations:
-    """Each `write_` method yields what to tell the user, and leaves no stale file if it fails."""
+    """Where a command's page, policy file and tables go. Each may be None.
+
+    Each `write_` method yields what to tell the user, and leaves no stale file if it fails.
+    """
 
     page: Path | None
     policy: Path | None = None
@@ -38,6 +41,7 @@ class Destinations:
             raise InputError(f"{twice} is named for two outputs. Give each its own file.")
 
     def write_tables(self, tables: Mapping[str, pa.Table]) -> Iterator[str]:
+        """Write the tables, and remove those of an earlier run that nobody has edited."""
         if self.tables:
             edited = self.tables.write(tables)
             yield f"The tables are in {self._named(self.tables.path, '--tables')}"
@@ -45,6 +49,7 @@ class Destinations:
                 yield f"{path.name} there is from an earlier run. It stays, since it was edited."
 
     def write_policy(self, text: str | None) -> Iterator[str]:
+        """Write the policy file. If there is no policy, remove the one of an earlier run."""
         if not self.policy:
             return
         name = self._named(self.policy, "--policy-out")
@@ -61,6 +66,7 @@ class Destinations:
             yield f"There is no policy to run, so {name} was not written."
 
     def write_page(self, draw: Callable[[], str]) -> Iterator[str]:
+        """Write the page that `draw` returns, which is called only if a page is wanted."""
         if self.page:
             _replace(self.page, draw, files.is_page, "page")
             yield f"The report is in {self._named(self.page, '--html')}"

@@ -14,6 +14,8 @@ def _option(name: str, metavar: str, text: str) -> Any:
 
 
 class TableFormat(StrEnum):
+    """The file formats in which --tables can write."""
+
     csv = "csv"
     parquet = "parquet"
 
@@ -132,6 +134,7 @@ METER: Group = {
     "meter_unit": (MeterUnit, None),
     "meter_time": (MeterTime, None),
 }
+ANONYMISE: Group = {"anonymise": (Anonymise, False)}
 OUTPUT: Group = {
     "html": (Html, None),
     "json": (Json, False),
@@ -142,7 +145,7 @@ OUTPUT: Group = {
 
 
 def sharing(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command these options too. They arrive in its `**shared`."""
+    """Return a decorator that gives a command these options too, in its `**shared`."""
 
     def extend(command: Callable[..., None]) -> Callable[..., None]:
         *own, _ = inspect.signature(command).parameters.values()

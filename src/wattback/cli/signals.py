@@ -11,7 +11,7 @@ _AGAIN_S = 0.05
 
 
 def stop_event() -> threading.Event:
-    """For a command that runs until it is told: Ctrl-C and `kill` now set this, and no more."""
+    """Return an event that Ctrl-C and `kill` set from now on, in place of ending the process."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         # In a thread, since the handler may interrupt the event's own `wait`.
@@ -28,17 +28,17 @@ def stopping() -> Iterator[None]:
         caught.append(number)
         raise KeyboardInterrupt
 
-    def swallowed(lost: Any) -> None:
+    def raise_again(dropped: Any) -> None:
         # Python drops an error in a finaliser or a callback from C, and the compiler runs many.
-        if caught and lost.exc_type is KeyboardInterrupt:
+        if caught and dropped.exc_type is KeyboardInterrupt:
             threading.Timer(_AGAIN_S, signal.raise_signal, caught[:1]).start()
         elif not caught:
-            sys.__unraisablehook__(lost)
+            sys.__unraisablehook__(dropped)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, interrupt)
-    sys.unraisablehook = swallowed
+    sys.unraisablehook = raise_again
     try:
         yield
     finally:

@@ -12,6 +12,7 @@ _FILES_SHOWN = 3
 
 
 def show_stored(stored: Stored, folder: Path, as_json: bool) -> None:
+    """Print what the store in `folder` now holds, and a note on any odd rows."""
     if as_json:
         print(json.dumps(plain(stored), indent=2))
     else:

@@ -19,6 +19,7 @@ from wattback.ledger.audit import audit_history
 from wattback.ledger.settings import Settings
 from wattback.levers.candidates import PlanLimits
 from wattback.levers.schedulers import Scheduler, scheduler_of
+from wattback.policy.limits import SLEEPS_A_DAY
 from wattback.reliability.assessment import study as study_nodes
 from wattback.simulation.run import prepare
 
@@ -26,14 +27,14 @@ from wattback.simulation.run import prepare
 def advise(
     *sources: Files,
     max_wait: Duration = "30s",
-    max_cycles: int = 24,
+    max_cycles: int = SLEEPS_A_DAY,
     user: str | None = None,
     scheduler: str | None = None,
     seed: int = 0,
     anonymise: bool = False,
     **common: Unpack[CommonOptions],
 ) -> Advice:
-    """A ranked plan within these limits, each saving proved by replay; or one `user`'s note.
+    """Return a ranked plan within these limits, each saving proved by replay; or a `user`'s note.
 
     `scheduler` says whose lines to print, if the log does not tell. Raises `InputError`.
     """
@@ -56,7 +57,7 @@ def _advice(
     with inputs.open_engine(history) as engine:
         audit = audit_history(engine, history.origin, settings, per_attempt=user is not None)
     if user is not None:
-        note = users.note(audit, user, scheduler)
+        note = users.user_note(audit, user, scheduler)
         return replace(
             plan.unreplayed(audit, None, limits, scheduler, None), user=note, upper_bounds=()
         )

@@ -13,6 +13,7 @@ from wattback.ledger.anonymise import anonymised
 from wattback.levers import policy_file
 from wattback.levers.candidates import PlanLimits
 from wattback.levers.schedulers import scheduler_of
+from wattback.policy.limits import SLEEPS_A_DAY
 from wattback.readers.series import demand
 from wattback.simulation.run import prepare
 from wattback.studies.capacity.job_log import study
@@ -23,7 +24,7 @@ from wattback.studies.capacity.series import study as study_series
 def capacity(
     *sources: Files,
     max_wait: Duration = "10s",
-    max_cycles: int = 24,
+    max_cycles: int = SLEEPS_A_DAY,
     reschedule: bool = False,
     nodes: int | None = None,
     scheduler: str | None = None,

@@ -20,8 +20,8 @@ _FIRST_CLUSTER_SHA256 = "3ffd37f93c59e84e46a47e4b8c9ba490ba6a46138b49da7091fe5dd
 def demo(folder: File | None = None, *, seed: int = 1) -> Audit:
     """Generate a month of a cluster as Slurm would log it, in `folder` if given, and audit it."""
     checks.check_counts(seed=seed)
-    with options.scratch() as spare:
-        jobs, events, cluster = generate(Path(folder or spare), seed)
+    with options.scratch() as scratch_folder:
+        jobs, events, cluster = generate(Path(folder or scratch_folder), seed)
         result = audit(jobs, outages=events, cluster=cluster, **demo_cluster.RATES)
     return replace(result, generated=True)
 
@@ -37,7 +37,7 @@ def generate(path: Path, seed: int) -> tuple[Path, Path, Path]:
 
 
 def _looks_generated(file: Path) -> bool:
-    """Every row of the demo's logs is of a cluster called `generated`."""
+    """Return whether a file is the demo's. Each row of its logs names the cluster `generated`."""
     content = file.read_bytes()
     if file.suffix == ".toml":
         return hashlib.sha256(content).hexdigest() == _FIRST_CLUSTER_SHA256

@@ -1,9 +1,11 @@
 """Stores logs as a History."""
 
 from pathlib import Path
+from typing import Unpack
 
 from wattback.commands import inputs, options
-from wattback.commands.options import Columns, File, Files, Moment
+from wattback.commands.inputs import SourceOptions
+from wattback.commands.options import File, Files
 from wattback.core.errors import InputError
 from wattback.readers.importing import importer
 
@@ -12,24 +14,18 @@ def import_history(
     *sources: Files,
     output: File,
     outages: Files | None = None,
-    since: Moment | None = None,
-    until: Moment | None = None,
-    timezone: str | None = None,
-    format: str | None = None,
-    columns: Columns | None = None,
-    dates: str | None = None,
-    decimal: str | None = None,
-    slurm: bool = False,
-    prometheus: str | None = None,
     list_imports: bool = False,
     undo: bool = False,
     number: int | None = None,
+    **common: Unpack[SourceOptions],
 ) -> importer.Stored:
     """Store logs as a History in the folder `output`, or add them to the one that is there.
 
     With no sources, `list_imports` gives the imports that it holds, and `undo` takes back the
     latest, or the one of that `number`.
     """
+    settings, reading = inputs.parsed(common, SourceOptions)
+    slurm, prometheus = common.get("slurm", False), common.get("prometheus")
     if number is not None and not undo:
         raise InputError("--number says which import to take back, so it needs --undo.")
     if undo or list_imports:
@@ -40,13 +36,11 @@ def import_history(
             return importer.list_imports(Path(output))
         with options.scratch() as folder:
             return importer.undo(Path(output), number, folder)
-    if not slurm and prometheus is None and (since, until) != (None, None):
+    if not slurm and prometheus is None and (settings.since_us, settings.until_us) != (None, None):
         raise InputError(
             "--since and --until say what to ask of --slurm or --prometheus. "
             "Files are stored whole."
         )
-    settings = options.settings_of(None, timezone, since, until)
-    reading = options.read_options(settings, format, columns, dates, decimal)
     fetch_for = inputs.fetch_period(settings, slurm, prometheus)
     with options.scratch() as folder:
         history = inputs.as_read(sources, outages, reading, fetch_for, folder, prometheus)

@@ -1,9 +1,11 @@
 """A cluster.toml from logs."""
 
 from functools import partial
+from typing import Unpack
 
 from wattback.commands import inputs, options
-from wattback.commands.options import Columns, File, Files, Moment
+from wattback.commands.inputs import SourceOptions
+from wattback.commands.options import File, Files
 from wattback.core.errors import InputError
 from wattback.ledger import calibrate
 from wattback.ledger.pricing import survey
@@ -13,29 +15,21 @@ from wattback.report.cluster_toml import cluster_toml
 
 def init(
     *sources: Files,
-    timezone: str | None = None,
-    format: str | None = None,
-    columns: Columns | None = None,
-    dates: str | None = None,
-    decimal: str | None = None,
     meter: File | None = None,
     meter_column: str | None = None,
     meter_unit: str | None = None,
     meter_time: str | None = None,
-    slurm: bool = False,
-    prometheus: str | None = None,
-    since: Moment | None = None,
-    until: Moment | None = None,
+    **common: Unpack[SourceOptions],
 ) -> str:
-    """The text of a commented cluster.toml for the nodes in these logs or inventories.
+    """Return the text of a commented cluster.toml for the nodes in these logs or inventories.
 
     Watts are fitted to the readings in `meter`, or else to any that the jobs have. `slurm` and
     `prometheus` are asked for the period from `since` to `until`, which the fit keeps to.
     """
-    settings = options.settings_of(None, timezone, since, until)
-    fetch_for = inputs.fetch_period(settings, slurm, prometheus)
+    settings, reading = inputs.parsed(common, SourceOptions)
+    prometheus = common.get("prometheus")
+    fetch_for = inputs.fetch_period(settings, common.get("slurm", False), prometheus)
     settings = fetch_for or settings
-    reading = options.read_options(settings, format, columns, dates, decimal)
     if not options.paths(*sources) and not fetch_for:
         raise InputError("Name a job log or an inventory: scontrol show node | wattback init -")
     with options.scratch() as folder:

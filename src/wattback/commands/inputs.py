@@ -14,6 +14,7 @@ from wattback.core.errors import InputError
 from wattback.core.units import DAY_US, from_us, to_us
 from wattback.energy.groups import groups_by_node, name_periods
 from wattback.energy.kinds import Facts, describe
+from wattback.energy.steps import Steps
 from wattback.energy.tariff import Rates
 from wattback.history import node_names
 from wattback.history.history import Export, History
@@ -28,14 +29,49 @@ from wattback.readers.series.parsing import Choices
 from wattback.readers.slurm.fetch import fetch
 
 
+class SourceOptions(TypedDict, total=False):
+    """The options that say how to read logs, and which period to ask of Slurm or Prometheus."""
+
+    timezone: str | None
+    format: str | None
+    columns: Columns | None
+    dates: str | None
+    decimal: str | None
+    slurm: bool
+    prometheus: str | None
+    since: Moment | None
+    until: Moment | None
+
+
+class HistoryOptions(SourceOptions, total=False):
+    """The options that say which History to study: those above, and the cluster's own files."""
+
+    cluster: File | None
+    outages: Files | None
+
+
+class CommonOptions(HistoryOptions, total=False):
+    """The options that say which History to study, and what its energy costs."""
+
+    price: float | File | None
+    price_column: str | None
+    price_unit: str | None
+    price_time: str | None
+    carbon: float | File | None
+    carbon_column: str | None
+    carbon_unit: str | None
+    carbon_time: str | None
+
+
 @contextmanager
 def open_engine(history: History, opener: Callable[..., Any] = DuckDB) -> Iterator[Engine]:
-    """A fresh engine: each prices a History once."""
+    """Yield a new SQL engine that holds this History. An engine can price it only once."""
     with options.scratch() as folder, closing(opener(history, folder)) as engine:
         yield engine
 
 
 def engine_opener(engine: str, master: str | None) -> Callable[..., Any]:
+    """Return what opens the engine that --engine names, for `open_engine`."""
     if engine == "spark":
         from wattback.ledger.spark import Spark
 
@@ -48,6 +84,7 @@ def engine_opener(engine: str, master: str | None) -> Callable[..., Any]:
 
 
 def check_month(settings: Settings, month: str | None, by: str | None) -> None:
+    """Raise `InputError` unless --month and --by are valid, and go with the other options."""
     if by and month is None:
         raise InputError("--by needs --month. For any other period, --tables has by_account.")
     if by and by not in KEYS:
@@ -61,16 +98,21 @@ def check_month(settings: Settings, month: str | None, by: str | None) -> None:
 def fetch_period(
     settings: Settings, slurm: bool, prometheus: str | None, month: str | None = None
 ) -> Settings | None:
-    """What to ask Slurm or Prometheus for, if either is to be asked."""
+    """Return the settings with the period to ask of Slurm or Prometheus, or None if neither."""
     if prometheus is None:
-        return slurm_period(settings, month) if slurm else None
+        return _period_to_ask(settings, month) if slurm else None
     if slurm:
         raise InputError("--slurm and --prometheus name two clusters. Choose one.")
-    return slurm_period(settings, month, "--prometheus")
+    return _period_to_ask(settings, month, "--prometheus")
 
 
-def slurm_period(settings: Settings, month: str | None = None, option: str = "--slurm") -> Settings:
-    """What to ask for. The days around two months show that the log reaches their edges."""
+def _period_to_ask(
+    settings: Settings, month: str | None = None, option: str = "--slurm"
+) -> Settings:
+    """Return the period to fetch. With a month it is that, the one before, and two days around.
+
+    The extra days show that the log reaches the months' edges.
+    """
     now_us = to_us(datetime.now(UTC).replace(microsecond=0))
     if month:
         before, asked = spans(month, settings.tz).values()
@@ -108,6 +150,7 @@ def as_read(
     folder: Path,
     prometheus: str | None = None,
 ) -> History:
+    """Return the History of these files and of what is fetched, with nodes named as logged."""
     names, outage_names = options.paths(*sources), options.paths(outages)
     if fetch_for and prometheus is not None:
         files = (
@@ -148,66 +191,46 @@ def _from_prometheus(url: str, asked: Settings, reading: ReadOptions, folder: Pa
     return reader.read(url, (asked.since_us or 0, asked.until_us or 0), hardware, reading, folder)
 
 
-class ReadingOptions(TypedDict, total=False):
-    timezone: str | None
-    format: str | None
-    columns: Columns | None
-    dates: str | None
-    decimal: str | None
+def parsed(given: SourceOptions, accepted: type[SourceOptions]) -> tuple[Settings, ReadOptions]:
+    """Return the settings, without prices, and how to read the logs.
 
-
-class CommonOptions(ReadingOptions, total=False):
-    """The options that say which History to study, and what its energy costs: as for `audit`."""
-
-    slurm: bool
-    prometheus: str | None
-    cluster: File | None
-    outages: Files | None
-    since: Moment | None
-    until: Moment | None
-    price: float | File | None
-    price_column: str | None
-    price_unit: str | None
-    price_time: str | None
-    carbon: float | File | None
-    carbon_column: str | None
-    carbon_unit: str | None
-    carbon_time: str | None
-
-
-def prepared(given: CommonOptions, folder: Path) -> tuple[Settings, ReadOptions]:
-    """What to price with, and how to read."""
-    if unknown := given.keys() - CommonOptions.__optional_keys__:
+    Raises `TypeError` for a keyword that is not `accepted`, as a misspelt argument would.
+    """
+    if unknown := given.keys() - accepted.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     get: Callable[[str], Any] = given.get
     settings = options.settings_of(*map(get, ("cluster", "timezone", "since", "until")))
     reading = options.read_options(settings, *map(get, ("format", "columns", "dates", "decimal")))
+    return settings, reading
 
-    def choices(name: str) -> Choices:
-        return Choices(get(f"{name}_column"), get(f"{name}_unit"), get(f"{name}_time"))
 
-    price, carbon = (
-        options.rate(name, get(name), choices(name), reading, folder)
-        for name in ("price", "carbon")
-    )
-    return replace(settings, rates=Rates(price, carbon)), reading
+def prepared(given: CommonOptions, folder: Path) -> tuple[Settings, ReadOptions]:
+    """Return the settings, with their prices and carbon, and how to read the logs."""
+    settings, reading = parsed(given, CommonOptions)
+    get: Callable[[str], Any] = given.get
+
+    def rate(name: str) -> float | Steps | None:
+        choices = Choices(get(f"{name}_column"), get(f"{name}_unit"), get(f"{name}_time"))
+        return options.rate(name, get(name), choices, reading, folder)
+
+    return replace(settings, rates=Rates(rate("price"), rate("carbon"))), reading
 
 
 @contextmanager
 def opened(sources: tuple[Files, ...], given: CommonOptions) -> Iterator[tuple[History, Settings]]:
-    """The History of these sources, which lasts as long as the context, and its settings."""
+    """Yield the History of these sources, which lasts as long as the context, and its settings."""
     with options.scratch() as folder:
         yield loaded(sources, given, *prepared(given, folder), folder)
 
 
 def loaded(
     sources: tuple[Files, ...],
-    given: CommonOptions,
+    given: HistoryOptions,
     settings: Settings,
     reading: ReadOptions,
     folder: Path,
 ) -> tuple[History, Settings]:
-    """As `opened`, for a caller who has `prepared` already."""
+    """Return the History of these sources, read into `folder`, and the settings for its period."""
     prometheus = given.get("prometheus")
     fetch_for = fetch_period(settings, given.get("slurm", False), prometheus)
     history = history_of(

@@ -1,9 +1,11 @@
 """Which nodes can I trust?"""
 
 from datetime import timedelta
+from typing import Unpack
 
 from wattback.commands import inputs, options
-from wattback.commands.options import Columns, File, Files, Moment
+from wattback.commands.inputs import HistoryOptions
+from wattback.commands.options import Files
 from wattback.core import checks
 from wattback.ledger.anonymise import anonymised
 from wattback.reliability.assessment import study
@@ -15,34 +17,20 @@ def nodes(
     horizon: str | timedelta = "7d",
     backtest: bool = False,
     node: str | None = None,
-    cluster: File | None = None,
-    outages: Files | None = None,
-    since: Moment | None = None,
-    until: Moment | None = None,
-    timezone: str | None = None,
-    format: str | None = None,
-    columns: Columns | None = None,
-    dates: str | None = None,
-    decimal: str | None = None,
-    slurm: bool = False,
-    prometheus: str | None = None,
     anonymise: bool = False,
     seed: int = 0,
+    **common: Unpack[HistoryOptions],
 ) -> Nodes:
-    """Which nodes can I trust, for a job of the length `horizon`?
+    """Return each node's record, and its risk of failing in a job of the length `horizon`.
 
-    `sources` are outage records, job logs or both. Raises `InputError`.
+    `sources` are outage records, job logs or both. The other keywords are the command's options,
+    among them `cluster`, `outages`, `since` and `until`. Raises `InputError`.
     """
     horizon_s = checks.seconds("--horizon", horizon)
     checks.check_counts(seed=seed)
-    settings = options.settings_of(cluster, timezone, since, until)
-    reading = options.read_options(settings, format, columns, dates, decimal)
-    fetch_for = inputs.fetch_period(settings, slurm, prometheus)
+    settings, reading = inputs.parsed(common, HistoryOptions)
     with options.scratch() as folder:
-        history = inputs.history_of(
-            sources, outages, reading, fetch_for, folder, prometheus, settings
-        )
+        history, settings = inputs.loaded(sources, common, settings, reading, folder)
         with inputs.open_engine(history) as engine:
-            settings = fetch_for or settings
             result = study(engine, history.origin, settings, horizon_s, backtest, node, seed)
     return anonymised(result) if anonymise else result

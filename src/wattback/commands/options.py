@@ -1,4 +1,4 @@
-"""Turns the options that commands share into a History and the settings to price it with."""
+"""Parses the options that commands share: paths, times, prices, meters and column names."""
 
 import math
 import os
@@ -31,11 +31,13 @@ Columns = str | Sequence[str] | Mapping[str, str]
 
 @contextmanager
 def scratch() -> Iterator[Path]:
+    """Yield a temporary folder, which is removed with all in it afterwards."""
     with tempfile.TemporaryDirectory(prefix="wattback-") as folder:
         yield Path(folder)
 
 
 def paths(*groups: Files | None) -> list[str]:
+    """Return one list of paths, from arguments that are each a path, several paths or None."""
     if tables := [group for group in groups if hasattr(group, "__arrow_c_stream__")]:
         kind = type(tables[0]).__name__
         raise TypeError(f"a source is a path, not a {kind}: save the table as Parquet or CSV first")
@@ -49,6 +51,7 @@ def settings_of(
     since: Moment | None = None,
     until: Moment | None = None,
 ) -> Settings:
+    """Return the cluster's configuration, time zone and period, with no prices yet."""
     config = load_config(Path(cluster) if cluster else None)
     try:
         tz = units.zone(timezone or config.timezone)
@@ -70,7 +73,7 @@ def rate(
     reading: ReadOptions,
     folder: Path,
 ) -> float | Steps | None:
-    """The price or carbon of a kWh, from a number or a file."""
+    """Return the price or carbon of a kWh, from a number or a file. `what` says which."""
     if value is None:
         _refuse_without_file(what, choices)
         return None
@@ -103,6 +106,7 @@ def _refuse_without_file(what: str, choices: Choices) -> None:
 def meters(
     name: File | None, choices: Choices, reading: ReadOptions, folder: Path
 ) -> Meters | None:
+    """Return the readings in the file of --meter, or None if none is named."""
     if name is None:
         _refuse_without_file("meter", choices)
         return None
@@ -116,6 +120,7 @@ def read_options(
     dates: str | None,
     decimal: str | None,
 ) -> ReadOptions:
+    """Return how to read the logs. `columns` names every column in order, or renames some."""
     if dates not in {None, *DATE_ORDERS}:
         raise InputError(f"--dates {dates} is not known. Choose from {', '.join(DATE_ORDERS)}.")
     if decimal not in {None, ".", ","}:

@@ -30,10 +30,11 @@ from wattback.studies.placement.fleet import machines_of
 from wattback.studies.placement.result import ModeResult, Placement, PlaceOptions
 from wattback.studies.placement.sources import PlacementInput, read_special_formats, row_of
 
-_UNUSED = {
-    "arrivals": "outages",
-    "batch": "outages since until",
-    "vectors": "outages since until cluster price carbon",
+# The options that have no effect on each kind of input.
+_IGNORED = {
+    "arrivals": ("outages",),
+    "batch": ("outages", "since", "until"),
+    "vectors": ("outages", "since", "until", "cluster", "price", "carbon"),
 }
 
 
@@ -48,7 +49,7 @@ def place(
     anonymise: bool = False,
     **given: Unpack[CommonOptions],
 ) -> Placement:
-    """Where should work go, so that machines empty sooner?
+    """Return where work should go so that machines empty sooner, under several policies.
 
     `sources` are a batch, a .vbp file, or logs and traces of work that arrives over time.
     `plan` names the policy whose plan is given. Raises `InputError`.
@@ -60,12 +61,12 @@ def place(
         _seconds("--time-limit", time_limit),
         _seconds("--migration-cost", migration_cost),
     )
-    asked = PlaceOptions(limit_s, serial_share if balance else None, move_s, plan, seed)
+    place_options = PlaceOptions(limit_s, serial_share if balance else None, move_s, plan, seed)
     with options.scratch() as folder:
         settings, reading = inputs.prepared(given, folder)
         prometheus = given.get("prometheus")
         fetch_for = inputs.fetch_period(settings, given.get("slurm", False), prometheus)
-        names = [_lasting(name, folder) for name in options.paths(*sources)]
+        names = [_rereadable(name, folder) for name in options.paths(*sources)]
         files = find_sources((name for name in names if not is_store(Path(name))), folder)
         alone = not fetch_for and not any(is_store(Path(name)) for name in names)
         read = (alone and read_special_formats(files, reading, folder)) or PlacementInput(
@@ -77,51 +78,65 @@ def place(
         with inputs.open_engine(read.history) as engine:
             queries, fleet = survey(engine, settings)
             problems = queries.fetch("problem_list")
-            summary, odd = input_summary(queries, origin), [*caveats.about_problems(queries)]
+            summary, problem_notes = (
+                input_summary(queries, origin),
+                [*caveats.about_problems(queries)],
+            )
             locate = partial(row_of, files, reading, folder)
-            work = _work(read, engine, fleet, fetch_for or settings, asked, locate)
-        found = work()
-    unused = _UNUSED[found.mode].split()
-    warnings = [f"--{name} has no effect on this input." for name in unused if given.get(name)]
-    if balance and found.mode != "batch":
+            place_all = _placer(read, engine, fleet, fetch_for or settings, place_options, locate)
+        placed = place_all()
+    ignored = _IGNORED[placed.mode]
+    warnings = [f"--{name} has no effect on this input." for name in ignored if given.get(name)]
+    if balance and placed.mode != "batch":
         warnings.append("--balance has no effect here: it needs a batch, whose jobs can grow.")
-    rates = settings.rates.assumptions() if found.mode != "vectors" else []
+    rates = settings.rates.assumptions() if placed.mode != "vectors" else []
     result = Placement(
-        mode=found.mode,
-        vms=found.vms,
-        policies=MappingProxyType(found.policies),
-        bound=found.bound,
+        mode=placed.mode,
+        vms=placed.vms,
+        policies=MappingProxyType(placed.policies),
+        bound=placed.bound,
         planned=plan,
-        bins=found.policies[plan].machines if found.assignment else None,
-        assignment=found.assignment,
-        period=found.period,
+        bins=placed.policies[plan].machines if placed.assignment else None,
+        assignment=placed.assignment,
+        period=placed.period,
         input=summary,
-        assumptions=(*found.assumptions, *rates, *origin.assumptions),
-        warnings=(*_negative(problems), *warnings, *found.warnings, *odd, *origin.warnings),
+        assumptions=(*placed.assumptions, *rates, *origin.assumptions),
+        warnings=(
+            *_about_negative_values(problems),
+            *warnings,
+            *placed.warnings,
+            *problem_notes,
+            *origin.warnings,
+        ),
         generated=origin.generated,
         version=__version__,
-        tables=MappingProxyType(found.tables | {"problems": problems}),
+        tables=MappingProxyType(placed.tables | {"problems": problems}),
     )
     return anonymised(result) if anonymise else result
 
 
-def _work(
+def _placer(
     read: PlacementInput,
     engine: Engine,
     fleet: Fleet,
     settings: Settings,
-    asked: PlaceOptions,
+    place_options: PlaceOptions,
     locate: Callable[[Floats], str | None],
 ) -> Callable[[], ModeResult]:
-    """What is left to do once the engine has closed. Each mode loads only its own compiled code."""
+    """Return the function that places this input, to be called once the engine has closed.
+
+    Each kind of input imports only its own compiled code.
+    """
     if read.vectors:
         from wattback.studies.placement.vectors import place_vectors
 
-        return partial(place_vectors, *read.vectors, asked)
+        return partial(place_vectors, *read.vectors, place_options)
     if read.batch is not None:
         from wattback.studies.placement.batch import place_batch
 
-        return partial(place_batch, read.batch, machines_of(fleet, read.batch), settings, asked)
+        return partial(
+            place_batch, read.batch, machines_of(fleet, read.batch), settings, place_options
+        )
     from wattback.studies.placement.arrivals import place_arrivals
     from wattback.studies.placement.workload import attempts_of, workload_of
 
@@ -129,24 +144,24 @@ def _work(
     machines = machines_of(fleet, attempts)
     formats = {file.format for file in read.history.origin.files}
     work = workload_of(attempts, machines, formats <= {"jobs", "azure-2017", "swim"}, locate)
-    return partial(place_arrivals, work, machines, settings, asked)
+    return partial(place_arrivals, work, machines, settings, place_options)
 
 
 def _seconds(option: str, value: str | float | timedelta) -> float:
-    """A bare number is seconds."""
-    bare = not isinstance(value, timedelta) and str(value).replace(".", "", 1).isdigit()
-    return checks.seconds(
-        option, value if isinstance(value, timedelta) else f"{value}{'s' * bare}", 0
-    )
+    """Return an option's seconds. Here a bare number is taken as seconds too."""
+    if isinstance(value, timedelta):
+        return checks.seconds(option, value, 0)
+    unit = "s" if str(value).replace(".", "", 1).isdigit() else ""
+    return checks.seconds(option, f"{value}{unit}", 0)
 
 
-def _lasting(name: str, folder: Path) -> str:
-    """A pipe can be read only once, so its copy stands in for it."""
+def _rereadable(name: str, folder: Path) -> str:
+    """Return a path that can be read twice: the source itself, or a copy if it is a pipe."""
     if name != "-" and (Path(name).is_file() or Path(name).is_dir()):
         return name
     return str(find_sources([name], folder)[0].path)
 
 
-def _negative(problems: pa.Table) -> Iterator[str]:
+def _about_negative_values(problems: pa.Table) -> Iterator[str]:
     for row in problems.filter(pc.match_substring(problems["reason"], "negative"))[:3].to_pylist():
         yield f"{row['file']}, line {row['line']}: {row['action']}: {row['reason']}."

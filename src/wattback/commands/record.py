@@ -13,7 +13,7 @@ from wattback.core.errors import InputError
 from wattback.history import store
 from wattback.readers.importing import importer
 
-_LONGEST_S = 366 * units.DAY_S
+_MAX_DURATION_S = 366 * units.DAY_S
 
 
 def record(
@@ -60,6 +60,6 @@ def record(
 
 def _seconds(option: str, value: str | timedelta) -> float:
     seconds = value.total_seconds() if isinstance(value, timedelta) else units.duration_s(value)
-    if seconds is None or not 1 <= seconds <= _LONGEST_S:
+    if seconds is None or not 1 <= seconds <= _MAX_DURATION_S:
         raise InputError(f"{option} {value} is no duration from 1s to a year. Write it like 5m.")
     return seconds

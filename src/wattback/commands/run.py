@@ -85,11 +85,11 @@ def run(
     )
     rows: deque[dict[str, Any]] = deque(maxlen=_DECISIONS_KEPT)
 
-    def tell(entry: Entry) -> None:
+    def on_entry(entry: Entry) -> None:
         if row := decision(entry):
             rows.append(row)
             if on_decision:
-                on_decision(_nameless(row) if anonymise else row)
+                on_decision(_without_names(row) if anonymise else row)
 
     stop = stop or Event()
     adapter: Adapter
@@ -118,9 +118,9 @@ def run(
         if check:
             return shown(replace(result_of(task, apply), checks=checks, ok=not blocking))
         if apply and blocking:
-            raise InputError(f"--apply is not possible. {_advice(blocking[0])}")
-        warnings = [_advice(finding) for finding in checks if finding.mend]
-        with Loop(adapter, setup, folder, apply or release, tell) as loop:
+            raise InputError(f"--apply is not possible. {_with_remedy(blocking[0])}")
+        warnings = [_with_remedy(finding) for finding in checks if finding.mend]
+        with Loop(adapter, setup, folder, apply or release, on_entry) as loop:
             if release:
                 left, ok = service.release(loop, stop.wait)
                 released = result_of(task, True, loop.journal, rows, loop)
@@ -135,8 +135,8 @@ def run(
             return shown(result)
 
 
-def _nameless(row: dict[str, Any]) -> dict[str, Any]:
-    """A decision as it happens, when labels cannot be given yet."""
+def _without_names(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a decision with its names hidden, since anonymous labels are given only at the end."""
     return {key: without_names(v) if isinstance(v, str) else v for key, v in row.items()} | {
         "nodes": "..." if row["nodes"] else ""
     }
@@ -155,12 +155,12 @@ def _default_state() -> Path:
     return platformdirs.user_state_path("wattback")
 
 
-def _advice(finding: Finding) -> str:
+def _with_remedy(finding: Finding) -> str:
     return f"{finding.text} {finding.mend}"
 
 
 def _report(state: Path, apply: bool, file: PolicyFile) -> Run:
-    """Of the mode that ran last, unless `apply` is asked for."""
+    """Return the saving so far in the mode that ran last, or with `apply` in that mode."""
     journals = (journal_folder(state, mode) for mode in (True, False))
     if any(os.path.exists(path) and not os.access(path, os.R_OK) for path in journals):  # noqa: PTH110
         raise InputError(f"{state}: its journal is private. Report as the user who ran it.")
@@ -169,9 +169,8 @@ def _report(state: Path, apply: bool, file: PolicyFile) -> Run:
     }
     latest = [(path.stat().st_mtime, mode) for mode, paths in written.items() for path in paths]
     if not latest:
-        raise InputError(
-            f"{state} holds no journal{' of --apply' * apply}. Give the --state that was run with."
-        )
+        which = " of --apply" if apply else ""
+        raise InputError(f"{state} holds no journal{which}. Give the --state that was run with.")
     applied = max(latest)[1]
     journal = Journal(journal_folder(state, applied))
     rows = [*filter(None, map(decision, journal.newest()))]

@@ -37,7 +37,7 @@ def workflow(
     anonymise: bool = False,
     **given: Unpack[CommonOptions],
 ) -> Workflow:
-    """What do failures cost this task graph on that many nodes, and what protects it?
+    """Return what failures cost a task graph on this many nodes, and what protects it best.
 
     `graph` is a WfFormat, DAX or STG file, or a recipe such as `random:height=20,width=8`.
     Failures come from `outages`, on the nodes that `pool` names, or from `mtbf` and `mttr`, with
@@ -50,13 +50,13 @@ def workflow(
         "--time-scale": (time_scale, 1e-6, 1_000_000_000),
         "--bandwidth": (bandwidth, 1e-6, 1_000_000_000),
     }
-    for option, (value, least, most) in ranges.items():
-        if value is not None and not least <= value <= most:
-            raise InputError(f"{option} {value} is out of range. Give {least:g} to {most:,}.")
+    for option, (value, low, high) in ranges.items():
+        if value is not None and not low <= value <= high:
+            raise InputError(f"{option} {value} is out of range. Give {low:g} to {high:,}.")
     checks.check_counts(seed=seed)
     checkpoint_s = _seconds("--checkpoint-cost", checkpoint_cost, 0.001)
     law = _law(mtbf, mttr, shape, pool, given)
-    format = _graph_format(given)
+    format = _pop_graph_format(given)
     unused = format if generator.is_recipe(os.fspath(graph)) else None
     unused = unused or (given.get("format") if law else None)
     tasks = _graph(os.fspath(graph), format, seed)
@@ -70,13 +70,14 @@ def workflow(
     progress.tell("Scheduling the tasks")
     simulator = Simulator(replace(tasks, run_s=tasks.run_s * time_scale), nodes, bandwidth * 1e6)
     result = study(simulator, cluster, runs, checkpoint_s, seed, settings.tz)
-    ignored = [f"--format {unused} is ignored: it is the format of no file here."] * bool(unused)
-    result = replace(result, warnings=(*ignored, *result.warnings))
+    if unused:
+        warning = f"--format {unused} is ignored: it is the format of no file here."
+        result = replace(result, warnings=(warning, *result.warnings))
     return anonymised(result) if anonymise else result
 
 
-def _graph_format(given: CommonOptions) -> str | None:
-    """Takes --format out of `given` if it is a graph's. Any other is the trace's."""
+def _pop_graph_format(given: CommonOptions) -> str | None:
+    """Take --format out of `given` and return it, if it is a graph's. Any other is the trace's."""
     if (format := (given.get("format") or "").lower()) not in formats.FORMATS:
         return None
     del given["format"]
@@ -97,6 +98,7 @@ def _law(
     pool: str | None,
     given: CommonOptions,
 ) -> FailureLaw | None:
+    """Return how generated failures are distributed, or None if they come from a trace."""
     if any(map(given.get, ("outages", "slurm", "prometheus"))):
         if (mtbf, mttr, shape) != (None, None, None):
             raise InputError("Give either a trace (--outages) or --mtbf, --mttr and --shape.")
@@ -111,13 +113,13 @@ def _law(
     return FailureLaw(_seconds("--mtbf", mtbf, 0.001), _seconds("--mttr", mttr, 0), shape or 1.0)
 
 
-def _seconds(option: str, value: str | timedelta, least: float) -> float:
-    """Wider than other durations: a repair may take no time, and a node may hardly ever fail."""
+def _seconds(option: str, value: str | timedelta, min_s: float) -> float:
+    """Return an option's seconds, with no practical upper limit: a node may hardly ever fail."""
     text = "0s" if value == "0" else str(value)
     seconds = value.total_seconds() if isinstance(value, timedelta) else units.duration_s(text)
-    if seconds is None or not least <= seconds <= 1e18:
+    if seconds is None or not min_s <= seconds <= 1e18:
         raise InputError(
-            f"{option} {value} is no duration from {least:g} to 1e18 seconds. Write it like 90s, "
+            f"{option} {value} is no duration from {min_s:g} to 1e18 seconds. Write it like 90s, "
             "10m, 12h or 7d."
         )
     return seconds

@@ -54,6 +54,7 @@ _BOTTOM = """
 
 
 def cluster_toml(fleet: Fleet, timezone: str, fit: Calibration | None = None) -> str:
+    """Return the file's text: an entry for each kind of node, with guesses commented out."""
     groups: dict[tuple[Kind, bool], list[str]] = defaultdict(list)
     for node in nodes_to_list(fleet):
         groups[node.kind, node.described_by == FROM_JOBS].append(node.name)
@@ -66,7 +67,8 @@ def cluster_toml(fleet: Fleet, timezone: str, fit: Calibration | None = None) ->
         for (kind, seen), names in groups.items()
     )
     top = _TOP.format(timezone=json.dumps(timezone)) + (_about(fit) if fit else "")
-    top += _ONLY_SEEN * any(seen and not kind.pool for kind, seen in groups)
+    if any(seen and not kind.pool for kind, seen in groups):
+        top += _ONLY_SEEN
     return "\n".join([top, *entries]) + _BOTTOM
 
 
@@ -79,7 +81,7 @@ def _about(fit: Calibration) -> str:
 
 
 def _curve(fit: Calibration, kind: Kind) -> Curve | None:
-    """Where jobs name no nodes, a listed node has the curve of its pool."""
+    """Return a kind's fitted curve. Where jobs name no nodes, it is the curve of its pool."""
     pools = {other.gpus: curve for other, curve in fit.curves.items() if other.pool}
     named = any(not other.pool for other in fit.curves)
     return fit.curves.get(kind) or (None if named else pools.get(kind.gpus))

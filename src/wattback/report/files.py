@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from pathlib import Path
 
+from wattback.core.atomic import replacing
 from wattback.core.errors import InputError
 
 _PAGE_ENDS_BYTES = 4_096
@@ -79,6 +80,7 @@ def recognised(path: Path, is_ours: Recogniser) -> bool:
 
 
 def is_page(path: Path) -> bool:
+    """Return whether this is a page that any release of wattback wrote."""
     with path.open("rb") as file:
         head = file.read(_PAGE_ENDS_BYTES)
         file.seek(max(0, path.stat().st_size - _PAGE_ENDS_BYTES))
@@ -126,6 +128,7 @@ def keep_copy(path: Path, text: str) -> Path | None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a text as UTF-8, whole or not at all."""
     write(path, lambda target: target.write_text(text, encoding="utf-8"))
 
 
@@ -137,14 +140,10 @@ def write(path: Path, write_to: Callable[[Path], object]) -> None:
             return
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
+        with replacing(path) as draft:
             write_to(draft)
             if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+                shutil.copymode(path, draft)  # only now, since the file may be read-only
     except OSError as error:
         raise _unwritable(path, error) from None
 

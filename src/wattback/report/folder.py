@@ -11,7 +11,7 @@ _RECORD = ".wattback-files.json"
 
 
 class OutputFolder:
-    """A file is ours if it still has the checksum in the record.
+    """A folder of outputs, in which a file is ours if it still has the checksum on record.
 
     Release 0.1 kept no record, so `looks_ours` judges the files that the record does not list.
     """
@@ -24,6 +24,7 @@ class OutputFolder:
             self._checksums = {}
 
     def is_ours(self, file: Path) -> bool:
+        """Return whether wattback wrote this file, and nobody has edited it since."""
         if file.name in self._checksums:
             return bool(self._checksums[file.name] == _checksum(file))
         return self._looks_ours(file)
@@ -40,6 +41,7 @@ class OutputFolder:
         return removed
 
     def record(self, written: Iterable[Path]) -> None:
+        """Record these files' checksums, and forget the files that are gone."""
         self._checksums |= {file.name: _checksum(file) for file in written if file.is_file()}
         present = {n: c for n, c in self._checksums.items() if (self.path / n).exists()}
         files.write_text(self.path / _RECORD, json.dumps(present, indent=1, sort_keys=True))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Paint:
-    """`light` and `dark` are its colour in each theme. Only a line has `dash`."""
+    """A named colour, as `light` and `dark` for each theme. Only a line's paint has `dash`."""
 
     name: str
     light: str
@@ -20,10 +20,12 @@ class Paint:
 
     @property
     def colour(self) -> str:
+        """The CSS colour, which follows the page's theme."""
         return f"var(--{self.name})"
 
     @property
     def fill(self) -> str:
+        """The SVG fill of an area: the textured pattern if there is one, or else the colour."""
         return f"url(#paint-{self.name})" if self.texture else self.colour
 
 

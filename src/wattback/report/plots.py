@@ -98,7 +98,7 @@ Mark = Area | Line | Points | Boxes | Rule
 
 @dataclass(frozen=True)
 class Plot:
-    """Later marks cover earlier ones.
+    """Marks on two axes, of which later marks cover earlier ones.
 
     Plots side by side divide the width by `weight`, and have the first one's `y` and height.
     """

@@ -95,7 +95,10 @@ _HEADER_CHARS = 4_096
 
 @dataclass(frozen=True)
 class TableFolder:
-    """`inputs` are the files that the run reads, which are never replaced or removed."""
+    """The folder of `--tables`, as CSV or Parquet files.
+
+    `inputs` are the files that the run reads, which are never replaced or removed.
+    """
 
     path: Path
     parquet: bool
@@ -147,7 +150,7 @@ def _write_parquet(table: pa.Table, path: Path) -> None:
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:
-    """A spreadsheet would run a name that starts with `=`; an apostrophe keeps it text."""
+    """Write a table, with an apostrophe before any text that a spreadsheet would run."""
     columns = [
         pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
         if pa.types.is_string(column.type)
@@ -158,7 +161,7 @@ def _write_csv(table: pa.Table, path: Path) -> None:
 
 
 def _is_unlisted_table(path: Path) -> bool:
-    """Whether the file has the name and header of one of our tables, written as Arrow writes."""
+    """Return whether a file has the name and header of a table of ours, as Arrow writes it."""
     known = (tables[path.stem] for tables in _TABLES.values() if path.stem in tables)
     patterns = [pattern for each in known for pattern in each.split("|")]
     if not patterns:

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from wattback.report.plots import Amounts, Axis, Clock, Names
 
-# NumPy's name for a unit of time, the steps in that unit, and how a tick is spelt.
+# NumPy's name for a unit of time, the steps in that unit, and how a tick is labelled.
 _CLOCK_STEPS = (
     ("m", (1, 5, 15, 30, 60, 120, 180, 360, 720), "{0.day} {0:%b %H:%M}"),
     ("D", (1, 2, 4, 7, 14, 28), "{0.day} {0:%b}"),
@@ -18,6 +18,8 @@ _CLOCK_STEPS = (
 
 @dataclass(frozen=True)
 class Ticks:
+    """An axis's two ends, and its labels."""
+
     limits: tuple[float, float]
     labels: dict[float, str]  # by position, in ascending order
 
@@ -63,14 +65,14 @@ def _clock_ticks(start_ms: float, end_ms: float, count: int) -> Ticks:
     """Return ticks at the shortest step of which no more than `count` fit."""
     end_ms = max(end_ms, start_ms + 60_000)
     start, end = (np.datetime64(int(ms), "ms") for ms in (start_ms, end_ms))
-    for unit, sizes, spelling in _CLOCK_STEPS:
+    for unit, sizes, pattern in _CLOCK_STEPS:
         first, last = (time.astype(f"datetime64[{unit}]").astype(int) for time in (start, end))
         if size := next((size for size in sizes if last - first <= size * count), None):
             steps = np.arange(first - first % size, last + 1, size)
             times = steps.astype(f"datetime64[{unit}]").astype("datetime64[ms]")
             times = times[times >= start]
             labels = {
-                float(time.astype(int)): spelling.format(time.item())
+                float(time.astype(int)): pattern.format(time.item())
                 for time in (times if len(times) else [start])
             }
             return Ticks((start_ms, end_ms), labels)

@@ -8,15 +8,16 @@ from typer import Option
 import wattback
 from wattback.cli import options as o
 from wattback.cli import tuning
+from wattback.policy.limits import SLEEPS_A_DAY
 
 EXAMPLE = "wattback advise sacct.txt --cluster cluster.toml --price 0.25 --html plan.html"
 
 
-@o.sharing(o.HISTORY, o.RATES, {"anonymise": (o.Anonymise, False)}, o.OUTPUT)
+@o.sharing(o.HISTORY, o.RATES, o.ANONYMISE, o.OUTPUT)
 def command(
     sources: o.Sources = None,
     max_wait: tuning.MaxWait = "30s",
-    max_cycles: tuning.MaxCycles = 24,
+    max_cycles: tuning.MaxCycles = SLEEPS_A_DAY,
     user: Annotated[
         str | None, Option("--user", metavar="NAME", help="Write a note for one user instead.")
     ] = None,

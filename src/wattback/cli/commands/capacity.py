@@ -8,15 +8,16 @@ from typer import Option
 import wattback
 from wattback.cli import options as o
 from wattback.cli import tuning
+from wattback.policy.limits import SLEEPS_A_DAY
 
 EXAMPLE = "wattback capacity sacct.txt --cluster cluster.toml --max-wait 30s"
 
 
-@o.sharing(o.HISTORY, o.RATES, {"anonymise": (o.Anonymise, False)}, o.OUTPUT)
+@o.sharing(o.HISTORY, o.RATES, o.ANONYMISE, o.OUTPUT)
 def command(
     sources: o.Sources = None,
     max_wait: tuning.MaxWait = "10s",
-    max_cycles: tuning.MaxCycles = 24,
+    max_cycles: tuning.MaxCycles = SLEEPS_A_DAY,
     reschedule: tuning.Reschedule = False,
     nodes: Annotated[
         int | None, Option("--nodes", metavar="N", help="The fleet, for a demand series.")

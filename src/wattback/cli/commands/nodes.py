@@ -11,7 +11,7 @@ from wattback.cli import options as o
 EXAMPLE = "wattback nodes sacct.txt events.txt --horizon 2d --backtest"
 
 
-@o.sharing(o.HISTORY, {"anonymise": (o.Anonymise, False)}, o.OUTPUT)
+@o.sharing(o.HISTORY, o.ANONYMISE, o.OUTPUT)
 def command(
     sources: o.Sources = None,
     horizon: Annotated[

@@ -10,7 +10,7 @@ from wattback.cli import options as o
 EXAMPLE = "wattback place batch.csv --cluster cluster.toml --balance --tables plan"
 
 
-@o.sharing(o.HISTORY, o.RATES, {"anonymise": (o.Anonymise, False)}, o.OUTPUT)
+@o.sharing(o.HISTORY, o.RATES, o.ANONYMISE, o.OUTPUT)
 def command(
     sources: Annotated[
         list[str] | None,

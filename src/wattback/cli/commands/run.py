@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 from wattback.cli import options as o
 from wattback.cli import signals
 from wattback.core.errors import InputError
+from wattback.policy.limits import ACTIONS_A_MINUTE, MIN_ON
 
 EXAMPLE = "wattback run policy.toml --cluster cluster.toml --once"
 
@@ -18,7 +19,7 @@ def _valued(name: str, metavar: str, text: str) -> Any:
 
 
 @o.sharing(
-    {"anonymise": (o.Anonymise, False)},
+    o.ANONYMISE,
     {name: option for name, option in o.OUTPUT.items() if name != "problems"},
 )
 def command(
@@ -41,8 +42,10 @@ def command(
     every: Annotated[
         str | None, _valued("--every", "TIME", "Between cycles: 30s, or the policy's if less.")
     ] = None,
-    min_on: Annotated[int, _valued("--min-on", "N", "Nodes to keep on and in service.")] = 1,
-    max_actions: Annotated[int, _valued("--max-actions", "N", "Nodes to change a minute.")] = 60,
+    min_on: Annotated[int, _valued("--min-on", "N", "Nodes to keep on and in service.")] = MIN_ON,
+    max_actions: Annotated[
+        int, _valued("--max-actions", "N", "Nodes to change a minute.")
+    ] = ACTIONS_A_MINUTE,
     exclude: Annotated[str | None, _valued("--exclude", "HOSTS", "Nodes never to touch.")] = None,
     listen: Annotated[
         str, _valued("--listen", "ADDRESS", "Of /metrics and /healthz; or off.")
@@ -62,6 +65,9 @@ def command(
     from wattback.cli import output
     from wattback.commands.run import run
     from wattback.report.commands import run as run_report
+
+    def log(decision: dict[str, Any]) -> None:
+        output.note(run_report.log_line(decision, apply or release))
 
     if file and policy:
         raise InputError("Name one policy file.")
@@ -87,9 +93,7 @@ def command(
         power_on=power_on,
         extender=extender,
         stop=signals.stop_event(),
-        on_decision=None
-        if once
-        else lambda row: output.note(run_report.log_line(row, apply or release)),
+        on_decision=None if once else log,
     )
     shared |= {"problems": False}
     inputs = [file, policy, cluster, kubeconfig]

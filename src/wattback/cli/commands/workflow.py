@@ -13,7 +13,7 @@ def _option(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text)
 
 
-@o.sharing(o.HISTORY, o.RATES, {"anonymise": (o.Anonymise, False)}, o.OUTPUT)
+@o.sharing(o.HISTORY, o.RATES, o.ANONYMISE, o.OUTPUT)
 def command(
     graph: Annotated[
         str,
