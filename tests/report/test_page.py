@@ -132,7 +132,9 @@ def test_pages_of_real_logs(visit, data, name):
 
 def test_notes_that_the_page_leaves_out_are_counted(audit):
     result = audit(csv("start end cpus", (at(0), at(1), 1)))
-    assert "And 3 more notes" in page_of(replace(result, warnings=("A note.",) * 23))
+    assert "And 3 more notes" in page_of(
+        replace(result, warnings=tuple(f"Note {n}." for n in range(23)))
+    )
 
 
 def test_a_saving_on_idle_nodes_is_unverified_without_an_inventory_and_node_events(write):
