@@ -162,7 +162,8 @@ class Controller:
 
     def _model_for(self, site: Site) -> spares.Model:
         def mean_by_kind(values: Floats) -> Floats:
-            return np.bincount(site.kind, values) / np.bincount(site.kind).clip(1)
+            means: Floats = np.bincount(site.kind, values) / np.bincount(site.kind).clip(1)
+            return means
 
         # The file numbers the features in its own order, which may not be this release's.
         trees = np.array(self.trees, float).reshape(-1, forest.NODE_WIDTH)

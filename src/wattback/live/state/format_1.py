@@ -11,7 +11,6 @@ import numpy as np
 from numpy.lib.recfunctions import require_fields
 
 from wattback.levers import policy_file
-from wattback.levers.power.controller import FIRST_RELEASE_FEATURES
 from wattback.live.runner import Events
 from wattback.live.state.loop_state import Data, key_of
 from wattback.policy.view import JOB, Power
@@ -56,7 +55,7 @@ def _with_same_settings(old: Any) -> Any:
 def _snapshot(old: Any) -> Data:
     count, view = len(old.index), vars(old.view) | {"site": vars(old.view.site)}
     added = {"wanted": {}, "zone": np.full(count, -1), "ready": np.ones(count, bool)}
-    return vars(old) | {"view": view} | added
+    return {**vars(old), "view": view, **added}
 
 
 def _shadow(old: Any) -> Data:
@@ -101,6 +100,8 @@ def _quarantine_state(old: Any) -> Data:
 
 
 def _controller_state(old: Any) -> Data:
+    from wattback.levers.power.controller import FIRST_RELEASE_FEATURES  # which imports Numba
+
     reader = old.reader
     expected_starts, expected_ends, delays = reader._due
     tracker = {

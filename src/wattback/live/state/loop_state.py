@@ -50,11 +50,16 @@ def key_of(policies: Sequence[Policy]) -> str:
 
     Settings that have their default are left out, so a release that adds one keeps the key.
     """
-    kinds = {cls: kind for kind, cls in policy_file.kinds().items()}
-    described = [[kinds.get(type(p), type(p).__qualname__), _chosen_settings(p)] for p in policies]
+    described = [[_kind(policy), _chosen_settings(policy)] for policy in policies]
     # Read back with every number as a float, since 600 and 600.0 are the same setting.
     plain = json.loads(json.dumps(described, default=repr), parse_int=float)
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
+
+
+def _kind(policy: Policy) -> str:
+    """Return a policy's kind in the policy file, or its class's name if it has none."""
+    kinds = {cls: kind for kind, cls in policy_file.kinds().items()}
+    return kinds.get(type(policy), type(policy).__qualname__)
 
 
 def _chosen_settings(policy: Any) -> Data:
@@ -127,9 +132,9 @@ def _snapshot_data(snapshot: Snapshot) -> Data:
 
 def _snapshot(data: Mapping[str, Any]) -> Snapshot:
     view = _with_current_fields(data["view"])
-    site = Site(**view["site"] | {"names": tuple(view["site"]["names"])})
+    view["site"] = site = Site(**view["site"] | {"names": tuple(view["site"]["names"])})
     index = {name: node for node, name in enumerate(site.names)}
-    return Snapshot(**{**data, "view": View(**view | {"site": site}), "index": index})
+    return Snapshot(**{**data, "view": View(**view), "index": index})
 
 
 def _with_current_fields(data: Mapping[str, Any]) -> Data:

@@ -48,7 +48,7 @@ def save(state: LoopState, folder: Path) -> None:
         replacing(file, private.FILE, draft=file.with_suffix(".draft")) as draft,
         igzip.IGzipFile(draft, "wb", 1) as out,  # type: ignore[no-untyped-call]
     ):
-        out.write(f"{text}\n".encode())
+        out.write(f"{text}\n".encode())  # type: ignore[no-untyped-call]
         for array in arrays:
             np.lib.format.write_array(out, array, allow_pickle=False)
     (folder / format_1.FILE_NAME).unlink(missing_ok=True)
