@@ -55,7 +55,7 @@ class Node(NamedTuple):
     marked: bool = False  # the cluster records that we switched it off. If not, the journal does
     unfinished: bool = False  # if we switched it off, it needs a FINISH
     wanted: str = ""  # why it must be on, though no job holds it
-    zone: str | None = None  # only `most_not_ready` of one zone's nodes may be off or not ready
+    zone: str | None = None  # only `max_not_ready` of one zone's nodes may be off or not ready
     ready: bool = True  # it answers. Only a node in a zone need say so
 
     def excluded(self) -> "Node":

@@ -1,12 +1,11 @@
-"""The cost of a place for a job, given when it and the node's other jobs should end."""
+"""How well a job's lifetime matches a node's. It is one term of the rule in `placement`."""
 
 import math
 
 from wattback.core.jit import jit
 
-# Times that differ by less than this count as alike.
-_ALIKE_S = 1500.0
-# Chosen on the first 60% of the Azure 2017 trace.
+# These were chosen by trial, on the first 60% of the Azure 2017 trace.
+_ALIKE_S = 1500.0  # times that differ by much less than this count as alike
 _KEEPS_ROOM_AWAKE = 1.5
 _LEAVES_EARLY = 0.2
 _ROOM_LEFT = 0.5
@@ -14,12 +13,16 @@ _ROOM_LEFT = 0.5
 
 @jit
 def lifetime_cost(job_left_s: float, node_left_s: float, held: float, share: float) -> float:
-    """The cost, lower being better, of putting a job on a busy node that has room for it.
+    """Return the cost, lower being better, of putting a job on a busy node that has room for it.
 
-    The job should run `job_left_s` more and takes `share` of the node. The node's jobs should be
-    gone in `node_left_s` and hold `held` of it. A job that outlasts them keeps the node awake; one
-    that leaves long before them takes room that a longer job could use; a fuller node is better.
-    The cost is finite and not negative. It has no unit: it ranks nodes for one job.
+    The job should run for `job_left_s` more, and takes `share` of the node. The node's jobs should
+    be gone in `node_left_s`, and hold `held` of it. With
+
+        r = ln((job_left_s + 1500) / (node_left_s + 1500))  and  room = 1 - held - share,
+
+    the cost is r·(1 + 1.5·room) + 0.5·room if the job outlasts the others, and so keeps the node
+    on. Otherwise it is 0.2·|r| + 0.5·room, since the job takes room that a longer one could use.
+    It is finite, not negative, and has no unit: it only ranks nodes for one job.
     """
     ratio = math.log((job_left_s + _ALIKE_S) / (node_left_s + _ALIKE_S))
     room = max(1 - held - share, 0.0)

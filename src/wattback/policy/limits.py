@@ -15,12 +15,12 @@ STARTS_A_MINUTE = 300
 POWER_PASS_S = 10
 
 
-def most_in_quarantine(nodes: int) -> int:
+def max_in_quarantine(nodes: int) -> int:
     """Return how many of this many nodes may be in quarantine at once."""
     return max(1, int(QUARANTINE_SHARE * nodes))
 
 
-def most_not_ready(nodes: int) -> int:
+def max_not_ready(nodes: int) -> int:
     """Return how many of a Kubernetes zone's nodes may be NotReady, with room for one to fail.
 
     The node controller all but stops evicting pods once at least 3 nodes, and 55% of the zone, are

@@ -13,7 +13,7 @@ class Placement(IntEnum):
     """How a job's nodes are chosen."""
 
     AS_LOGGED = 0  # its logged nodes, or else the first that have room
-    BY_LIFETIME = 1  # a busy node whose jobs should end at about the same time
+    BY_LIFETIME = 1  # by the rule of policy.placement, so that nodes empty sooner
 
 
 @dataclass(frozen=True, eq=False)

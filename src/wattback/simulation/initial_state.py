@@ -5,7 +5,7 @@ import numpy as np
 from wattback.core.arrays import Flags, Floats, Ints, Records
 from wattback.core.units import HOUR_US, SECOND_US
 from wattback.history.schema import OUTAGE_KINDS
-from wattback.policy import view
+from wattback.policy import placement, view
 from wattback.policy.limits import POWER_PASS_S, STARTS_A_MINUTE, STOPS_A_MINUTE
 from wattback.predict.runtimes import new_model
 from wattback.simulation.end_causes import last_retry
@@ -13,6 +13,7 @@ from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.records import Sim
 from wattback.simulation.rules import RulesInForce
 from wattback.simulation.scenario import Scenario
+from wattback.simulation.shapes import UNKNOWN_MEMORY
 from wattback.simulation.workload import Workload
 
 POWER_KINDS = OUTAGE_KINDS[:3]
@@ -100,7 +101,7 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
         allocations=np.empty(spare, k.ALLOCATION),
         picks=np.empty(max(len(nodes), tasks["width"][~left_out].max(initial=0)), k.PICK),
         overcommitted=np.empty(64, k.OVERCOMMITTED),
-        model=new_model() if rules.places_jobs else np.zeros((1, 1), new_model().dtype),
+        **_lifetime_arrays(workload, rules.places_jobs),
         starts=np.empty(len(tasks) + spare, k.START),
         runs=np.empty(len(tasks) + 64, k.RUN),
         placed=np.empty(len(workload.logged) + spare, k.PLACED),
@@ -111,6 +112,7 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
         seats=np.empty(spare, view.SEAT),
         failed=np.empty(64, np.int64),
     )
+    sim.state["tracks_lifetimes"] = rules.places_jobs
     reorder(sim, np.zeros(len(nodes)))
     return sim
 
@@ -121,6 +123,30 @@ def _tasks(attempts: Records) -> Records:
     rows = tasks.view(np.uint8).reshape(len(tasks), -1)
     rows[:, : attempts.itemsize] = attempts.view(np.uint8).reshape(len(tasks), -1)
     return tasks
+
+
+def _lifetime_arrays(workload: Workload, needed: bool) -> dict[str, Records]:
+    """Return the fields of `Sim` for placing jobs by lifetime, each of one row unless `needed`."""
+    tasks, nodes = workload.tasks, workload.nodes
+    chooser = np.zeros(1, k.CHOOSER)
+    forecasts = np.zeros(len(nodes) if needed else 1, k.FORECAST)
+    labels = np.zeros(max(tasks["user"].max(), tasks["name"].max()) + 2 if needed else 1, k.LABEL)
+    chooser["last_ready"] = labels["user_group"] = labels["name_group"] = k.NONE
+    if needed:
+        kinds, load = [n.kind for n in workload.members], workload.settings.config.assumed_cpu_load
+        curves_w = {kind: placement.curve_w(kind, load) for kind in set(kinds)}
+        memory = np.where(nodes["memory"] == UNKNOWN_MEMORY, np.inf, nodes["memory"])
+        capacity = np.column_stack([nodes["cpus"], memory, nodes["gpus"]])
+        unit, types = placement.node_types(capacity, np.array([curves_w[kind] for kind in kinds]))
+        chooser["unit"] = unit
+        forecasts["per_unit"], forecasts["power"] = types["per_unit"], types["power"]
+    return {
+        "model": new_model() if needed else np.zeros((1, 1)),
+        "chooser": chooser,
+        "lifetimes": np.zeros(len(tasks) if needed else 1, k.LIFETIME),
+        "forecasts": forecasts,
+        "labels": labels,
+    }
 
 
 def _rate_limits() -> Records:

@@ -15,8 +15,8 @@ from wattback.policy.limits import (
     MIN_ON,
     QUARANTINE_S,
     SLEEPS_A_DAY,
-    most_in_quarantine,
-    most_not_ready,
+    max_in_quarantine,
+    max_not_ready,
 )
 from wattback.policy.plan import NOTHING, Hold, Plan
 from wattback.policy.view import Power, View
@@ -26,7 +26,7 @@ _NO_NODES = np.empty(0, np.int64)
 
 
 def is_zoned(origin: Origin) -> bool:
-    """Return whether `most_not_ready` holds for this log's cluster: whether it is Kubernetes."""
+    """Return whether `max_not_ready` holds for this log's cluster: whether it is Kubernetes."""
     return "kubernetes" in origin.traits.schedulers
 
 
@@ -102,7 +102,7 @@ class Limiter:
         self._holds = {node: hold for node, hold in self._holds.items() if hold.until_s > now_s}
         self._held_until_s = [until_s for until_s in self._held_until_s if until_s > now_s]
         for node, hold in list(self._holds.items()):
-            if len(self._held_until_s) >= most_in_quarantine(len(view.power)):
+            if len(self._held_until_s) >= max_in_quarantine(len(view.power)):
                 break
             ready = view.usable[node] and view.power[node] == _ON
             if ready and _spare(view) > len(begun) and self._afford(1, now_s):
@@ -123,7 +123,7 @@ class Limiter:
         nodes = nodes[may][: max(0, _spare(view) - len(holds))]
         if self._zoned:
             not_on = np.count_nonzero(view.usable & (view.power != _ON))
-            nodes = nodes[: max(0, most_not_ready(int(view.usable.sum())) - not_on)]
+            nodes = nodes[: max(0, max_not_ready(int(view.usable.sum())) - not_on)]
         nodes = nodes[: self._afford(len(nodes), view.now_s)]
         self._sleeps[nodes] += 1
         return np.asarray(nodes)

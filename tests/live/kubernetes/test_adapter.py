@@ -14,7 +14,7 @@ from tests.support.kubernetes_fake import running_fake
 from tests.support.kubernetes_objects import node, pod
 from wattback.energy.config import NodeGroup
 from wattback.live import kubernetes
-from wattback.live.adapter import Service
+from wattback.live.adapter import Action, Service, Verb
 from wattback.live.kubernetes import extender, power_command
 from wattback.live.kubernetes.model import size_of_pod
 from wattback.policy.view import Power
@@ -54,6 +54,20 @@ def fill(cluster, *items):
     return {n.name: n for n in adapter.observe().nodes}
 
 
+def test_scores_give_way_to_the_order_of_nodes(cluster):
+    adapter = cluster[1]
+    services = (pod("one", "fuller", owner=WEB, cpus="2"), pod("two", "other", owner=WEB, cpus="1"))
+    fill(cluster, *map(node, ("fuller", "other", "empty")), *services)
+
+    def best():
+        given = scores(adapter, pod("p", cpus="1"), "fuller", "other", "empty")
+        return [host for host, score in given.items() if score == 10]
+
+    assert best() == ["fuller"]
+    adapter.act(Action(Verb.WEIGH, ("fuller",), "it fails more often", weight=1))
+    assert best() == ["other"]
+
+
 def test_scores_learn_lifetimes_and_prefer_busy_and_lean_nodes(cluster):
     fake, adapter = cluster
     began = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime())}Z"
@@ -75,12 +89,18 @@ def test_scores_learn_lifetimes_and_prefer_busy_and_lean_nodes(cluster):
     ]
     agent = pod("agent", "lean", owner="DaemonSet/agent", cpus="0")
     fill(cluster, *map(node, ("long", "brief", "lean", "hungry")), *taught, *busy, agent)
-    for name in ("long", "brief"):
-        given = scores(
-            adapter, pod("p", owner=f"Job/{name}", cpus="1"), "long", "brief", "lean", '"'
-        )
-        assert [host for host, score in given.items() if score == 10] == [name]
+    # Only a job that surely ends in time may join a node that should soon be empty.
+    for name, spec, best in (
+        ("long", None, "long"),
+        ("brief", None, "long"),
+        ("brief", {"activeDeadlineSeconds": 240}, "brief"),
+    ):
+        asking = pod("p", owner=f"Job/{name}", cpus="1", spec=spec)
+        given = scores(adapter, asking, "long", "brief", "lean", '"')
+        assert [host for host, score in given.items() if score == 10] == [best]
         assert given.keys() <= {"long", "brief"}
+    # A service would outlast the brief node by far.
+    assert scores(adapter, pod("p", owner=WEB, cpus="1"), "brief", "lean") == {"lean": 10}
     assert scores(adapter, pod("p"), "hungry", "lean") == {"lean": 10}
     fake.set_up(False)
     wait_for(lambda: "broken" in adapter.observe().uncertainty)

@@ -9,7 +9,7 @@ from tests.support.kubernetes_objects import node
 from wattback.levers.power.timer import IdleTimer
 from wattback.live.kubernetes import editor
 from wattback.live.kubernetes.effects import switch
-from wattback.policy.limits import most_not_ready
+from wattback.policy.limits import max_not_ready
 from wattback.readers.kubernetes import objects
 
 NO_ZONE = {"node.kubernetes.io/exclude-disruption": ""}
@@ -47,7 +47,7 @@ def test_one_more_failure_never_makes_a_zone_unhealthy():
         return not_ready > 2 and 100 * not_ready >= 55 * nodes
 
     for nodes in range(3, 300):
-        most = most_not_ready(nodes)
+        most = max_not_ready(nodes)
         assert (is_unhealthy(most + 1, nodes), is_unhealthy(most + 2, nodes)) == (False, True)
 
 

@@ -77,7 +77,7 @@ def check_the_scheduler_binds_by_our_scores(cluster, _):
     with closing(ours):
         ours.observe()
         assert choice("web") == "lasting"
-        assert choice("quick", owner="Job/quick", spec=minutes) == "brief"
+        assert choice("quick", owner="Job/quick", spec={"activeDeadlineSeconds": 240}) == "brief"
         for first, last in (("spare1", "spare2"), ("spare2", "spare1")):
             for name, weight in ((first, 0), (last, 3)):
                 ours.act(Action(Verb.WEIGH, (name,), "it fails more often", weight=weight))

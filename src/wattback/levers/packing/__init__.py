@@ -17,7 +17,7 @@ _SHAREABLE_SIZE = 0.5  # in nodes' worth
 
 @dataclass(frozen=True)
 class Packing:
-    """Places each job by its predicted lifetime."""
+    """Places each job by the rule of `policy.placement`, which is also `place`'s default."""
 
     title: ClassVar[str] = "packing by lifetime"
 

@@ -6,7 +6,7 @@ from wattback.core.arrays import Flags
 from wattback.live.adapter import Verb
 from wattback.live.guard import Guard, Requests
 from wattback.live.snapshot import Snapshot
-from wattback.policy.limits import QUARANTINE_S, most_in_quarantine
+from wattback.policy.limits import QUARANTINE_S, max_in_quarantine
 from wattback.policy.plan import Hold
 from wattback.policy.view import Power
 
@@ -37,7 +37,7 @@ def _quarantine(guard: Guard, hold: Hold) -> None:
     view = guard.view
     if not (guard.on[hold.node] and view.usable[hold.node]):
         return
-    limit = most_in_quarantine(len(view.power))
+    limit = max_in_quarantine(len(view.power))
     if np.count_nonzero(guard.snapshot.quarantined) + guard.count(Verb.QUARANTINE) >= limit:
         guard.withhold(f"at most {limit} in quarantine", 1)
         return

@@ -9,7 +9,7 @@ from wattback.live.adapter import Service, Verb
 from wattback.live.guard import Change, Guard, Requests, among
 from wattback.live.journal import Holdings
 from wattback.live.snapshot import Snapshot
-from wattback.policy.limits import SLEEPS_A_DAY, most_not_ready
+from wattback.policy.limits import SLEEPS_A_DAY, max_not_ready
 from wattback.policy.view import Power
 
 _LATE_COMMAND_S = 120  # a command that outlived us, or timed out, may take effect for this long
@@ -129,7 +129,7 @@ def _zones(snapshot: Snapshot) -> Iterator[tuple[Flags, int]]:
     """Yield each zone's nodes, and how many of them may be not ready."""
     zone = snapshot.zone
     for number in np.unique(zone[zone >= 0]):
-        yield zone == number, most_not_ready(int(np.count_nonzero(zone == number)))
+        yield zone == number, max_not_ready(int(np.count_nonzero(zone == number)))
 
 
 def _sleep(guard: Guard, nodes: Ints, reason: str) -> None:

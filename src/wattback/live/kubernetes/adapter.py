@@ -22,10 +22,11 @@ from wattback.live.kubernetes import checks, demand, queues, rollouts
 from wattback.live.kubernetes.editor import Editor
 from wattback.live.kubernetes.effects import HANDLERS
 from wattback.live.kubernetes.extender import Extender
-from wattback.live.kubernetes.mirror import HELD, PODS, ROOM, WEIGHT, Mirror
+from wattback.live.kubernetes.mirror import Mirror
 from wattback.live.kubernetes.model import Machine, Pod, pod_of
 from wattback.live.kubernetes.phases import Phase, phase_of
 from wattback.live.kubernetes.power_command import Command
+from wattback.live.kubernetes.records import HELD, PODS, ROOM, WEIGHT
 from wattback.live.kubernetes.scores import scores
 from wattback.policy.view import Power
 from wattback.readers.kubernetes.api import Api, ApiError, Follower

@@ -7,7 +7,7 @@ from wattback.live.adapter import Finding
 from wattback.live.kubernetes import marks, queues
 from wattback.live.kubernetes.marks import Mark, State
 from wattback.live.kubernetes.model import NO_DISRUPTION_LABEL, Machine, Pod
-from wattback.policy.limits import most_not_ready
+from wattback.policy.limits import max_not_ready
 from wattback.readers.kubernetes.api import Api, ApiError
 
 _RIGHTS = (
@@ -56,7 +56,7 @@ def _of_zones(machines: Sequence[Machine]) -> Finding:
     sizes = Counter(machine.zone for machine in machines if machine.zone is not None)
     if all(machine.excluded or machine.zone is None for machine in machines):
         return Finding("No node that may be switched off counts toward its zone's health.")
-    limit = sum(map(most_not_ready, sizes.values()))
+    limit = sum(map(max_not_ready, sizes.values()))
     return Finding(
         f"At most {limit:,} of {sizes.total():,} nodes will be off, because Kubernetes stops "
         "replacing a failed node's pods once 55% of its zone is NotReady. Nodes with the label "

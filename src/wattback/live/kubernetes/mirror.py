@@ -2,29 +2,39 @@
 
 import threading
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
-from math import isnan, log
+from math import log
 
 import numpy as np
 
-from wattback.core.units import DAY_S
+from wattback.core.arrays import Floats, Records
 from wattback.energy.config import NodeGroup
 from wattback.energy.kinds import Kind, describe
+from wattback.live.kubernetes.lifetimes import Lifetimes
 from wattback.live.kubernetes.model import Machine, Pod, machine_of, pod_of
-from wattback.predict import runtimes
+from wattback.live.kubernetes.records import (
+    CURVE,
+    EMPTY_CHANCE,
+    EMPTY_S,
+    GROUP,
+    HELD,
+    LOG_WATTS,
+    PODS,
+    ROOM,
+)
+from wattback.policy import placement
 from wattback.readers.kubernetes.objects import Object
 
-# The columns of `Mirror.table`: what pods may have of a node and what they hold, each as CPUs,
-# memory and GPUs; how many pods; when the last should end; the loop's weight; log watts a CPU.
-ROOM, HELD, PODS, END, WEIGHT, WATTS = 0, 3, 6, 7, 8, 9
-_FORESEE_S = 300  # a node's end is predicted again after this
+_FORECAST_S = 300  # a node's forecast is made again after this
 
 
 class Mirror:
-    """Hold `lock` to use it. Only a mirror that is `predicting` keeps the table's END."""
+    """The pods and nodes as last seen. Hold `lock` to use it.
+
+    Only a mirror that is `predicting`, from before its first pod, keeps the nodes' forecasts.
+    """
 
     def __init__(self, groups: Mapping[str, NodeGroup], clock: Callable[[], float] = time.time):
         self.lock, self.clock = threading.Lock(), clock
@@ -34,20 +44,23 @@ class Mirror:
         self.gone: list[Pod] = []  # deleted since the loop last took them
         self.left_s: dict[str, float] = {}  # when a pod last left each node
         self.rows: dict[str, int] = {}
-        self.table = np.zeros((64, WATTS + 1))
+        self.table = np.zeros((64, CURVE + placement.CURVE_STEPS + 1))
+        self.lifetimes = Lifetimes()
         self.pod_events, self.node_events = _PodEvents(self), _NodeEvents(self)
         self._groups, self._describe = groups, cache(describe)
         self._on: dict[str, dict[str, Pod]] = defaultdict(dict)
         self._stale: set[str] = set()
-        self._foreseen_s: dict[str, float] = {}
+        self._forecast_s: dict[str, float] = {}
         self._free_rows: list[int] = []
-        self._model = runtimes.new_model()
+        self._curve_w = cache(placement.curve_w)
+        self._node_types: tuple[Floats, Records] | None = None
 
     def kind(self, machine: Machine) -> Kind:
+        """Return a node's sizes and watts, from cluster.toml and from what the node says."""
         return self._describe(self._groups.get(machine.name), machine.facts)
 
     def put_machine(self, machine: Machine) -> None:
-        """Our own patches arrive twice, and the watch may then still be behind them."""
+        """Add or update a node, unless a later version is known from one of our own patches."""
         name, known = machine.name, self.machines.get(machine.name)
         if known and known.version > machine.version:
             return
@@ -58,35 +71,40 @@ class Mirror:
             self._stale.add(name)
         self.machines[name], kind = machine, self.kind(machine)
         row = self.table[self.rows[name]]
-        row[ROOM:HELD] = machine.room
+        if not known or (known.room, known.facts) != (machine.room, machine.facts):
+            self._node_types = None
+        row[ROOM:HELD], row[CURVE:] = machine.room, self._curve_w(kind)
         # The catalogue's guess is no ground for preferring one kind of node.
-        row[WATTS] = np.nan if kind.guessed else log(max(1e-3, max(kind.watts)) / kind.cpus)
+        row[LOG_WATTS] = np.nan if kind.guessed else log(max(1e-3, max(kind.watts)) / kind.cpus)
 
     def drop_machine(self, name: str) -> None:
+        """Forget a node that has been deleted, and free its row."""
         if self.machines.pop(name, None):
             self._free_rows.append(self.rows.pop(name))
-            self.table[self._free_rows[-1]] = 0
-            for notes in (self.left_s, self._foreseen_s):
-                notes.pop(name, None)
+            self.table[self._free_rows[-1]], self._node_types = 0, None
+            for times_s in (self.left_s, self._forecast_s):
+                times_s.pop(name, None)
 
     def put_pod(self, uid: str, pod: Pod) -> None:
+        """Add or update a pod. Its node's row is up to date again after `settle`."""
         before = self.pods.get(uid)
         if before and before.node and (pod.ended or pod.node != before.node):
-            self._unseat(uid, before)
+            self._take_off_node(uid, before)
         self.pods[uid] = pod
-        if pod.ended and not (before and before.ended):
-            if self.predicting and not pod.daemon and not isnan(pod.start_s):
-                runtimes.learn(self._model, *_identity(pod), pod.end_s - pod.start_s)
-        elif pod.node and not pod.ended:
+        if self.predicting and not pod.daemon:
+            self.lifetimes.note(uid, pod)
+        if pod.node and not pod.ended:
             self._on[pod.node][uid] = pod
             self._stale.add(pod.node)
 
     def drop_pod(self, uid: str) -> None:
+        """Move a deleted pod to `gone`. If it had not ended, it ends now."""
         if pod := self.pods.get(uid):
             self.put_pod(uid, pod if pod.ended else pod._replace(end_s=self.clock()))
             self.gone.append(self.pods.pop(uid))
+            self.lifetimes.forget(uid)
 
-    def _unseat(self, uid: str, pod: Pod) -> None:
+    def _take_off_node(self, uid: str, pod: Pod) -> None:
         if self._on[pod.node].pop(uid, None):
             self._stale.add(pod.node)
             if not pod.daemon and pod.node in self.machines:
@@ -94,45 +112,44 @@ class Mirror:
         if not self._on[pod.node]:
             del self._on[pod.node]
 
-    def left_of(self, pod: Pod, now_s: float) -> float:
-        """How much longer it should run. The model learns from ends, which services seldom have."""
-        age_s = 0.0 if isnan(pod.start_s) else now_s - pod.start_s
-        left_s: float = runtimes.remaining_s(self._model, *_identity(pod), age_s, 0.5)
-        return max(left_s, DAY_S) if pod.service else left_s
+    def node_types(self) -> tuple[Floats, Records]:
+        """Return `placement.node_types` for the rows of the table."""
+        if self._node_types is None:
+            self._node_types = placement.node_types(self.table[:, ROOM:HELD], self.table[:, CURVE:])
+        return self._node_types
 
     def refresh(self) -> None:
-        """Predict again where that is due. It takes the lock itself, for a node at a time."""
+        """Make the forecasts that are due. It takes the lock itself, for one node at a time."""
         with self.lock:
-            old_s = self.clock() - _FORESEE_S
-            due = [name for name, time_s in self._foreseen_s.items() if time_s < old_s]
+            old_s = self.clock() - _FORECAST_S
+            due = [name for name, time_s in self._forecast_s.items() if time_s < old_s]
         for name in due:
             with self.lock:
-                self._sum(name)
+                self._update_row(name)
             time.sleep(0)  # or the extender would never win the lock
 
     def settle(self) -> None:
         """Bring up to date the rows of all nodes that have changed."""
         while self._stale:
-            self._sum(self._stale.pop())
+            self._update_row(self._stale.pop())
 
-    def _sum(self, name: str) -> None:
+    def _update_row(self, name: str) -> None:
         if name not in self.rows:
             return
         row, now_s = self.table[self.rows[name]], self.clock()
-        pods = self._on[name].values() if name in self._on else ()
-        work = [pod for pod in pods if not pod.daemon]
-        row[HELD:PODS] = [sum(pod.size[n] for pod in pods) for n in range(3)]
+        pods = self._on.get(name, {})
+        work = {uid: pod for uid, pod in pods.items() if not pod.daemon}
+        row[HELD:PODS] = [sum(pod.size[n] for pod in pods.values()) for n in range(3)]
         row[PODS] = len(work)
         if self.predicting:
-            row[END] = now_s + max((self.left_of(pod, now_s) for pod in work), default=0)
-            self._foreseen_s[name] = now_s
-
-
-def _identity(pod: Pod) -> tuple[int, int, float]:
-    return zlib.crc32(pod.user.encode()), zlib.crc32(pod.name.encode()), pod.limit_s
+            forecast = self.lifetimes.forecast(work, now_s)
+            row[EMPTY_S], row[EMPTY_CHANCE] = forecast["empty_s"], forecast["empty_chance"]
+            row[GROUP], self._forecast_s[name] = forecast["group"], now_s
 
 
 class _PodEvents:
+    """Passes the events of the watch on pods to a mirror."""
+
     def __init__(self, mirror: Mirror) -> None:
         self._mirror, self._listed = mirror, False
 
@@ -154,6 +171,8 @@ class _PodEvents:
 
 
 class _NodeEvents:
+    """Passes the events of the watch on nodes to a mirror."""
+
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._uids: dict[str, str] = {}

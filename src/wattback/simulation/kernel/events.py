@@ -6,6 +6,7 @@ from wattback.core.arrays import Ints
 from wattback.core.jit import inlined, inner, int64, jit
 from wattback.core.jit.reference import by_reference
 from wattback.core.random_numbers import SPLITMIX_STEP, splitmix64
+from wattback.simulation.kernel import lifetimes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.effects import apply_command
 from wattback.simulation.kernel.jobs import block, end, kill, start
@@ -109,6 +110,8 @@ def _submit(sim: Sim, j: int) -> None:
     """Put a task in the queue until it is due, or until it left the queue in the log."""
     task = sim.tasks[j]
     set_state(sim, j, k.QUEUED)
+    if sim.state[0].tracks_lifetimes:
+        lifetimes.note_submission(sim, j)
     if task.never_started:
         schedule(sim, j, task.end, k.END)
     else:

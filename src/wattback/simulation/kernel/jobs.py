@@ -3,8 +3,8 @@
 import numpy as np
 
 from wattback.core.jit import inlined, inner, int64
-from wattback.predict.runtimes import learn
 from wattback.simulation import daly
+from wattback.simulation.kernel import lifetimes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import set_leaf
 from wattback.simulation.kernel.nodes import mark_dirty, release, schedule
@@ -202,9 +202,8 @@ def end(sim: Sim, j: int) -> None:
     sim.families[task.family].preempted += outcome == k.PREEMPTED and not goes_on
     sim.families[task.family].ran += elapsed
     state.failures += task.ends_as_logged and task.end_cause == k.BY_UNKNOWN_NODE
-    if len(sim.model) > 1:
-        limit_s = task.limit / 1e6 if task.limit < k.NEVER else np.inf
-        learn(sim.model, int64(task.user), int64(task.name), limit_s, elapsed / 1e6)
+    if state.tracks_lifetimes:
+        lifetimes.note_end(sim, j, elapsed / 1e6)
     release(sim, j)
     set_state(sim, j, k.DONE)
     needless = j

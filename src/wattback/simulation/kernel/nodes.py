@@ -3,6 +3,7 @@
 import numpy as np
 
 from wattback.core.jit import inlined, inner, int64
+from wattback.simulation.kernel import lifetimes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import set_room, set_timer
 from wattback.simulation.kernel.records import Sim
@@ -182,7 +183,8 @@ def take(sim: Sim, j: int, n: int, cpus: float, memory: float, gpus: float) -> N
     node.free_cpus -= cpus
     node.free_memory -= memory
     node.free_gpus -= gpus
-    node.empty_at = max(node.empty_at, task.expected)
+    if state.tracks_lifetimes:
+        lifetimes.note_allocation(sim, int64(p), now_s(sim))
     refresh(sim, n)
     if node.power != k.ON:
         task.booting += 1
@@ -204,7 +206,8 @@ def release(sim: Sim, j: int) -> None:
         if allocation.next_on_node >= 0:
             sim.allocations[allocation.next_on_node].previous_on_node = allocation.previous_on_node
         node.jobs -= 1
-        node.empty_at = 0  # to be predicted afresh
+        if state.tracks_lifetimes:
+            lifetimes.note_release(sim, int64(p))
         if node.jobs:
             node.free_cpus += allocation.cpus
             node.free_memory += allocation.memory

@@ -1,18 +1,17 @@
-"""Which nodes a job gets: its logged ones, or the first that are awake and have room."""
+"""Which nodes a job gets: its logged ones, the first that have room, or those of its rule."""
 
 import numpy as np
 
 from wattback.core.arrays import Records
 from wattback.core.jit import inlined, inner, int64
-from wattback.policy.lifetime import lifetime_cost
-from wattback.predict.runtimes import remaining_s
+from wattback.policy import placement
+from wattback.simulation.kernel import lifetimes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import next_room
 from wattback.simulation.kernel.nodes import take
 from wattback.simulation.kernel.records import Sim
 from wattback.simulation.kernel.rules import by_lifetime
 
-_COMPARED = 64  # busy nodes, when packing by lifetime
 Need = tuple[float, float, float]  # CPUs, memory and GPUs of one node; CPUs below 0 for all of it
 
 
@@ -77,8 +76,13 @@ def pick(sim: Sim, j: int, reservation: int) -> bool:
     state.stamp += 1
     for i in range(task.width):
         sim.picks[i].node = k.NONE
-    is_steered = state.ordered or by_lifetime(sim, j)
-    if task.first_logged >= 0 and reservation < 0 and not is_steered:
+    if by_lifetime(sim, j):
+        if _pick_by_lifetime(sim, j, reservation):
+            return True
+        state.stamp += 1  # uneven parts may fit only in another way, so begin again with first fit
+        for i in range(task.width):
+            sim.picks[i].node = k.NONE
+    elif task.first_logged >= 0 and reservation < 0 and not state.ordered:
         if state.reschedule and _stand_ins_are_on(sim, j):
             _pick_stand_ins(sim, j, k.IDLE)  # and where they have no room, any other node will do
         else:
@@ -137,38 +141,95 @@ def _pick_first_fit(
             need[1],
             need[2],
         )
-        best, compared = np.inf, 0
-        while tier < stop_tier:
+        while tier < stop_tier and chosen.node < 0:
             leaf = next_room(sim.room, sim.masks, tier, leaf, mask, cpus, memory, gpus)
             if leaf < 0:
-                if compared:
-                    break
                 tier, leaf = tier + 1, int64(0)
                 continue
             n = sim.leaves[leaf]
-            node = sim.nodes[n]
             leaf += 1
-            if (
-                node.pick_stamp == state.stamp
-                or (empty > 0 and node.jobs > 0)
-                or not sim.eligible[task.family, node.group]
-                or not fits(sim.nodes, n, need)
-                or (node.reservation == reservation and share_of(sim.nodes, n, need) > node.spare)
+            if not (empty > 0 and sim.nodes[n].jobs > 0) and _may_pick(
+                sim, j, n, need, reservation
             ):
-                continue
-            if not (by_lifetime(sim, j) and tier == k.BUSY and task.width == 1):
                 chosen.node = n
-                break
-            cost = _lifetime_cost(sim, j, n)
-            if cost < best or chosen.node < 0:
-                best, chosen.node = cost, n
-            compared += 1
-            if compared == _COMPARED:
-                break
         if chosen.node < 0:
             return False
         sim.nodes[chosen.node].pick_stamp = state.stamp
     return True
+
+
+@inlined
+def _may_pick(sim: Sim, j: int, n: int, need: Need, reservation: int) -> bool:
+    """Return whether a part of a job may go on a node, which no other part of it has picked."""
+    node = sim.nodes[n]
+    return bool(
+        node.pick_stamp != sim.state[0].stamp
+        and sim.eligible[sim.tasks[j].family, node.group]
+        and fits(sim.nodes, n, need)
+        and not (node.reservation == reservation and share_of(sim.nodes, n, need) > node.spare)
+    )
+
+
+@inner
+def _pick_by_lifetime(sim: Sim, j: int, reservation: int) -> bool:
+    """Pick nodes by the rule of policy.placement, and return whether every part has one.
+
+    From the first part for which no busy node has room, the rest go by first fit.
+    """
+    placement.predict(sim.lifetimes[j], sim.model, sim.chooser[0].now_s)
+    for place in range(sim.tasks[j].width):
+        i = by_size(sim, j, place)
+        need = need_of(sim, j, i)
+        n = _node_by_lifetime(sim, j, need, reservation) if need[0] >= 0 else k.NONE
+        if n < 0:
+            break
+        sim.picks[i].node, sim.nodes[n].pick_stamp = n, sim.state[0].stamp
+    return _pick_first_fit(sim, j, reservation, k.BUSY, k.TIERS, int64(0))
+
+
+@inner
+def _node_by_lifetime(sim: Sim, j: int, need: Need, reservation: int) -> int:
+    """Return the node that the rule chooses for one part, or NONE if no busy node has room.
+
+    Where the rule prefers an empty node, it gets one only if that is on. Otherwise the part goes to
+    the best busy node, so that it never waits for a boot while there is room.
+    """
+    job, chooser, family = sim.lifetimes[j], sim.chooser[0], sim.families[sim.tasks[j].family]
+    for d in range(3):
+        job.size[d] = need[d] / chooser.unit[d]
+    busy = int64(sim.kinds[family.kind].awake - sim.kinds[family.kind].idle)
+    placement.begin_choice(chooser)
+    n = k.NONE
+    for _ in range(placement.MAX_COMPARED):
+        n = _next_allowed(sim, j, need, reservation, k.BUSY, n)
+        if n < 0:
+            break
+        if sim.nodes[n].jobs:  # under an order of nodes, the empty ones are in this tier too
+            lifetimes.update_forecast(sim, n)
+            placement.compare(chooser, job, sim.forecasts[n], sim.forecasts[n], n)
+    if n >= 0:  # the busy nodes that were not compared count as being like these
+        chooser.spare *= max(1.0, busy / placement.MAX_COMPARED)
+    best, prefers_empty = placement.best_node(chooser, job, sim.model, busy)
+    if best < 0 or not prefers_empty:
+        return best
+    tier = k.BUSY if sim.state[0].ordered else k.IDLE
+    n = _next_allowed(sim, j, need, reservation, tier, k.NONE)
+    while n >= 0 and sim.nodes[n].jobs:
+        n = _next_allowed(sim, j, need, reservation, tier, n)
+    return n if n >= 0 else best
+
+
+@inner
+def _next_allowed(sim: Sim, j: int, need: Need, reservation: int, tier: int, after: int) -> int:
+    """Return the next node of a tier that a part may go on, after the node `after`, or NONE."""
+    mask = sim.families[sim.tasks[j].family].mask
+    leaf = int64(sim.nodes[after].leaf) if after >= 0 else k.NONE
+    while True:
+        leaf = next_room(sim.room, sim.masks, tier, leaf + 1, mask, need[0], need[1], need[2])
+        if leaf < 0:
+            return int(k.NONE)
+        if _may_pick(sim, j, sim.leaves[leaf], need, reservation):
+            return int(sim.leaves[leaf])
 
 
 @inner
@@ -179,35 +240,6 @@ def share_of(nodes: Records, n: int, need: Need) -> float:
         return 1.0
     gpus = need[2] / node.gpus if node.gpus else 0.0
     return float(max(need[0] / node.cpus, need[1] / node.memory, gpus))
-
-
-@inner
-def predicted_end(sim: Sim, j: int) -> int:
-    """Return the median of a job's predicted end [µs]."""
-    task, now = sim.tasks[j], sim.state[0].now
-    age_s = (now - task.started) / 1e6 if task.state == k.RUNNING else 0.0
-    limit_s = task.limit / 1e6 if task.limit < k.NEVER else np.inf
-    left_s = remaining_s(sim.model, int64(task.user), int64(task.name), limit_s, age_s, 0.5)
-    return int(now + left_s * 1e6)
-
-
-@inner
-def _lifetime_cost(sim: Sim, j: int, n: int) -> float:
-    node, now = sim.nodes[n], sim.state[0].now
-    if not node.jobs:
-        return np.inf
-    if node.empty_at <= now:
-        p = node.allocation
-        while p >= 0:
-            other = int64(sim.allocations[p].job)
-            if sim.tasks[other].expected <= now:
-                sim.tasks[other].expected = predicted_end(sim, other)
-            node.empty_at = max(node.empty_at, sim.tasks[other].expected)
-            p = sim.allocations[p].next_on_node
-    job_s, node_s = (sim.tasks[j].expected - now) / 1e6, (node.empty_at - now) / 1e6
-    return lifetime_cost(
-        job_s, node_s, node.held, share_of(sim.nodes, n, need_of(sim, j, int64(0)))
-    )
 
 
 @inlined

@@ -14,6 +14,7 @@ import numpy as np
 from wattback.core.arrays import Records
 from wattback.core.jit import int64
 from wattback.history.schema import OUTCOMES
+from wattback.policy import placement
 from wattback.policy.rules import Placement
 
 
@@ -104,7 +105,6 @@ TASK = _record(
     ("given", "i8"),  # when it was given nodes [µs]
     ("started", "i8"),  # when they were all on [µs]
     ("saved", "i8"),  # the work that earlier attempts' checkpoints saved [µs]
-    ("expected", "i8"),  # its predicted end [µs]
     ("checkpoint_interval", "i8"),  # the work between two checkpoints [µs]; 0 for none
     ("unplaced_cpus", "f8"),  # those that it runs without, on an overcommitted cluster
     ("rank", "i4"),  # its place in the scheduler's order
@@ -147,7 +147,6 @@ NODE_ROW = _record(
     ("boot", "i8"),  # how long it takes to start [µs]
     ("stop", "i8"),  # how long it takes to stop [µs]
     ("fit_at", "i8"),  # when the first job of the queue would fit on it [µs]
-    ("empty_at", "i8"),  # when its jobs are predicted to have ended [µs]
     ("pick_stamp", "i8"),  # the stamp of the last search that picked it
     ("reservation", "i8"),  # the stamp of the last backfill reservation that included it
     ("cpus", "f8"),
@@ -274,6 +273,30 @@ SWITCH = _record(
     ("node", "i4"),  # its row of `Sim.nodes`
     ("power", "i4"),  # the new state
 )
+# A task, as the rule of policy.placement sees it. Its `group` is the first task of that group.
+LIFETIME = _record(
+    *placement.JOB_FIELDS,
+    ("group_size", "3f8"),  # in a group's first task: its CPUs, memory and GPUs so far [nodes]
+    ("run_s", "f8"),  # how long it ran; NaN until it has ended
+    ("previous", "i4"),  # the task that became ready just before it
+    ("next", "i4"),  # the task that became ready just after it
+    ("was_ready", "?"),  # it has been ready to start since it was submitted
+    ("trains_model", "?"),  # it was the first of its group to be ready
+    ("group_was_ready", "?"),  # in a group's first task: some task of the group has been ready
+)
+# A node, as that rule sees it.
+FORECAST = _record(*placement.NODE_FIELDS, placement.POWER_FIELD)
+CHOOSER = _record(
+    *placement.CHOOSER_FIELDS,
+    ("unit", "3f8"),  # the CPUs, memory [GiB] and GPUs that the rule counts as a size of 1
+    ("last_ready", "i8"),  # the task that became ready last
+)
+# What has been seen of the user, and of the job name, whose number is one less than the row's.
+LABEL = _record(
+    ("user_group", "i4"),  # the user's latest group
+    ("name_group", "i4"),  # the latest group of this name that has no user
+    ("name_was_ready", "?"),  # a task of this name has been ready
+)
 STATE = _record(
     ("now", "i8"),  # [µs]
     ("cursor", "i8"),  # the next row of `Sim.script`
@@ -307,6 +330,7 @@ STATE = _record(
     ("reschedule", "?"),  # our own scheduler starts the jobs
     ("preempt", "?"),  # and it preempts by priority
     ("has_view", "?"),  # the lists that policies see are kept
+    ("tracks_lifetimes", "?"),  # some job has the rule BY_LIFETIME, so its arrays are kept
     ("ordered", "?"),  # a policy's order of nodes is in force
     ("places_by_rule", "?"),  # the jobs' placement rules are in force
     ("stops_held_nodes", "?"),  # a node on hold is switched off once it is empty
@@ -342,7 +366,12 @@ class Sim(NamedTuple):
     allocations: Records  # ALLOCATION
     picks: Records  # PICK
     overcommitted: Records  # OVERCOMMITTED
+    # For placing jobs by lifetime. They have one row each unless the state `tracks_lifetimes`.
     model: Records  # of run times, from predict.runtimes
+    chooser: Records  # CHOOSER: one row
+    lifetimes: Records  # LIFETIME: one for each task
+    forecasts: Records  # FORECAST: one for each node
+    labels: Records  # LABEL
     # What happened.
     starts: Records  # START
     runs: Records  # RUN

@@ -4,17 +4,17 @@ import numpy as np
 
 from wattback.core.arrays import Records
 from wattback.core.jit import inlined, inner, int64
+from wattback.simulation.kernel import lifetimes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import next_waiting
 from wattback.simulation.kernel.jobs import kill, start_when_on
-from wattback.simulation.kernel.nodes import schedule
+from wattback.simulation.kernel.nodes import now_s, schedule
 from wattback.simulation.kernel.placing import (
     by_size,
     holds,
     need_of,
     pick,
     pick_logged,
-    predicted_end,
     scatter,
     share_of,
     take_picks,
@@ -49,8 +49,8 @@ def try_start(sim: Sim, j: int, reservation: int) -> bool:
     In the baseline every job starts, and those that had no room are marked `may_overcommit`.
     """
     state, task = sim.state[0], sim.tasks[j]
-    if state.places_by_rule:
-        task.expected = predicted_end(sim, j)
+    if state.tracks_lifetimes:
+        lifetimes.note_ready(sim, j, now_s(sim))
     named = task.first_logged >= 0 and not state.reschedule
     if state.is_baseline and not named:
         zone = sim.zones[sim.families[task.family].zone]

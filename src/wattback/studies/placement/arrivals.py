@@ -28,6 +28,7 @@ RULES = {
 def place_arrivals(
     work: Workload, machines: Machines, settings: Settings, asked: PlaceOptions
 ) -> ModeResult:
+    """Return what each rule makes of this work, the bounds, and the plan that was asked for."""
     vms, size = work.vms, work.vms["size"]
     measure.check_plan(asked.plan, RULES)
     since_s, until_s = vms["start_s"][0], vms["end_s"].max()
@@ -37,9 +38,9 @@ def place_arrivals(
     if (work.logged >= 0).all():
         rows = np.arange(len(vms))
         stays = Stays(rows, work.logged, vms["start_s"], vms["end_s"], machines.kind_of_name())
-        machines, said = _overcommitted(stays, size, machines)
+        machines, overcommit_warnings = _overcommitted(stays, size, machines)
         measured["logged"] = measure.measure(stays, size, machines, settings, edges_s)
-        warnings += said
+        warnings += overcommit_warnings
     for name, rule in RULES.items():
         progress.tell(f"Placing {len(vms):,} VMs: {name}")
         move_s = asked.move_s if name == "migration" else None
@@ -47,7 +48,7 @@ def place_arrivals(
         measured[name] = measure.measure(stays, size, machines, settings, edges_s)
         if name == asked.plan:
             tables = _tables(work, stays, machines, settings)
-    most = np.max([each.most_of_kind for each in measured.values()], axis=0)
+    peak = np.max([each.most_of_kind for each in measured.values()], axis=0)
     if beyond := int((measured[asked.plan].most_of_kind - machines.count).clip(0).sum()):
         warnings.append(
             f"To start every job on time, the plan needs {counted(beyond, 'machine')} beyond the "
@@ -64,7 +65,7 @@ def place_arrivals(
     ]
     if (work.logged >= 0).any():
         assumptions.append("A job with a logged node stays on that kind of node, in any partition.")
-    times_s, needed, share = _needed(vms, machines, np.maximum(machines.count, most))
+    times_s, needed, share = _needed(vms, machines, np.maximum(machines.count, peak))
     free_h, share_h = (float(n @ np.diff(times_s) / HOUR_S) for n in (needed, share))
     outcomes = {n: replace(m.outcome, migrations=moves.get(n, 0)) for n, m in measured.items()}
     kwh = measure.proportional_kwh(size, vms["end_s"] - vms["start_s"], machines, settings.config)
@@ -81,12 +82,15 @@ def place_arrivals(
 
 
 def _needed(vms: Records, machines: Machines, count: Ints) -> tuple[Floats, Floats, Floats]:
-    """The machines needed over time: by all VMs, or by those tied to each kind if that is more."""
+    """Return the times at which demand changes, and the whole and fractional machines needed.
+
+    That is the need of all VMs, or the sum over kinds for the VMs tied to each, if that is more.
+    """
     times_s, demand = bounds.demand_over_time(vms["size"], vms["start_s"], vms["end_s"])
     pooled = bounds.machines_needed(demand, machines.capacity, count)
     changes = np.zeros((2, len(times_s)))
-    for k in np.unique(vms["only"][vms["only"] >= 0]):
-        own = vms["only"] == k
+    for k in np.unique(vms["only_kind"][vms["only_kind"] >= 0]):
+        own = vms["only_kind"] == k
         at_s, demand = bounds.demand_over_time(*(vms[n][own] for n in ("size", "start_s", "end_s")))
         apart = bounds.machines_needed(demand, machines.capacity[[k]], count[[k]])
         changes[:, np.searchsorted(times_s, at_s)] += np.diff(apart, prepend=0, append=0)
@@ -95,7 +99,7 @@ def _needed(vms: Records, machines: Machines, count: Ints) -> tuple[Floats, Floa
 
 
 def _overcommitted(logged: Stays, size: Floats, machines: Machines) -> tuple[Machines, list[str]]:
-    """Where the log overfills most nodes of a kind, the policies may fill them as its median."""
+    """Return the machines, enlarged to each kind's median logged peak, and a warning of that."""
     machine = np.tile(logged.machine, 2)
     order = np.lexsort((np.concatenate([logged.end_s, logged.start_s]), machine))
     held = np.cumsum(np.concatenate([-size, size])[order], axis=0)
@@ -115,6 +119,7 @@ def _overcommitted(logged: Stays, size: Floats, machines: Machines) -> tuple[Mac
 def _tables(
     work: Workload, stays: Stays, machines: Machines, settings: Settings
 ) -> dict[str, pa.Table]:
+    """Return the plan's table, with a row for each stay of a VM."""
     kept = stays.row >= 0
     row, names = stays.row[kept], pa.array(machines.named(stays.kind))
 

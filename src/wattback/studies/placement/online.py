@@ -7,62 +7,58 @@ import math
 
 import numpy as np
 
-from wattback.core.arrays import Floats, Ints, Record, Records
+from wattback.core.arrays import Ints, Record, Records
 from wattback.core.jit import inner, jit
 from wattback.energy.config import Config
+from wattback.policy import placement
 from wattback.predict.runtimes import learn, new_model
 from wattback.studies.placement import records
-from wattback.studies.placement.choice import by_lifetime, by_room, fits, foresee, note_end, predict
+from wattback.studies.placement.choice import (
+    by_known_lifetime,
+    by_lifetime,
+    by_room,
+    fits,
+    forecast,
+    note_end,
+)
 from wattback.studies.placement.fit import ZERO
-from wattback.studies.placement.measure import watts_of
-from wattback.studies.placement.model import SLACK, Machines, Stays
+from wattback.studies.placement.model import Machines, Stays
 from wattback.studies.placement.records import Cloud
 
 MIGRATE_EVERY_S = 600.0
-_MAX_HELD_TO_MOVE = 0.5
-_FAILURES_A_ROUND = 4
+_MAX_HELD_TO_MOVE = 0.5  # the share of a machine above which it is not emptied
+_FAILURES_A_ROUND = 4  # machines that cannot be emptied, after which a round gives up
 
 
 def simulate(
     vms: Records, machines: Machines, config: Config, rule: int, move_s: float | None = None
 ) -> tuple[Stays, int]:
-    """Where `vms`, in order of start, stay under a rule, and how many moves that took.
+    """Return where `vms`, which are in order of start, stay under a rule, and the count of moves.
 
     With `move_s`, light machines are emptied, and each move keeps its source up that long.
     """
     order = machines.preferred()
-    capacity = machines.capacity[order]
-    limited = np.isfinite(capacity) & (capacity > 0)
-    unit = np.where(limited.any(0), np.where(limited, capacity, 0).max(0), 1e100)
+    curves_w = [placement.curve_w(machines.kinds[k], config.assumed_cpu_load) for k in order]
+    unit, types = placement.node_types(machines.capacity[order], np.array(curves_w))
     kinds = np.zeros(len(order), records.KIND)
-    kinds["room"] = (capacity / unit).clip(max=1e9) + SLACK
+    kinds[list(types.dtype.names or ())] = types
     kinds["machines"] = machines.count[order]
-    kinds["per_unit"] = np.where(limited, unit / np.where(limited, capacity, 1), 0)
-    watts = _curves(machines, config)[order]
-    rise_w = np.maximum(np.ptp(watts, axis=1), watts[:, 0] / 3)  # a flat curve has no slope
-    kinds["power"] = watts / (rise_w * kinds["per_unit"][:, 0]).max(initial=1e-9)
     vms = vms.copy()
     vms["size"] /= unit
-    vms["only"] = np.append(np.argsort(order), -1)[vms["only"]]
+    vms["only_kind"] = np.append(np.argsort(order), -1)[vms["only_kind"]]
     state = np.zeros(1, records.STATE)
-    state["rule"], state["least"], state["move_s"] = rule, vms["size"].min(0), move_s or 0
+    state["rule"], state["min_size"], state["move_s"] = rule, vms["size"].min(0), move_s or 0
     # Pages of these that are never touched take no memory.
-    hosts, roomy = np.zeros(len(vms), records.HOST), np.zeros(len(vms), np.int64)
+    hosts, with_room = np.zeros(len(vms), records.HOST), np.zeros(len(vms), np.int64)
     moves = np.zeros(0 if move_s is None else len(vms), records.MOVE)
-    cloud = Cloud(vms, hosts, kinds, roomy, new_model(), moves, state)
+    cloud = Cloud(vms, hosts, kinds, with_room, new_model(), moves, state)
     _run(cloud, np.argsort(vms["end_s"], kind="stable"))
     moves = moves[: state["moves"][0]]
     return _stays(cloud, moves, order), len(moves)
 
 
-def _curves(machines: Machines, config: Config) -> Floats:
-    """Each kind's watts at even steps of its own CPUs, so that overfilling it never looks free."""
-    steps = np.linspace(0, 1, records.CURVE_STEPS + 1)[:, None]
-    return np.array([watts_of(kind, steps * [kind.cpus, 0, 0], config) for kind in machines.kinds])
-
-
 def _stays(cloud: Cloud, moves: Records, kinds: Ints) -> Stays:
-    """A VM's stays follow one another. A machine that sends VMs away has a stay with no VM."""
+    """Return each VM's stays in turn, and a stay with no VM for a machine that sends VMs away."""
     vms = cloud.vms
     row = np.concatenate([np.arange(len(vms)), moves["vm"]])
     order = np.argsort(row, kind="stable")
@@ -82,6 +78,7 @@ def _stays(cloud: Cloud, moves: Records, kinds: Ints) -> Stays:
 
 @jit
 def _run(cloud: Cloud, by_end: Ints) -> None:
+    """Go through the ends, arrivals and rounds of migration in order of time."""
     vms, state = cloud.vms, cloud.state[0]
     arrived = ended = ZERO
     round_s = math.inf
@@ -93,20 +90,18 @@ def _run(cloud: Cloud, by_end: Ints) -> None:
             _leave(cloud, vm)
             note_end(vms, by_end[ended], state)
             ended += 1
-            if state.rule == records.PREDICTED and vm.teaches:
+            if state.rule == records.PREDICTED and vm.trains_model:
                 learn(cloud.model, vm.user, vm.name, vm.limit_s, vm.end_s - vm.start_s)
             if len(cloud.moves):
                 round_s = min(round_s, state.now_s + MIGRATE_EVERY_S)
         elif start_s == state.now_s:
             vm = vms[arrived]
-            if state.rule == records.KNOWN:
-                vm.left_s = vm.end_s - vm.start_s
-            elif state.rule == records.PREDICTED:
-                predict(vm, cloud.model, state.now_s)
-            if state.rule < records.PREDICTED:
-                m = by_room(vm, cloud.hosts, cloud.roomy, state)
-            else:
+            if state.rule == records.PREDICTED:
                 m = by_lifetime(cloud, vm)
+            elif state.rule == records.KNOWN:
+                m = by_known_lifetime(cloud, vm)
+            else:
+                m = by_room(vm, cloud.hosts, cloud.with_room, state)
             vm.first_machine = m if m >= 0 else _wake(vm, cloud.hosts, cloud.kinds, state)
             _join(cloud, arrived, vm.first_machine)
             if cloud.hosts[vm.first_machine].place >= 0:
@@ -119,11 +114,11 @@ def _run(cloud: Cloud, by_end: Ints) -> None:
 
 @inner
 def _wake(vm: Record, hosts: Records, kinds: Records, state: Record) -> int:
-    """The first sleeping machine of the first kind that suits, which may be one not yet used.
+    """Return the first sleeping machine of the first kind that suits, made ready for a VM.
 
     It is beyond the inventory only if every kind that suits is used up.
     """
-    k = vm.only
+    k = vm.only_kind
     for other in range(len(kinds) if k < 0 else 0):
         free = kinds[other].busy < kinds[other].machines
         if fits(vm, kinds[other]) and (k < 0 or free):
@@ -136,8 +131,9 @@ def _wake(vm: Record, hosts: Records, kinds: Records, state: Record) -> int:
         m += 1
     kind.lowest, state.hosts = m + 1, max(state.hosts, m + 1)
     host = hosts[m]
-    host.kind, host.gone_s, host.empties, host.due_s = k, state.now_s, 1.0, math.inf
-    host.first = host.place = host.group = host.wide = -1
+    host.kind = k
+    placement.clear_forecast(host, state.now_s)
+    host.first = host.place = host.group = host.wide_job = -1
     for d in range(3):
         host.room[d], host.per_unit[d] = kind.room[d], kind.per_unit[d]
     return m
@@ -145,19 +141,19 @@ def _wake(vm: Record, hosts: Records, kinds: Records, state: Record) -> int:
 
 @inner
 def _join(cloud: Cloud, i: int, m: int) -> None:
+    """Put the VM `i` on the machine `m`."""
     vm, host, state = cloud.vms[i], cloud.hosts[m], cloud.state[0]
     vm.machine, vm.previous, vm.next = m, -1, host.first
     if host.first >= 0:
         cloud.vms[host.first].previous = i
-    if host.group != vm.group:
-        host.empties *= 1 - vm.stays
-    host.first, host.group, host.wide = i, vm.group, vm.wide
-    host.gone_s, host.due_s = max(host.gone_s, state.now_s + vm.left_s), min(host.due_s, vm.due_s)
-    _account(vm, cloud.hosts, cloud.kinds, cloud.roomy, state, ZERO + 1)
+    host.first, host.wide_job = i, vm.wide_job
+    placement.add_new_job(host, vm, state.now_s)
+    _count_vm(vm, cloud.hosts, cloud.kinds, cloud.with_room, state, ZERO + 1)
 
 
 @inner
 def _leave(cloud: Cloud, vm: Record) -> None:
+    """Take a VM off its machine, whose forecast is then stale."""
     host = cloud.hosts[vm.machine]
     if vm.previous >= 0:
         cloud.vms[vm.previous].next = vm.next
@@ -165,13 +161,13 @@ def _leave(cloud: Cloud, vm: Record) -> None:
         host.first = vm.next
     if vm.next >= 0:
         cloud.vms[vm.next].previous = vm.previous
-    host.due_s = -math.inf
-    _account(vm, cloud.hosts, cloud.kinds, cloud.roomy, cloud.state[0], ZERO - 1)
+    host.stale_s = -math.inf
+    _count_vm(vm, cloud.hosts, cloud.kinds, cloud.with_room, cloud.state[0], ZERO - 1)
 
 
 @inner
-def _account(
-    vm: Record, hosts: Records, kinds: Records, roomy: Ints, state: Record, sign: int
+def _count_vm(
+    vm: Record, hosts: Records, kinds: Records, with_room: Ints, state: Record, sign: int
 ) -> None:
     """Add or remove a VM's size, and keep the counts and the list of machines with room."""
     host = hosts[vm.machine]
@@ -186,14 +182,14 @@ def _account(
     for d in range(3):
         host.room[d] -= sign * vm.size[d]
         state.demand[d] += sign * vm.size[d]
-        has_room &= host.room[d] >= state.least[d]
+        has_room &= host.room[d] >= state.min_size[d]
     if has_room and host.place < 0:
-        roomy[state.roomy], host.place = vm.machine, state.roomy
-        state.roomy += 1
+        with_room[state.with_room], host.place = vm.machine, state.with_room
+        state.with_room += 1
     elif not has_room and host.place >= 0:
-        state.roomy -= 1
-        last = roomy[state.roomy]
-        roomy[host.place], hosts[last].place = last, host.place
+        state.with_room -= 1
+        last = with_room[state.with_room]
+        with_room[host.place], hosts[last].place = last, host.place
         host.place = -1
 
 
@@ -203,31 +199,31 @@ def _consolidate(cloud: Cloud) -> None:
     state, failures = cloud.state[0], 0
     while failures < _FAILURES_A_ROUND:
         lightest, least = -1, _MAX_HELD_TO_MOVE
-        for place in range(state.roomy):
-            host, held = cloud.hosts[cloud.roomy[place]], 0.0
+        for place in range(state.with_room):
+            host, held = cloud.hosts[cloud.with_room[place]], 0.0
             for d in range(3):
                 held = max(held, (cloud.kinds[host.kind].room[d] - host.room[d]) * host.per_unit[d])
             if held <= least and host.tried_s != state.now_s:
-                lightest, least = cloud.roomy[place], held
+                lightest, least = cloud.with_room[place], held
         if lightest < 0:
             return
         host = cloud.hosts[lightest]
         host.tried_s = state.now_s
-        foresee(host, cloud.vms, cloud.model, state.now_s)
-        if host.gone_s - state.now_s > 2 * host.vms * state.move_s:
-            failures += not _emptied(cloud, host)
+        forecast(host, cloud.vms, cloud.model, state.now_s)
+        if host.empty_s - state.now_s > 2 * host.vms * state.move_s:
+            failures += not _try_to_empty(cloud, host)
 
 
 @inner
-def _emptied(cloud: Cloud, host: Record) -> bool:
-    """Move all of a machine's VMs to busy machines, or none. Parts of wide jobs stay."""
+def _try_to_empty(cloud: Cloud, host: Record) -> bool:
+    """Move all of a machine's VMs to busy ones, or none, and return which. Wide jobs never move."""
     state = cloud.state[0]
     before = state.moves
-    while host.vms and state.moves < len(cloud.moves) and cloud.vms[host.first].wide < 0:
+    while host.vms and state.moves < len(cloud.moves) and cloud.vms[host.first].wide_job < 0:
         move, vm, room = cloud.moves[state.moves], cloud.vms[host.first], host.room[0]
         move.vm, move.source, move.time_s = host.first, vm.machine, state.now_s
         host.room[0] = -1.0  # so that it is not its own target
-        move.target = by_room(vm, cloud.hosts, cloud.roomy, state)
+        move.target = by_room(vm, cloud.hosts, cloud.with_room, state)
         host.room[0] = room
         if move.target < 0:
             break

@@ -5,48 +5,81 @@ from typing import NamedTuple
 import numpy as np
 
 from wattback.core.arrays import Floats, Ints, Records
+from wattback.policy import placement
 
+# The rules. PREDICTED is that of policy.placement, and KNOWN is told each VM's true lifetime.
 FIRST_FIT, BEST_FIT, PREDICTED, KNOWN = range(4)
-CURVE_STEPS = 20
 
-
-def _record(sizes: str, real: str, whole: str, curves: str = "") -> np.dtype[np.void]:
-    kinds = ((sizes, "3f8"), (real, "f8"), (whole, "i8"), (curves, f"{CURVE_STEPS + 1}f8"))
-    return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
-
-
-# `group` is shared by VMs that a tenant starts at once, and `together` is their share of a machine.
-# `wide` is shared by the parts of a job on several machines, and `only` is the kind that a VM is
-# tied to; both are -1 for none. `teaches` is 0 if the predictor must not learn from its end.
-# `left_s` and `stays` (beyond the horizon) are predictions, which stand until `due_s`.
-VM = _record(
-    "size",
-    "start_s end_s limit_s together left_s stays due_s",
-    "user name group wide only teaches ended machine first_machine next previous",
+# One node's worth of a job. A field that names a row is -1 where there is none.
+VM = np.dtype(
+    [
+        *placement.JOB_FIELDS,
+        ("end_s", "f8"),
+        ("wide_job", "i8"),  # shared by the parts of a job on several machines
+        ("only_kind", "i8"),  # the kind of machine that it is tied to
+        ("machine", "i8"),  # where it is now
+        ("first_machine", "i8"),  # where it was placed on arrival
+        ("next", "i8"),  # the next older VM on its machine
+        ("previous", "i8"),  # the next newer one
+        ("trains_model", "?"),  # the predictor learns from its end
+        ("ended", "?"),
+    ],
+    align=True,
 )
-# `per_unit` is 1 / capacity, or 0 where there is none of a resource or no known limit.
-# `place` is in the list of busy machines with room, or -1. `gone_s` is when its VMs should be
-# gone, and `empties` the chance that they are within the horizon. `group` and `wide` are those of
-# the last VM that it took.
-HOST = _record("room per_unit", "gone_s empties due_s tried_s", "kind vms first place group wide")
-# In the order to open them. No machine of a kind is asleep below the number `lowest`.
-# `power` is its curve at even steps of the CPUs held, in a unit that makes the steepest kind's mean
-# slope 1 for a unit of size.
-KIND = _record("room per_unit", "", "machines busy lowest", curves="power")
-MOVE = _record("", "time_s", "vm source target")
-# `least` is the smallest size of any VM in each resource. Of the `pairs` of neighbours in the log
-# that have ended, `alike` ran about as long: [0] across groups, and [1] within one. `cursor` is
-# the place among machines with room of the one that was chosen last.
-STATE = _record(
-    "least demand scarcity pairs alike", "now_s move_s", "rule hosts busy roomy cursor moves"
+HOST = np.dtype(
+    [
+        *placement.NODE_FIELDS,
+        ("tried_s", "f8"),  # when migration last tried to empty it
+        ("kind", "i8"),  # its row of `Cloud.kinds`
+        ("vms", "i8"),  # how many it has
+        ("first", "i8"),  # the newest of them
+        ("place", "i8"),  # its place in `Cloud.with_room`
+        ("wide_job", "i8"),  # of the last VM that it took
+    ],
+    align=True,
+)
+KIND = np.dtype(
+    [
+        *placement.NODE_TYPE_FIELDS,
+        ("machines", "i8"),  # how many the cluster has
+        ("busy", "i8"),  # how many have VMs
+        ("lowest", "i8"),  # none of them with a lower number is asleep
+    ],
+    align=True,
+)
+MOVE = np.dtype(
+    [
+        ("time_s", "f8"),
+        ("vm", "i8"),
+        ("source", "i8"),  # the machine that it left
+        ("target", "i8"),  # the machine that it went to
+    ],
+    align=True,
+)
+STATE = np.dtype(
+    [
+        *placement.CHOOSER_FIELDS,
+        ("min_size", "3f8"),  # of any VM, in each resource
+        ("move_s", "f8"),  # how long one move keeps its source up
+        ("rule", "i8"),  # FIRST_FIT, BEST_FIT and so on
+        ("busy", "i8"),  # how many machines have VMs
+        ("cursor", "i8"),  # the place in `Cloud.with_room` of the machine that was chosen last
+        # How many rows are used in the array of `Cloud` that has the same name.
+        ("hosts", "i8"),
+        ("with_room", "i8"),
+        ("moves", "i8"),
+    ],
+    align=True,
 )
 
 
 class Cloud(NamedTuple):
-    vms: Records
-    hosts: Records
-    kinds: Records
-    roomy: Ints
-    model: Floats
-    moves: Records
-    state: Records
+    """The whole state of one simulation."""
+
+    vms: Records  # VM, in order of start
+    hosts: Records  # HOST
+    kinds: Records  # KIND, in the order in which to open them
+    with_room: Ints  # the busy machines that have room for the smallest VM
+    model: Floats  # of run times, from predict.runtimes
+    moves: Records  # MOVE
+    state: Records  # STATE: one row

@@ -23,13 +23,16 @@ SELECT job || coalesce(task, '') AS job, "user", name, nodes, node_cpus, node_co
        memory_bytes / {GIB} AS memory_gb, limit_s,
        greatest(start_us, {{0}}) AS start_us, least(end_us, {{1}}) AS end_us,
        start_us >= {{0}} AND end_us <= {{1}} AND began_earlier IS NOT TRUE
-           AND outcome IS DISTINCT FROM 'running' AS teaches
+           AND outcome IS DISTINCT FROM 'running' AS trains_model
 FROM attempts WHERE {_WHERE} ORDER BY attempts.start_us, attempt"""
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """`job` names each VM's job. `logged` is its node among all kinds' names, or -1."""
+    """The VMs to place, in order of start.
+
+    `job` names each VM's job, and `logged` is its node among all kinds' names, or -1.
+    """
 
     vms: Records
     job: pa.ChunkedArray
@@ -38,6 +41,7 @@ class Workload:
 
 
 def attempts_of(engine: Engine, settings: Settings) -> pa.Table:
+    """Return the attempts that ran in the period, cut to it, in order of start."""
     edges = (settings.since_us or 0, 2**62 if settings.until_us is None else settings.until_us)
     rows = engine.fetch(f"SELECT count(*) AS n FROM attempts WHERE {_WHERE.format(*edges)}")
     _check_count(rows["n"][0].as_py())
@@ -47,8 +51,12 @@ def attempts_of(engine: Engine, settings: Settings) -> pa.Table:
 def workload_of(
     attempts: pa.Table, machines: Machines, plain: bool, row_of: Callable[[Floats], str | None]
 ) -> Workload:
-    """A `plain` table's job that fits no machine is an error. In a scheduler's log, which shows
-    that it ran, it spans machines if the log counts none, and is otherwise cut to fit."""
+    """Return one VM for each node that each attempt held.
+
+    In a `plain` table, a job that fits no machine is an error, and `row_of` finds its row. A
+    scheduler's log shows that the job ran, so it spans machines if the log counts none, and is
+    otherwise cut to fit.
+    """
     table = attempts.filter(pc.greater(attempts["end_us"], attempts["start_us"]))
     if not len(table):
         raise InputError(
@@ -79,7 +87,9 @@ def workload_of(
 
     holds = machines.holds(size)
     large = np.flatnonzero(~np.where(only < 0, holds.any(1), holds[np.arange(len(row)), only]))
-    for vm in large[(only[large] < 0) & plain][:1]:
+    unplaceable = large[only[large] < 0]
+    if plain and len(unplaceable):
+        vm = unplaceable[0]
         job = table.slice(row[vm], 1).to_pylist()[0]
         place = row_of(whole[row[vm]]) or f"The job that began {from_us(job['start_us']):%F %T} UTC"
         place += f", job {job['job'][:60]!r}" if job["job"] else ""
@@ -90,22 +100,22 @@ def workload_of(
     nearest = np.where(only[large] < 0, over.clip(1, 1e6).sum(2).argmin(1), only[large])
     size[large] = np.minimum(size[large], machines.capacity[nearest])
 
-    vms["size"], vms["only"] = size, only
+    vms["size"], vms["only_kind"] = size, only
     vms["start_s"], vms["end_s"] = (
         table[n].to_numpy()[row] / SECOND_US for n in ("start_us", "end_us")
     )
     vms["limit_s"] = _floats(table["limit_s"], np.inf)[row]
-    vms["wide"] = np.where(width[row] > 1, row, -1)
-    vms["user"], vms["name"] = _codes(table["user"])[row], _types(table)[row]
+    vms["wide_job"] = np.where(width[row] > 1, row, -1)
+    vms["user"], vms["name"] = _codes(table["user"])[row], _job_types(table)[row]
     tenant = np.where(vms["user"] < 0, -1 - vms["name"], vms["user"]) + len(table) * 2
     instant = np.cumsum(np.diff(vms["start_s"], prepend=-1) > 0)
     keys = instant * (4 * len(table) + 1) + tenant
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    # A group's VMs tend to end together, so one speaks for all, or a burst would drown the rest.
-    vms["teaches"][first] = table["teaches"].to_numpy()[row[first]]
+    # A group's VMs tend to end together, so only one trains the model, or a burst would swamp it.
+    vms["trains_model"][first] = table["trains_model"].to_numpy()[row[first]]
     shares = size / machines.capacity[usual].clip(1e-9)
     together = np.max([np.bincount(group, share) for share in shares.T], axis=0)
-    vms["group"], vms["together"] = group, together.clip(1e-6, 1)[group]
+    vms["group"], vms["group_share"] = group, together.clip(1e-6, 1)[group]
 
     warnings = []
     if instant_jobs := len(attempts) - len(table):
@@ -128,11 +138,12 @@ def _floats(column: pa.ChunkedArray, missing: float) -> Floats:
 
 
 def _codes(column: pa.ChunkedArray) -> Ints:
+    """Return a number for each distinct value, and -1 for a null."""
     return np.asarray(column.combine_chunks().dictionary_encode().indices.fill_null(-1), np.int64)
 
 
-def _types(table: pa.Table) -> Ints:
-    """A job's name, or its size if it has none or is the first of that name."""
+def _job_types(table: pa.Table) -> Ints:
+    """Return a number for each job's name, or for its size if it has none or is the first of it."""
     name = _codes(table["name"])
     cpus, memory = (
         np.unique(_floats(table[n], 0), return_inverse=True)[1] for n in ("cpus", "memory_gb")

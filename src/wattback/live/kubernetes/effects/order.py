@@ -2,7 +2,7 @@
 
 from wattback.live.adapter import Action
 from wattback.live.kubernetes.editor import Editor
-from wattback.live.kubernetes.mirror import WEIGHT
+from wattback.live.kubernetes.records import WEIGHT
 
 
 def set_weight(editor: Editor, action: Action) -> dict[str, str]:
