@@ -104,7 +104,8 @@ class Source:
         with self.text() as text:
             while start := text.read(BLOCK_BYTES):
                 rest_of_line = _read_line(text)
-                data = (start + rest_of_line).encode()
+                # Files that were joined with `cat` have a byte-order mark where each began.
+                data = (start + rest_of_line).replace("\ufeff", "").encode()
                 if len(rest_of_line) > limits.LINE_BYTES:
                     raise self.too_long(line + start.count("\n"))
                 while data and line <= skip:

@@ -78,10 +78,9 @@ def _id(number: float) -> str:
 
 def _rows(source: Source) -> Iterator[tuple[int, list[float]]]:
     """Yield the number and the values of each line that is not blank or a comment."""
-    for first, block in source.blocks():
-        for line, text in enumerate(block.decode().split("\n"), first):
-            if words := text.partition("#")[0].split():
-                yield line, [_number(word, source, line) for word in words]
+    for line, text in source.lines():
+        if words := text.partition("#")[0].split():
+            yield line, [_number(word, source, line) for word in words]
 
 
 def _number(word: str, source: Source, line: int) -> float:
