@@ -187,3 +187,10 @@ def test_overlapping_tables_count_once_without_ids_or_states(read):
 def test_a_day_number_of_ten_characters_is_no_epoch(read):
     history = read(csv("start end cpus", ("46083.0625", "46083.125", 1)))
     assert pluck(history.attempts, "start_us", "end_us") == [(us(1.5), us(3))]
+
+
+def test_files_saved_on_windows_and_joined_lose_no_row(read):
+    days = (csv("start end cpus", (at(hour), at(hour + 1), 4)) for hour in (0, 24))
+    history = read(b"".join(text.encode("utf-8-sig") for text in days))
+    assert len(history.attempts) == 2
+    assert "rejected" not in pluck(history.problems, "action")
