@@ -74,7 +74,7 @@ class Generated:
             *(self.first_job + n, state, f"user{n % 500}", "batch", n),
             *(f"cpu={1 + n % 64},mem={1 + n % 97}G,node=1", f"{n % 48}:00:00"),
             *(self.now_s - 900, self.now_s - 600, self.now_s, host, hosts if n % 4 == 0 else host),
-            *("Priority", f"job-{n % 5000}"),
+            *("Priority", self.first_job + n, 0, f"job-{n % 5000}"),
         )
         return end.join(map(str, cells)) + end + "\n"
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from isal import igzip
 
+from wattback.core.arrays import Records
 from wattback.core.atomic import replacing
 from wattback.live import private
 from wattback.live.state import format_1
@@ -50,8 +51,15 @@ def save(state: LoopState, folder: Path) -> None:
     ):
         out.write(f"{text}\n".encode())  # type: ignore[no-untyped-call]
         for array in arrays:
-            np.lib.format.write_array(out, array, allow_pickle=False)
+            _write_array(out, array)
     (folder / format_1.FILE_NAME).unlink(missing_ok=True)
+
+
+def _write_array(out: BufferedIOBase, array: Records) -> None:
+    """Write an array in .npy format. Unlike `np.save`, this does not copy it first."""
+    array = np.asarray(array, order="C")
+    np.lib.format.write_array_header_1_0(out, np.lib.format.header_data_from_array_1_0(array))
+    out.write(array.reshape(-1).view(np.uint8).data)
 
 
 def load(folder: Path, policies: Sequence[Policy]) -> LoopState:
