@@ -42,7 +42,7 @@ A length of time reads `90s`, `10m`, `12h` or `7d`. Progress and notes go to sta
 | `WATTBACK_THREADS` | the threads for queries; by default the cores, up to 4 |
 | `WATTBACK_DEBUG` | a traceback for an unexpected error |
 | `TMPDIR` | where scratch files go |
-| `NUMBA_CACHE_DIR` | where compiled code is kept |
+| `NUMBA_CACHE_DIR` | where compiled code is kept; by default, the user's cache folder |
 | `NO_COLOR` | no colour in the terminal |
 """
 SERVERS_SOURCE = """\
