@@ -13,7 +13,9 @@ from tests.support.fake_cluster import FakeCluster
 from tests.support.helpers import ROOT, at, cli_process, csv
 from tests.support.reports import page_of
 from wattback.cli.app import build
+from wattback.cli.lever_options import lever_options
 from wattback.levers import policy_file, registry
+from wattback.levers.lever import LeverError, candidates_of
 from wattback.levers.options import RESERVED
 from wattback.policies import Rules
 
@@ -86,6 +88,7 @@ def test_it_reaches_the_plan_the_page_the_policy_file_and_the_live_loop(install,
     ("fault", "cause"),
     [
         ("import not_installed", "ModuleNotFoundError"),
+        ("class O(Options):\n    hour: int\nLEVER.options = O", "hour needs a plain default"),
         ("LEVER = NightsLever", "an instance"),
         ("LEVER.kind = 'power'", "another lever has the kind power"),
         ("class O(Options):\n    pack: int = 0\nLEVER.options = O", "has the option pack"),
@@ -99,6 +102,31 @@ def test_a_broken_lever_is_named_and_stops_no_other(install, write, fault, cause
     assert "power" in [lever.kind for lever in levers] and "Nights" not in repr(levers)
     with pytest.raises(wattback.InputError, match="plug-in nights"):
         policy_file.load(write("policy.toml", '[[policies]]\nkind = "nights"'))
+
+
+@pytest.mark.parametrize(
+    ("returned", "cause"),
+    [
+        ("None", "must return a list of Candidates"),
+        ("{}['oops']", "KeyError: 'oops'"),
+        ("[Candidate('other', (), None)]", "kind must be the lever's"),
+        ("[Candidate('nights', (Nights,), None)]", "not its class"),
+        ("[Candidate('nights', (), None, live=type('Other', (Nights,), {})())]", "must list it"),
+    ],
+)
+def test_a_mistake_in_candidates_names_the_lever(install, returned, cause):
+    install(f"{CODE}\nLEVER.candidates = lambda search, plan: {returned}\n")
+    with pytest.raises(LeverError, match=f"the lever nights .*{cause}"):
+        candidates_of(registry.lever_of("nights"), None, ())
+
+
+def test_an_optional_count_or_duration_is_parsed_as_one(install):
+    fields = "    a: Count | None = None\n    b: Seconds | None = None"
+    imports = "from wattback.levers import Count, Seconds"
+    install(f"{CODE}\n{imports}\nclass O(Options):\n{fields}\nLEVER.options = O\n")
+    options = registry.lever_of("nights").options.of({"a": "3", "b": "2m"})
+    assert (options.a, options.b) == (3, 120)
+    assert [lever_options()[name][0].__metadata__[0].metavar for name in "ab"] == ["N", "TIME"]
 
 
 def test_the_reserved_names_are_replays_own():

@@ -14,7 +14,7 @@ from wattback.levers.candidates import (
     Reason,
     Search,
 )
-from wattback.levers.lever import Lever
+from wattback.levers.lever import Lever, candidates_of
 from wattback.levers.registry import lever_of, levers
 from wattback.levers.schedulers import Scheduler
 from wattback.simulation.measure import Change
@@ -63,7 +63,7 @@ def choose(
         if any(each.kind == lever.kind for each in (*actions, *offers)):
             continue
         progress.tell(f"Trying {lever.kind.replace('_', ' ')}")
-        found = lever.candidates(search, actions)
+        found = candidates_of(lever, search, actions)
         if isinstance(found, Reason):
             reasons[lever.kind] = found
             continue
@@ -83,7 +83,7 @@ def choose(
     offers += tuple(_as_offer(candidate, _MINOR) for candidate in minor)
     kept = {candidate.kind for candidate in (*actions, *offers)}
     left_out = (lever for lever in levers() if lever.kind not in kept)
-    tried = (tried_in_vain(lever, reasons.get(lever.kind, TOO_LITTLE)) for lever in left_out)
+    tried = (tried_in_vain(lever, reasons[lever.kind]) for lever in left_out)
     return SearchResult(actions, offers, tuple(tried))
 
 
@@ -108,8 +108,8 @@ def _with_partners(
     if planned := tuple(action for action in plan if action.kind in lever.pays_beside):
         return replace(candidate, beside=planned)
     for partner in filter(None, map(lever_of, lever.pays_beside)):
-        found = partner.candidates(search, (candidate,))
-        if found and not isinstance(found, Reason):
+        found = candidates_of(partner, search, (candidate,))
+        if not isinstance(found, Reason):
             candidate = _joined(candidate, found[0])
     return candidate
 

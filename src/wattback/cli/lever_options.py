@@ -1,6 +1,8 @@
 """Turns the levers' settings into options of the command line."""
 
-from typing import Annotated, Any, get_args
+from collections.abc import Iterator
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 from typer import Option
@@ -20,8 +22,16 @@ def lever_options() -> Group:
 
 def _annotation(name: str, field: FieldInfo) -> Any:
     """Return an option's type. A value with a Metavar stays text, for its lever to parse."""
-    metavar = next((each.word for each in field.metadata if isinstance(each, Metavar)), None)
-    types = (field.annotation, *get_args(field.annotation))
-    kind: Any = next((each for each in _METAVARS if each in types and not metavar), str)
+    parts = [*field.metadata, *_parts(field.annotation)]
+    metavar = next((each.word for each in parts if isinstance(each, Metavar)), None)
+    kind: Any = next((each for each in _METAVARS if each in parts and not metavar), str)
     word = metavar or _METAVARS.get(kind, "TEXT")
     return Annotated[kind | None, Option(flag_of(name), metavar=word, help=field.description)]
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    """Yield a type, the members of its unions and their annotations."""
+    yield annotation
+    if get_origin(annotation) in (Union, UnionType, Annotated):
+        for argument in get_args(annotation):
+            yield from _parts(argument)

@@ -1,11 +1,15 @@
 """What a lever gives the rest of wattback. Its folder holds all that is particular to it."""
 
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any, ClassVar
 
+from wattback.core.errors import InputError
 from wattback.levers.candidates import Candidate, Candidates, Reason, Search
 from wattback.levers.options import Options
-from wattback.policy.protocol import AnyPolicy
+from wattback.policy.protocol import AnyPolicy, checked
+
+NO_SETTING = Reason("it had no setting to try")
 
 
 class Lever:
@@ -35,3 +39,38 @@ class Lever:
     def saved_policies(self) -> Mapping[str, type]:
         """Return the dataclasses that a policy file may hold, by their `kind` in the file."""
         return {}
+
+
+class LeverError(Exception):
+    """A lever failed, or gave something that it may not. The message names the lever."""
+
+
+def candidates_of(lever: Lever, search: Search, plan: Candidates) -> list[Candidate] | Reason:
+    """Return a lever's candidates, once they are known to be sound, or why there are none."""
+    try:
+        found = lever.candidates(search, plan)
+        if isinstance(found, Reason):
+            return found
+        if not isinstance(found, list | tuple) or not all(isinstance(c, Candidate) for c in found):
+            raise TypeError("`candidates` must return a list of Candidates, or a Reason")
+        for candidate in found:
+            _check(lever, candidate)
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise LeverError(f"the lever {lever.kind} failed with {cause}") from error
+    return list(found) or NO_SETTING
+
+
+def _check(lever: Lever, candidate: Candidate) -> None:
+    if candidate.kind != lever.kind:
+        raise ValueError(f"a Candidate's kind must be the lever's, not {candidate.kind!r}")
+    for policy in candidate.policies:
+        checked(policy)
+    if candidate.live is not None:
+        cls = type(candidate.live)
+        if not (hasattr(cls, "decide") and is_dataclass(cls)):
+            raise TypeError(f"{cls.__name__} is `live`, so it must be a dataclass with `decide`")
+        if cls not in lever.saved_policies().values():
+            raise TypeError(f"{cls.__name__} is `live`, so `saved_policies` must list it")

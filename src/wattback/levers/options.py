@@ -6,7 +6,14 @@ A field `idle_timer` is the option `--idle-timer`, and the keyword `idle_timer` 
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+)
 
 from wattback.core import checks
 from wattback.core.errors import InputError
@@ -50,7 +57,7 @@ def _count(value: Any, info: ValidationInfo) -> Any:
 
 TIME = Metavar("TIME")
 Seconds = Annotated[float | None, duration(0), TIME]
-Count = Annotated[int | None, BeforeValidator(_count)]
+Count = Annotated[int | None, AfterValidator(_count)]
 
 
 class Options(BaseModel):

@@ -57,9 +57,7 @@ def dumps(file: PolicyFile) -> str:
 def table(policy: Policy) -> str:
     """Return one policy's table in the file. Its lists, which can be long, come last."""
     cls: Any = type(policy)
-    kind = next((name for name, known in kinds().items() if known is cls), None)
-    if kind is None:
-        raise TypeError(f"no lever lists {cls.__name__} in its `saved_policies`")
+    kind = next(name for name, known in kinds().items() if known is cls)
     settings = {field.name: getattr(policy, field.name) for field in fields(cls) if field.init}
     given = [(name, value) for name, value in settings.items() if value is not None]
     given.sort(key=lambda setting: isinstance(setting[1], list))

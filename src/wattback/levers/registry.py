@@ -57,6 +57,9 @@ def _checked(lever: Any, others: list[Lever]) -> Lever:
         raise TypeError("its entry point must name an instance of wattback.levers.Lever")
     if not _KIND.fullmatch(lever.kind) or not lever.title or not lever.search_order:
         raise ValueError("it needs a `kind` in lower case, a `title` and a `search_order`")
+    for name, field in lever.options.model_fields.items():
+        if field.is_required() or field.default_factory:
+            raise ValueError(f"its option {name} needs a plain default")
     if taken := RESERVED.intersection(lever.options.model_fields):
         raise ValueError(f"`replay` has the option {min(taken)} already")
     for other in others:
