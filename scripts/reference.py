@@ -13,6 +13,7 @@ from typer.main import get_command
 import wattback
 from wattback.cli.app import build
 from wattback.energy import catalogue
+from wattback.energy.catalogue.processors import generations
 from wattback.history import schema
 from wattback.levers import policy_file
 
@@ -45,15 +46,22 @@ A length of time reads `90s`, `10m`, `12h` or `7d`. Progress and notes go to sta
 | `NUMBA_CACHE_DIR` | where compiled code is kept; by default, the user's cache folder |
 | `NO_COLOR` | no colour in the terminal |
 """
+PROCESSORS_SOURCE = """\
+`cpu_model` takes a chip of one of these generations, or one of these names. Watts are fitted to
+SPECpower_ssj2008 results (© Standard Performance Evaluation Corporation) to March 2026, as
+tabulated by Cloud Carbon Footprint. Chips' cores and thermal design power are their makers'
+figures, as tabulated by CodeCarbon.
+"""
 SERVERS_SOURCE = """\
-Servers are SPECpower_ssj2008 results (© Standard Performance Evaluation Corporation), with eleven
-points each. Each is the one nearest the median for its core count, among 619 single-node results
-from 2007 to 2022 as tabulated by Green Coding Solutions. The exceptions are the last three, which
-stand in for the machines of Google's traces.
+`model` takes one of these results, with eleven points each. Each is the one nearest the median for
+its core count, among 619 single-node results from 2007 to 2022 as tabulated by Green Coding
+Solutions. The exceptions are the last three, which stand in for the machines of Google's traces.
 """
 GPUS_SOURCE = """\
-GPUs have their power limit, and the median draw of an empty card in ten `nvidia-smi` listings in
-public GitHub repositories. Between the two, power is taken to be linear in load.
+A GPU's limit, and its median draw when empty, are from `nvidia-smi` and `rocm-smi` listings in
+public GitHub repositories. Its busy draw is a share of the limit, from applications measured on the
+card in the last column. Where that is another card, or all, the figure is inferred. Between idle
+and busy, power is taken to be linear in load.
 """
 OPTIONS = ("Option", "Default", "Meaning")
 
@@ -169,6 +177,9 @@ def hardware():
         return f"{model.watts[0]:g}", f"{model.watts[-1]:g}"
 
     yield "## The catalogue\n"
+    yield PROCESSORS_SOURCE
+    rows = [(one.name, ", ".join(one.words), str(len(one.chips))) for one in generations()]
+    yield table(("Generation", "Also called", "Chips"), rows)
     yield SERVERS_SOURCE
     rows = [
         (f"`{name}`", server.description, str(server.cores), *watts(server), server.source)
@@ -176,8 +187,15 @@ def hardware():
     ]
     yield table(("`model`", "Server", "Cores", "Idle W", "Full W", "Source"), rows)
     yield GPUS_SOURCE
-    rows = [(f"`{name}`", gpu.description, *watts(gpu)) for name, gpu in catalogue.GPUS.items()]
-    yield table(("`gpu_model`", "Card", "Idle W", "Limit W"), rows)
+    rows = [
+        (
+            *(f"`{name}`", gpu.description, *watts(gpu), f"{gpu.limit_w:g}"),
+            *(str(gpu.listings), gpu.measured_as or "all"),
+        )
+        for name, gpu in catalogue.GPUS.items()
+    ]
+    heads = ("`gpu_model`", "Card", "Idle W", "Busy W", "Limit W", "Listings", "Measured on")
+    yield table(heads, rows)
 
 
 def policies():

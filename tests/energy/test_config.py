@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -55,7 +56,7 @@ def test_what_init_writes_changes_nothing_until_watts_are_given(write):
     plain, described = wattback.audit(log), wattback.audit(log, cluster=write("a.toml", text))
     assert wh(described) == close(wh(plain)) and described.uncertainty
     stated = wattback.audit(
-        log, cluster=write("b.toml", text.replace("# watts = [41.6, 113]", "watts = [100, 100]"))
+        log, cluster=write("b.toml", re.sub(r"# watts = \[.*?]", "watts = [100, 100]", text))
     )
     assert (stated.total_kwh, stated.uncertainty.total_kwh.high) == close((1.2, 1.2))
 

@@ -1,13 +1,8 @@
-import gzip
-import re
-from csv import DictReader
-
 import numpy as np
 import pytest
 from scipy import stats
 
 from tests.support.helpers import at, close, csv, pluck
-from wattback.energy import catalogue
 from wattback.ledger.distributions import fit_all
 
 JOBS = "job user name submit start end nodes cpus state"
@@ -106,16 +101,3 @@ def test_censored_fits_agree_with_scipy(name):
 
 def test_too_few_durations_get_no_fit():
     assert fit_all(np.arange(1.0, 9), np.ones(8, bool), np.ones(8)) == []
-
-
-def test_the_catalogue_is_specpower_and_its_doubt_covers_four_in_five(data):
-    with gzip.open(data / "power/specpower/spec_data.csv.gz", "rt", encoding="utf-8") as file:
-        results = list(DictReader(file, delimiter="|"))
-    names = ["ActiveIdle", *(f"{load}_AvgPower" for load in range(10, 101, 10))]
-    curves = [tuple(float(row[name]) for name in names) for row in results]
-    assert {server.watts for server in catalogue.SERVERS.values()} <= set(curves)
-    cores = [int(re.search(r"(\d+) core", row["HW_CPUsEnabled"])[1]) for row in results]
-    guesses = [catalogue.SERVERS[catalogue.server_for(count)].watts for count in cores]
-    ratios = (np.array(curves) / np.array(guesses))[:, [0, -1]]
-    low, high = catalogue.SERVER_UNCERTAINTY
-    assert ((ratios >= low) & (ratios <= high)).mean(axis=0).min() >= 0.8

@@ -149,6 +149,11 @@ class TestCoverage:
             audit(csv(JOBS, (at(0), at(1), "n1", 4, "completed")), **window)
 
 
+def in_2012(hours):
+    """A time at which a node of 16 cores is taken for a PowerEdge R620, of 56.1 to 258 W."""
+    return at(hours).replace("2026", "2012")
+
+
 class TestMissingColumns:
     def test_without_node_names_the_inventory_is_one_pool(self, audit):
         log = csv(
@@ -196,7 +201,7 @@ class TestMissingColumns:
         assert not result.lines["idle"].verified
 
     def test_a_retired_node_is_guessed_and_flagged(self, audit):
-        result = audit(csv(JOBS, (at(0), at(1), "old1", 16, "completed")), ONE_NODE)
+        result = audit(csv(JOBS, (in_2012(0), in_2012(1), "old1", 16, "completed")), ONE_NODE)
         assert wh(result) == close({"completed": 258, "idle": 100})
         assert any("1 node missing from the inventory" in warning for warning in result.warnings)
 
@@ -223,9 +228,9 @@ class TestInferredSizes:
 
 def test_with_no_cluster_file_the_total_is_a_range(audit):
     rows = [
-        (at(0), at(1), "n1", 8, "completed"),
-        (at(0), at(1), "n1", 8, "completed"),
-        (at(0), at(0.5), "n2", 16, "completed"),
+        (in_2012(0), in_2012(1), "n1", 8, "completed"),
+        (in_2012(0), in_2012(1), "n1", 8, "completed"),
+        (in_2012(0), in_2012(0.5), "n2", 16, "completed"),
     ]
     result = audit(csv(JOBS, *rows), cluster=None)
     base, load, idle = 1.5 * 56.1, 1.5 * (258 - 56.1), 0.5 * 56.1

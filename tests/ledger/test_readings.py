@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.helpers import CLUSTER, at, close, csv, table, wh
+from wattback.energy.catalogue import GPUS
 
 JOBS = "start end nodes cpus state energy_j"
 ONE_NODE = CLUSTER.replace("n[1-3]", "n1")
@@ -82,4 +83,5 @@ def test_watts_per_node(audit):
 def test_stated_watts_bound_a_reading_even_if_the_gpus_are_a_guess(audit):
     log = csv(f"{JOBS} gpus", (at(0), at(1), "n1", 4, "completed", 19_000 * WH, 1))
     result = audit(log, ONE_NODE + "gpus = 1\n")
-    assert (wh(result), result.readings.impossible) == (close({"completed": 700}), 1)
+    modelled = {"completed": 300 + GPUS["a100"].watts[-1]}
+    assert (wh(result), result.readings.impossible) == (close(modelled), 1)

@@ -13,7 +13,7 @@ from wattback.commands.options import Columns, File, Files, Moment
 from wattback.core.errors import InputError
 from wattback.core.units import DAY_US, from_us, to_us
 from wattback.energy.groups import groups_by_node, name_periods
-from wattback.energy.kinds import Facts, describe
+from wattback.energy.kinds import Facts, LogContext, describe
 from wattback.energy.steps import Steps
 from wattback.energy.tariff import Rates
 from wattback.history import node_names
@@ -184,8 +184,9 @@ def _from_prometheus(url: str, asked: Settings, reading: ReadOptions, folder: Pa
     from wattback.readers.prometheus import reader, use
 
     groups = groups_by_node(asked.config)
+    log = LogContext(has_gpu_watts=True)
     hardware = use.Hardware(
-        lambda node, card: describe(groups.get(node), Facts(gpus=1, gpu_model=card)).gpu_watts,
+        lambda node, card: describe(groups.get(node), Facts(gpus=1, gpu_model=card), log).gpu_watts,
         {group.meter_covers for group in asked.config.nodes} == {"cpu"},
     )
     return reader.read(url, (asked.since_us or 0, asked.until_us or 0), hardware, reading, folder)

@@ -20,7 +20,7 @@ from pydantic import (
 from wattback.core.errors import InputError
 from wattback.core.toml import read_toml
 from wattback.core.units import moment, to_us
-from wattback.energy.catalogue import GPUS, SERVERS
+from wattback.energy.catalogue import GPUS, SERVERS, gpu_for
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
 
 _LOWEST_DIP = 0.9  # a measured curve may fall a little below an earlier point, but no further
@@ -36,6 +36,17 @@ def _one_of(choices: Any) -> AfterValidator:
         return value.lower()
 
     return AfterValidator(check)
+
+
+def _known_gpu(name: str) -> str:
+    """Return the catalogue's name for a GPU, which may be spelt as a log or a tool does."""
+    if found := gpu_for(name):
+        return found
+    raise ValueError(f"{name!r} is none of {', '.join(GPUS)}. For another card, give gpu_watts")
+
+
+def _as_text(name: object) -> object:
+    return str(name) if type(name) is int else name
 
 
 def _rising(watts: tuple[float, ...]) -> tuple[float, ...]:
@@ -84,6 +95,7 @@ class NodeGroup(_Section):
     kind: str | None = None
     cpus: Size | None = None
     threads_per_core: Annotated[int, Field(ge=1, le=16)] | None = None
+    cpu_model: Annotated[str, Field(max_length=200), BeforeValidator(_as_text)] | None = None
     memory_gb: Size | None = None
     watts: PowerCurve | None = None
     model: Annotated[str, _one_of(SERVERS)] | None = None
@@ -91,7 +103,7 @@ class NodeGroup(_Section):
     gpus: Amount | None = None
     gpu_slices: Size | None = None
     gpu_watts: PowerCurve | None = None
-    gpu_model: Annotated[str, _one_of(GPUS)] | None = None
+    gpu_model: Annotated[str, AfterValidator(_known_gpu)] | None = None
     off_watts: Amount = 10
     boot_s: Amount = 300
     stop_s: Amount = 60

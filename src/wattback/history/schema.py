@@ -80,6 +80,7 @@ NODES = {
     "gpus": Field("DOUBLE", "GPU cards"),
     "gpu_slices": Field("DOUBLE", "slices that its cards are shared out in, over all of them"),
     "gpu_model": Field("VARCHAR", "the log's name for them"),
+    "cpu_model": Field("VARCHAR", "its processors, or their generation"),
     "model": Field("VARCHAR", "a server in the catalogue that stands in for it"),
     "kind": Field("VARCHAR", "class of node"),
     "joined_us": Field("BIGINT", "null if it was always there"),

@@ -1,12 +1,13 @@
 """The assumptions that an audit rests on, and its warnings. None names a user, job or node."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from wattback.core.text import counted
 from wattback.core.units import HOUR_S, HOUR_US
 from wattback.energy import catalogue
-from wattback.energy.kinds import CERTAIN
+from wattback.energy.catalogue.processors import recognise
+from wattback.energy.kinds import Kind
 from wattback.ledger import coverage, doubts
 from wattback.ledger.fleet import ANY_NODE_W, FROM_JOBS
 from wattback.ledger.pricing import Priced
@@ -76,36 +77,48 @@ def warnings(
 
 def _about_hardware(priced: Priced) -> Iterator[str]:
     nodes = priced.fleet.nodes
-    if any(node.kind.guessed and not node.kind.model for node in nodes):
+    if any(node.kind.guessed and not node.kind.guess for node in nodes):
         yield "cluster.toml marks some nodes' watts as partly guessed (watts_guessed)."
-    servers = Counter(node.kind.model for node in nodes if node.kind.guessed and node.kind.model)
-    if servers:
-        names = ", ".join(
-            f"{catalogue.SERVERS[name].description} "
-            f"({catalogue.SERVERS[name].watts[0]:g} to {catalogue.SERVERS[name].watts[-1]:g} W)"
-            for name, _ in servers.most_common(4)
-            if name
-        )
-        more = " and others" if len(servers) > 4 else ""
-        yield (
-            "Node power is guessed from SPECpower results for servers of like size: "
-            f"{names}{more}. "
-            "Compute nodes with fast networks often draw more, above all when idle."
-        )
+    yield from _about_guessed_servers([node.kind for node in nodes if node.kind.guess])
     if any(not node.kind.guessed for node in nodes):
         yield "Node power is modelled from the curves in cluster.toml, linear between their points."
-    for name in dict.fromkeys(n.kind.gpu_model for n in nodes if n.kind.gpu_uncertainty != CERTAIN):
-        gpu = catalogue.GPUS[name or catalogue.DEFAULT_GPU]
-        yield (
-            f"GPUs with no watts given are taken for {gpu.description}: {gpu.watts[0]:g} to "
-            f"{gpu.watts[-1]:g} W."
-        )
+    yield from dict.fromkeys(_about_gpu(kind) for kind in priced.fleet.kinds if kind.gpu_model)
     inferred = sum(node.described_by == FROM_JOBS and not node.kind.pool for node in nodes)
     if inferred and priced.fleet.seen:
         yield (
             f"The size of {counted(inferred, 'node')} is inferred: the most that each, or nodes "
             "named like it, held at once."
         )
+
+
+def _about_guessed_servers(kinds: Sequence[Kind]) -> Iterator[str]:
+    """Yield what the catalogue takes these nodes for, the commonest first."""
+    if not kinds:
+        return
+    servers = Counter(f"{k.guess} ({k.watts[0]:,.0f} to {k.watts[-1]:,.0f} W)" for k in kinds)
+    names = "; ".join(name for name, _ in servers.most_common(4))
+    more = "; and others" if len(servers) > 4 else ""
+    text = (
+        f"Node power is guessed from SPECpower results: {names}{more}. Those servers are tuned "
+        "to idle low, and compute nodes often idle far higher."
+    )
+    if not all(kind.cpu_model for kind in kinds):
+        text += " Without `watts`, a `cpu_model` in cluster.toml gives a better guess."
+    yield text
+    if any(kind.gpus for kind in kinds):
+        yield (
+            "A GPU host's guessed watts include the fans, switches and power supplies that its "
+            "cards need, as metered on servers with eight A100s. Smaller hosts may draw far less."
+        )
+
+
+def _about_gpu(kind: Kind) -> str:
+    """Return the assumption about GPUs whose watts are the catalogue's."""
+    gpu = catalogue.GPUS[kind.gpu_model or catalogue.DEFAULT_GPU]
+    start = f"GPUs with no watts given are taken for {gpu.description}: {gpu.idle_w:g} W idle, and"
+    if kind.gpu_watts[-1] >= kind.gpu_limit_w:
+        return f"{start} up to their limit of {gpu.limit_w:g} W."
+    return f"{start} {gpu.watts[-1]:g} W on average when busy, of a limit of {gpu.limit_w:g} W."
 
 
 def _about_placement(priced: Priced) -> Iterator[str]:
@@ -243,6 +256,14 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
             f"Jobs ran on {counted(fleet.unlisted, 'node')} missing from the inventory; their "
             "size and power are guessed. The table by_node marks them."
         )
+    guessed = (node.kind for node in (*fleet.listed, *fleet.nodes) if node.kind.guess)
+    for name in dict.fromkeys(kind.cpu_model for kind in guessed):
+        if name and not recognise(name):
+            yield (
+                f"The catalogue does not know the cpu_model {name!r}, so it is not used to guess "
+                "watts. Give a name like Xeon Gold 6248R or EPYC 7763, a generation like Ice Lake "
+                "or Zen 3, or the nodes' `watts`."
+            )
     if too_low := sum(node.kind.full_w < ANY_NODE_W[0] for node in fleet.listed):
         yield (
             f"cluster.toml gives {counted(too_low, 'node')} under {ANY_NODE_W[0]:g} W at full "

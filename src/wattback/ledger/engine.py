@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from wattback.core.database import connect, literal, run_on
 from wattback.history.history import History
+from wattback.history.traits import Traits
 
 # Placements swept at a time. This, and not the length of the log, sets the memory needed.
 PART_ROWS = 450_000
@@ -21,6 +22,7 @@ class Engine(Protocol):
 
     # Whether a running sum may follow the order of a sorted subquery, which is the faster way.
     keeps_order: bool
+    traits: Traits  # of the History's formats
 
     def parts(self, rows: int) -> int:
         """Return into how many parts to cut the work on this many rows."""
@@ -59,6 +61,7 @@ class DuckDB:
         size = sum(path.stat().st_size for path in history.files["attempts"])
         self._db = connect(scratch, large=size > _LARGE_BYTES)
         self._scratch = scratch
+        self.traits = history.origin.traits
         history.attach(self._db)
 
     def close(self) -> None:

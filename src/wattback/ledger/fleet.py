@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import Any
 
@@ -13,9 +14,13 @@ import pyarrow as pa
 from wattback.core import limits
 from wattback.core.database import literal
 from wattback.core.errors import InputError
+from wattback.core.units import to_us
+from wattback.energy.catalogue import GPUS
+from wattback.energy.catalogue.processors import recognise
+from wattback.energy.catalogue.servers import CURRENT_SINCE
 from wattback.energy.config import NodeGroup
 from wattback.energy.groups import groups_by_node
-from wattback.energy.kinds import Facts, Kind, describe, pool_of
+from wattback.energy.kinds import Facts, Kind, LogContext, describe, pool_of
 from wattback.history.history import Span
 from wattback.ledger.extent import Extent
 from wattback.ledger.queries import Queries, pick
@@ -29,6 +34,8 @@ _GPUS_IN_A_NODE = 4  # where a log has neither node names nor node counts
 _MIN_OF_IDLE = {True: 0.85, False: 0.1}  # by whether the meter covers the whole node
 _MAX_OF_FULL = 1.5
 ANY_NODE_W = (5.0, 20_000.0)  # the least and most that a node of unknown hardware may draw
+# A log whose last job starts between these is old. Earlier times count from a trace's own start.
+_OLD_US = [to_us(datetime(year, 1, 1, tzinfo=UTC)) for year in (1990, CURRENT_SINCE)]
 
 
 @dataclass(frozen=True)
@@ -113,7 +120,12 @@ def find_fleet(queries: Queries, settings: Settings, extent: Extent) -> Fleet:
     unsized = [n for n in names if _lacks_size(groups.get(n), facts.get(n), seen.get(n))]
     for name, (cpus, gpus) in _sizes_from_jobs(queries, unsized, seen).items():
         fact = facts.get(name, Facts())
-        facts[name] = replace(fact, cpus=fact.cpus or cpus, gpus=fact.gpus or gpus)
+        cpus = fact.cpus or _at_least_one_chip(cpus, groups.get(name), fact)
+        facts[name] = replace(fact, cpus=cpus, gpus=fact.gpus or gpus)
+    log = LogContext(
+        is_old=_OLD_US[0] <= (extent.last_start_us or 0) < _OLD_US[1],
+        has_gpu_watts=bool(extent.with_gpu_load) and queries.engine.traits.has_mean_gpu_load,
+    )
     kind_of = cache(describe)
     life_of = cache(lambda group: group.life_us(settings.tz))
     nodes = []
@@ -127,10 +139,10 @@ def find_fleet(queries: Queries, settings: Settings, extent: Extent) -> Fleet:
             life = stated
         use = seen.get(name, {})
         used = (use["first_us"], use["last_us"]) if use.get("first_us") is not None else None
-        nodes.append(Node(name, kind_of(groups.get(name), fact), source, *life, used))
+        nodes.append(Node(name, kind_of(groups.get(name), fact, log), source, *life, used))
 
     pooled = extent.ran and not extent.named
-    pools = _pools(queries, nodes, extent) if extent.named < extent.ran else []
+    pools = _pools(queries, nodes, extent, log) if extent.named < extent.ran else []
     return Fleet(
         nodes=tuple(pools if pooled else nodes + pools),
         listed=tuple(node for node in nodes if node.described_by != FROM_JOBS),
@@ -149,6 +161,14 @@ def _lacks_size(
     has_cpus = (group and group.cpus) or (facts and facts.cpus)
     has_gpus = (group and group.gpus is not None) or (facts and facts.gpus)
     return not has_cpus or bool(seen and seen["has_gpus"] and not has_gpus)
+
+
+def _at_least_one_chip(cpus: float | None, group: NodeGroup | None, facts: Facts) -> float | None:
+    """Return the CPUs that jobs imply, raised to the cores of one of the node's chips if known."""
+    processor = recognise(group.cpu_model if group else None) or recognise(facts.cpu_model)
+    if cpus and processor and processor.chip:
+        return max(cpus, processor.chip.cores)
+    return cpus
 
 
 def _sizes_from_jobs(
@@ -185,14 +205,14 @@ def _sizes_from_jobs(
     return {name: (size(name, "cpus") or None, size(name, "gpus")) for name in names}
 
 
-def _pools(queries: Queries, nodes: list[Node], extent: Extent) -> list[Node]:
+def _pools(queries: Queries, nodes: list[Node], extent: Extent, log: LogContext) -> list[Node]:
     """Return the pools for attempts without node names: at most one with GPUs and one without."""
     if not nodes:
         pools = []
         for row in queries.rows("unnamed_sizes"):
             cpus = math.ceil(row["cpus"]) if row["cpus"] else None
             gpus = math.ceil(row["gpus"] or _GPUS_IN_A_NODE) if row["has_gpus"] else 0
-            kind = describe(None, Facts(cpus=cpus, gpus=gpus, gpu_model=row["gpu_model"]))
+            kind = describe(None, Facts(cpus=cpus, gpus=gpus, gpu_model=row["gpu_model"]), log)
             pools.append(Node(POOLS[row["has_gpus"]], replace(kind, pool=True, count=0), FROM_JOBS))
         return sorted(pools, key=lambda pool: pool.name)
     counts: dict[bool, Counter[Kind]] = defaultdict(Counter)
@@ -249,9 +269,13 @@ def _sql_constants(kind: Kind) -> dict[str, float | None]:
     if kind.guessed:
         min_w, max_w = ANY_NODE_W
     if covers_gpus:
-        min_w += _MIN_OF_IDLE[covers_gpus] * kind.gpus * kind.gpu_watts[0] * kind.gpu_uncertainty[0]
+        gpu_idle_w = kind.gpu_watts[0] * kind.gpu_idle_uncertainty[0]
+        min_w += _MIN_OF_IDLE[covers_gpus] * kind.gpus * gpu_idle_w
     if covers_gpus and not kind.guessed:
-        max_w += _MAX_OF_FULL * kind.gpus * max(kind.gpu_watts) * kind.gpu_uncertainty[1]
+        limit_w = kind.gpu_limit_w
+        if kind.gpu_model and not kind.gpu_named:
+            limit_w = max(card.limit_w for card in GPUS.values())
+        max_w += _MAX_OF_FULL * kind.gpus * limit_w
     return {
         "cpus": kind.cpus,
         "known_cpus": kind.cpus if kind.cpus_known else None,

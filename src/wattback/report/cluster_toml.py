@@ -89,7 +89,7 @@ def _curve(fit: Calibration, kind: Kind) -> Curve | None:
 
 def _watts(kind: Kind, fit: Calibration | None, curve: Curve | None) -> Iterator[str]:
     idle, full = kind.watts[0], kind.watts[-1]
-    guess = catalogue.SERVERS[kind.model or ""].description
+    guess = kind.guess
     if not curve or not (curve.idle_w or curve.full_w):
         if fit:
             cause = "the readings do not single out its watts" if curve else "no usable reading"
@@ -131,6 +131,8 @@ def _entry(
     yield (
         f"memory_gb = {kind.memory_bytes / GIB:.10g}" if kind.memory_bytes else "# memory_gb = 256"
     )
+    if kind.cpu_model:
+        yield f"cpu_model = {json.dumps(kind.cpu_model, ensure_ascii=False)}"
     yield from _watts(kind, fit, curve)
     if kind.gpus:
         gpu = catalogue.GPUS[kind.gpu_model or ""]

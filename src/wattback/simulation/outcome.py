@@ -116,6 +116,7 @@ def to_store(workload: Workload, history: History, folder: Path) -> History:
             name: [getattr(kind, name) for kind in kinds]
             for name in ("threads_per_core", "memory_bytes", "gpus", "gpu_model", "model")
         },
+        "cpu_model": [kind.cpu_model for kind in kinds],
         "gpu_slices": [kind.gpu_slices for kind in kinds],
         "kind": [kind.name for kind in kinds],
         **{n: [getattr(node, n) for node in workload.members] for n in ("joined_us", "left_us")},

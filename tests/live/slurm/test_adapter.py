@@ -130,6 +130,14 @@ def test_states(state, reason, power, service):
     assert (found.node.quarantined_until_s == 1_800_000_000) == (reason == OURS)
 
 
+def test_a_nodes_features_name_its_processors():
+    line = (
+        "NodeName=n1 CPUAlloc=0 CPUTot=128 AvailableFeatures=ib,zen3,epyc7763 ActiveFeatures=ib "
+        "Gres=(null) RealMemory=9 AllocMem=0 State=IDLE ThreadsPerCore=1 Weight=1"
+    )
+    assert [found.node.facts.cpu_model for found in read_nodes(line)] == ["EPYC 7763"]
+
+
 def test_what_slurm_22_05_printed(data):
     text = (data / "jobs/slurm-lab/scontrol-node-o.txt").read_text()
     first, second, third, *_, gpu = read_nodes(text)

@@ -243,7 +243,8 @@ def machine_of(item: Object) -> Machine:
     if mark and mark.with_cordon:  # such a mark has no devices, but capacity is slower to fall
         had = devices_in(status.get("capacity") or {})
     missing = {name: amount for name, amount in had.items() if present.get(name, 0) < amount}
-    facts = {name: row[name] for name in ("cpus", "memory_bytes", "gpus", "gpu_model", "kind")}
+    columns = ("cpus", "threads_per_core", "cpu_model", "memory_bytes", "gpus", "gpu_model", "kind")
+    facts = {name: row[name] for name in columns}
     return Machine(
         name=meta["name"],
         version=int(meta["resourceVersion"]),

@@ -7,6 +7,7 @@ from functools import lru_cache
 from math import nan
 from typing import NamedTuple
 
+from wattback.energy.catalogue import processors
 from wattback.energy.kinds import Facts
 from wattback.live.adapter import ClusterError, Node, Service
 from wattback.live.journal import stamp
@@ -18,7 +19,7 @@ AHEAD_S = 3_600  # a reservation counts from this long before it starts
 
 _FIELD = re.compile(
     r" (CPUAlloc|CPUTot|Gres|RealMemory|AllocMem|State|ThreadsPerCore|Weight|Partitions"
-    r"|LastBusyTime|SuspendTime|AllocTRES)=(\S*)"
+    r"|LastBusyTime|SuspendTime|AllocTRES|AvailableFeatures)=(\S*)"
 )
 _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
 _REASON = re.compile(r" Reason=(.*?)(?: \[[^@\s]*@[^\s\]]*\]|$)")
@@ -71,7 +72,8 @@ def _node(line: str) -> SlurmNode:
     fields = dict(_FIELD.findall(line, 0, end))
     reason = found[1] if (found := _REASON.match(line, end)) else ""
     ours = _MARK.match(reason)
-    facts = _facts(fields["CPUTot"], fields["ThreadsPerCore"], fields["RealMemory"], fields["Gres"])
+    size = fields["CPUTot"], fields["ThreadsPerCore"], fields["RealMemory"]
+    facts = _facts(*size, fields["Gres"], fields.get("AvailableFeatures", ""))
     cards = gpus.of_node(fields["Gres"])
     flags, power, service, unfinished = _state(fields["State"], reason)
     held = 0.0
@@ -100,7 +102,7 @@ def _node(line: str) -> SlurmNode:
 
 
 @lru_cache(1_024)
-def _facts(cpus: str, threads: str, memory_mb: str, gres: str) -> Facts:
+def _facts(cpus: str, threads: str, memory_mb: str, gres: str, features: str) -> Facts:
     cards = gpus.of_node(gres)
     return Facts(
         cpus=float(cpus),
@@ -109,6 +111,7 @@ def _facts(cpus: str, threads: str, memory_mb: str, gres: str) -> Facts:
         gpus=cards.cards,
         gpu_model=cards.model,
         gpu_slices=cards.slices,
+        cpu_model=processors.in_features(features),
     )
 
 

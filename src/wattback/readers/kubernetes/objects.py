@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from wattback.readers.kubernetes import sizes
+from wattback.readers.kubernetes import cpus, sizes
 from wattback.readers.kubernetes.claims import Claims
 
 Object = dict[str, Any]
@@ -235,6 +235,7 @@ def node_row(node: Object) -> dict[str, Any]:
         "gpus": cards.count,
         "gpu_slices": cards.slices,
         "gpu_model": cards.model,
+        **cpus.facts_of(labels),
         "kind": kind and str(kind),
         "joined_us": created_s and round(created_s * 1e6),
     }

@@ -8,7 +8,7 @@ from wattback.core.errors import InputError
 from wattback.core.units import SECOND_US
 from wattback.history.history import Span
 from wattback.readers.intake import Intake
-from wattback.readers.kubernetes import gpus
+from wattback.readers.kubernetes import cpus, gpus
 from wattback.readers.kubernetes.objects import BARRING_VALUES, JOINING_S, POWER_TAINT
 from wattback.readers.prometheus.period import SampledPeriod
 
@@ -80,9 +80,22 @@ def _find_cards(intake: Intake) -> None:
         )
 
 
+def _find_processors(intake: Intake) -> None:
+    """Make the table `processors`, of what each node's labels say of its CPUs."""
+    labels = ", ".join(f"'{name}': label_{name}" for name in cpus.LABELS)
+    found = intake.db.execute(
+        f"SELECT node, arg_max({{{labels}}}, t) FROM node_labels GROUP BY node"
+    ).fetchall()
+    intake.db.execute(
+        "CREATE TABLE processors (node VARCHAR, cpu_model VARCHAR, threads_per_core INTEGER)"
+    )
+    intake.add_records("processors", ({"node": node, **cpus.facts_of(own)} for node, own in found))
+
+
 def add(intake: Intake, file: str, period: SampledPeriod) -> None:
     """Add the nodes and their outages. The table `runs` must have been begun."""
     _find_cards(intake)
+    _find_processors(intake)
     intake.db.execute("INSERT INTO card_memory SELECT node, memory_mib FROM cards")
     step, slack = period.step_s, period.slack_s
     intake.db.execute(f"""
@@ -99,8 +112,8 @@ def add(intake: Intake, file: str, period: SampledPeriod) -> None:
         "node_rows",
         f"""SELECT {literal(file)} AS file, node, cpus, memory_bytes, count AS gpus,
                    slices AS gpu_slices, model AS gpu_model, kind, joined_s * 1e6 AS joined_us,
-                   left_s * 1e6 AS left_us
-            FROM lives LEFT JOIN cards USING (node)
+                   left_s * 1e6 AS left_us, cpu_model, threads_per_core
+            FROM lives LEFT JOIN cards USING (node) LEFT JOIN processors USING (node)
             LEFT JOIN (SELECT node, arg_max(value, t) FILTER (resource = 'cpu') AS cpus,
                               arg_max(value, t) FILTER (resource = 'memory') AS memory_bytes
                        FROM capacities GROUP BY node) USING (node)

@@ -5,7 +5,7 @@ Prometheus does the reducing, so that replies grow with what happened and not wi
 minutes into a gap.
 """
 
-from wattback.readers.kubernetes import gpus
+from wattback.readers.kubernetes import cpus, gpus
 from wattback.readers.kubernetes.objects import LEAVING_TAINTS, POWER_TAINT
 from wattback.readers.prometheus.client import Query
 
@@ -90,7 +90,7 @@ def of_nodes(step_s: int) -> dict[str, Query]:
         "node_labels": _each_span(
             _latest("kube_node_labels", "SPAN"),
             *("node", "label_node_kubernetes_io_instance_type"),
-            *(f"label_{name}" for name in gpus.LABELS),
+            *(f"label_{name}" for name in (*gpus.LABELS, *cpus.LABELS)),
         ),
         "card_counts": _each_span(cards, "host", merge="count"),
         "unready": _each_step(f"{_latest(unready)} == 0", step_s, "node"),

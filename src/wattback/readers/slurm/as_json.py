@@ -109,9 +109,10 @@ def _is_empty_list(source: Source, key: str) -> bool:
 
 
 def _node(node: Any) -> dict[str, object]:
-    """Return scontrol's fields for a node. The state is a word, or from 23.02 a list."""
+    """Return scontrol's fields for a node. State and features are text, or from 23.02 lists."""
     return {name: _get(node, path) for name, path in _NODE_PATHS.items()} | {
-        "state": "+".join(map(str, _list(node, "state"))) or _get(node, "state")
+        "state": "+".join(map(str, _list(node, "state"))) or _get(node, "state"),
+        "features": ",".join(map(str, _list(node, "features"))) or _get(node, "features"),
     }
 
 
@@ -128,6 +129,7 @@ def _node_group(group: Any) -> dict[str, object]:
     } | {
         "nodename": ",".join(map(str, _list(group, "nodes.nodes"))),
         "gres": _get(group, "gres.total"),
+        "features": _get(group, "features.total"),
         "state": "+".join(map(str, _list(group, "node.state"))),
     }
 

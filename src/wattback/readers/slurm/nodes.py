@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import pyarrow as pa
 
 from wattback.core.errors import InputError
+from wattback.energy.catalogue import processors
 from wattback.readers.intake import CERTAIN, Format, Intake, ReadOptions
 from wattback.readers.slurm import conf, tres
 from wattback.readers.slurm.site_settings import newest_release
@@ -21,6 +22,7 @@ COLUMNS = (
     Column("threadspercore", "number", ("THREADS",)),
     *(Column(name, "number") for name in ("boards", "sockets", "corespersocket")),
     Column("gres"),
+    Column("features", aliases=("AVAIL_FEATURES", "AVAIL_FE")),
     Column("S:C:T"),
     Column("state"),
     Column("REASON", free_text=True, kept=False),
@@ -28,7 +30,10 @@ COLUMNS = (
 )
 _NAMES = [column.name for column in COLUMNS if column.kept]
 _START = re.compile(r"(?i)\s*NodeName=")
-_SYNONYMS = {"cpus": "cputot", "procs": "cputot", "socketsperboard": "sockets"}
+_SYNONYMS = {
+    **{"cpus": "cputot", "procs": "cputot", "socketsperboard": "sockets"},
+    **{"feature": "features", "availablefeatures": "features"},
+}
 # DYNAMIC_FUTURE, beside another state, marks a node that has since been put to use.
 _IS_FUTURE = r"coalesce(regexp_matches(upper(state), '(^|\+)FUTU?R'), false)"
 
@@ -113,9 +118,18 @@ def _records(lines: Iterable[tuple[int, str]]) -> list[tuple[int, Mapping[str, o
     return nodes
 
 
+def _find_processors(intake: Intake) -> None:
+    """Make the table `processors`, of the processor that each list of features names."""
+    lists = intake.db.execute("SELECT DISTINCT features FROM typed WHERE features <> ''").fetchall()
+    intake.db.execute("CREATE OR REPLACE TABLE processors (features VARCHAR, cpu_model VARCHAR)")
+    rows = ({"features": text, "cpu_model": processors.in_features(text)} for (text,) in lists)
+    intake.add_records("processors", rows)
+
+
 def _add_typed(intake: Intake) -> None:
     """Add node rows, and keep in `slurm_nodes` what `reconcile` needs once the jobs are read."""
     tres.define(intake.db)
+    _find_processors(intake)
     rows = f"""
         SELECT file, line, nodename AS hostlist,
                nullif(TRY_CAST(coalesce(threadspercore,
@@ -125,10 +139,11 @@ def _add_typed(intake: Intake) -> None:
                                        * coalesce(threadspercore, 1)), 0) AS cpus,
                CASE WHEN realmemory > 1 THEN realmemory * 1048576 END AS memory_bytes,
                CASE WHEN gres IS NOT NULL THEN coalesce(whole_cards(cards), 0) END AS gpus,
-               gres_slices(gres) AS gpu_slices, gres_gpu_model(gres) AS gpu_model,
+               gres_slices(gres) AS gpu_slices, gres_gpu_model(gres) AS gpu_model, cpu_model,
                total_cards(cards) / nullif(total_count(cards), 0) AS cards_per_gpu,
                {_IS_FUTURE} AS is_future
-        FROM (SELECT *, gres_items(gres, ['gpu']) AS cards FROM typed)"""
+        FROM (SELECT *, gres_items(gres, ['gpu']) AS cards
+              FROM typed LEFT JOIN processors USING (features))"""
     intake.db.execute(f"""
         CREATE OR REPLACE TABLE listed_nodes AS {rows};
         CREATE TABLE IF NOT EXISTS slurm_nodes AS FROM listed_nodes LIMIT 0;

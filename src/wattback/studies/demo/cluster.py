@@ -37,7 +37,7 @@ cpus = 64
 memory_gb = 512
 watts = [210, 440, 560]
 gpus = 4
-gpu_model = "a100"
+gpu_watts = [51, 400]
 """
 
 

@@ -1,28 +1,22 @@
-"""A small catalogue of measured power curves, for nodes whose own watts are not given."""
+"""Servers that cluster.toml can name as `model`, each with one published power curve."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Hardware:
-    """The measured power curve of a server or a GPU, and where it was published."""
+class Server:
+    """The measured power curve of a server, and where it was published."""
 
     description: str
     watts: tuple[float, ...]  # at even steps of load, from idle to full
     source: str
-    cores: int = 0
+    cores: int
 
 
-def _spec(description: str, cores: int, published: str, *watts: float) -> Hardware:
-    return Hardware(description, watts, f"SPECpower_ssj2008 result published {published}", cores)
-
-
-def _gpu(description: str, idle_w: float, limit_w: float) -> Hardware:
-    source = "power limit, and median idle draw, in ten nvidia-smi listings on public GitHub"
-    return Hardware(description, (idle_w, limit_w), source)
+def _spec(description: str, cores: int, published: str, *watts: float) -> Server:
+    return Server(description, watts, f"SPECpower_ssj2008 result published {published}", cores)
 
 
 # fmt: off
@@ -47,7 +41,7 @@ _TYPICAL = {
     "rs700a-e9": _spec("ASUS RS700A-E9-RS4V2, EPYC 7742", 128, "2020-04-08",
         92.9, 199, 222, 250, 270, 307, 325, 362, 377, 410, 425),
 }
-SERVERS: Mapping[str, Hardware] = {
+SERVERS: Mapping[str, Server] = {
     **_TYPICAL,
     # These stand in for the three platforms of Google's 2011 trace, as in Pruthvin R.,
     # "Failure-related energy waste in wide-range cloud environment".
@@ -59,32 +53,13 @@ SERVERS: Mapping[str, Hardware] = {
         70.3, 99.0, 115, 130, 143, 156, 169, 182, 193, 203, 213),
 }
 # fmt: on
-GPUS: Mapping[str, Hardware] = {
-    "t4": _gpu("NVIDIA T4", 10, 70),
-    "p100": _gpu("NVIDIA P100 PCIe", 28, 250),
-    "v100": _gpu("NVIDIA V100 SXM2", 42, 300),
-    "a40": _gpu("NVIDIA A40", 30, 300),
-    "l40s": _gpu("NVIDIA L40S", 35, 350),
-    "a100": _gpu("NVIDIA A100 SXM4", 51, 400),
-    "h100": _gpu("NVIDIA H100 SXM5", 70, 700),
-}
-# What a node, or a GPU, is taken for when nothing says. Both are our judgement.
-DEFAULT_CPUS = 24
-DEFAULT_GPU = "a100"
 
-# How far true watts may lie from a guess, as factors. At least four in five SPECpower results
-# are within SERVER_UNCERTAINTY of the guess for their core count, both idle and at full load.
-SERVER_UNCERTAINTY = (0.5, 2.1)
-NAMED_GPU_UNCERTAINTY = (0.6, 1.0)  # PCIe cards have lower limits than the SXM ones listed
-UNNAMED_GPU_UNCERTAINTY = (70 / 400, 700 / 400)  # from a T4 to an H100, against the default A100
+# At least four in five of those results are within these factors of the typical server for their
+# core count, both idle and at full load.
+OLDER_SERVER_UNCERTAINTY = (0.5, 2.1)
+CURRENT_SINCE = 2022  # SPECpower results from this year on are of current servers
 
 
-def server_for(cores: float) -> str:
-    """Return the name of the typical server whose core count is nearest, by ratio."""
+def older_server_for(cores: float) -> str:
+    """Return the name of the typical server of 2007 to 2022 whose core count is nearest."""
     return min(_TYPICAL, key=lambda name: abs(math.log(_TYPICAL[name].cores / cores)))
-
-
-def gpu_for(logged_name: str | None) -> str | None:
-    """Return the catalogue's GPU within a name such as `a100_80` or `Tesla-V100S`, if any."""
-    text = (logged_name or "").lower()
-    return next((name for name in GPUS if re.search(rf"(?<![x\d]){name}(?!\d)", text)), None)
