@@ -164,7 +164,7 @@ def fit_cores(results, fit):
         if count >= FEWEST_CORES:
             two_sockets = median_near(count, server_cores, server_watts, TWO_SOCKET_WIDTH)
             current = median_near(count, cores, watts, CORES_WIDTH, weights, two_sockets)
-            table.append((int(count), *rounded([*current, *two_sockets], 1)))
+            table.append((int(count), *rounded([*current, two_sockets[1]], 1)))
     return table
 
 

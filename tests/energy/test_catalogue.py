@@ -151,6 +151,11 @@ def test_a_chip_without_a_result_follows_its_thermal_design_power():
     assert 2 * 165 * 0.9 < cool < hot < 2 * 205 * 1.4
 
 
+def test_the_range_reaches_what_the_chips_alone_may_draw():
+    milan = kind(cpus=128, cpu_model="EPYC 7763")
+    assert holds(milan.watts[-1], milan.uncertainty, 2 * 280)
+
+
 def test_old_hardware_is_not_priced_as_new(audit):
     # Two 80 W chips of 2007 draw more when idle than one of today's with as many cores ever does.
     assert kind(cpus=8, cpu_model="Xeon E5440").watts[0] > kind(cpus=8).watts[-1]

@@ -129,6 +129,8 @@ def holdings():
         yield from scraper.node(name, nvidia_com_gpu=8)
         yield from pod(f"on-{name}", name, cpu=1, nvidia_com_gpu=1)
     labels = {"node": "labelled", "label_nvidia_com_gpu_replicas": 4}
+    cpuid = {"vendor_id": "AMD", "family": 25, "id": 1}
+    labels |= {f"label_feature_node_kubernetes_io_cpu_model_{k}": v for k, v in cpuid.items()}
     yield scraper.series("kube_node_labels", labels, *life, 1)
     yield scraper.series("DCGM_FI_DEV_POWER_USAGE", {"Hostname": "watched", "UUID": "x"}, *life, 70)
     yield from pod("part", "watched", cpu=1, nvidia_com_gpu=1, nvidia_com_gpucores=30)
@@ -246,6 +248,9 @@ def check_what_pods_held(server, folder):
         "labelled": 2,
         "watched": 1,
         "silent": 8,
+    }
+    assert {row["node"]: row["cpu_model"] for row in nodes if row["cpu_model"]} == {
+        "labelled": "Milan"
     }
     gpus = {"on-labelled": 1 / 4, "on-watched": 1 / 8, "on-silent": 1, "part": 0.3, "gaudi": 2}
     held = {name: cards for name, cards in pluck(attempts, "name", "gpus") if cards != 0}

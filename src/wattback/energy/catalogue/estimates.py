@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import median
 
 import numpy as np
@@ -16,6 +17,9 @@ _RESERVED_SHARE = 0.25  # of a chip's cores, which a site may keep from its sche
 # What GPUs add to their host was measured on one kind of server, with eight cards and their
 # switches. One with a few cards in its slots adds far less.
 _HOST_UNCERTAINTY = (0.25, 1.5)
+# Compute jobs can work chips harder than SPECpower does. ARCHER2's busy nodes draw this multiple of
+# their chips' thermal design power: 516 W, for two of 225 W.
+_HIGH_SHARE_OF_TDP = 1.15
 
 
 @dataclass(frozen=True)
@@ -32,23 +36,27 @@ def estimate(cores: float, processor: Processor | None, fit: ServerFit | None = 
     """Return the estimate for a node of so many physical cores, and these processors if known.
 
     The curve is that of SPECpower results. Those are tuned to idle low, so the range at idle also
-    reaches the share of full load at which metered clusters idle. `fit` replaces the committed one.
+    reaches the share of full load at which metered clusters idle. The range at full load reaches
+    what compute jobs draw from such chips, or what two sockets draw if the chips are not known.
+    `fit` replaces the committed one.
     """
     fit = fit or fitted().servers
     if processor is None:
         basis, description = "cores", f"a current server of {cores:g} cores"
-        watts, two_sockets = by_cores(cores, fit)
-        highest = Ends(*map(max, watts, two_sockets))
+        watts, highest_w = by_cores(cores, fit)
     elif processor.chip:
         sockets = sockets_for(cores, processor.chip, processor.most_sockets)
         basis, description = "chip", f"{sockets} × {processor.name}"
-        watts = highest = by_chip(processor.generation, processor.chip, sockets, fit)
+        watts = by_chip(processor.generation, processor.chip, sockets, fit)
+        highest_w = _HIGH_SHARE_OF_TDP * sockets * processor.chip.tdp_w
     else:
         basis, description = "generation", f"{cores:g} cores of {processor.name}"
-        watts = highest = by_generation(processor.generation, cores, fit)
+        watts = by_generation(processor.generation, cores, fit)
+        servers = _nearest_servers(processor.generation, cores)
+        highest_w = _HIGH_SHARE_OF_TDP * median(count * chip.tdp_w for chip, count in servers)
     (idle_low, idle_high), (full_low, full_high) = fit.errors[basis]
-    highest_idle_w = max(idle_high * watts.idle, fit.high_idle_share * highest.full)
-    highest_full_w = max(full_high * watts.full, highest.full)
+    highest_idle_w = max(idle_high * watts.idle, fit.high_idle_share * max(watts.full, highest_w))
+    highest_full_w = max(full_high * watts.full, highest_w)
     return Estimate(
         description,
         tuple(round(watts.idle + share * (watts.full - watts.idle), 1) for share in fit.shape),
@@ -97,34 +105,35 @@ def by_chip(generation: Generation, chip: Chip, sockets: int, fit: ServerFit) ->
 
 
 def by_generation(generation: Generation, cores: float, fit: ServerFit) -> Ends:
-    """Return the median watts of the generation's servers that are nearest to this core count.
-
-    Servers of one or two sockets are preferred, unless none has enough cores.
-    """
-    chips = generation.chips.values()
-    largest = max(chip.cores for chip in chips)
-    counts = (1, 2) if cores <= 2 * largest else (1, 2, 4)
-    servers = [
-        (abs(math.log(sockets * chip.cores / cores)), chip, sockets)
-        for chip in chips
-        for sockets in counts
-        if sockets <= Processor(generation, chip).most_sockets
-    ]
-    nearest = min(distance for distance, _, _ in servers)
-    watts = [
-        by_chip(generation, chip, sockets, fit)
-        for distance, chip, sockets in servers
-        if distance == nearest
-    ]
+    """Return the median watts of the generation's servers that are nearest to this core count."""
+    watts = [by_chip(generation, *server, fit) for server in _nearest_servers(generation, cores)]
     return Ends(*map(median, zip(*watts, strict=True)))
 
 
-def by_cores(cores: float, fit: ServerFit) -> tuple[Ends, Ends]:
-    """Return the watts of a current server of so many cores, and of one with two sockets.
+@lru_cache(maxsize=1024)
+def _nearest_servers(generation: Generation, cores: float) -> list[tuple[Chip, int]]:
+    """Return the chip and the sockets of each server whose cores are nearest, by ratio.
+
+    Servers have one or two sockets, unless none of those has enough cores.
+    """
+    chips = generation.chips.values()
+    counts = (1, 2) if cores <= 2 * max(chip.cores for chip in chips) else (1, 2, 4)
+    distances = {
+        (chip, sockets): abs(math.log(sockets * chip.cores / cores))
+        for chip in chips
+        for sockets in counts
+        if sockets <= Processor(generation, chip).most_sockets
+    }
+    nearest = min(distances.values())
+    return [server for server, distance in distances.items() if distance == nearest]
+
+
+def by_cores(cores: float, fit: ServerFit) -> tuple[Ends, float]:
+    """Return the watts of a current server of so many cores, and the full watts with two sockets.
 
     Past the largest server in the table, watts are in proportion to cores.
     """
     counts, *columns = zip(*fit.by_cores, strict=True)
     scale = max(1.0, cores / counts[-1])
-    watts = [scale * float(np.interp(cores, counts, column)) for column in columns]
-    return Ends(*watts[:2]), Ends(*watts[2:])
+    idle_w, full_w, two_sockets_w = (scale * float(np.interp(cores, counts, c)) for c in columns)
+    return Ends(idle_w, full_w), two_sockets_w

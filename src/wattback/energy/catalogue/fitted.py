@@ -49,7 +49,7 @@ class ServerFit:
 
     idle: ChipModel
     full: ChipModel
-    # Each row has the cores, a current server's idle and full watts, and the same two for a server
+    # Each row has the cores, a current server's idle and full watts, and the full watts of a server
     # that has two sockets.
     by_cores: Sequence[Sequence[float]]
     # For "chip", "generation" and "cores": the factors for idle, and those for full load.

@@ -102,7 +102,7 @@ def recognise(name: str | None) -> Processor | None:
     if number and (found := _by_number(_bare(number[0]), brands)):
         return found
     if named and len(named.chips) == 1:
-        return Processor(named, *named.chips.values())
+        return Processor(named, next(iter(named.chips.values())))
     return Processor(named) if named else None
 
 
