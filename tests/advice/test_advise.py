@@ -120,7 +120,8 @@ class TestPower:
     def test_a_range_is_the_spread_of_the_weeks_and_a_year_uses_them_all(self, advise):
         """The second node is busy for the first 40 of 100 days, and the third never."""
         rows = full([1], 100, hours=12) + full([2], 40, hours=12)
-        action = only(advise(rows, cluster(3, "[100, 100]")).actions, "power")
+        exact = cluster(3, "[100, 100]") + "watts_error = 0\n"
+        action = only(advise(rows, exact).actions, "power")
         assert action.saves_kwh == near(2 * 40 * 24 * 0.09)
         assert action.saves.kwh.low == near(40 * 24 * 0.09)
         assert action.yearly_kwh == pytest.approx(1.6 * 365 * 24 * 0.09, rel=0.01)

@@ -3,11 +3,13 @@
 import pytest
 
 import wattback
+from tests.support.formulas import log_normal_range
 from tests.support.helpers import CLUSTER, at, close, csv, pluck, table, wh
 
 JOBS = "start end nodes cpus state"
 SACCT = "JobID State Start End AllocCPUS AllocTRES NodeList"
 GPU_NODE = CLUSTER.replace("n[1-3]", "n1") + "gpus = 2\ngpu_watts = [50, 250]\n"
+EXACT = GPU_NODE + "watts_error = 0\n"
 
 
 def entry(names, watts="[100, 300]", **keys):
@@ -40,16 +42,17 @@ def test_slices_are_parts_of_the_nodes_cards(audit):
 
 
 def test_gpus_that_slurm_does_not_track_are_unknown_and_widen_the_range(audit):
-    result = audit(table(SACCT, (1, "COMPLETED", at(0), at(1), 4, "cpu=4,node=1", "n1")), GPU_NODE)
+    result = audit(table(SACCT, (1, "COMPLETED", at(0), at(1), 4, "cpu=4,node=1", "n1")), EXACT)
     assert wh(result) == close({"completed": 300 + 2 * 50})
     assert result.lines["completed"].gpu_hours is None
-    assert result.uncertainty.total_kwh.high == close(0.3 + 2 * 0.25)
+    # The CPUs' 200 Wh of load may be half, and the GPUs may add 400 Wh to the 400.
+    assert result.uncertainty.total_kwh.high == close(0.4 * log_normal_range((0.75, 1), (1, 2))[1])
     assert any("does not say which GPUs" in warning for warning in result.warnings)
 
 
 def test_a_blank_gpu_count_beside_others_is_none(audit):
     rows = [(at(0), at(1), "n1", 2, 2, "completed"), (at(0), at(1), "n1", 2, "", "failed")]
-    result = audit(csv("start end nodes cpus gpus state", *rows), GPU_NODE)
+    result = audit(csv("start end nodes cpus gpus state", *rows), EXACT)
     assert result.total_kwh == close(0.3 + 2 * 0.25)
     assert result.uncertainty.total_kwh.high == close(result.total_kwh)
 
@@ -63,9 +66,8 @@ def test_a_reading_below_the_nodes_idle_power_is_not_the_whole_node(audit):
 
 
 def test_cost_and_carbon_inherit_the_range(audit):
-    result = audit(
-        csv(JOBS, (at(0), at(1), "n1", 4, "completed")), entry("n1"), price=2, carbon=500
-    )
+    log = csv(JOBS, (at(0), at(1), "n1", 4, "completed"))
+    result = audit(log, entry("n1", watts_error=0), price=2, carbon=500)
     span = result.uncertainty
     assert (span.cost.low, span.cost.high, span.co2_kg.low) == close((0.4, 0.6, 0.1))
 

@@ -1,11 +1,14 @@
 """The ledger's rule on cases that can be priced on paper."""
 
+import math
 from dataclasses import astuple
 
 import pytest
 
 import wattback
+from tests.support.formulas import log_normal_range
 from tests.support.helpers import CLUSTER, EXAMPLE, at, close, csv, pluck, table, us, wh
+from wattback.energy.catalogue import estimates
 
 JOBS = "start end nodes cpus state"
 ONE_NODE = CLUSTER.replace("n[1-3]", "n1")
@@ -36,8 +39,10 @@ def test_the_example_gives_its_table():
     assert result.usage_efficiency.high == close(useful / (useful + lost))
     assert result.usage_efficiency.low == close(useful / (useful + lost + 0.3))
     assert result.coverage.unused_verified
-    # Only the load is assumed. The jobs' 1,550 Wh less 475 Wh of idle power rest on it.
-    assert astuple(result.uncertainty.total_kwh) == close((2.095 - 1.075 / 2, 2.095))
+    # The watts may be 10% off, but for the 20 Wh of a node that is off. The jobs' 1,550 Wh less
+    # 475 Wh of idle power rest on the load, which may be half.
+    low, high = log_normal_range((1 / 1.1, 1.1), (1 - 1.075 / 2 / 2.075, 1))
+    assert astuple(result.uncertainty.total_kwh) == close((0.02 + 2.075 * low, 0.02 + 2.075 * high))
 
 
 def test_price_carbon_and_metrics_are_the_facilitys(audit):
@@ -236,8 +241,15 @@ def test_with_no_cluster_file_the_total_is_a_range(audit):
     base, load, idle = 1.5 * 56.1, 1.5 * (258 - 56.1), 0.5 * 56.1
     assert result.total_kwh == close((base + load + idle) / 1000)
     span = result.uncertainty.total_kwh
-    assert span.high == close(2.1 * result.total_kwh)
-    assert span.low == close(0.5 * (base + 0.5 * load + idle * 10 / 56.1) / 1000)
+    # The watts may be 0.5 to 2.1 times the guess, the load half, and the idle node off at 10 W.
+    total = base + load + idle
+    half_load, off = math.log(1 - load / 2 / total) / 2, math.log(1 - (idle - 5) / total)
+    low = math.exp(half_load - math.hypot(half_load, math.log(0.5), off))
+    # At idle, the catalogue's range reaches higher.
+    idle_factor = estimates.standing_in("poweredge-r620").idle_uncertainty[1]
+    most_watts = math.log((2.1 * (base + load) + idle_factor * idle) / total)
+    high = math.exp(half_load + math.hypot(half_load, most_watts))
+    assert astuple(span) == close((low * total / 1000, high * total / 1000))
     assert "`watts`" in result.uncertainty.best_input
     assert not result.coverage.unused_verified
 

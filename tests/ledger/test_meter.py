@@ -118,7 +118,8 @@ def test_init_finds_the_watts_that_made_the_readings(write, level):
         ),
     }
     meter = write("m.csv", tables[level]) if level in tables else None
-    text = wattback.init(write("log.csv", csv("start end nodes cpus energy_j", *jobs)), meter=meter)
+    log = write("log.csv", csv("start end nodes cpus energy_j", *jobs))
+    text = wattback.init(log, meter=meter, cluster=write("given.toml", "fixed_watts = 0"))
     assert tomllib.loads(text)["nodes"][0]["watts"] == [170, 570]
     assert "error on them is 0.0%" in text
 

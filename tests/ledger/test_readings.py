@@ -2,6 +2,7 @@
 
 import pytest
 
+import wattback
 from tests.support.helpers import CLUSTER, at, close, csv, table, wh
 from wattback.energy.catalogue import GPUS
 
@@ -85,3 +86,38 @@ def test_stated_watts_bound_a_reading_even_if_the_gpus_are_a_guess(audit):
     result = audit(log, ONE_NODE + "gpus = 1\n")
     modelled = {"completed": 300 + GPUS["a100"].watts[-1]}
     assert (wh(result), result.readings.impossible) == (close(modelled), 1)
+
+
+def by_two_users(ann_w, bob_w):
+    """Forty hours in which Ann and Bob take turns on a node that is said to draw 300 W."""
+    watts = {"ann": ann_w, "bob": bob_w}
+    turns = enumerate(["ann", "bob"] * 20)
+    return [(at(h), at(h + 1), "n1", 4, "completed", watts[user] * WH, user) for h, user in turns]
+
+
+def test_a_job_with_no_reading_follows_its_users_earlier_ones(audit, write):
+    rows = [
+        (at(-1), at(0), "n1", 4, "cancelled", "", "ann"),
+        *by_two_users(200, 280),
+        (at(40), at(41), "n1", 4, "failed", "", "ann"),
+        (at(41), at(42), "n1", 4, "timed_out", 9_000 * WH, "cyd"),
+        (at(42), at(43), "n1", 4, "completed", 440 * WH, "ann"),
+    ]
+    log = csv(f"{JOBS} user", *rows)
+    result = audit(log, ONE_NODE)
+    # Ann's twenty readings weigh twenty times the mean of all, which a new user gets.
+    estimated = {"failed": (20 * 200 + 240) / 21, "timed_out": 240}
+    assert wh(result) == close({"completed": 10_040, "cancelled": 300, **estimated})
+    assert result.measured_kwh == close(10.04)
+    assert result.readings.estimated_kwh == close(sum(estimated.values()) / 1000)
+    assert sum(result.tables["timeline"]["kwh"].to_pylist()) == close(result.total_kwh)
+    replayed = wattback.replay(write("log.csv", log), cluster=write("c.toml", ONE_NODE))
+    assert wh(replayed.baseline) == close(wh(result))
+
+
+def test_the_model_stays_where_it_has_predicted_readings_better(audit):
+    rows = [
+        (at(h), at(h + 1), "n1", 4, "completed", (200 if h < 30 else 300) * WH) for h in range(40)
+    ]
+    result = audit(csv(JOBS, *rows, (at(40), at(41), "n1", 4, "failed", "")), ONE_NODE)
+    assert (wh(result)["failed"], result.readings.estimated_kwh) == close((300, 0))

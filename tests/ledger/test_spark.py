@@ -61,6 +61,13 @@ def test_spark_agrees_with_duckdb(write, tmp_path, data):
         )
         for n, j in enumerate(h.jobs)
     ]
+    # Enough earlier readings on each node that those which are blank are estimated from them.
+    for node in h.nodes:
+        full_w = node["watts"][-1] + node["gpus"] * node["gpu_watts"][-1]
+        for minute in range(-90, -58):
+            times = (at(-2), at(minute / 60), at((minute + 1) / 60))
+            held = (node["name"], node["cpus"], node["gpus"])
+            rows.append((len(rows), "a", "early", *times, *held, "completed", 72 * full_w, 0))
     log = csv("job user name submit start end nodes cpus gpus state energy_j checkpoint_s", *rows)
     rules = (
         "remap = [{name = \"o'_*\", to = 'failed'}, "
@@ -68,7 +75,7 @@ def test_spark_agrees_with_duckdb(write, tmp_path, data):
     )
     prices = csv("time value", *((at(hour), rng.uniform(-0.1, 0.5)) for hour in range(10)))
     options = {
-        "cluster": str(write("c.toml", rules + h.cluster)),
+        "cluster": str(write("c.toml", "fixed_watts = 500\n" + rules + h.cluster)),
         "price": str(write("p.csv", prices)),
     }
     wattback.import_history(
@@ -94,6 +101,7 @@ def test_spark_agrees_with_duckdb(write, tmp_path, data):
     assert done.returncode == 0, done.stderr[-3000:]
     outcome = json.loads(done.stdout.splitlines()[-1])
     assert outcome["executors"] == 2
+    assert outcome["results"][0]["spark"]["readings"]["estimated_kwh"] > 0
     for result in outcome["results"]:
         duckdb, spark = dict(leaves(result["duckdb"])), dict(leaves(result["spark"]))
         assert duckdb["/total_kwh"] > 0 and spark.keys() == duckdb.keys()

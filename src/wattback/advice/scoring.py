@@ -137,7 +137,8 @@ class PlanScorer:
         cost = None if effect.saves_cost is None else effect.saves_cost / effect.boots
         gain, loss = kwh, wasted_kwh
         if (wear := self.workload.settings.config.boot_cost) and cost is not None and audit.cost:
-            gain, loss = cost, wasted_kwh * audit.cost / audit.total_kwh + wear
+            price = audit.cost / audit.facility_kwh * self.workload.settings.pue
+            gain, loss = cost, wasted_kwh * price + wear
         return replace(
             effect,
             saves_per_boot_kwh=kwh,

@@ -24,7 +24,7 @@ from wattback.energy.catalogue import GPUS, SERVERS, gpu_for
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
 
 _LOWEST_DIP = 0.9  # a measured curve may fall a little below an earlier point, but no further
-_LOWEST_IDLE_SHARE = 0.03  # of the next point; below it, the "idle" watts are a thousands digit
+LOWEST_IDLE_SHARE = 0.03  # of the next point; below it, the "idle" watts are a thousands digit
 
 
 def _one_of(choices: Any) -> AfterValidator:
@@ -57,7 +57,7 @@ def _rising(watts: tuple[float, ...]) -> tuple[float, ...]:
             "list the watts from idle to full load, rising, and with no comma inside a number: "
             "[1100, 2300], not [1,100, 2,300]"
         )
-    if watts[0] < _LOWEST_IDLE_SHARE * watts[1] and len(watts) > 2 and watts[0]:
+    if watts[0] < LOWEST_IDLE_SHARE * watts[1] and len(watts) > 2 and watts[0]:
         raise ValueError(f"write {watts[0]:g},{watts[1]:03g} with no comma inside the number")
     return watts
 
@@ -100,6 +100,9 @@ class NodeGroup(_Section):
     watts: PowerCurve | None = None
     model: Annotated[str, _one_of(SERVERS)] | None = None
     watts_guessed: bool = False
+    watts_error: Annotated[float, Field(ge=0, le=10)] | None = None
+    idle_watts_range: tuple[Amount, Amount] | None = None
+    fitted_to: Literal["jobs", "meter"] | None = None
     gpus: Amount | None = None
     gpu_slices: Size | None = None
     gpu_watts: PowerCurve | None = None
@@ -115,12 +118,31 @@ class NodeGroup(_Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.watts and self.model) or (self.gpu_watts and self.gpu_model):
+        if self.watts and self.model:
             raise ValueError("give watts or a model, not both")
+        if self.idle_watts_range:
+            low_w, high_w = self.idle_watts_range
+            if self.watts and not low_w <= self.watts[0] <= high_w:
+                raise ValueError(
+                    "the first of `watts` is outside idle_watts_range. If you measured it, remove "
+                    "idle_watts_range"
+                )
         since_us, until_us = self.life_us(ZoneInfo("UTC"))
         if since_us is not None and until_us is not None and since_us >= until_us:
             raise ValueError("`since` must come before `until`")
         return self
+
+    @property
+    def states_watts(self) -> bool:
+        """Whether the entry gives its nodes' watts, and marks no part of them as a guess."""
+        return bool(self.watts or self.model) and not (self.watts_guessed or self.idle_watts_range)
+
+    @property
+    def doubtful_idle_w(self) -> float:
+        """The part of a node's idle watts that may belong to the fixed load instead."""
+        if not self.watts or not self.idle_watts_range:
+            return 0.0
+        return self.watts[0] - self.idle_watts_range[0]
 
     def life_us(self, tz: ZoneInfo) -> tuple[int | None, int | None]:
         """Return when the nodes joined and left. A date means its midnight in `tz`."""
@@ -155,6 +177,8 @@ class Config(_Section):
     currency: Annotated[str, Field(max_length=20)] | None = None
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
     spue: Annotated[float, Field(ge=1, le=10)] | None = None
+    fixed_watts: Amount = 0
+    fixed_watts_guessed: bool = False
     boot_cost: Amount = 0
     timezone: str = "UTC"
     assumed_cpu_load: Load = 1.0
@@ -163,6 +187,11 @@ class Config(_Section):
     states: dict[str, Outcome] = {}
     remap: tuple[Remap, ...] = ()
     outage_rules: tuple[OutageRule, ...] = ()
+
+    @property
+    def states_fixed_watts(self) -> bool:
+        """Whether the file gives `fixed_watts`, even of 0, and does not mark it as a guess."""
+        return "fixed_watts" in self.model_fields_set and not self.fixed_watts_guessed
 
 
 def load_config(path: str | Path | None) -> Config:
@@ -180,6 +209,8 @@ def _explain(error: ValidationError) -> str:
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     parts = (f"entry {part + 1}" if isinstance(part, int) else part for part in first["loc"])
     place = ", ".join(parts)
+    if "idle_watts_range" in first["loc"]:
+        return f"{place}: give the lowest and the highest idle watts, like [40, 110]."
     if first["type"] == "tuple_type":
         return f"{place}: write [[{place}]], in double brackets, above each entry."
     if first["type"].startswith("date"):

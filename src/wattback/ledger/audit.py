@@ -13,7 +13,16 @@ from wattback.core.units import HOUR_S, KWH_J, from_us
 from wattback.energy.meters import Meters
 from wattback.history import spans
 from wattback.history.history import Origin
-from wattback.ledger import caveats, doubts, failures, money, reconcile, tables, uncertainty
+from wattback.ledger import (
+    caveats,
+    doubts,
+    failures,
+    fixed_load,
+    money,
+    reconcile,
+    tables,
+    uncertainty,
+)
 from wattback.ledger.engine import Engine
 from wattback.ledger.lines import CODE, GROUP_OF, GROUPS, LINES, NODE_LINES
 from wattback.ledger.pricing import Priced, price
@@ -22,6 +31,7 @@ from wattback.ledger.result import (
     Audit,
     Coverage,
     Doubt,
+    FixedLoad,
     Idle,
     Input,
     Line,
@@ -65,20 +75,25 @@ def audit_history(
     if not meters:
         return audit
     compared = reconcile.reconciled(audit, priced, meters)
-    if not _meter_shows_nodes_up(compared):
+    if not _meter_shows_nodes_up(compared, priced):
         return compared
     confirmed = build_audit(replace(priced, doubtful_idle=(), meter_confirms=True), per_attempt)
     return reconcile.reconciled(confirmed, priced, meters)
 
 
-def _meter_shows_nodes_up(audit: Audit) -> bool:
+def _meter_shows_nodes_up(audit: Audit, priced: Priced) -> bool:
     """Return whether meters saw nearly all of the ledger, and its doubtful idle energy too."""
     if not audit.meter or audit.coverage.unused_verified:
         return False
-    at_nodes = 1 / (audit.metrics.pue or 1) if audit.meter.level == "facility" else 1
+    at_nodes, fixed_kwh = 1.0, 0.0
+    if audit.meter.level == "facility":
+        config = priced.settings.config
+        if config.fixed_watts_guessed:  # it may have been fitted to leave nothing unexplained
+            return False
+        at_nodes, fixed_kwh = 1 / priced.settings.pue, config.fixed_watts * audit.meter.hours / 1e3
     doubtful_kwh = (audit.idle and audit.idle.doubtful_kwh) or audit.lines["idle"].kwh
     return (
-        audit.meter.ledger_kwh * at_nodes >= _METERED_SHARE * audit.covered_kwh
+        audit.meter.ledger_kwh * at_nodes - fixed_kwh >= _METERED_SHARE * audit.covered_kwh
         and abs(audit.meter.unexplained_kwh) * at_nodes <= doubtful_kwh / 2
     )
 
@@ -87,7 +102,8 @@ def totals(priced: Priced) -> Totals:
     """Return only the total energy, cost and carbon. The History need not be priced in full."""
     rows = [r for r in priced.queries.rows("kind_lines") if r["line"] != CODE["stranded_measured"]]
     amounts = {clock: _sum(rows, clock) for clock in priced.queries.context["clocks"]}
-    return Totals(amounts["j"] / KWH_J, **money.of(amounts, priced.settings))
+    lines = Totals(amounts["j"] / KWH_J, **money.of(amounts, priced.settings))
+    return fixed_load.added(lines, fixed_load.in_window(priced.settings, priced.window)[0])
 
 
 def build_audit(priced: Priced, per_attempt: bool = False) -> Audit:
@@ -107,28 +123,30 @@ def build_audit(priced: Priced, per_attempt: bool = False) -> Audit:
     idle = _idle(priced, lines["idle"].kwh)
     covered = [line for name, line in lines.items() if name != "uncovered"]
     whole, within = _totals(list(lines.values())), _totals(covered)
+    fixed, fixed_within = fixed_load.in_window(settings, priced.window)
+    billed, billed_within = fixed_load.added(whole, fixed), fixed_load.added(within, fixed_within)
     return Audit(
         total_kwh=total_kwh,
         covered_kwh=covered_kwh,
         measured_kwh=sum(line.measured_kwh for line in lines.values()),
-        facility_kwh=total_kwh * settings.pue,
-        cost=whole.cost,
-        co2_kg=whole.co2_kg,
-        covered_cost=within.cost,
-        covered_co2_kg=within.co2_kg,
+        facility_kwh=(total_kwh + fixed.total_kwh) * settings.pue,
+        cost=billed.cost,
+        co2_kg=billed.co2_kg,
+        covered_cost=billed_within.cost,
+        covered_co2_kg=billed_within.co2_kg,
         lines=MappingProxyType(lines),
         waste_kwh=waste,
         waste_share=Range(waste.low / covered_kwh, waste.high / covered_kwh)
         if covered_kwh
         else None,
         usage_efficiency=_usage_efficiency(group["useful"], spent_kwh, waste),
-        uncertainty=uncertainty.estimate(priced, node_rows, whole, within),
+        uncertainty=uncertainty.estimate(priced, node_rows, whole, within, (fixed, fixed_within)),
         coverage=_coverage(priced, lines),
         idle=idle,
         unused_cpus=_unused(job_rows, "cpu"),
         unused_gpus=_unused(job_rows, "gpu"),
         terminated_shares=MappingProxyType(_terminated_shares(job_rows)),
-        metrics=_metrics(settings, lines, covered_kwh),
+        metrics=_metrics(settings, lines, covered_kwh + fixed_within.total_kwh),
         outages=outages,
         readings=readings,
         input=input_summary(priced.queries, priced.origin),
@@ -142,6 +160,20 @@ def build_audit(priced: Priced, per_attempt: bool = False) -> Audit:
         tables=MappingProxyType(tables.breakdowns(priced, per_attempt) | failure_tables),
         name=settings.config.name,
         currency=settings.config.currency,
+        fixed=_fixed(settings, fixed, fixed_within),
+    )
+
+
+def _fixed(settings: Settings, whole: Totals, covered: Totals) -> FixedLoad | None:
+    if not whole.total_kwh:
+        return None
+    return FixedLoad(
+        watts=settings.config.fixed_watts,
+        kwh=whole.total_kwh,
+        cost=whole.cost,
+        co2_kg=whole.co2_kg,
+        covered_kwh=covered.total_kwh,
+        covered_cost=covered.cost,
     )
 
 
@@ -291,8 +323,10 @@ def _terminated_shares(rows: Sequence[Row]) -> dict[str, float]:
     return {cause: j / total for cause, j in joules.items()} if total else {}
 
 
-def _metrics(settings: Settings, lines: Mapping[str, Line], covered_kwh: float) -> Metrics:
+def _metrics(settings: Settings, lines: Mapping[str, Line], it_kwh: float) -> Metrics:
     """Return the efficiency metrics, each None unless its inputs are known.
+
+    `it_kwh` is the covered energy of the nodes and the fixed load.
 
     DCiE = 1 / PUE
     PPE  = CPU-hours of completed jobs / facility kWh
@@ -301,8 +335,8 @@ def _metrics(settings: Settings, lines: Mapping[str, Line], covered_kwh: float) 
     pue, spue = settings.config.pue, settings.config.spue
     useful_hours = lines["completed"].cpu_hours
     all_hours = sum_of_known([line.cpu_hours for line in lines.values()])
-    known = pue and covered_kwh and useful_hours is not None and all_hours
-    facility_kwh = covered_kwh * settings.pue
+    known = pue and it_kwh and useful_hours is not None and all_hours
+    facility_kwh = it_kwh * settings.pue
     return Metrics(
         pue=pue,
         dcie=1 / pue if pue else None,

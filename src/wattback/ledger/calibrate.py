@@ -1,20 +1,19 @@
-"""Fits each kind of node's idle and full watts to meter readings, or to the jobs' own.
+"""Fits the nodes' idle and full watts to meter readings, or to the jobs' own.
 
-The ledger is linear in those watts. So pricing the log with curves of 0 and 1 W gives how long
-each was drawn, by the very rule that will use them.
+The ledger is linear in those watts. So pricing the log with curves of 0 and 1 W, which are called
+probes here, gives how long each was drawn, by the very rule that will use them.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
-import pyarrow as pa
 
-from wattback.core.units import GIB
-from wattback.energy.config import NodeGroup
-from wattback.energy.fit import PARTS, Observations, solve
+from wattback.core.arrays import Flags, Floats, Ints
+from wattback.core.units import DAY_US
+from wattback.energy.fit import KNEE, Curve, Fit, Observations, fit
 from wattback.energy.kinds import Kind
 from wattback.energy.meters import Meters
 from wattback.history.history import Origin
@@ -25,175 +24,359 @@ from wattback.ledger.pricing import Priced, price
 from wattback.ledger.settings import Settings
 
 Engines = Callable[[], AbstractContextManager[Engine]]  # opens a new engine on the History
-_MAX_CURVES = 20  # past this many kinds of node, no curve is fitted to each
-
-
-@dataclass(frozen=True)
-class Curve:
-    """The fitted watts of one kind of node. A value is None if the readings leave it open."""
-
-    idle_w: float | None
-    full_w: float | None
-    gpu_w: float | None  # of one GPU, at full load
-    readings: int
-    error: float  # the root mean square residual, over the mean reading
+_MAX_CURVES = 20  # past this many, curves are shared among more nodes
+_MIN_BLOCKS = 4  # into which the readings' period is cut to test a fit, if it has fewer days
+_NOTHING, _LINE = (0.0, 0.0), (0.0, 1.0)
+_KNEE_CURVE = (0.0, *[1.0] * round(1 / KNEE))
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The curves that were fitted, and the readings that they come from."""
+    """The curves that were fitted, by the name of each node, and where they come from.
+
+    `second_opinions` are for nodes whose watts cluster.toml gives: what the readings would fit.
+    """
 
     source: str  # whose readings: "jobs", "nodes" or "facility"
-    curves: Mapping[Kind, Curve]
-    shared: bool = False  # whether one curve stands for all kinds
+    curves: Mapping[str, Curve]
+    second_opinions: Mapping[str, Curve] = field(default_factory=dict)
+    fixed_w: float | None = None  # the constant load beside the nodes, if that was fitted
+    shared: bool = False  # whether one curve stands for nodes that are described apart
+    pooled: bool = False  # whether the jobs name no nodes, so that a curve is the mean of a pool
+    load_assumed: bool = False  # whether no job has its CPU time
     warnings: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Group:
+    """Nodes that get one curve. What cluster.toml states of any of them is not fitted."""
+
+    nodes: tuple[Node, ...]
+
+    @property
+    def kind(self) -> Kind:
+        """The kind whose curves are the first guess."""
+        return self.nodes[0].kind
+
+    @property
+    def watts_stated(self) -> bool:
+        """Whether cluster.toml gives the watts of these nodes as more than a guess."""
+        return any(node.entry and node.entry.states_watts for node in self.nodes)
+
+    @property
+    def gpus_stated(self) -> bool:
+        """Whether cluster.toml gives the watts of their GPUs."""
+        return any(node.entry and node.entry.gpu_watts for node in self.nodes)
+
+
+Probe = Callable[[_Group, Kind], Kind]  # gives a node of a group the curves to price it with
+
+
 def from_jobs(engines: Engines, origin: Origin, settings: Settings, fleet: Fleet) -> Calibration:
-    """Return each kind's curve, fitted to the readings of jobs that had whole nodes alone."""
+    """Return the curves that fit the readings of jobs that had whole nodes to themselves."""
+    groups = _groups(fleet)
+
+    def probe(group: _Group, kind: Kind) -> Kind:
+        return _with_curves(kind, _LINE, _LINE)
+
     with engines() as engine:
-        priced = price(engine, origin, _probe(settings, fleet, (0, 1), (0, 1)), in_full=False)
-        min_w, max_w = ANY_NODE_W
-        groups = priced.queries.given(min_w=min_w, max_w=max_w).fetch("own_readings")
-    real = _real_kinds(priced, fleet)
-    kinds = {node.kind: real[i] for i, node in enumerate(priced.fleet.nodes)}
-    sums = {name: groups[name].to_numpy() for name in groups.column_names}
-    curves = {}
-    for number, probed in enumerate(priced.fleet.kinds):
-        own = {name: values[sums["kind"] == number] for name, values in sums.items()}
-        if not len(seconds := own["node_s"]):
-            continue
-        load, watts = own["load_s"] / seconds, own["j"] / seconds
-        uses = np.column_stack([1 - load, load, own["gpu_s"] / seconds])
-        variance = (own["square"] / seconds - watts**2).clip(0)
-        observations = Observations(uses, watts, seconds, variance, int(own["readings"].sum()))
-        curves[kinds[probed]] = _fit(observations, [kinds[probed]])[0]
-    return Calibration("jobs", curves)
+        priced = price(engine, origin, settings, False, _probed(fleet, groups, probe))
+        window, (min_w, max_w) = priced.window, ANY_NODE_W
+        block_us = _block_us(window.until_us - window.since_us)
+        rows = priced.queries.given(min_w=min_w, max_w=max_w, block_us=block_us)
+        table = rows.fetch("own_readings")
+    sums = {name: table[name].to_numpy() for name in table.column_names}
+    group_of_kind = np.array([int(kind.name) for kind in priced.fleet.kinds])
+    curves: dict[str, Curve] = {}
+    second_opinions: dict[str, Curve] = {}
+    for number, group in enumerate(groups):
+        own = {name: values[group_of_kind[sums["kind"]] == number] for name, values in sums.items()}
+        if len(own["node_s"]):
+            observed = _job_observations(own, group)
+            (curve,) = fit(observed, _guesses([group]), constant=False, drifts=True).curves
+            found = second_opinions if group.watts_stated else curves
+            found |= {node.name: curve for node in group.nodes}
+    load_assumed = not priced.extent.with_cpu_time
+    return Calibration(
+        "jobs", curves, second_opinions, pooled=fleet.pooled, load_assumed=load_assumed
+    )
+
+
+def _job_observations(sums: Mapping[str, Floats], group: _Group) -> Observations:
+    """Return the rows of the query `own_readings` as readings of one node."""
+    seconds, kind = sums["node_s"], group.kind
+    load, gpu, watts = (sums[name] / seconds for name in ("load_s", "gpu_s", "j"))
+    known_w = np.zeros(len(seconds))
+    if kind.meter_covers_gpus:
+        known_w += kind.gpus * kind.gpu_watts[0]
+        if group.gpus_stated:
+            known_w += gpu * (max(kind.gpu_watts) - kind.gpu_watts[0])
+    if group.gpus_stated or not kind.meter_covers_gpus:
+        gpu = np.zeros(len(seconds))
+    return Observations(
+        on=np.ones((len(seconds), 1)),
+        load=load[:, None],
+        knee=np.minimum(1, load / KNEE)[:, None],
+        gpu=gpu[:, None],
+        watts=watts,
+        known_w=known_w,
+        seconds=seconds,
+        variance=(sums["square"] / seconds - watts**2).clip(0),
+        block=sums["block"].astype(np.int64),
+        readings=int(sums["readings"].sum()),
+    )
 
 
 def from_meters(
     engines: Engines, origin: Origin, settings: Settings, fleet: Fleet, meters: Meters
 ) -> Calibration:
-    """Return each kind's curve, fitted to the meters of nodes or of the facility.
+    """Return the curves that fit the meters of nodes or of the facility.
 
-    If the readings cannot tell the kinds apart, and no kind has GPUs, one curve is fitted to all.
+    A facility's meter is divided by the PUE. Its constant load beside the nodes is fitted too,
+    unless cluster.toml states `fixed_watts`.
     """
     with engines() as engine:
         settings = reconcile.with_edges(engine, settings, meters, every=True)
-    meters = meter_faults.cleaned(meters, fleet)
-    probes = {"on": ((1, 1), (0, 0)), "load": ((0, 1), (0, 0)), "gpu": ((0, 0), (0, 1))}
-    kinds = fleet.kinds
-    cells: dict[str, pa.Table] = {}
-    grid = None
-    for name, (watts, gpu_watts) in probes.items():
-        if name == "gpu" and not any(kind.gpus for kind in kinds):
-            continue
-        with engines() as engine:
-            # The jobs' own readings would replace the probe.
-            engine.store("unmetered", "SELECT * REPLACE (NULL::DOUBLE AS energy_j) FROM attempts")
-            engine.view("attempts", "FROM unmetered")
-            priced = price(engine, origin, _probe(settings, fleet, watts, gpu_watts), in_full=False)
-            # The first probe draws whenever a node is on, so it alone tells a dead sensor.
-            grid = grid or overlap.overlap(priced, meters)
-            real = _real_kinds(priced, fleet)
-            cells[name] = overlap.ledger_j(priced, grid, dict(enumerate(map(kinds.index, real))))
-
-    assert grid is not None
-    meter_faults.refuse_wrong_unit(meters, fleet)
-    # A meter with a node that the log never names reads more than the ledger can explain.
-    pairs = zip(grid.gauges, grid.node_ids, strict=True)
-    all_known = np.array([len(gauge.nodes) <= len(nodes) for gauge, nodes in pairs])
-    warnings = (*reconcile.about_faulty(grid), *meters.warnings)
-    if left_out := len(meters.gauges) - int(all_known.sum()):
-        warnings += (f"Meters with nodes that these files do not name ({left_out}) are left out.",)
+    meters = meter_faults.cleaned(meters, fleet, settings)
+    groups = _groups(fleet)
+    metered = _Metered(engines, origin, settings, fleet, meters, groups)
+    meter_faults.refuse_wrong_unit(meters, fleet, settings)
     source = "facility" if meters.facility else "nodes"
-    used = (grid.seconds > 0) & all_known[:, None]
-    if not used.any():
+    warnings = (*reconcile.about_faulty(metered.grid), *meters.warnings)
+    if left_out := int((~metered.all_known).sum()):
+        warnings += (f"Meters with nodes that these files do not name ({left_out}) are left out.",)
+    if not len(metered.seconds):
         return Calibration(source, {}, warnings=warnings)
-    count = min(int(used.sum()), sum(len(gauge.watts) for gauge in grid.gauges))
-    seconds = grid.seconds[used]
 
-    def observed(width: int) -> Observations:
-        sums = {name: np.zeros((*used.shape, width)) for name in probes}
-        for name, table in cells.items():
-            gauge, curve, bucket, joules = (column.to_numpy() for column in table.columns)
-            np.add.at(sums[name], (gauge, bucket, curve % width), joules)
-        on, load, gpu = (sums[name][used] / seconds[:, None] for name in probes)
-        nodes = [sum(priced.fleet.nodes[n].kind.count for n in ids) for ids in grid.node_ids]
-        off = (np.array(nodes)[used.nonzero()[0]] - on.sum(1)).clip(0)
-        watts = grid.meter_j[used] / seconds - off * kinds[0].off_w
-        uses = np.stack([on - load, load, gpu], axis=2).reshape(len(on), -1)
-        return Observations(uses, watts, seconds, np.zeros(len(on)), count)
-
-    curves = {}
-    if len(kinds) <= _MAX_CURVES:
-        observations = observed(len(kinds))
-        metered = observations.uses.reshape(-1, len(kinds), len(PARTS)).sum((0, 2)) != 0
-        curves = {
-            k: c for k, c, m in zip(kinds, _fit(observations, kinds), metered, strict=True) if m
-        }
-    any_fitted = any(curve.idle_w or curve.full_w for curve in curves.values())
-    if any_fitted or len(kinds) == 1 or any(kind.gpus for kind in kinds):
-        return Calibration(source, curves, warnings=warnings)
+    constant = meters.facility and not settings.config.states_fixed_watts
+    stated = np.array([group.watts_stated for group in groups])
+    curves, found = _finest_fit(metered, groups, stated, constant)
+    second_opinions = {}
+    if stated.any():
+        unstated = _finest_fit(metered, groups, np.zeros(len(groups), bool), constant)[0]
+        second_opinions = {name: curve for name, curve in unstated.items() if name not in curves}
+    described = stated.all() or any(curve.fitted for curve in curves.values())
     return Calibration(
         source,
-        dict.fromkeys(kinds, _fit(observed(1), kinds[:1])[0]),
-        shared=True,
+        curves,
+        second_opinions,
+        fixed_w=found.constant_w if constant and described else None,
+        shared=len(found.curves) < int((~stated).sum()),
+        pooled=fleet.pooled,
+        load_assumed=metered.load_assumed,
         warnings=warnings,
     )
 
 
-def _fit(observations: Observations, kinds: list[Kind]) -> list[Curve]:
-    """Return a curve for each kind.
+class _Metered:
+    """Meter readings beside the log as probes price it, with a row for each meter and reading."""
 
-    A GPU's idle watts cannot be told from its node's, so they stay the catalogue's.
-    """
-    guesses = [(k.watts[0], k.watts[-1], k.gpu_watts[-1] - k.gpu_watts[0] or 1) for k in kinds]
-    gpus_idle_w = np.ravel([(k.gpus * k.gpu_watts[0],) * 2 + (0,) for k in kinds])
-    solved = solve(observations, np.ravel(guesses), observations.uses @ gpus_idle_w)
-    values = np.where(solved.fitted, solved.values, 0).reshape(-1, len(PARTS)).tolist()
-    return [
-        Curve(
-            idle or None,
-            full or None,
-            gpu + kind.gpu_watts[0] if gpu else None,
-            observations.readings,
-            solved.error,
+    def __init__(
+        self,
+        engines: Engines,
+        origin: Origin,
+        settings: Settings,
+        fleet: Fleet,
+        meters: Meters,
+        groups: Sequence[_Group],
+    ) -> None:
+        self._engines, self._origin, self._settings = engines, origin, settings
+        self._fleet, self._groups = fleet, groups
+        self._mean_w = cache(self._priced_with)
+        # This probe draws whenever a node is on, so it alone tells a dead sensor.
+        with engines() as engine:
+            priced = self._price(engine, _on)
+            self.grid = grid = overlap.overlap(priced, meters)
+            # A meter with a node that the log never names reads more than the ledger can explain.
+            pairs = zip(grid.gauges, grid.node_ids, strict=True)
+            self.all_known = np.array([len(gauge.nodes) <= len(nodes) for gauge, nodes in pairs])
+            # The ledger's buckets are joined into readings, which may be longer.
+            reading = np.searchsorted(settings.edges_us, grid.edges_us[:-1], "right")
+            cells = np.arange(len(grid.gauges))[:, None] * (reading[-1] + 1) + reading
+            self._used = (grid.seconds > 0) & self.all_known[:, None]
+            self._row = np.zeros(cells.shape, np.int64)
+            self._row[self._used] = np.unique(cells[self._used], return_inverse=True)[1]
+            self.seconds = self._by_row(grid.seconds)
+            self._on = self._read(priced)
+        self.load_assumed = not priced.extent.with_cpu_time
+        self._watts = self._by_row(grid.meter_j) / self.seconds
+        if meters.facility:
+            config = settings.config
+            fixed_w = config.fixed_watts if config.states_fixed_watts else 0.0
+            self._watts = self._watts / settings.pue - fixed_w
+        self._readings = min(len(self.seconds), sum(len(gauge.watts) for gauge in grid.gauges))
+
+    def observations(self, members: Floats, stated: Flags) -> Observations:
+        """Return the readings, for curves that each stand for the groups in a column of `members`.
+
+        The nodes of the `stated` groups are priced as they are described.
+        """
+        kept = {group for group, is_stated in zip(self._groups, stated, strict=True) if is_stated}
+
+        def known(group: _Group, kind: Kind) -> Kind:
+            gpu_watts = kind.gpu_watts if group.gpus_stated else (kind.gpu_watts[0],) * 2
+            if group in kept:
+                return kind
+            boot_w = kind.gpus * kind.gpu_watts[0]
+            return replace(kind, watts=_NOTHING, gpu_watts=gpu_watts, boot_w=boot_w)
+
+        has_gpus = any(group.kind.gpus and not group.gpus_stated for group in self._groups)
+        gpu = self._mean_w(_gpu) if has_gpus else np.zeros_like(self._on)
+        return Observations(
+            on=self._on @ members,
+            load=self._mean_w(_load) @ members,
+            knee=self._mean_w(_knee) @ members,
+            gpu=gpu @ members,
+            watts=self._watts,
+            known_w=self._mean_w(known).sum(1),
+            seconds=self.seconds,
+            variance=np.zeros(len(self.seconds)),
+            block=self._blocks(),
+            readings=self._readings,
         )
-        for kind, (idle, full, gpu) in zip(kinds, values, strict=True)
-    ]
+
+    def _blocks(self) -> Ints:
+        edges_us = self.grid.edges_us
+        middles_us = self._by_row(self.grid.seconds * (edges_us[:-1] + edges_us[1:]) / 2)
+        elapsed_us = middles_us / self.seconds - edges_us[:-1][self._used.any(0)][0]
+        span_us = np.ptp(elapsed_us) + 2 * elapsed_us.min()
+        return np.asarray(elapsed_us // _block_us(span_us), np.int64)
+
+    def _by_row(self, amounts: Floats) -> Floats:
+        return np.asarray(np.bincount(self._row[self._used], amounts[self._used]), float)
+
+    def _price(self, engine: Engine, probe: Probe) -> Priced:
+        # The jobs' own readings would replace the probe.
+        engine.store("unmetered", "SELECT * REPLACE (NULL::DOUBLE AS energy_j) FROM attempts")
+        engine.view("attempts", "FROM unmetered")
+        fleet = _probed(self._fleet, self._groups, probe)
+        return price(engine, self._origin, self._settings, False, fleet)
+
+    def _priced_with(self, probe: Probe) -> Floats:
+        with self._engines() as engine:
+            return self._read(self._price(engine, probe))
+
+    def _read(self, priced: Priced) -> Floats:
+        """Return each group's mean power in each row."""
+        numbers = {place: int(node.kind.name) for place, node in enumerate(priced.fleet.nodes)}
+        cells = overlap.ledger_j(priced, self.grid, numbers)
+        gauge, group, bucket, joules = (column.to_numpy() for column in cells.columns)
+        used = self._used[gauge, bucket]
+        sums = np.zeros((len(self.seconds), len(self._groups)))
+        np.add.at(sums, (self._row[gauge, bucket][used], group[used]), joules[used])
+        return sums / self.seconds[:, None]
 
 
-def _probe(
-    settings: Settings, fleet: Fleet, watts: tuple[int, int], gpu_watts: tuple[int, int]
-) -> Settings:
-    """Return settings that give every node these curves. A pool is as many nodes as it holds."""
-    names: dict[Kind, list[str]] = defaultdict(list)
-    for node in nodes_to_list(fleet):
-        pooled = f"pool{len(names)}-[1-{max(1, round(node.kind.count))}]"
-        names[node.kind].append(pooled if node.kind.pool else node.name)
-    groups = tuple(
-        NodeGroup(
-            names=",".join(members),
-            kind=str(number),
-            cpus=kind.cpus,
-            threads_per_core=kind.threads_per_core,
-            memory_gb=kind.memory_bytes / GIB if kind.memory_bytes else None,
-            watts=watts,
-            gpus=kind.gpus,
-            gpu_watts=gpu_watts,
-            off_watts=0,
-            boot_watts=sum(watts) / 2,
-        )
-        for number, (kind, members) in enumerate(names.items())
+def _on(group: _Group, kind: Kind) -> Kind:
+    return _with_curves(kind, (1.0, 1.0), _NOTHING)
+
+
+def _load(group: _Group, kind: Kind) -> Kind:
+    return _with_curves(kind, _LINE, _NOTHING)
+
+
+def _knee(group: _Group, kind: Kind) -> Kind:
+    return _with_curves(kind, _KNEE_CURVE, _NOTHING)
+
+
+def _gpu(group: _Group, kind: Kind) -> Kind:
+    return _with_curves(kind, _NOTHING, _NOTHING if group.gpus_stated else _LINE)
+
+
+def _with_curves(kind: Kind, watts: tuple[float, ...], gpu_watts: tuple[float, ...]) -> Kind:
+    boot_w = (watts[0] + watts[-1]) / 2
+    return replace(kind, watts=watts, gpu_watts=gpu_watts, off_w=0.0, boot_w=boot_w)
+
+
+def _probed(fleet: Fleet, groups: Sequence[_Group], probe: Probe) -> Fleet:
+    """Return the fleet with a probe's curves. Each kind is named by its group's number."""
+    probed: dict[str, Node] = {}
+    for number, group in enumerate(groups):
+        kinds = {kind: probe(group, kind) for kind in {node.kind for node in group.nodes}}
+        kinds = {kind: replace(new, name=str(number)) for kind, new in kinds.items()}
+        probed |= {node.name: replace(node, kind=kinds[node.kind]) for node in group.nodes}
+    return replace(
+        fleet,
+        nodes=tuple(probed[node.name] for node in fleet.nodes),
+        listed=tuple(probed.get(node.name, node) for node in fleet.listed),
     )
-    return replace(settings, config=settings.config.model_copy(update={"nodes": groups}))
 
 
-def _real_kinds(priced: Priced, fleet: Fleet) -> list[Kind]:
-    """Return the kind that each of a probe's nodes stands for."""
-    kinds = {node.name: node.kind for node in fleet.nodes}
-    return [kinds.get(node.name, fleet.nodes[-1].kind) for node in priced.fleet.nodes]
+def _groups(fleet: Fleet) -> list[_Group]:
+    """Return the nodes by their entry in cluster.toml, or else by kind.
+
+    If the jobs name no nodes, a group is a pool and the nodes in it.
+    """
+    members: dict[Hashable, list[Node]] = {}
+    for node in fleet.nodes:
+        key = node.name if node.kind.pool else node.entry or node.kind
+        members.setdefault(key, []).append(node)
+    if fleet.pooled:
+        for node in fleet.listed:
+            members[fleet.pool_for(node).name].append(node)
+    return [_Group(tuple(nodes)) for nodes in members.values()]
+
+
+def _finest_fit(
+    metered: _Metered, groups: Sequence[_Group], stated: Flags, constant: bool
+) -> tuple[dict[str, Curve], Fit]:
+    """Return the curve of each metered node that is not `stated`, and the fit that they are of.
+
+    Each group gets a curve of its own if that fits most nodes. If not, groups share curves.
+    """
+    free: list[int] = np.flatnonzero(~stated).tolist()
+    observed = metered.observations(np.eye(len(groups))[:, free], stated)
+    best: tuple[dict[str, Curve], Fit] | None = None
+    for keys in _ways_to_share([groups[number] for number in free]):
+        distinct = list(dict.fromkeys(keys))
+        place = np.array([distinct.index(key) for key in keys], np.int64)
+        members = np.eye(len(distinct))[place]
+        merged = replace(
+            observed, **{n: getattr(observed, n) @ members for n in ("on", "load", "knee", "gpu")}
+        )
+        firsts = [groups[free[keys.index(key)]] for key in distinct]
+        found = fit(merged, _guesses(firsts), constant, drifts=False)
+        curves = {
+            node.name: found.curves[place[column]]
+            for column, number in enumerate(free)
+            if observed.on[:, column].any()
+            for node in groups[number].nodes
+        }
+        if best is None or _fitted_count(curves) > _fitted_count(best[0]):
+            best = curves, found
+        if 2 * _fitted_count(curves) >= len(curves):
+            break
+    return best or ({}, Fit((), 0.0))
+
+
+def _fitted_count(curves: Mapping[str, Curve]) -> int:
+    return sum(curve.fitted for curve in curves.values())
+
+
+def _ways_to_share(groups: Sequence[_Group]) -> Iterator[list[Hashable]]:
+    """Yield a key for each group, such that equal keys share a curve. The finest way is first."""
+    ways: list[list[Hashable]] = [
+        list(range(len(groups))),
+        [(group.kind.cpus, group.kind.watts, group.kind.gpus) for group in groups],
+    ]
+    if not any(group.kind.gpus for group in groups):
+        ways.append([0] * len(groups))
+    yield from (keys for keys in ways if len(set(keys)) <= _MAX_CURVES)
+
+
+def _guesses(groups: Sequence[_Group]) -> Floats:
+    """Return each group's idle and full watts, and its GPUs' rise, as they are before the fit.
+
+    A GPU's idle watts cannot be told from its node's, so they are not fitted.
+    """
+    kinds = (group.kind for group in groups)
+    rows = [(k.watts[0], k.watts[-1], k.gpu_watts[-1] - k.gpu_watts[0]) for k in kinds]
+    return np.array(rows, float).reshape(-1, 3).clip(1)
+
+
+def _block_us(span_us: float) -> float:
+    """Return the length of the equal blocks of about a day into which a period is cut."""
+    return max(1.0, span_us) / max(_MIN_BLOCKS, round(span_us / DAY_US))
 
 
 def nodes_to_list(fleet: Fleet) -> tuple[Node, ...]:

@@ -46,7 +46,7 @@ def assumptions(priced: Priced, readings: Readings) -> tuple[str, ...]:
         *_about_hardware(priced),
         *_about_placement(priced),
         *_about_load(priced),
-        *_about_readings(readings),
+        *_about_readings(readings, priced.extent.timed < priced.extent.ran),
         *priced.origin.assumptions,
         *_about_site(priced),
     )
@@ -67,6 +67,7 @@ def warnings(
     found = (
         *_about_coverage(priced, lines),
         *_about_doubts(idle),
+        *_about_idle_watts(priced),
         *_about_faulty_readings(readings, priced.extent.named == priced.extent.ran),
         *_about_fleet(priced, overfull_s),
         *priced.origin.warnings,
@@ -82,6 +83,10 @@ def _about_hardware(priced: Priced) -> Iterator[str]:
     yield from _about_guessed_servers([node.kind for node in nodes if node.kind.guess])
     if any(not node.kind.guessed for node in nodes):
         yield "Node power is modelled from the curves in cluster.toml, linear between their points."
+    if errors := [n.entry.watts_error for n in nodes if n.entry and n.entry.fitted_to]:
+        tested = [error for error in errors if error is not None]
+        held_out = f", and predicted four in five later days within {max(tested, default=0):.1%}"
+        yield f"Watts in cluster.toml were fitted to readings{held_out if tested else ''}."
     yield from dict.fromkeys(_about_gpu(kind) for kind in priced.fleet.kinds if kind.gpu_model)
     inferred = sum(node.described_by == FROM_JOBS and not node.kind.pool for node in nodes)
     if inferred and priced.fleet.seen:
@@ -167,7 +172,7 @@ def _about_load(priced: Priced) -> Iterator[str]:
         )
 
 
-def _about_readings(readings: Readings) -> Iterator[str]:
+def _about_readings(readings: Readings, untimed: bool) -> Iterator[str]:
     if readings.kept:
         yield f"Meter readings replace the model for {counted(readings.kept, 'run')}."
     if readings.shared:
@@ -176,12 +181,15 @@ def _about_readings(readings: Readings) -> Iterator[str]:
             "by the model, not added."
         )
     if readings.missing:
-        how = "by the model"
-        if readings.estimated_kwh:
-            how = f"at {readings.estimated_kwh:,.0f} kWh, from the metered jobs of the same queue"
         yield (
             f"Readings are blank or zero for {counted(readings.missing, 'run')}: their energy "
-            f"is estimated {how}, and not taken for zero."
+            "is modelled, and not taken for zero."
+        )
+    if readings.estimated_kwh:
+        which = "other" if untimed else "earlier"
+        yield (
+            f"For runs with no usable reading, {readings.estimated_kwh:,.0f} kWh are modelled from "
+            f"the readings of {which} jobs of the same user, queue or hardware."
         )
 
 
@@ -193,8 +201,19 @@ def _about_site(priced: Priced) -> Iterator[str]:
         yield "The site's rules in cluster.toml change some outcomes or kinds of outage."
     if priced.window.timed:
         yield f"Times without a zone are in {settings.tz.key}."
+    has_fixed_load = config.fixed_watts and priced.window.timed
+    if has_fixed_load:
+        yield (
+            f"A fixed load of {config.fixed_watts:,.0f} W is in the facility's energy, cost and "
+            "carbon, but in no line of the ledger. No policy saves any of it."
+        )
+    elif config.fixed_watts:
+        yield "The log spans no time, so fixed_watts is left out."
     if config.pue:
-        yield f"Facility energy, cost and carbon are node energy times a PUE of {config.pue:g}."
+        energy = "that of the nodes and the fixed load" if has_fixed_load else "node energy"
+        yield f"Facility energy, cost and carbon are {energy} times a PUE of {config.pue:g}."
+    elif has_fixed_load:
+        yield "No PUE was given, so nothing is added for cooling."
     else:
         yield "No PUE was given, so cooling is left out. So are switches and storage."
     yield from settings.rates.assumptions()
@@ -227,6 +246,20 @@ def _about_doubts(idle: Idle | None) -> Iterator[str]:
             f"{idle.doubtful_kwh:,.1f} kWh of the idle energy is doubtful, since the nodes may "
             f"have been off, down or not there: {parts}. Node events, a meter, or the nodes' "
             "dates in cluster.toml would settle it."
+        )
+
+
+def _about_idle_watts(priced: Priced) -> Iterator[str]:
+    entries = Counter(node.entry for node in priced.fleet.listed)
+    doubtful_w = sum(entry.doubtful_idle_w * count for entry, count in entries.items() if entry)
+    if any(entry and entry.idle_watts_range for entry in entries):
+        config = priced.settings.config
+        doubtful_w += config.fixed_watts if config.fixed_watts_guessed else 0
+        yield (
+            f"The meter could not tell the nodes' idle power from a fixed load, so "
+            f"{doubtful_w:,.0f} W is doubtful: it may stay on when nodes are switched off, and no "
+            "saving is claimed from it. An idle node's measured watts, or the true fixed_watts, "
+            "would settle it."
         )
 
 
@@ -289,7 +322,7 @@ def _about_fleet(priced: Priced, overfull_s: float) -> Iterator[str]:
     if priced.queries.context["has_gpus"] and (hours := _unseen_gpu_hours(priced)):
         yield (
             f"The log does not say which GPUs some jobs held, so {hours:,.0f} GPU-hours on their "
-            "nodes are priced at idle power, and the range reaches full power. Export AllocTRES, "
+            "nodes are priced at idle power, and the range allows for more. Export AllocTRES, "
             "with gres/gpu in Slurm's AccountingStorageTRES, or give a `gpus` column."
         )
     if overfull_s > 0:

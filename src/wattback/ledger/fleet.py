@@ -48,6 +48,7 @@ class Node:
     joined_us: int | None = None
     left_us: int | None = None
     used: Span | None = None  # from its first job's start to its last one's end
+    entry: NodeGroup | None = None  # in cluster.toml; for a pool, that of most of its nodes
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ class Fleet:
             for pool in self.nodes
         )
         return replace(self, nodes=(*members, *pools))
+
+    def pool_for(self, member: Node) -> Node:
+        """Return the pool that stands for a listed node, in a fleet that is `pooled`."""
+        pools = {pool.name: pool for pool in self.nodes}
+        return pools.get(POOLS[bool(member.kind.gpus)], self.nodes[0])
 
     @property
     def dated(self) -> bool:
@@ -139,7 +145,8 @@ def find_fleet(queries: Queries, settings: Settings, extent: Extent) -> Fleet:
             life = stated
         use = seen.get(name, {})
         used = (use["first_us"], use["last_us"]) if use.get("first_us") is not None else None
-        nodes.append(Node(name, kind_of(groups.get(name), fact, log), source, *life, used))
+        entry = groups.get(name)
+        nodes.append(Node(name, kind_of(entry, fact, log), source, *life, used, entry))
 
     pooled = extent.ran and not extent.named
     pools = _pools(queries, nodes, extent, log) if extent.named < extent.ran else []
@@ -216,12 +223,18 @@ def _pools(queries: Queries, nodes: list[Node], extent: Extent, log: LogContext)
             pools.append(Node(POOLS[row["has_gpus"]], replace(kind, pool=True, count=0), FROM_JOBS))
         return sorted(pools, key=lambda pool: pool.name)
     counts: dict[bool, Counter[Kind]] = defaultdict(Counter)
+    entries: dict[bool, Counter[NodeGroup | None]] = defaultdict(Counter)
     for node in nodes:
-        counts[bool(extent.with_gpus and node.kind.gpus)][node.kind] += 1
+        has_gpus = bool(extent.with_gpus and node.kind.gpus)
+        counts[has_gpus][node.kind] += 1
+        entries[has_gpus][node.entry] += 1
     kinds = {has_gpus: pool_of(members) for has_gpus, members in counts.items()}
     if extent.named:
         kinds = {has_gpus: replace(kind, count=0) for has_gpus, kind in kinds.items()}
-    return [Node(POOLS[has_gpus], kind, nodes[0].described_by) for has_gpus, kind in kinds.items()]
+    return [
+        Node(POOLS[key], kind, nodes[0].described_by, entry=entries[key].most_common(1)[0][0])
+        for key, kind in kinds.items()
+    ]
 
 
 def with_fleet(queries: Queries, fleet: Fleet) -> Queries:

@@ -7,6 +7,7 @@ import numpy as np
 from wattback.core.errors import InputError
 from wattback.energy.meters import JOULES, WATTS, Gauge, Meters
 from wattback.ledger.fleet import Fleet
+from wattback.ledger.settings import Settings
 
 # These thresholds are our judgement.
 # A unit that is a thousand times off passes these multiples of the nodes' full watts, even if
@@ -22,11 +23,11 @@ _BUSY_SHARE = 0.1
 _ROUNDED_RUNS = 5
 
 
-def cleaned(meters: Meters, fleet: Fleet) -> Meters:
+def cleaned(meters: Meters, fleet: Fleet, settings: Settings) -> Meters:
     """Return the meters without spikes, such as the error code 65535, and warn of any."""
     meters = _on_nodes(meters, fleet)
     gauges, spikes = [], 0
-    for gauge, full_w in zip(meters.gauges, _full_watts(meters, fleet), strict=True):
+    for gauge, full_w in zip(meters.gauges, _full_watts(meters, fleet, settings), strict=True):
         high_w = np.quantile(gauge.watts, 0.75, method="lower")
         good = (gauge.watts <= _SPIKE_FACTOR * max(full_w, high_w)) | (full_w == 0)
         spikes += int(np.sum(~good))
@@ -47,17 +48,19 @@ def _on_nodes(meters: Meters, fleet: Fleet) -> Meters:
     return replace(meters, gauges=gauges, devices=())
 
 
-def _full_watts(meters: Meters, fleet: Fleet) -> list[float]:
-    """Return what the nodes behind each meter draw at full load."""
+def _full_watts(meters: Meters, fleet: Fleet, settings: Settings) -> list[float]:
+    """Return what the nodes behind each meter draw at full load, with any fixed load."""
     kinds = {node.name: node.kind for node in fleet.nodes}
     watts = {name: k.count * (k.watts[-1] + k.gpus * k.gpu_watts[-1]) for name, k in kinds.items()}
-    return [sum(watts.get(name, 0) for name in gauge.nodes or watts) for gauge in meters.gauges]
+    if meters.facility:
+        return [sum(watts.values()) + settings.config.fixed_watts for _ in meters.gauges]
+    return [sum(watts.get(name, 0) for name in gauge.nodes) for gauge in meters.gauges]
 
 
-def refuse_wrong_unit(meters: Meters, fleet: Fleet) -> None:
+def refuse_wrong_unit(meters: Meters, fleet: Fleet, settings: Settings) -> None:
     """Refuse a meter far above what its nodes can draw, or meters that are all far below it."""
     too_low = []
-    for gauge, full_w in zip(meters.gauges, _full_watts(meters, fleet), strict=True):
+    for gauge, full_w in zip(meters.gauges, _full_watts(meters, fleet, settings), strict=True):
         if not full_w or not gauge.watts.any():
             continue
         usual_w, high_w = np.quantile(gauge.watts[gauge.watts > 0], [0.5, 0.95])

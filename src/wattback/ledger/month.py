@@ -129,12 +129,17 @@ def _rows(audit: Audit, by: str) -> Rows:
         if sums["kwh"] or use == "unused":
             rows[use, None] = {**sums, "cpu_hours": None, "gpu_hours": None}
     pue = audit.metrics.pue or 1.0
-    return {key: {**row, "facility_kwh": row["kwh"] * pue} for key, row in rows.items()}
+    rows = {key: {**row, "facility_kwh": row["kwh"] * pue} for key, row in rows.items()}
+    if fixed := audit.fixed:
+        # `kwh` is at the nodes, so the fixed load has none.
+        amounts = {"facility_kwh": fixed.kwh * pue, "cost": fixed.cost, "co2_kg": fixed.co2_kg}
+        rows["fixed", None] = {"kwh": 0.0, **amounts, "cpu_hours": None, "gpu_hours": None}
+    return rows
 
 
 def _table(report: Month, audit: Audit, this_month: Rows, last_month: Rows) -> pa.Table:
     """Return a row for each owner in either month. In a covered month, no jobs means 0."""
-    uses = ["jobs", *_UNOWNED]
+    uses = ["jobs", *_UNOWNED, "fixed"]
 
     def rank(key: tuple[str, Any]) -> tuple[Any, ...]:
         kwh = (-round(rows.get(key, {}).get("kwh", 0), 9) for rows in (this_month, last_month))

@@ -29,7 +29,7 @@ _MAX_CELLS = 200_000  # nodes times time buckets
 # The sums that the query `jobs` defines, beside energy on each clock.
 _AMOUNTS = [
     *("attempts", "measured_j", "estimated_j", "cpu_s", "gpu_s"),
-    *("server_model_j", "assumed_load_j", "gpu_model_j", "assumed_gpu_j"),
+    *("server_model_j", "idle_model_j", "assumed_load_j", "gpu_model_j", "assumed_gpu_j"),
     *("unseen_gpu_s", "unseen_gpu_j"),
     *("measured_cpu_s", "unused_cpu_s", "unused_cpu_j"),
     *("measured_gpu_s", "unused_gpu_s", "unused_gpu_j"),
@@ -76,7 +76,13 @@ def survey(engine: Engine, settings: Settings, fleet: Fleet | None = None) -> tu
     return queries, fleet or _size_pools(queries, find_fleet(queries, settings, extent))
 
 
-def price(engine: Engine, origin: Origin, settings: Settings, in_full: bool = True) -> Priced:
+def price(
+    engine: Engine,
+    origin: Origin,
+    settings: Settings,
+    in_full: bool = True,
+    fleet: Fleet | None = None,
+) -> Priced:
     """Price the History that `engine` holds, and return the means to read the result.
 
     On a node at one instant, attempt j holds the share a_j and puts on the load u_j. With their
@@ -87,8 +93,9 @@ def price(engine: Engine, origin: Origin, settings: Settings, in_full: bool = Tr
     The rest, P0 * (1 - min(1, A)), is `idle` on a node with no attempt and `stranded` on a node
     with some. GPUs are charged likewise on their own curve, and a believable meter reading replaces
     the model. An attempt's load is taken to be even over its run. `sql/sweep.sql` has the rule.
+    A `fleet` takes the place of the History's own.
     """
-    queries, fleet = survey(engine, settings)
+    queries, fleet = survey(engine, settings, fleet)
     switches_nodes_off = queries.outage_extent.switch_offs
     if fleet.pooled and fleet.listed and (switches_nodes_off or fleet.dated):
         fleet = fleet.unpooled(fleet.listed)
@@ -299,7 +306,11 @@ def _sweep(queries: Queries, buckets: pa.Table, in_full: bool) -> Queries:
         queries.view("modelled")
     if metered:
         queries.store("meter_checks")
-        queries.store("readings")
+        counts = queries.row("meter_counts")
+        estimating = counts["kept"] >= MIN_READINGS and counts["missing"] + counts["impossible"] > 0
+        if estimating:
+            queries.store("past_factors")
+        queries.given(estimating=estimating).store("readings")
         sweep(by_time, held=parts == 1)
     if in_full:
         queries.store("node_attempts")

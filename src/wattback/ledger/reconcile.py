@@ -27,7 +27,7 @@ _MAX_FINE_US = (
 def with_edges(engine: Engine, settings: Settings, meters: Meters, every: bool = False) -> Settings:
     """Return settings whose time buckets follow the readings. `overlap.edges_us` explains how."""
     queries, fleet = survey(engine, settings)
-    meters = meter_faults.cleaned(meters, fleet)
+    meters = meter_faults.cleaned(meters, fleet, settings)
     extent = queries.extent
     within = (
         settings.since_us or extent.first_start_us or 0,
@@ -45,15 +45,17 @@ def _coarse(meters: Meters) -> bool:
 def reconciled(audit: Audit, priced: Priced, meters: Meters) -> Audit:
     """Return the audit with its comparison to the meters: in all, by meter and by period.
 
-    A facility's meter is compared with node energy times PUE.
+    A facility's meter is compared with the nodes and the fixed load, times PUE.
     """
-    meters = meter_faults.cleaned(meters, priced.fleet)
+    meters = meter_faults.cleaned(meters, priced.fleet, priced.settings)
     grid, tz = overlap.overlap(priced, meters), priced.settings.tz
-    meter_faults.refuse_wrong_unit(meters, priced.fleet)
+    meter_faults.refuse_wrong_unit(meters, priced.fleet, priced.settings)
     cells = overlap.ledger_j(priced, grid)
     ledger = np.zeros_like(grid.meter_j)
-    factor = priced.settings.pue if meters.facility else 1.0
-    ledger[cells["gauge"].to_numpy(), cells["bucket"].to_numpy()] = cells["j"].to_numpy() * factor
+    ledger[cells["gauge"].to_numpy(), cells["bucket"].to_numpy()] = cells["j"].to_numpy()
+    fixed_w = priced.settings.config.fixed_watts
+    if meters.facility:
+        ledger = (ledger + fixed_w * grid.seconds) * priced.settings.pue
     meter, ledger, seconds = grid.meter_j / KWH_J, ledger / KWH_J, grid.seconds
 
     edges = grid.edges_us
@@ -93,6 +95,8 @@ def reconciled(audit: Audit, priced: Priced, meters: Meters) -> Audit:
         absolute_share=absolute_kwh / meter_kwh if meter_kwh else None,
     )
     against = "node energy times PUE" if meters.facility else "their nodes' energy, without PUE"
+    if meters.facility and fixed_w:
+        against = "the energy of the nodes and the fixed load, times PUE"
     return replace(
         audit,
         meter=result,

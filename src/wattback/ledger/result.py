@@ -41,6 +41,22 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class FixedLoad:
+    """The constant load beside the nodes, which is in no line of the ledger.
+
+    Its energy is before PUE, and its cost and carbon are the facility's. The `covered` figures are
+    for the time that the log covers.
+    """
+
+    watts: float
+    kwh: float
+    cost: float | None
+    co2_kg: float | None
+    covered_kwh: float
+    covered_cost: float | None
+
+
+@dataclass(frozen=True)
 class Uncovered(Period):
     """A span that the log does not cover.
 
@@ -73,10 +89,11 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """How far the totals may be off, given all that was assumed, and what would help most."""
+    """The totals' 80% ranges, given all that was assumed, and what would narrow them most."""
 
     total_kwh: Range
     covered_kwh: Range
+    facility_kwh: Range
     cost: Range | None
     co2_kg: Range | None
     covered_cost: Range | None
@@ -209,7 +226,8 @@ class Meter:
     """The ledger against meters, over the `hours` that both cover. Shares are of the meters.
 
     `unexplained_kwh` is the meters less the ledger. In `absolute_share`, the differences of each
-    meter and period do not cancel. At the `level` "facility", the ledger is times PUE.
+    meter and period do not cancel. At the `level` "facility", the ledger has the fixed load too,
+    and is times PUE.
     """
 
     level: str
@@ -229,8 +247,9 @@ class Audit(Result):
     """Where a cluster's energy went.
 
     `covered_kwh` is the total less the `uncovered` line; shares are of it. Each range of waste
-    or efficiency is without and with "perhaps lost". `cost` and `co2_kg` are the facility's,
-    for `total_kwh`. Reports lead with `covered_kwh`, `covered_cost` and `covered_co2_kg`.
+    or efficiency is without and with "perhaps lost". `facility_kwh` is `total_kwh` and
+    any `fixed` load, times PUE, and `cost` and `co2_kg` are those of `facility_kwh`.
+    Reports lead with `covered_kwh`, `covered_cost` and `covered_co2_kg`.
     `tables` are Arrow tables: call `.to_pandas()` or pass one to `polars.from_arrow`.
     """
 
@@ -265,6 +284,13 @@ class Audit(Result):
     meter: Meter | None = None
     name: str | None = None  # the site's
     currency: str | None = None
+    fixed: FixedLoad | None = None
+
+    @property
+    def covered_facility_kwh(self) -> float:
+        """The part of `facility_kwh` that the log covers, which `covered_cost` pays for."""
+        fixed_kwh = self.fixed.covered_kwh if self.fixed else 0.0
+        return (self.covered_kwh + fixed_kwh) * (self.metrics.pue or 1.0)
 
     def group_kwh(self, group: str) -> float:
         """Return the energy of a group of lines, within what the log covers."""

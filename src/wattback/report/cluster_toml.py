@@ -1,39 +1,37 @@
-"""Writes a fleet as a commented cluster.toml."""
+"""Writes a fleet as a commented cluster.toml, or completes the one that the site has."""
 
 import json
-import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import tomlkit
+from tomlkit.items import AoT, Table
 
 from wattback.core.errors import InputError
-from wattback.core.text import printable
 from wattback.core.units import GIB
 from wattback.energy import catalogue
+from wattback.energy.config import NodeGroup
+from wattback.energy.fit import Curve
 from wattback.energy.kinds import Kind
 from wattback.history.hostlist import fold
-from wattback.ledger.calibrate import Calibration, Curve, nodes_to_list
-from wattback.ledger.fleet import FROM_JOBS, Fleet
+from wattback.ledger.calibrate import Calibration, nodes_to_list
+from wattback.ledger.fleet import FROM_JOBS, Fleet, Node
+from wattback.ledger.settings import Settings
+from wattback.report import fitted_watts
 
 _TOP = """\
 # Describes a cluster to wattback: `wattback audit LOG --cluster cluster.toml`.
-# Lines that start with # are guesses or defaults. The audit gives a range until you state
+# Lines that start with # are guesses or defaults. The range is wide until you state
 # each node's watts, which `ipmitool dcmi power reading` shows on an idle and on a full node.
 
 timezone = {timezone}  # of times without a zone
-# pue = 1.0  # facility energy over node energy
+# pue = 1.0  # facility energy over that of the nodes and the fixed load
 # assumed_cpu_load = 1.0  # of held CPUs, where the log has no CPU time
 # assumed_gpu_load = 1.0
 """
 _ONLY_SEEN = """
 # These are only the nodes that ran a job. Add the others, or idle energy is too low.
 """
-_SOURCES = {
-    "jobs": "Watts are fitted to the readings of jobs that had their nodes to themselves. If those "
-    "cover only the CPUs and memory, the watts are too low for whole nodes.",
-    "nodes": "Watts are fitted to the meters of nodes or racks, with all else that is behind them.",
-    "facility": "Watts are fitted to the facility's meter, so they include cooling and all else "
-    "behind it. If you set `pue`, divide them by it.",
-}
 _BOTTOM = """
 # Any [[nodes]] entry may also have these; the defaults are shown.
 # off_watts = 10
@@ -53,65 +51,97 @@ _BOTTOM = """
 """
 
 
-def cluster_toml(fleet: Fleet, timezone: str, fit: Calibration | None = None) -> str:
+def cluster_toml(fleet: Fleet, settings: Settings, fit: Calibration | None = None) -> str:
     """Return the file's text: an entry for each kind of node, with guesses commented out."""
-    groups: dict[tuple[Kind, bool], list[str]] = defaultdict(list)
-    for node in nodes_to_list(fleet):
-        groups[node.kind, node.described_by == FROM_JOBS].append(node.name)
-    if not groups:
+    nodes = nodes_to_list(fleet)
+    if not nodes:
         raise InputError(
             "These files name no nodes or jobs. Give `scontrol show node`, or a job log."
         )
-    entries = (
-        "\n".join(_entry(kind, names, seen, fit, _curve(fit, kind) if fit else None))
-        for (kind, seen), names in groups.items()
-    )
-    top = _TOP.format(timezone=json.dumps(timezone)) + (_about(fit) if fit else "")
-    if any(seen and not kind.pool for kind, seen in groups):
+    top = _TOP.format(timezone=json.dumps(settings.tz.key))
+    if fit:
+        top += "\n" + fitted_watts.about(fit, settings) + fitted_watts.fixed_load(fit)
+    if any(node.described_by == FROM_JOBS and not node.kind.pool for node in nodes):
         top += _ONLY_SEEN
-    return "\n".join([top, *entries]) + _BOTTOM
+    return "\n".join([top, *_entries(nodes, fit)]) + _BOTTOM
 
 
-def _about(fit: Calibration) -> str:
-    notes = [_SOURCES[fit.source], *fit.warnings]
-    if fit.shared:
-        notes.append("The readings cannot tell the kinds of node apart, so all share one curve.")
-    lines = textwrap.wrap(" ".join(" ".join(notes).split()), 98)
-    return "\n" + "".join(f"# {printable(line)}\n" for line in lines)
+def completed(given: str, settings: Settings, fleet: Fleet, fit: Calibration | None) -> str:
+    """Return a site's cluster.toml with the fitted watts, and with entries for the nodes it lacks.
+
+    Its comments and values stay, but for the values that it marks as guesses.
+    """
+    document = tomlkit.parse(given.replace("\r\n", "\n").rstrip("\n") + "\n")
+    if not isinstance(document.get("nodes", AoT([])), AoT):
+        # No entry can be added to an inline list, nor a comment to its tables.
+        document["nodes"] = document.pop("nodes").unwrap()
+        if not document["nodes"]:
+            del document["nodes"]
+    top = ""
+    if fit:
+        members: dict[NodeGroup | None, list[Node]] = defaultdict(list)
+        for node in fleet.listed:
+            members[node.entry].append(node)
+        for entry, table in zip(settings.config.nodes, document.get("nodes", []), strict=True):
+            if members[entry]:
+                _add_fit(table, entry, members[entry], fit)
+        if (about := fitted_watts.about(fit, settings)) not in given:
+            top += about
+        if fixed_load := fitted_watts.fixed_load(fit):
+            document.pop("fixed_watts", None)
+            document.pop("fixed_watts_guessed", None)
+            top += fixed_load
+    if "timezone" not in document and settings.zone_given:
+        top += f"timezone = {json.dumps(settings.tz.key)}  # of times without a zone\n"
+    parts = [top] if top else []
+    parts.append(tomlkit.dumps(document))
+    parts += _entries([node for node in nodes_to_list(fleet) if not node.entry], fit)
+    return "\n".join(parts)
 
 
-def _curve(fit: Calibration, kind: Kind) -> Curve | None:
-    """Return a kind's fitted curve. Where jobs name no nodes, it is the curve of its pool."""
-    pools = {other.gpus: curve for other, curve in fit.curves.items() if other.pool}
-    named = any(not other.pool for other in fit.curves)
-    return fit.curves.get(kind) or (None if named else pools.get(kind.gpus))
+def _add_fit(table: Table, entry: NodeGroup, nodes: Sequence[Node], fit: Calibration) -> None:
+    """Write the fit of an entry's nodes below its last key, in place of what it had guessed."""
+    name = next(
+        (n.name for n in nodes if n.name in fit.curves or n.name in fit.second_opinions), ""
+    )
+    curve, kind = fit.curves.get(name), nodes[0].kind
+    if not curve or not curve.fitted:
+        lines = [fitted_watts.why_not(curve, fit.second_opinions.get(name), entry)]
+        lines = [line for line in lines if line not in table.as_string()]
+    else:
+        for key in fitted_watts.KEYS:
+            table.pop(key, None)
+        lines = list(fitted_watts.keys(kind, curve, fit))
+        # Watts with no word of GPUs would be taken for the whole node's.
+        counts = {node.kind.gpus for node in nodes}
+        if any(counts) and not entry.gpu_watts:
+            with_gpus = next(node.kind for node in nodes if node.kind.gpus)
+            unmentioned = entry.gpus is None and not entry.gpu_model
+            if unmentioned and len(counts) == 1:
+                lines.append(f"gpus = {with_gpus.gpus:g}")
+            if curve.gpu_rise_w or (unmentioned and len(counts) > 1):
+                lines.append(fitted_watts.gpu_key(with_gpus, curve))
+    last = [item for key, item in table.value.body if key and not item.is_table()][-1]
+    last.trivia.trail += "".join(f"{line}\n" for line in lines)
+
+
+def _entries(nodes: Sequence[Node], fit: Calibration | None) -> Iterator[str]:
+    """Yield the text of an entry for each kind of node."""
+    groups: dict[tuple[Kind, bool], list[str]] = defaultdict(list)
+    for node in nodes:
+        groups[node.kind, node.described_by == FROM_JOBS].append(node.name)
+    for (kind, seen), names in groups.items():
+        yield "\n".join(_entry(kind, names, seen, fit, fit.curves.get(names[0]) if fit else None))
 
 
 def _watts(kind: Kind, fit: Calibration | None, curve: Curve | None) -> Iterator[str]:
-    idle, full = kind.watts[0], kind.watts[-1]
-    guess = kind.guess
-    if not curve or not (curve.idle_w or curve.full_w):
-        if fit:
-            cause = "the readings do not single out its watts" if curve else "no usable reading"
-            yield f"# Not fitted: {cause}."
-        yield f"# watts = [{idle:g}, {full:g}]  # idle to full; guessed: {guess}"
+    if fit and curve and curve.fitted:
+        yield from fitted_watts.keys(kind, curve, fit)
         return
-    yield (
-        f"# Fitted to {curve.readings:,} readings. The fit's error on them is {curve.error:.1%} "
-        "(root mean square over mean)."
-    )
-    if fit and kind not in fit.curves:
-        yield "# The jobs name no nodes, so this is the mean of all kinds with as many GPUs."
-    note = "idle to full, both fitted"
-    if not curve.idle_w or not curve.full_w:
-        known, other = ("full", "Idle") if curve.full_w else ("idle", "Full load")
-        yield f"# {other} is NOT fitted: the readings do not show it. Measure it, and then"
-        yield f"# remove watts_guessed. The guess is: {guess}."
-        yield "watts_guessed = true"
-        note = f"idle to full; only {known} is fitted"
-    idle = curve.idle_w or min(idle, curve.full_w or idle)
-    full = max(idle, curve.full_w or full)
-    yield f"watts = [{round(idle, 1):g}, {round(full, 1):g}]  # {note}"
+    if fit:
+        yield fitted_watts.why_not(curve)
+    idle, full = kind.watts[0], kind.watts[-1]
+    yield f"# watts = [{idle:g}, {full:g}]  # idle to full; guessed: {kind.guess}"
 
 
 def _entry(
@@ -138,8 +168,8 @@ def _entry(
         gpu = catalogue.GPUS[kind.gpu_model or ""]
         yield f"gpus = {kind.gpus:g}{note}"
         idle, full = gpu.watts[0], gpu.watts[-1]
-        if curve and curve.gpu_w:
-            yield f"gpu_watts = [{idle:g}, {round(curve.gpu_w, 1):g}]  # each; only full is fitted"
+        if curve and curve.gpu_rise_w:
+            yield fitted_watts.gpu_key(kind, curve)
         else:
             yield f"# gpu_watts = [{idle:g}, {full:g}]  # each; guessed: {gpu.description}"
     yield ""

@@ -1,11 +1,11 @@
 """The part of a replay's saving that the log cannot support, and that advice does not claim.
 
-It has three sources: nodes switched off in idle time that is doubtful; nodes that come free only
-if jobs with no node names were packed as tightly as replay packs them; and work moved to nodes
-that may not have been there.
+It has four sources: nodes switched off in idle time that is doubtful; nodes that come free only
+if jobs with no node names were packed as tightly as replay packs them; idle power that a meter
+could not tell from a fixed load; and work moved to nodes that may not have been there.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -41,7 +41,8 @@ def between(workload: Workload, trace: Trace, edges_us: Sequence[int]) -> Floats
         & (tasks["size"] < tasks["width"] - k.SLACK)
         & ~tasks["never_started"]
     )
-    if not len(trace.switches) or not (workload.suspects or packed.any()):
+    maybe_fixed_w = np.array([n.entry.doubtful_idle_w if n.entry else 0 for n in workload.members])
+    if not len(trace.switches) or not (workload.suspects or packed.any() or maybe_fixed_w.any()):
         return found
     edges = np.array(edges_us, float) - workload.origin_us
     gain_w = site.idle_w - site.off_w
@@ -51,14 +52,22 @@ def between(workload: Workload, trace: Trace, edges_us: Sequence[int]) -> Floats
         if packed.any():
             loads.append(_unshared(workload, trace, kind))
         times, (off_w, switching_w, doubtful_w, *unshared_w) = _levels(loads, edges)
-        found += _kwh(times, np.minimum(off_w, doubtful_w), edges)
+        in_doubt_kwh = _kwh(times, np.minimum(off_w, doubtful_w), edges)
         if packed.any():
             free_w = gain_w[site.kind == kind].sum() - unshared_w[0]
             packing_kwh = _kwh(times, (off_w - np.maximum(free_w, doubtful_w)).clip(0), edges)
             # Those nodes' boots go with them.
             gross_kwh = _kwh(times, (off_w - doubtful_w).clip(0), edges)
             net_kwh = (gross_kwh - _kwh(times, switching_w, edges)).clip(0, gross_kwh)
-            found += packing_kwh * net_kwh / gross_kwh.clip(1e-12)
+            in_doubt_kwh += packing_kwh * net_kwh / gross_kwh.clip(1e-12)
+        found += in_doubt_kwh
+        if maybe_fixed_w.any():
+            # Of the time off that is not in doubt already, only the idle power that is sure counts.
+            off_kwh = _kwh(times, off_w, edges)
+            sure_share = (1 - in_doubt_kwh / np.where(off_kwh > 0, off_kwh, 1)).clip(0, 1)
+            maybe_fixed = _spells_in(workload, trace, kind, [k.OFF], maybe_fixed_w)
+            fixed_times, (fixed_w,) = _levels([maybe_fixed], edges)
+            found += sure_share * _kwh(fixed_times, fixed_w, edges)
     return found
 
 
@@ -107,15 +116,22 @@ def _doubtful_gains(workload: Workload, kind: int) -> _Loads:
 def _switched(workload: Workload, trace: Trace, kind: int) -> tuple[_Loads, _Loads]:
     """Return the watts that this kind's nodes save while off, and add while they start or stop."""
     site = workload.site
+    return (
+        _spells_in(workload, trace, kind, [k.OFF], site.idle_w - site.off_w),
+        _spells_in(workload, trace, kind, [k.STARTING, k.STOPPING], site.boot_w - site.idle_w),
+    )
 
-    def parts(states: Sequence[int], watts: Floats) -> Iterator[Floats]:
-        for spells, power in power_spells(trace):
-            own = spells[np.isin(power, states) & (site.kind[spells.node] == kind)]
-            yield np.array([own.start, own.end.clip(max=NEVER_US), watts[own.node]])
 
-    off = np.hstack(list(parts([k.OFF], site.idle_w - site.off_w)))
-    switching = np.hstack(list(parts([k.STARTING, k.STOPPING], site.boot_w - site.idle_w)))
-    return (off[0], off[1], off[2]), (switching[0], switching[1], switching[2])
+def _spells_in(
+    workload: Workload, trace: Trace, kind: int, states: Sequence[int], watts: Floats
+) -> _Loads:
+    """Return the spells of this kind's nodes in these power states, each with its node's watts."""
+    parts = []
+    for spells, power in power_spells(trace):
+        own = spells[np.isin(power, states) & (workload.site.kind[spells.node] == kind)]
+        parts.append(np.array([own.start, own.end.clip(max=NEVER_US), watts[own.node]]))
+    start, end, own_watts = np.hstack(parts)
+    return start, end, own_watts
 
 
 def _unshared(workload: Workload, trace: Trace, kind: int) -> _Loads:

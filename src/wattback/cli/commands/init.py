@@ -18,6 +18,11 @@ def command(
         Path, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - to print.")
     ] = Path("cluster.toml"),
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    cluster: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A cluster.toml to keep, and to fit watts to."),
+    ] = None,
+    outages: o.Outages = None,
     slurm: o.Slurm = False,
     prometheus: o.Prometheus = None,
     since: o.Since = None,
@@ -29,12 +34,14 @@ def command(
     from wattback.cli import output
     from wattback.report.files import refuse_inputs
 
-    refuse_inputs([out], [*(sources or []), shared["meter"]])
+    refuse_inputs([out], [*(sources or []), *(outages or []), shared["meter"]])
     if out.exists() and not force:
         raise wattback.InputError(f"{out} exists. Give --force to replace it, or -o another name.")
     with output.showing_progress():
         text = wattback.init(
             sources or [],
+            cluster=cluster,
+            outages=outages,
             slurm=slurm,
             prometheus=prometheus,
             since=since,

@@ -20,8 +20,9 @@ WITH charged AS (
            {% if has_gpus %} piece * {{ k_gpu }} * coalesce(gpu_j, 0e0) {% else %} 0e0 {% endif %} AS gpu_j,
            {% if metered %}
            CASE WHEN kept THEN 1e0 ELSE 0e0 END AS cpu_metered, CASE WHEN kept THEN covers_gpus ELSE 0e0 END AS gpu_metered,
-           coalesce(NOT kept, false) AS estimated
-           {% else %} 0e0 AS cpu_metered, 0e0 AS gpu_metered, false AS estimated {% endif %}
+           -- Whether the model is scaled to a reading: the attempt's own, or those of earlier ones.
+           CASE WHEN kept IS NULL THEN 0e0 ELSE 1e0 END AS cpu_scaled, coalesce(covers_gpus, 0e0) AS gpu_scaled
+           {% else %} 0e0 AS cpu_metered, 0e0 AS gpu_metered, 0e0 AS cpu_scaled, 0e0 AS gpu_scaled {% endif %}
     FROM (SELECT * FROM pieces WHERE attempt BETWEEN {{ first }} AND {{ last }}) pieces
     LEFT JOIN (SELECT * FROM modelled WHERE attempt BETWEEN {{ first }} AND {{ last }}) modelled
         ON modelled.attempt = pieces.attempt
@@ -44,15 +45,16 @@ FROM charged
 {% set sums = {
     "attempts": (true, "counted"),
     "measured_j": (metered, "measured_j"),
-    "estimated_j": (metered, "CASE WHEN estimated THEN j ELSE 0e0 END"),
+    "estimated_j": (metered, "(cpu_scaled - cpu_metered) * (base_j + load_j) + (gpu_scaled - gpu_metered) * gpu_j"),
     "cpu_s": (true, "cpu_s"),
     "gpu_s": (extent.with_gpus or not extent.with_cpus or has_gpus, "gpu_s"),
-    "server_model_j": (true, "(1 - cpu_metered) * (base_j + load_j)"),
-    "assumed_load_j": (true, "CASE WHEN cpu_used_s IS NULL AND NOT estimated THEN (1 - cpu_metered) * load_j ELSE 0e0 END"),
-    "gpu_model_j": (has_gpus, "(1 - gpu_metered) * gpu_j"),
+    "server_model_j": (true, "(1 - cpu_scaled) * (base_j + load_j)"),
+    "idle_model_j": (true, "(1 - cpu_scaled) * base_j"),
+    "assumed_load_j": (true, "CASE WHEN cpu_used_s IS NULL THEN (1 - cpu_scaled) * load_j ELSE 0e0 END"),
+    "gpu_model_j": (has_gpus, "(1 - gpu_scaled) * gpu_j"),
     "unseen_gpu_s": (has_gpus, "CASE WHEN unseen THEN gpu_j / nullif(" ~ of_kind.gpu_idle_w ~ ", 0) END"),
-    "unseen_gpu_j": (has_gpus, "CASE WHEN unseen AND NOT estimated THEN (1 - gpu_metered) * coalesce(gpu_j * " ~ of_kind.gpu_range_w ~ " / nullif(" ~ of_kind.gpu_idle_w ~ ", 0), 0e0) ELSE 0e0 END"),
-    "assumed_gpu_j": (has_gpus, "CASE WHEN gpu_load IS NULL AND NOT estimated AND NOT unseen THEN (1 - gpu_metered) * gpu_j ELSE 0e0 END"),
+    "unseen_gpu_j": (has_gpus, "CASE WHEN unseen THEN (1 - gpu_scaled) * coalesce(gpu_j * " ~ of_kind.gpu_range_w ~ " / nullif(" ~ of_kind.gpu_idle_w ~ ", 0), 0e0) ELSE 0e0 END"),
+    "assumed_gpu_j": (has_gpus, "CASE WHEN gpu_load IS NULL AND NOT unseen THEN (1 - gpu_scaled) * gpu_j ELSE 0e0 END"),
     "measured_cpu_s": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN cpu_s END"),
     "unused_cpu_s": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN unused_share * cpu_s END"),
     "unused_cpu_j": (extent.with_cpu_time, "CASE WHEN cpu_used_s IS NOT NULL THEN unused_share * base_j END"),

@@ -53,20 +53,24 @@ def _side_effects(change: Change) -> str:
 
 
 def headline(result: Replay) -> str:
-    """Return what the policies would have saved, and at what cost, in one sentence."""
+    """Return what the policies would have saved, and at what cost, without what is doubtful."""
     total, change = result.baseline.covered_kwh, result.change
     mode = result.mode.replace("_", " ")
     if not result.policies:
         wait = duration(result.baseline.mean_wait_s)
         return f"Replayed {mode} with no policy: {energy(total)}, and a mean wait of {wait}."
-    verb = "saved" if change.saved_kwh >= 0 else "cost another"
+    saved_kwh = change.supported_kwh
+    verb = "saved" if saved_kwh >= 0 else "cost another"
     verified = result.baseline.coverage.unused_verified or not _rests_on_unused(result)
     caveat = "" if verified else ", unverified"
-    share = f" ({percent(abs(change.saved_kwh) / total)}{caveat})" if total else ""
+    share = f" ({percent(abs(saved_kwh) / total)}{caveat})" if total else ""
     policies = listed(result.policies)
+    doubtful = ""
+    if change.doubtful_kwh > 1e-9 * total:
+        doubtful = f" Another {energy(change.doubtful_kwh)} is doubtful, and not claimed."
     return (
         f"{policies[0].upper()}{policies[1:]} would have {verb} "
-        f"{energy(abs(change.saved_kwh))}{share}, with {_side_effects(change)}."
+        f"{energy(abs(saved_kwh))}{share}, with {_side_effects(change)}.{doubtful}"
     )
 
 
@@ -106,6 +110,11 @@ def _table(result: Replay) -> Table:
 
 
 def _remarks(result: Replay) -> Iterator[str]:
+    if result.change.doubtful_kwh > 1e-9:
+        yield (
+            f"The table includes the doubtful {energy(result.change.doubtful_kwh)}, which rests on "
+            "idle time, idle power or packing that the log cannot confirm."
+        )
     if result.change.undone_kwh > 1e-9:
         undone = energy(result.change.undone_kwh)
         yield f"Work left undone would take {undone}, which is not counted as saved."

@@ -143,7 +143,7 @@ def _unclaimed(advice: Advice, action: Action) -> str | None:
         return None
     return (
         f"Another {energy(action.doubtful_kwh * _pue(advice))} is not claimed, since the log does "
-        "not show that those nodes were on and empty."
+        "not show that those nodes were on and empty, or all that they draw when idle."
     )
 
 

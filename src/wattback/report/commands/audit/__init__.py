@@ -36,7 +36,6 @@ from wattback.report.formatting import (
     carbon,
     energy,
     energy_range,
-    figure,
     moment,
     money,
     percent,
@@ -97,9 +96,9 @@ def _opening(audit: Audit) -> Iterator[Block]:
 def _energy_cards(audit: Audit) -> Iterator[Card]:
     details = [text.basis(audit)]
     if span := text.wide_range(audit):
-        details.append(energy_range(span))
-    if pue := audit.metrics.pue:
-        details.append(f"{energy(audit.covered_kwh * pue)} with cooling (PUE {figure(pue)})")
+        details.append(f"80% range {energy_range(span)}")
+    if at_facility := text.facility(audit):
+        details.append(at_facility)
     yield Card("Energy at the nodes", energy(audit.covered_kwh), "; ".join(details))
     if (useful := audit.usage_efficiency) and (lost := audit.waste_share):
         yield Card(
@@ -116,17 +115,17 @@ def _energy_cards(audit: Audit) -> Iterator[Card]:
 
 def _cost_cards(audit: Audit) -> Iterator[Card]:
     ranges = audit.uncertainty if text.wide_range(audit) else None
-    cooling = " with cooling" if audit.metrics.pue else ""
+    added = f" with {text.beside_nodes(audit)}" if text.beside_nodes(audit) else ""
     if audit.covered_cost is not None:
         detail = "" if audit.currency else "in the price's currency"
         if ranges and (cost := ranges.covered_cost):
-            detail = f"{money(cost.low)} to {money(cost.high)} {audit.currency or detail}"
-        yield Card("Cost", money(audit.covered_cost, audit.currency), detail + cooling)
+            detail = f"80% range {money(cost.low)} to {money(cost.high)} {audit.currency or detail}"
+        yield Card("Cost", money(audit.covered_cost, audit.currency), detail + added)
     if audit.covered_co2_kg is not None:
         detail = "of CO2e"
         if ranges and (co2_kg := ranges.covered_co2_kg):
-            detail = f"{carbon(co2_kg.low)} to {carbon(co2_kg.high)} {detail}"
-        yield Card("Carbon", carbon(audit.covered_co2_kg), detail + cooling)
+            detail = f"80% range {carbon(co2_kg.low)} to {carbon(co2_kg.high)} {detail}"
+        yield Card("Carbon", carbon(audit.covered_co2_kg), detail + added)
 
 
 def _coverage(audit: Audit) -> Iterator[Block]:
@@ -150,6 +149,6 @@ def _coverage(audit: Audit) -> Iterator[Block]:
     yield rest_in_json(len(longest_first), _MAX_GAPS, "span")
     if audit.uncertainty and (span := text.wide_range(audit)):
         yield Text(
-            f"Given what was assumed, the energy is a range: {energy_range(span)}. To narrow it "
-            f"most, give {audit.uncertainty.best_input}."
+            f"Given what was assumed, the energy lies from {energy_range(span)} four times in "
+            f"five. To narrow that most, give {audit.uncertainty.best_input}."
         )

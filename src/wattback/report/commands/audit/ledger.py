@@ -15,6 +15,7 @@ def section(audit: Audit) -> Section:
     blocks = [
         _table(audit),
         Text(text.total(audit), only="terminal"),
+        Text(_fixed_load(audit)),
         Text(text.uncovered_estimate(audit) or ""),
         Section(None, _remarks(audit), only="page"),
     ]
@@ -23,6 +24,16 @@ def section(audit: Audit) -> Section:
         "work, so they are only perhaps lost. A job that was retried has several runs."
     )
     return Section("The ledger", blocks, intro, id="ledger")
+
+
+def _fixed_load(audit: Audit) -> str:
+    """Return what the fixed load used, or nothing if there is none."""
+    if not (fixed := audit.fixed):
+        return ""
+    used = f"The fixed load is in no line. It used {energy(fixed.covered_kwh)}"
+    if fixed.covered_cost is None:
+        return f"{used}."
+    return f"{used}, and is {money(fixed.covered_cost, audit.currency)} of the cost."
 
 
 def _table(audit: Audit) -> Table:
@@ -57,7 +68,9 @@ def _table(audit: Audit) -> Table:
             ]
         )
         group = line.group
-    totals = amounts(total_kwh, audit.measured_kwh, audit.covered_cost)
+    # The fixed load is in no line, so its cost is not in this table either.
+    lines_cost = sum(line.cost or 0 for line in lines.values()) if priced else None
+    totals = amounts(total_kwh, audit.measured_kwh, lines_cost)
     runs = f"{audit.coverage.attempts:,}"
     rows.append(["Total", "", figure(total_kwh * scale), "", None, *totals, runs, ""])
     columns: list[str | Column] = [

@@ -29,6 +29,8 @@ def finding(audit: Audit) -> str:
     read, scope = f"{counted(meter.meters, 'meter')} on nodes read", "for those nodes"
     if meter.level == "facility":
         read, scope = "the facility's meter read", f"at a PUE of {audit.metrics.pue or 1:g}"
+        if audit.fixed:
+            scope = f"with the fixed load, {scope}"
     share = meter.unexplained_share
     rest = energy(abs(meter.unexplained_kwh), meter.meter_kwh)
     rest += "" if share is None else f" ({percent(abs(round(share, 9)))})"

@@ -23,6 +23,7 @@ _HEADERS = {
     "cpu_hours": "CPU-h",
     "gpu_hours": "GPU-h",
 }
+_UNOWNED = {"unused": "Unused capacity", "fixed": "Fixed load"}
 _TERMINAL_OWNERS, _PAGE_OWNERS = 12, 200
 _TERMINAL_NAME_CHARS = 22
 _MIN_COVERED_SHARE = 0.99  # two months are compared only if the log covers this much of each
@@ -57,7 +58,7 @@ def statement(audit: Audit, month: Month) -> Section:
     """Return the month's table, which has more rows on the page, and its provenance."""
     remarks = [meter.finding(audit), text.uncovered_estimate(audit)]
     if month.current.total and (span := text.wide_range(audit)):
-        remarks.append(f"Given what was assumed, the total may be {energy_range(span)}.")
+        remarks.append(f"Given what was assumed, the 80% range is {energy_range(span)}.")
     short = _table(audit, month, _TERMINAL_OWNERS, _TERMINAL_NAME_CHARS)
     blocks = [
         replace(short, only="terminal"),
@@ -86,15 +87,17 @@ def _table(audit: Audit, month: Month, max_owners: int, name_chars: int = 160) -
         rest = owners[max_owners - 1 :]
         sums = {name: _sum(rest, name) for name in total}
         labelled[max_owners - 1 :] = [(counted(len(rest), "other"), sums)]
-    labelled += [("Unused capacity", row) for row in rows if row["use"] != "jobs"]
+    labelled += [(_UNOWNED[row["use"]], row) for row in rows if row["use"] != "jobs"]
     labelled.append(("Total", total))
     known = [n for n in _HEADERS if n == "kwh" or total[n] or total[f"previous_{n}"]]
     # Cost is at the facility's meter, so the energy that it pays for stands beside it.
-    if "cost" not in known or (audit.metrics.pue or 1) == 1:
+    if not audit.fixed and ("cost" not in known or (audit.metrics.pue or 1) == 1):
         known = [name for name in known if name != "facility_kwh"]
     columns = {}
     for name in known:
-        columns[name] = Column(_HEADERS[name])
+        columns[name] = Column(
+            "facility" if audit.fixed and name == "facility_kwh" else _HEADERS[name]
+        )
         if month.previous.total:
             previous = Column(month.previous.name, soft=True, optional=name != "kwh")
             columns[f"previous_{name}"] = previous

@@ -3,7 +3,7 @@
 from wattback.core.ranges import Range
 from wattback.core.text import counted
 from wattback.ledger.result import Audit, Line
-from wattback.report.formatting import carbon, energy, energy_range, moment, money, percent
+from wattback.report.formatting import carbon, energy, energy_range, figure, moment, money, percent
 
 GROUP_NAMES = {
     "useful": "Useful",
@@ -50,7 +50,7 @@ def headline(audit: Audit) -> str:
     share = {group: audit.group_kwh(group) / total_kwh for group in GROUP_NAMES}
     amount = energy(total_kwh)
     if span := wide_range(audit):
-        amount = f"about {energy(total_kwh, span.high)} ({energy_range(span)})"
+        amount = f"about {energy(total_kwh, span.high)} (80% range {energy_range(span)})"
     lost = f"{percent(share['lost'])} was lost to failures"
     lost += " and preemption" if audit.lines["preempted"].kwh else ""
     if share["perhaps_lost"]:
@@ -71,14 +71,31 @@ def headline(audit: Audit) -> str:
 def total(audit: Audit) -> str:
     """Return the one total that a report leads with, with its cost and carbon."""
     parts = [f"Total {energy(audit.covered_kwh)} at the nodes ({basis(audit)})"]
-    if audit.metrics.pue:
-        pue = audit.metrics.pue
-        parts.append(f"{energy(audit.covered_kwh * pue)} with cooling (PUE {pue:g})")
+    if at_facility := facility(audit):
+        parts.append(at_facility)
     if audit.covered_cost is not None:
         parts.append(f"cost {money(audit.covered_cost, audit.currency)}")
     if audit.covered_co2_kg is not None:
         parts.append(f"{carbon(audit.covered_co2_kg)} CO2e")
     return "; ".join(parts) + "."
+
+
+def facility(audit: Audit) -> str | None:
+    """Return the energy that cost and carbon are of, if it is more than that of the nodes."""
+    if not (added := beside_nodes(audit)):
+        return None
+    pue = f" (PUE {audit.metrics.pue:g})" if audit.metrics.pue else ""
+    return f"{energy(audit.covered_facility_kwh)} with {added}{pue}"
+
+
+def beside_nodes(audit: Audit) -> str:
+    """Return what the facility's figures add to the nodes', or nothing."""
+    added = []
+    if audit.fixed:
+        added.append(f"a fixed load of {figure(audit.fixed.watts / 1_000)} kW")
+    if audit.metrics.pue:
+        added.append("cooling")
+    return " and ".join(added)
 
 
 def uncovered_estimate(audit: Audit) -> str | None:

@@ -107,8 +107,8 @@ def _findings(result: Capacity) -> Iterator[str]:
         yield f"It saves {energy(score.saved_kwh_per_boot)} for each boot."
     if score.doubtful_kwh > 0:
         yield (
-            f"Not counted: {energy(score.doubtful_kwh)} more, which rests on idle time or on "
-            "packing that the log cannot confirm."
+            f"Not counted: {energy(score.doubtful_kwh)} more, which rests on idle time, idle power "
+            "or packing that the log cannot confirm."
         )
     if other := result.runner_up:
         name = "our controller"
