@@ -89,10 +89,7 @@ def with_ranges(
     saved = _supported_savings(rise)
     is_whole = rise.days >= min(_SHORTEST_WEEK_DAYS, np.sort(rise.days)[-2])
     is_whole &= rise.days > 0
-    factors = [1.0]
-    if audit.uncertainty and audit.covered_kwh:
-        span = audit.uncertainty.covered_kwh
-        factors += [span.low / audit.covered_kwh, span.high / audit.covered_kwh]
+    factors = _ledger_factors(audit)
 
     def spread(amounts: Floats | None, days: float, estimate: float | None) -> Range | None:
         if amounts is None or estimate is None:
@@ -120,6 +117,19 @@ def with_ranges(
         yearly_co2_kg=co2_kg,
         yearly=saving(365, kwh, cost, co2_kg),
     )
+
+
+def _ledger_factors(audit: Audit) -> list[float]:
+    """Return 1, and the ends of the ledger's range as factors on the nodes' energy."""
+    if not audit.uncertainty or not audit.covered_kwh:
+        return [1.0]
+    span = audit.uncertainty.covered_kwh
+    low, high = span.low / audit.covered_kwh, span.high / audit.covered_kwh
+    if audit.fixed:
+        # Some of the fixed load may be the nodes' idle power, but no saving is claimed from it.
+        both_kwh = audit.uncertainty.facility_kwh.high / (audit.metrics.pue or 1)
+        high = min(high, (both_kwh - audit.fixed.kwh) / audit.total_kwh)
+    return [1.0, low, high]
 
 
 def _supported_savings(rise: Weeks) -> tuple[Floats, Floats | None, Floats | None]:
