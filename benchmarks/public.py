@@ -18,12 +18,13 @@ from wattback.levers.candidates import PlanLimits
 from wattback.levers.power.choice import as_it_runs, choose
 from wattback.levers.power.oracle import oracle
 from wattback.levers.schedulers import Scheduler
-from wattback.simulation.fidelity import reschedules_closely
+from wattback.simulation.fidelity import if_close
 from wattback.simulation.outcome import power_spells
 from wattback.simulation.periods import known_at, split
 from wattback.simulation.run import prepare
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.scoring import Scorer
+from wattback.simulation.site_rules.learning import with_learnt_rules
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "jobs"
 LOGS = {
@@ -79,6 +80,7 @@ def capacity(source, given, args):
 def power_control(workload, args):
     """The timer and the controller as `wattback capacity` scores them, without its charts."""
     (early, late), base = split(workload), Scenario(reschedule=args.reschedule)
+    workload = with_learnt_rules(workload, early)
     scorers = {"": Scorer(workload, base, late)}
     total_kwh = scorers[""].audit.total_kwh
     bound = oracle(workload, scorers[""].baseline.trace, late)[0]
@@ -87,8 +89,9 @@ def power_control(workload, args):
         f"oracle {most.saved_kwh / total_kwh:.2%} ({most.doubtful_kwh / total_kwh:.2%} doubtful), "
         f"with boots {paid_kwh / total_kwh:.2%}"
     )
-    with known_at(workload, early[1]) as known:
-        close = reschedules_closely(known, early), reschedules_closely(workload, late)
+    with known_at(workload, early[1]) as cut:
+        known = with_learnt_rules(cut, early)
+        close = bool(if_close(known, early)), bool(if_close(workload, late))
         if not args.reschedule and any(close):
             scorers[", rescheduled"] = Scorer(workload, Scenario(reschedule=True), late)
         choices = {

@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 from tests.support.helpers import START, at, close, csv, table
-from wattback.commands import inputs
-from wattback.ledger import coverage
 from wattback.levers.checkpoint.policies import checkpoint_policies
 from wattback.levers.power.timer import SchedulerTimer
 from wattback.levers.retry_cap.policies import Backoff, RestartLimit, RetryLimit
 from wattback.policies import Hold, IdleTimer, Plan, Power
 from wattback.simulation import measure
 from wattback.simulation.kernel import records as k
-from wattback.simulation.run import prepare, simulate
+from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario
 
 COLUMNS = "job submit start end state nodes cpus"
@@ -27,18 +25,6 @@ def nodes(names, cpus=4, more=""):
 def jobs(*rows, more=""):
     """Rows of a job, its submit, start and end in hours, its state, its nodes and its CPUs."""
     return csv(f"{COLUMNS} {more}".strip(), *((r[0], *map(at, r[1:4]), *r[4:]) for r in rows))
-
-
-@pytest.fixture
-def load(write, monkeypatch):
-    monkeypatch.setattr(coverage, "find_gaps", lambda *_: ())
-
-    def run(log, cluster=None, **given):
-        given["cluster"] = write("cluster.toml", cluster or nodes("n[1-2]"))
-        with inputs.opened((write("log.txt", log),), given) as (history, settings):
-            return prepare(history, settings)
-
-    return run
 
 
 def asking(decide, every_s=60):

@@ -18,12 +18,15 @@ from wattback.levers.registry import registry
 from wattback.levers.schedulers import Scheduler
 from wattback.reliability.result import Nodes
 from wattback.simulation import caveats
+from wattback.simulation.fidelity import ready_for_both_ways
 from wattback.simulation.periods import known_at, split
+from wattback.simulation.site_rules import words
 from wattback.simulation.timeline import nodes_on
 from wattback.simulation.workload import Workload
 
 NO_TIMES = Reason("needs jobs' times (Start and End)")
 TOO_SHORT = Reason("needs a longer log: a week or more")
+_ONE_WAY = "Jobs start as logged. Rescheduling them was not used."
 _METHOD = (
     "Every choice is made on the first 60% of the covered time. The rest is only scored, so a "
     "change can break a limit there, and the plan then says so.",
@@ -76,7 +79,7 @@ def make_plan(
     except InputError:
         return unreplayed(audit, nodes, limits, scheduler, TOO_SHORT)
     with known_at(workload, earlier[1]) as known:
-        plan = search.choose(known, earlier, limits, scheduler, seed)
+        plan = search.choose(ready_for_both_ways(known, earlier), earlier, limits, scheduler, seed)
     scorer = PlanScorer(workload, audit, earlier, later, limits)
     together = actions.combined(scorer, plan.actions)
     baseline, trace = scorer.against().baseline.trace, scorer.run(plan.actions).trace
@@ -85,6 +88,7 @@ def make_plan(
         predicted = scorer.predicted_kwh_a_day(plan.actions)
         file = policy_file.dumps(policy_file.PolicyFile(policies, predicted, limits.wait_s))
     timeline = nodes_on(workload, baseline, {"plan": trace}, later)
+    closeness = scorer.closeness if plan.actions or plan.offers else None
     return replace(
         unreplayed(audit, nodes, limits, scheduler, None),
         actions=actions.actions(scorer, plan.actions, together.way, scheduler),
@@ -93,14 +97,16 @@ def make_plan(
         chosen_on=Period(*(from_us(edge, workload.settings.tz) for edge in earlier)),
         scored=scorer.against().period,
         tried=plan.tried,
+        closeness=closeness,
         assumptions=(
             *_METHOD,
-            _ways(together),
+            *(_both_ways(scorer.with_rules) if closeness else [_ONE_WAY]),
             *caveats.assumptions(workload, trace.scenario),
             *audit.assumptions,
         ),
         warnings=(
             *_about_plan(scorer, together),
+            *(scorer.with_rules.site_rules.warnings if closeness else ()),
             *caveats.of_trace(workload, trace),
             *caveats.warnings(workload, trace.scenario),
             *registry().warnings,
@@ -111,21 +117,22 @@ def make_plan(
     )
 
 
-def _ways(plan: Combined) -> str:
-    if plan.other_way:
-        return (
-            "Our scheduler's waits are like the log's, so each change was also replayed from the "
-            "jobs' submit times. Its figures are those of the way that saves less."
-        )
-    return "Jobs start as logged. Rescheduling them was not used."
+def _both_ways(workload: Workload) -> Iterator[str]:
+    yield (
+        "Our scheduler's waits are like the log's, so each change was also replayed from the "
+        "jobs' submit times. Its figures are those of the way that saves less."
+    )
+    yield from words.assumptions(workload)
 
 
 def _about_plan(scorer: PlanScorer, plan: Combined) -> Iterator[str]:
+    other = plan.other_way
+    is_noise = other and other.wait_noise and other.wait_noise.within_noise
     if plan.breaks:
         yield f"The plan broke its limits in the scored period: {'; '.join(plan.breaks)}."
-    elif plan.other_way and plan.other_way.added_wait_s > scorer.limits.wait_s:
-        how = "Rescheduled" if plan.other_way.way == RESCHEDULED else "With jobs started as logged"
-        yield f"{how}, the plan adds {plan.other_way.added_wait_s:,.0f} s, which is over the limit."
+    elif other and not is_noise and other.added_wait_s > scorer.limits.wait_s:
+        how = "Rescheduled" if other.way == RESCHEDULED else "With jobs started as logged"
+        yield f"{how}, the plan adds {other.added_wait_s:,.0f} s, which is over the limit."
     if scorer.later[1] - scorer.earlier[0] < 7 * DAY_US:
         yield "The log covers less than a week, so the plan may not suit other days."
     if scorer.workload.settings.config.boot_cost and scorer.audit.cost is None:

@@ -10,6 +10,8 @@ from wattback.core.ranges import Period, Range
 from wattback.core.result import Result
 from wattback.ledger.result import Audit, Input
 from wattback.reliability.result import Nodes
+from wattback.simulation.closeness import Closeness
+from wattback.simulation.noise import WaitNoise
 from wattback.simulation.waits import Wait
 
 
@@ -32,6 +34,7 @@ class Way:
     way: str
     saves_kwh: float
     added_wait_s: float
+    wait_noise: WaitNoise | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +45,7 @@ class Effect:
     their range. The `yearly` figures come from the whole log, and need 90 days of it.
     `freed_node_hours` is capacity that comes free, and no saving beyond `saves_kwh`. `breaks` says
     which limits it broke. `break_even_failed_boots` is the share of boots that may fail before
-    nothing is saved.
+    nothing is saved. Only a rescheduled wait has `wait_noise`.
     """
 
     saves_kwh: float = 0.0
@@ -58,6 +61,7 @@ class Effect:
     freed_node_hours: float = 0.0
     added_wait_s: float = 0.0
     wait: Wait = NO_WAIT
+    wait_noise: WaitNoise | None = None
     boots: int = 0
     saves_per_boot_kwh: float | None = None
     saves_per_boot_cost: float | None = None
@@ -162,7 +166,7 @@ class Advice(Result):
     `scored` is null if the log cannot be replayed. `policy_file` is the text that `run` takes.
 
     The operator can apply the `actions` as printed, and only they are in `combined`. Every choice
-    was made on the period `chosen_on`.
+    was made on the period `chosen_on`. `closeness` is null unless changes were also rescheduled.
     `audit` and `nodes` are those commands' results for the whole log, and are not in the JSON.
     """
 
@@ -187,3 +191,4 @@ class Advice(Result):
     audit: Audit = field(repr=False)
     nodes: Nodes | None = field(repr=False)
     tables: Mapping[str, pa.Table] = field(repr=False)
+    closeness: Closeness | None = None

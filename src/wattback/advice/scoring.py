@@ -14,7 +14,8 @@ from wattback.core.units import KWH_J, SECOND_US
 from wattback.history.history import Span
 from wattback.ledger.result import Audit
 from wattback.levers.candidates import Candidates, PlanLimits
-from wattback.simulation.fidelity import reschedules_closely
+from wattback.simulation import fidelity
+from wattback.simulation.closeness import Closeness
 from wattback.simulation.initial_state import REPAIR_US
 from wattback.simulation.measure import Change
 from wattback.simulation.scenario import Scenario
@@ -40,18 +41,26 @@ class PlanScorer:
     _weeks: dict[ScenarioKey, ranges.Weeks] = field(default_factory=dict)
 
     @cached_property
+    def with_rules(self) -> Workload:
+        """The workload to reschedule, which has the site's rules as the earlier part shows them."""
+        return fidelity.ready_for_both_ways(self.workload, self.earlier)
+
+    @cached_property
+    def closeness(self) -> Closeness | None:
+        """How close our scheduler's waits are to the log's, or None if too far to be used."""
+        return fidelity.if_close(self.with_rules, self.later)
+
+    @property
     def ways(self) -> tuple[str, ...]:
         """The ways to start jobs that are scored: rescheduled too, if its waits are the log's."""
-        close = reschedules_closely(self.workload, self.later)
-        return (AS_LOGGED, RESCHEDULED) if close else (AS_LOGGED,)
+        return (AS_LOGGED, RESCHEDULED) if self.closeness else (AS_LOGGED,)
 
     def against(self, way: str = AS_LOGGED, beside: Candidates = ()) -> Scorer:
         """Return the scorer of the later part whose baseline has only these changes."""
         base = scenario_of(beside, Scenario(reschedule=way == RESCHEDULED), self.later)
         if (key := ScenarioKey(base)) not in self._scorers:
-            self._scorers[key] = Scorer(
-                self.workload, base if beside else base.baseline, self.later
-            )
+            workload = self.with_rules if base.reschedule else self.workload
+            self._scorers[key] = Scorer(workload, base if beside else base.baseline, self.later)
         return self._scorers[key]
 
     def run(self, changes: Candidates, way: str = AS_LOGGED, beside: Candidates = ()) -> ScoredRun:
@@ -67,8 +76,13 @@ class PlanScorer:
         # Equal savings differ by rounding, and then the log's own starts are quoted.
         way, *others = sorted(by_way, key=lambda each: round(by_way[each].supported_kwh, 6))
         change = by_way[way]
-        breaks = tuple(self._breaks(change))
-        other = [Way(o, by_way[o].supported_kwh, by_way[o].added_wait_s) for o in others]
+        # Queue noise neither breaks a limit nor excuses one.
+        is_noise = change.wait_noise and change.wait_noise.within_noise
+        breaks = tuple(self._breaks(change, by_way[AS_LOGGED if is_noise else way].added_wait_s))
+        other = [
+            Way(o, by_way[o].supported_kwh, by_way[o].added_wait_s, by_way[o].wait_noise)
+            for o in others
+        ]
         weeks = self._weekly((*beside, *changes)) - self._weekly(beside)
         effect = Effect(
             saves_kwh=change.supported_kwh,
@@ -79,6 +93,7 @@ class PlanScorer:
             freed_node_hours=change.freed_node_hours,
             added_wait_s=change.added_wait_s,
             wait=change.wait,
+            wait_noise=change.wait_noise,
             boots=change.boots,
             jobs_cut_short=change.jobs_cut_short,
             unfinished_jobs=change.unfinished_jobs,
@@ -107,11 +122,11 @@ class PlanScorer:
             self._weeks[key] = ranges.weekly(self.workload, scenario, whole, self.later[0])
         return self._weeks[key]
 
-    def _breaks(self, change: Change) -> Iterator[str]:
+    def _breaks(self, change: Change, added_wait_s: float) -> Iterator[str]:
         limits = self.limits
-        if change.added_wait_s > limits.wait_s:
+        if added_wait_s > limits.wait_s:
             yield (
-                f"it added {change.added_wait_s:,.0f} s of mean wait, and the limit is "
+                f"it added {added_wait_s:,.0f} s of mean wait, and the limit is "
                 f"{limits.wait_s:,.0f} s"
             )
         if change.boots > limits.cycles * self.workload.node_days(self.later):

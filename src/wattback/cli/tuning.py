@@ -14,6 +14,14 @@ MaxCycles = Annotated[
 Reschedule = Annotated[
     bool, Option("--reschedule", help="Start jobs by our scheduler, and not as logged.")
 ]
+SlurmLimits = Annotated[
+    list[Path] | None,
+    Option(
+        "--slurm-limits",
+        metavar="FILE",
+        help="sacctmgr's associations or QOS, for our scheduler. May be repeated.",
+    ),
+]
 Scheduler = Annotated[
     str | None,
     Option(

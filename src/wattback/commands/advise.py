@@ -6,7 +6,7 @@ from typing import Unpack
 from wattback.advice import plan
 from wattback.advice import user as users
 from wattback.advice.result import Advice
-from wattback.commands import inputs
+from wattback.commands import inputs, options
 from wattback.commands.inputs import CommonOptions
 from wattback.commands.options import Files
 from wattback.core import checks
@@ -20,6 +20,7 @@ from wattback.ledger.settings import Settings
 from wattback.levers.candidates import PlanLimits
 from wattback.levers.schedulers import Scheduler, scheduler_of
 from wattback.policy.limits import SLEEPS_A_DAY
+from wattback.readers.slurm.limits import SlurmLimits
 from wattback.reliability.assessment import study as study_nodes
 from wattback.simulation.run import prepare
 
@@ -30,6 +31,7 @@ def advise(
     max_cycles: int = SLEEPS_A_DAY,
     user: str | None = None,
     scheduler: str | None = None,
+    slurm_limits: Files | None = None,
     seed: int = 0,
     anonymise: bool = False,
     **common: Unpack[CommonOptions],
@@ -40,9 +42,10 @@ def advise(
     """
     checks.check_counts(max_cycles=max_cycles, seed=seed)
     limits = PlanLimits(checks.seconds("--max-wait", max_wait, 0), max_cycles)
+    stated = options.slurm_limits(slurm_limits)
     with inputs.opened(sources, common) as (history, settings):
         site = scheduler_of(history.origin, scheduler)
-        result = _advice(history, settings, limits, site, user, seed)
+        result = _advice(history, settings, limits, site, stated, user, seed)
     return anonymised(result) if anonymise else result
 
 
@@ -51,6 +54,7 @@ def _advice(
     settings: Settings,
     limits: PlanLimits,
     scheduler: Scheduler,
+    stated: SlurmLimits | None,
     user: str | None,
     seed: int,
 ) -> Advice:
@@ -68,5 +72,5 @@ def _advice(
             nodes = None
     if not audit.coverage.timed:
         return plan.unreplayed(audit, nodes, limits, scheduler, plan.NO_TIMES)
-    workload = prepare(history, settings)
+    workload = prepare(history, settings, stated)
     return plan.make_plan(workload, audit, nodes, limits, scheduler, seed)

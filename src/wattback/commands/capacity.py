@@ -15,6 +15,7 @@ from wattback.levers.candidates import PlanLimits
 from wattback.levers.schedulers import scheduler_of
 from wattback.policy.limits import SLEEPS_A_DAY
 from wattback.readers.series import demand
+from wattback.readers.slurm.limits import SlurmLimits
 from wattback.simulation.run import prepare
 from wattback.studies.capacity.job_log import study
 from wattback.studies.capacity.result import Capacity
@@ -26,6 +27,7 @@ def capacity(
     max_wait: Duration = "10s",
     max_cycles: int = SLEEPS_A_DAY,
     reschedule: bool = False,
+    slurm_limits: Files | None = None,
     nodes: int | None = None,
     scheduler: str | None = None,
     seed: int = 0,
@@ -39,7 +41,8 @@ def capacity(
     """
     checks.check_counts(max_cycles=max_cycles, nodes=nodes, seed=seed)
     limits = PlanLimits(checks.seconds("--max-wait", max_wait, 0), max_cycles)
-    result = _capacity(sources, common, limits, reschedule, nodes, scheduler, seed)
+    stated = options.slurm_limits(slurm_limits)
+    result = _capacity(sources, common, limits, reschedule, stated, nodes, scheduler, seed)
     return anonymised(result) if anonymise else result
 
 
@@ -48,6 +51,7 @@ def _capacity(
     common: CommonOptions,
     limits: PlanLimits,
     reschedule: bool,
+    stated: SlurmLimits | None,
     nodes: int | None,
     scheduler: str | None,
     seed: int,
@@ -55,15 +59,15 @@ def _capacity(
     with options.scratch() as folder:
         settings, reading = inputs.prepared(common, folder)
         if series := demand.read(options.paths(*sources), reading, folder):
-            if reschedule or scheduler:
-                option = "--reschedule" if reschedule else "--scheduler"
+            given = {"--reschedule": reschedule, "--scheduler": scheduler, "--slurm-limits": stated}
+            if option := next(filter(given.get, given), None):
                 raise InputError(f"{option} needs a job log, and this is a demand series.")
             return study_series(series, settings, limits.wait_s, nodes, limits.cycles)
         if nodes is not None:
             raise InputError("--nodes is for a demand series. For a job log, give --cluster.")
         history, settings = inputs.loaded(sources, common, settings, reading, folder)
         site_scheduler = scheduler_of(history.origin, scheduler)
-        workload = prepare(history, settings)
+        workload = prepare(history, settings, stated)
         result, prediction = study(workload, reschedule, limits, seed, site_scheduler)
     if not prediction:
         return result

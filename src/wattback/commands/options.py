@@ -21,6 +21,8 @@ from wattback.readers.intake import ReadOptions
 from wattback.readers.series import rate_units, tariffs
 from wattback.readers.series.meters import read_meters
 from wattback.readers.series.parsing import Choices
+from wattback.readers.slurm import limits
+from wattback.readers.slurm.limits import SlurmLimits
 from wattback.readers.tables.spelling import DATE_ORDERS
 
 File = str | os.PathLike[str]
@@ -111,6 +113,14 @@ def meters(
         _refuse_without_file("meter", choices)
         return None
     return read_meters(os.fspath(name), choices, reading, folder)
+
+
+def slurm_limits(names: Files | None) -> SlurmLimits | None:
+    """Return the limits in the files of --slurm-limits, or None if none is named."""
+    if not paths(names):
+        return None
+    with scratch() as folder:
+        return limits.read(paths(names), folder)
 
 
 def read_options(

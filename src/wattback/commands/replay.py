@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from wattback.commands import inputs
+from wattback.commands import inputs, options
 from wattback.commands.inputs import CommonOptions
 from wattback.commands.options import File, Files
 from wattback.core import checks
@@ -19,6 +19,7 @@ from wattback.levers.registry import levers, registry
 from wattback.policy.protocol import AnyPolicy, checked
 from wattback.report import files
 from wattback.simulation.comparison import compare
+from wattback.simulation.noise import RUNS
 from wattback.simulation.result import Replay
 from wattback.simulation.run import prepare
 from wattback.simulation.scenario import Scenario
@@ -32,7 +33,8 @@ def replay(
     boot_failure: float = 0.0,
     reschedule: bool = False,
     preempt: bool | None = None,
-    runs: int = 5,
+    slurm_limits: Files | None = None,
+    runs: int = RUNS,
     seed: int = 0,
     anonymise: bool = False,
     output: File | None = None,
@@ -52,6 +54,9 @@ def replay(
         raise InputError("--boot-failure is the share of boots that fail, from 0 to 0.9.")
     if preempt is not None and not reschedule:
         raise InputError("--preempt needs --reschedule. As logged, the site's preemptions stand.")
+    if slurm_limits and not reschedule:
+        raise InputError("--slurm-limits needs --reschedule. As logged, jobs kept those limits.")
+    stated = options.slurm_limits(slurm_limits)
     if output:
         _check_output(Path(output), anonymise)
     policies = _own_policies(policy)
@@ -68,7 +73,7 @@ def replay(
     of_levers = {name for lever in levers() for name in lever.options.model_fields}
     common = cast(CommonOptions, {n: value for n, value in given.items() if n not in of_levers})
     with inputs.opened(sources, common) as (history, settings):
-        workload = prepare(history, settings)
+        workload = prepare(history, settings, stated)
         result = compare(workload, scenario, runs, Path(output) if output else None)
     result = replace(result, warnings=(*registry().warnings, *result.warnings))
     return anonymised(result) if anonymise else result

@@ -15,6 +15,7 @@ from wattback.simulation.logged import demand, jobs_of
 from wattback.simulation.rules import in_force, moves_jobs
 from wattback.simulation.run import Trace
 from wattback.simulation.scenario import Scenario
+from wattback.simulation.site_rules import words
 from wattback.simulation.workload import Workload
 
 
@@ -43,10 +44,7 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
     moves = moves_jobs(workload, scenario)
     yield "Every figure of a replay is modelled. A job keeps its logged watts and run time."
     if scenario.reschedule:
-        yield (
-            "Jobs start by priority, then by submission, with EASY backfill on their time limits. "
-            "Fair share, quotas, reservations and dependencies are not in a log, and are left out."
-        )
+        yield from words.assumptions(workload)
     else:
         yield (
             "A job is ready at its logged start, and waits longer only for a boot, or for nodes "
@@ -115,7 +113,7 @@ def warnings(workload: Workload, scenario: Scenario) -> Iterator[str]:
     peak, nodes = demand(workload)[1].max(initial=0), len(workload.members)
     if peak > nodes * 1.001:
         fate = (
-            "Rescheduled, the excess waits, so waits are overstated"
+            "Rescheduled, the excess waits"
             if scenario.reschedule
             else "The excess is tolerated, and no node is counted idle meanwhile"
         )
@@ -127,5 +125,7 @@ def warnings(workload: Workload, scenario: Scenario) -> Iterator[str]:
         yield "The log does not cover all of the period. Policies act only where it does."
     if scenario.switches_power and not workload.fleet.listed:
         yield "There is no inventory, so what is saved on unused nodes is unverified."
+    if scenario.reschedule:
+        yield from workload.site_rules.warnings
     if scenario.reschedule and (workload.tasks["submit"] == workload.tasks["start"]).all():
         yield "No job waited in the log, or it has no submit times: jobs arrive as they started."

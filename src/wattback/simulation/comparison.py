@@ -10,24 +10,28 @@ import pyarrow as pa
 
 from wattback import __version__
 from wattback.core import progress
-from wattback.core.arrays import Flags, Floats
+from wattback.core.arrays import Flags
 from wattback.core.errors import InputError
-from wattback.core.ranges import Range
 from wattback.history import store
 from wattback.ledger.result import Audit
 from wattback.policy.protocol import title_of
-from wattback.simulation import caveats, initial_state, measure, outcome, waits
+from wattback.simulation import caveats, closeness, initial_state, measure, outcome, waits
+from wattback.simulation.noise import mean_interval
+from wattback.simulation.perturbed import Perturbed
 from wattback.simulation.result import Logged, Replay, Replayed, Spread
 from wattback.simulation.rules import moves_jobs
 from wattback.simulation.run import Trace, simulate
 from wattback.simulation.scenario import Scenario
+from wattback.simulation.site_rules.learning import for_rescheduling
 from wattback.simulation.workload import Workload
 
 
 def compare(workload: Workload, scenario: Scenario, runs: int, output: Path | None) -> Replay:
     """Return the scenario beside its baseline. If chance enters, `runs` seeds are tried."""
     window = workload.window
-    span = (window.since_us, window.until_us)
+    span = later = (window.since_us, window.until_us)
+    if scenario.reschedule:
+        workload, later = for_rescheduling(workload)
     unmetered = workload.metered_part if moves_jobs(workload, scenario) else None
 
     def priced(scenario: Scenario, name: str) -> tuple[Trace, Audit]:
@@ -44,7 +48,11 @@ def compare(workload: Workload, scenario: Scenario, runs: int, output: Path | No
     for n in range(1, runs if scenario.boot_failure else 1):
         again = priced(replace(scenario, seed=scenario.seed + n), f"scenario, run {n + 1}")
         changes.append(measure.change(workload, before, again, span))
-    logged = None
+    change, spread, logged = changes[0], _spread(changes), None
+    if not scenario.is_baseline:
+        change = Perturbed(workload, scenario.baseline, span, runs).averaged(change, scenario)
+    if spread and change.wait_noise:
+        spread = replace(spread, added_wait_s=change.wait_noise.interval_s)
     if scenario.reschedule:
         trace, audit = priced(Scenario(), "log")
         wait = waits.summary(workload, waits.of_tasks(workload, trace, span))
@@ -58,9 +66,10 @@ def compare(workload: Workload, scenario: Scenario, runs: int, output: Path | No
         policies=tuple(map(title_of, scenario.policies)),
         baseline=baseline,
         scenario=replayed,
-        change=changes[0],
-        spread=_spread(changes),
+        change=change,
+        spread=spread,
         logged=logged,
+        closeness=closeness.of(workload, before.trace, later) if scenario.reschedule else None,
         skipped_jobs=int(initial_state.skipped(workload, scenario).sum()),
         input=baseline.input,
         assumptions=(*caveats.assumptions(workload, acted), *before.audit.assumptions),
@@ -90,14 +99,6 @@ def _side(workload: Workload, trace: Trace, audit: Audit) -> Replayed:
         finished_jobs=int((done & ~workload.tasks["continued"]).sum()),
         finished_node_hours=measure.node_hours(workload, done),
     )
-
-
-def mean_interval(values: Floats) -> Range:
-    """Return the 95% confidence interval of the mean, by Student's t."""
-    from scipy.special import stdtrit
-
-    reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
-    return Range(float(values.mean() - reach), float(values.mean() + reach))
 
 
 def _spread(changes: list[measure.Change]) -> Spread | None:

@@ -14,6 +14,8 @@ from wattback.simulation.kernel.records import Sim
 from wattback.simulation.rules import RulesInForce
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.shapes import UNKNOWN_MEMORY
+from wattback.simulation.site_rules import tables
+from wattback.simulation.site_rules.record import SiteRules
 from wattback.simulation.workload import Workload
 
 POWER_KINDS = OUTAGE_KINDS[:3]
@@ -28,6 +30,7 @@ _GROWING = (
     "seats",
     "failed",
 )
+MAX_PERTURBATION_US = 60 * SECOND_US
 REPAIR_US = HOUR_US  # retry a failed boot
 # Above this many nodes, backfill is planned every 30 s, as Slurm's is, and not at every event.
 _EXACT_NODES, _BACKFILL_US = 256, 30 * SECOND_US
@@ -44,9 +47,15 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     """Return the kernel's arrays as they are before the first event."""
     tasks, nodes = _tasks(workload.tasks), workload.nodes.copy()
     tasks["allocation"], tasks["submitted"] = k.NONE, tasks["submit"]
-    # Before its first start, the cluster was busy with jobs that the log does not have.
-    opening = tasks["start"][~tasks["never_started"]].min()
-    tasks["due"] = np.maximum(tasks["submit"], opening) if scenario.reschedule else tasks["start"]
+    site_rules = workload.site_rules if scenario.reschedule else SiteRules()
+    tasks["due"] = tasks["start"]
+    order: tuple[Ints | Floats, ...] = (tasks["start"],)
+    if scenario.reschedule:
+        tasks["submitted"] += _perturbations_us(tasks, scenario.perturbation)
+        tasks["hold"] = tables.holds_us(workload)
+        eligible = tasks["submitted"] + tasks["hold"]
+        tasks["due"] = _due(workload, eligible)
+        order = tables.sort_keys(tasks, eligible, site_rules.order)
     left_out = skipped(workload, scenario) | (
         tasks["never_started"] & (scenario.reschedule or not scenario.deciding)
     )
@@ -59,12 +68,11 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     )
 
     zone = workload.families["zone"][tasks["family"]]
-    keys = (tasks["submit"], -tasks["priority"]) if scenario.reschedule else (tasks["start"],)
-    ranked = np.lexsort((*keys, zone))
-    tasks["rank"][ranked] = np.arange(len(tasks))
+    queue = tables.lay_out(tasks, np.lexsort(order), zone, workload.submitters, site_rules)
     zones = np.zeros(max(zone.max(), nodes["zone"].max()) + 1, k.ZONE)
     zones["stop"] = np.bincount(zone, minlength=len(zones)).cumsum()
     zones["first"][1:] = zones["stop"][:-1]
+    zones["free_cpus"][: len(site_rules.unused_cpus)] -= site_rules.unused_cpus
     zones["head"] = zones["overcommitted"] = k.NONE
     kinds = np.zeros(nodes["kind"].max() + 1, k.KIND)
     kinds["overdue"] = nodes["allocation"] = nodes["tier"] = k.NONE
@@ -78,7 +86,7 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     numbered[tasks["number"]] = np.arange(len(tasks))
     shown, spare = len(tasks) + 1 if scenario.deciding else 1, 8 * len(nodes) + 64
     sim = Sim(
-        state=_state(workload, scenario, bool(preempted.any())),
+        state=_state(workload, scenario, site_rules, bool(preempted.any())),
         tasks=tasks,
         rules=rules.rows,
         logged=workload.logged,
@@ -96,7 +104,7 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
         masks=np.zeros(2 * leaves, np.int64),
         leaves=np.zeros(len(nodes), np.int64),
         waiting=np.full(2 * _leaves(len(tasks) + 1), np.inf),
-        ranked=ranked.astype(np.int32),
+        **queue._asdict(),
         numbered=numbered,
         allocations=np.empty(spare, k.ALLOCATION),
         picks=np.empty(max(len(nodes), tasks["width"][~left_out].max(initial=0)), k.PICK),
@@ -115,6 +123,30 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     sim.state["tracks_lifetimes"] = rules.places_jobs
     reorder(sim, np.zeros(len(nodes)))
     return sim
+
+
+def _perturbations_us(tasks: Records, seed: int) -> Ints:
+    """Return a small random delay for each task, or none if the seed is 0.
+
+    They are drawn in the order of submission, so that later jobs do not change earlier ones'.
+    """
+    if not seed:
+        return np.zeros(len(tasks), np.int64)
+    delays_us = np.random.default_rng(seed).random(len(tasks)) * MAX_PERTURBATION_US
+    return np.asarray(delays_us.astype(np.int64)[tasks["number"]])
+
+
+def _due(workload: Workload, eligible: Ints) -> Ints:
+    """Return when each task is first offered to our scheduler.
+
+    Before the covered time, the cluster was busy with jobs that the log does not have. So what
+    started then keeps its logged start, and all else waits for the covered time.
+    """
+    start, covered = workload.tasks["start"], workload.covered
+    opening = start[~workload.tasks["never_started"]].min()
+    if covered:
+        opening = max(opening, covered[0][0] - workload.origin_us)
+    return np.where(start < opening, start, np.maximum(eligible, opening))
 
 
 def _tasks(attempts: Records) -> Records:
@@ -198,7 +230,9 @@ def _unlink(tasks: Records, left_out: Flags) -> None:
     tasks["final"] = np.where(last == last[tasks["final"]], tasks["final"], np.arange(len(tasks)))
 
 
-def _state(workload: Workload, scenario: Scenario, log_preempts: bool) -> Records:
+def _state(
+    workload: Workload, scenario: Scenario, site_rules: SiteRules, log_preempts: bool
+) -> Records:
     state = np.zeros(1, k.STATE)
     preempt = log_preempts if scenario.preempt is None else scenario.preempt
     values = {
@@ -206,6 +240,8 @@ def _state(workload: Workload, scenario: Scenario, log_preempts: bool) -> Record
         "idle_timeout": k.NONE,
         "random_state": np.random.default_rng(scenario.seed).integers(1 << 60),
         "backfill": _BACKFILL_US if len(workload.nodes) > _EXACT_NODES else 0,
+        "backfill_rule": site_rules.backfill,
+        "half_life": tables.HALF_LIFE_US,
         "repair": REPAIR_US,
         "origin_s": workload.origin_us / SECOND_US,
         "boot_failure": scenario.boot_failure,
@@ -237,7 +273,7 @@ def _script(workload: Workload, scenario: Scenario, tasks: Records, replayed: In
     inferred_failures, crashes = workload.inferred_failures, workload.node_caused_crashes
     script = np.concatenate(
         [
-            _events(tasks["submit"][first], k.SUBMIT, first),
+            _events(tasks["submitted"][first], k.SUBMIT, first),
             _events(spells.start, k.DOWN, spells.node, cause, spells.end <= spells.start),
             _events(spells.end[ends], k.BACK, spells.node[ends]),
             _events(inferred_failures.start, k.DOWN, inferred_failures.node, k.FAILURE, True),

@@ -11,6 +11,7 @@ from wattback.history.schema import OUTAGE_KINDS
 from wattback.ledger.result import Audit, Totals
 from wattback.simulation import doubtful, waits
 from wattback.simulation.kernel import records as k
+from wattback.simulation.noise import WaitNoise
 from wattback.simulation.outcome import Baseline
 from wattback.simulation.run import Trace
 from wattback.simulation.workload import Workload
@@ -24,7 +25,8 @@ class Change:
     past the end, or cut short though it would have succeeded. `freed_node_hours` is capacity,
     which saves energy only as far as `saved_kwh` says. `saved_cost` is after `boot_cost`.
     `doubtful_kwh` is the part of `saved_kwh` that the log cannot support, and likewise for cost
-    and carbon.
+    and carbon. Rescheduled, the added waits are means over several runs, and `wait_noise` says how
+    they varied.
     """
 
     saved_kwh: float
@@ -41,6 +43,7 @@ class Change:
     doubtful_kwh: float
     doubtful_cost: float | None
     doubtful_co2_kg: float | None
+    wait_noise: WaitNoise | None = None
 
     @property
     def supported_kwh(self) -> float:

@@ -40,4 +40,4 @@ def known_at(workload: Workload, time_us: int) -> Iterator[Workload]:
     """
     with TemporaryDirectory(prefix="wattback-") as folder:
         history = as_known_at(workload.history, time_us, workload.covered, Path(folder))
-        yield prepare(history, replace(workload.settings, until_us=time_us))
+        yield prepare(history, replace(workload.settings, until_us=time_us), workload.slurm_limits)

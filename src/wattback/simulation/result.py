@@ -8,6 +8,7 @@ import pyarrow as pa
 from wattback.core.ranges import Range
 from wattback.core.result import Result
 from wattback.ledger.result import Audit, Input
+from wattback.simulation.closeness import Closeness
 from wattback.simulation.measure import Change
 
 
@@ -41,7 +42,10 @@ class Spread:
 
 @dataclass(frozen=True, repr=False)
 class Replay(Result):
-    """A History as it ran, and under other policies. `scenario` is the first seed's run."""
+    """A History as it ran, and under other policies. `scenario` is the first seed's run.
+
+    `logged` and `closeness` are null unless it is rescheduled.
+    """
 
     mode: str
     policies: tuple[str, ...]
@@ -50,6 +54,7 @@ class Replay(Result):
     change: Change
     spread: Spread | None
     logged: Logged | None
+    closeness: Closeness | None
     skipped_jobs: int
     input: Input
     assumptions: tuple[str, ...]

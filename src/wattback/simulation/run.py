@@ -4,7 +4,7 @@ import copy
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +24,7 @@ from wattback.ledger.settings import Settings
 from wattback.policy.plan import NOTHING, Hold, Plan
 from wattback.policy.protocol import Policy, ask, switches_power
 from wattback.policy.view import View
+from wattback.readers.slurm.limits import SlurmLimits
 from wattback.simulation import initial_state
 from wattback.simulation.kernel import effects, events
 from wattback.simulation.kernel import records as k
@@ -217,7 +218,9 @@ def _read_only(array: Records) -> Records:
     return shown
 
 
-def prepare(history: History, settings: Settings) -> Workload:
+def prepare(
+    history: History, settings: Settings, slurm_limits: SlurmLimits | None = None
+) -> Workload:
     """Return a History's workload, with the jobs marked that had no room at their logged start.
 
     Replay allows overcommit only for those jobs: if a policy could cause more, it would hide a
@@ -227,7 +230,7 @@ def prepare(history: History, settings: Settings) -> Workload:
         TemporaryDirectory(prefix="wattback-") as scratch,
         closing(DuckDB(history, Path(scratch))) as engine,
     ):
-        workload = load(engine, history, settings)
+        workload = replace(load(engine, history, settings), slurm_limits=slurm_limits)
     pa.default_memory_pool().release_unused()
     simulation = Simulation(workload, Scenario())
     simulation.advance(int(k.NEVER))

@@ -12,7 +12,8 @@ class Scenario:
     `preempt` is by default as the log shows. Policies decide, and jobs are placed by their rules,
     only from `since_us` to `until_us`; nodes are not switched before `power_since_us` either. With
     `live_limits`, decisions are held to the limits of `wattback run`. `always_on` takes away the
-    site's own power saving.
+    site's own power saving. A `perturbation` other than 0 seeds small delays of the submissions,
+    which show how much of a rescheduled result is chance.
     """
 
     reschedule: bool = False
@@ -25,11 +26,12 @@ class Scenario:
     until_us: int | None = None
     power_since_us: int | None = None
     seed: int = 0
+    perturbation: int = 0
 
     @property
     def baseline(self) -> "Scenario":
         """The site as it ran, with jobs started in the same way."""
-        return Scenario(self.reschedule, self.preempt)
+        return Scenario(self.reschedule, self.preempt, perturbation=self.perturbation)
 
     @property
     def is_baseline(self) -> bool:

@@ -9,6 +9,7 @@ from wattback.history.history import Span
 from wattback.ledger.result import Audit, Totals
 from wattback.simulation import measure, outcome
 from wattback.simulation.measure import Change
+from wattback.simulation.perturbed import Perturbed
 from wattback.simulation.run import Trace, simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
@@ -50,6 +51,7 @@ class Scorer:
         self.audit = self._before.audit
         unchanged = measure.change(workload, self._before, (trace, self.audit), span)
         self.baseline = ScoredRun(trace, self.audit, unchanged)
+        self._perturbed = Perturbed(workload, base, span)
         self._runs: dict[ScenarioKey, ScoredRun] = {}
         self._changes: dict[ScenarioKey, Change] = {}
 
@@ -85,4 +87,5 @@ class Scorer:
     def _replayed(self, scenario: Scenario, doing: str) -> ScoredRun:
         if scenario.is_baseline and self.base.is_baseline:
             return self.baseline
-        return self.priced(simulate(self.workload, scenario, doing=doing))
+        run = self.priced(simulate(self.workload, scenario, doing=doing))
+        return replace(run, change=self._perturbed.averaged(run.change, scenario))

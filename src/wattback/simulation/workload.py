@@ -1,6 +1,6 @@
 """A History as the kernel's arrays: its attempts, its nodes, and their outages."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from wattback.core import progress
 from wattback.core.arrays import Flags, Floats, Ints, Records
 from wattback.core.errors import InputError
 from wattback.core.spells import Spells
-from wattback.core.units import DAY_US, SECOND_US
+from wattback.core.units import DAY_US, GIB, SECOND_US
 from wattback.energy.kinds import Kind
 from wattback.history.history import History, Span
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
@@ -23,9 +23,12 @@ from wattback.ledger.pricing import find_doubtful_idle, survey, window_of, with_
 from wattback.ledger.settings import Settings
 from wattback.ledger.window import Window
 from wattback.policy.view import Site
+from wattback.readers.slurm.limits import SlurmLimits
 from wattback.simulation import end_causes, shapes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.shapes import numbers
+from wattback.simulation.site_rules.record import SiteRules
+from wattback.simulation.site_rules.submitters import Submitters, submitters_of
 
 _OUTCOME_OF_LINE = np.array([OUTCOMES.index(n) if n in OUTCOMES else -1 for n in LINES])
 # Jobs that never started are in the queue too: a policy must not learn that all there will start.
@@ -34,7 +37,9 @@ _JOB = 'CASE WHEN job IS NULL THEN hash(attempt) ELSE hash(cluster, job, "user")
 _TIE = "hash(job, task)"
 _TASKS = f"""
 SELECT job AS id, task, attempt, chain, {_JOB} AS job, {_TIE} AS tie, "user", name, queue,
-       priority, cause, line, false AS never_started, start_us, end_us,
+       CASE WHEN eligible_us > submit_us THEN greatest(0, least(eligible_us, start_us) - submit_us)
+       END AS hold_us,
+       account, priority, cause, line, false AS never_started, start_us, end_us,
        least(coalesce(submit_us, start_us), start_us) AS submit_us, limit_s, node_count, nodes,
        continued, exclusive, saved_s, node_cpus, node_gpus, cpus, gpus,
        CASE WHEN cpu_held_s IS NULL THEN memory_bytes END AS memory_bytes,
@@ -42,14 +47,15 @@ SELECT job AS id, task, attempt, chain, {_JOB} AS job, {_TIE} AS tie, "user", na
        energy_j * 1e6 / nullif(end_us - start_us, 0) AS metered_w
 FROM classified WHERE start_us NOTNULL
 UNION ALL BY NAME
-SELECT job AS id, task, attempt, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, priority,
-       true AS never_started, end_us AS start_us, end_us, submit_us, limit_s, node_count, cpus,
-       gpus, memory_bytes, exclusive
+SELECT job AS id, task, attempt, {_JOB} AS job, {_TIE} AS tie, "user", name, queue, account,
+       priority, true AS never_started, end_us AS start_us, end_us, submit_us, limit_s,
+       node_count, cpus, gpus, memory_bytes, exclusive
 FROM attempts WHERE NOT ran AND end_us > submit_us"""
 # Tasks are sorted as a scheduler numbers them, so that no result depends on the order of the rows.
 _SORTED_TASKS = f"""
 SELECT * EXCLUDE (id, task) FROM ({_TASKS})
 ORDER BY submit_us, length(id), id, task, start_us, attempt"""
+_CLUSTERS = "SELECT DISTINCT cluster FROM attempts WHERE cluster NOTNULL"
 _OUTAGES = "SELECT node, start_us, end_us, kind FROM site_outages"
 
 
@@ -98,6 +104,10 @@ class Workload:
     inferred_failures: Spells  # failures of nodes that only the jobs show
     node_caused_crashes: Spells  # the instants at which a bad node crashed a job
     suspects: tuple[DoubtfulIdle, ...]  # the idle time that is doubtful
+    submitters: Submitters
+    clusters: frozenset[str]  # the names that the log gives its cluster
+    slurm_limits: SlurmLimits | None = None
+    site_rules: SiteRules = field(default_factory=SiteRules)  # which only rescheduling follows
 
     @property
     def named(self) -> bool:
@@ -162,6 +172,8 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         numbers(rows["priority"], 0),
         rows["never_started"].to_numpy(),
     )
+    tasks["hold"], tasks["total_gpus"] = numbers(rows["hold_us"], 0), numbers(rows["gpus"], 0)
+    tasks["total_memory"] = numbers(rows["memory_bytes"], 0) / GIB
     tasks["outcome"] = _OUTCOME_OF_LINE[numbers(rows["cause"], 0).astype(int)]
     coded = {n: rows[n].combine_chunks().dictionary_encode() for n in ("user", "name", "queue")}
     for name, column in coded.items():
@@ -208,6 +220,8 @@ def load(engine: Engine, history: History, settings: Settings) -> Workload:
         inferred_failures=inferred_failures,
         node_caused_crashes=node_caused_crashes,
         suspects=suspects,
+        submitters=submitters_of(rows),
+        clusters=frozenset(engine.fetch(_CLUSTERS)["cluster"].to_pylist()),
     )
 
 

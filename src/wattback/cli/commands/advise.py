@@ -22,6 +22,7 @@ def command(
         str | None, Option("--user", metavar="NAME", help="Write a note for one user instead.")
     ] = None,
     scheduler: tuning.Scheduler = None,
+    slurm_limits: tuning.SlurmLimits = None,
     policy_out: tuning.PolicyOut = None,
     seed: o.Seed = 0,
     **shared: Any,
@@ -35,6 +36,7 @@ def command(
         "max_cycles": max_cycles,
         "user": user,
         "scheduler": scheduler,
+        "slurm_limits": slurm_limits,
         "seed": seed,
     }
     compute = partial(wattback.advise, sources or [], **own)

@@ -23,6 +23,7 @@ def command(
         int | None, Option("--nodes", metavar="N", help="The fleet, for a demand series.")
     ] = None,
     scheduler: tuning.Scheduler = None,
+    slurm_limits: tuning.SlurmLimits = None,
     policy_out: tuning.PolicyOut = None,
     seed: o.Seed = 0,
     **shared: Any,
@@ -37,6 +38,7 @@ def command(
         "reschedule": reschedule,
         "nodes": nodes,
         "scheduler": scheduler,
+        "slurm_limits": slurm_limits,
         "seed": seed,
     }
     compute = partial(wattback.capacity, sources or [], **own)

@@ -8,6 +8,7 @@ from typer import Option
 
 import wattback
 from wattback.cli import options as o
+from wattback.cli import tuning
 from wattback.cli.lever_options import lever_options
 
 EXAMPLE = "wattback replay sacct.txt --idle-timer 10m --warm-pool 2 --max-retries 3"
@@ -33,8 +34,11 @@ _CONDITIONS: o.Group = {
         ],
         None,
     ),
+    "slurm_limits": (tuning.SlurmLimits, None),
     "runs": (
-        Annotated[int, Option("--runs", metavar="N", help="Seeds to try, if boots can fail.")],
+        Annotated[
+            int, Option("--runs", metavar="N", help="Runs, if rescheduled or boots can fail.")
+        ],
         5,
     ),
     "seed": (o.Seed, 0),

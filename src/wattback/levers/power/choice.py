@@ -13,7 +13,7 @@ from wattback.levers.power.timer import IdleTimer, SchedulerTimer
 from wattback.levers.power.tuning import TimerSearch, Trial, Trials, best_of
 from wattback.levers.schedulers import Scheduler
 from wattback.policy.protocol import AnyPolicy
-from wattback.simulation.fidelity import reschedules_closely
+from wattback.simulation.fidelity import can_judge_waits
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
@@ -59,9 +59,10 @@ def choose(
 
     `base` may change other things too; the wait that they add counts toward the limit. Savings
     are compared after `boot_cost`, and without those on doubtful idle time. If our scheduler's
-    waits are close to the log's, the limits must hold both as logged and rescheduled.
+    waits are close to the log's, and steadier than the limit on them, the limits must hold both as
+    logged and rescheduled.
     """
-    both_ways = not base.reschedule and reschedules_closely(workload, span)
+    both_ways = not base.reschedule and can_judge_waits(workload, span, limits.wait_s)
 
     def trials_on(part: Span, label: str) -> tuple[Trials, Trials | None]:
         other = Trials(workload, replace(base, reschedule=True), part, label) if both_ways else None

@@ -7,6 +7,7 @@ from wattback.core.text import counted, listed
 from wattback.report.blocks import Report, Section, Table, Text
 from wattback.report.commands.audit.power_chart import power_over_time
 from wattback.report.commands.audit.text import LINE_NAMES, period
+from wattback.report.commands.rescheduled import closeness_text, noise_text
 from wattback.report.formatting import (
     duration,
     energy,
@@ -42,7 +43,9 @@ def _side_effects(change: Change) -> str:
     way = "less mean wait" if change.added_wait_s < 0 else "of mean added wait"
     parts = []
     if abs(change.added_wait_s) >= 0.05:
-        parts.append(f"{duration(abs(change.added_wait_s))} {way}")
+        is_noise = change.wait_noise and change.wait_noise.within_noise
+        remark = " (within the queue's noise)" if is_noise else ""
+        parts.append(f"{duration(abs(change.added_wait_s))} {way}{remark}")
     if change.boots:
         parts.append(counted(change.boots, "boot"))
     if change.jobs_cut_short:
@@ -124,8 +127,12 @@ def _remarks(result: Replay) -> Iterator[str]:
             f"Over {spread.runs} seeds (95%): {energy_range(spread.saved_kwh)} saved, and "
             f"{figure(wait.low)} to {figure(wait.high)} s of mean added wait."
         )
+    if result.change.wait_noise:
+        yield f"{noise_text(result.change.wait_noise)} The table shows the first run."
+    if result.closeness:
+        yield closeness_text(result.closeness)
     if logged := result.logged:
         yield (
-            f"The log itself has {figure(logged.total_kwh)} kWh and a mean wait of "
+            f"Over the whole period, the log has {figure(logged.total_kwh)} kWh and a mean wait of "
             f"{duration(logged.mean_wait_s)} (95th percentile {duration(logged.p95_wait_s)})."
         )

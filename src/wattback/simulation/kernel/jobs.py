@@ -8,6 +8,7 @@ from wattback.simulation.kernel import lifetimes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.indexes import set_leaf
 from wattback.simulation.kernel.nodes import mark_dirty, release, schedule
+from wattback.simulation.kernel.queueing import count_use
 from wattback.simulation.kernel.records import Sim
 from wattback.simulation.kernel.rules import rule_row
 from wattback.simulation.kernel.views import report_end, report_failure, set_state
@@ -25,11 +26,20 @@ def block(sim: Sim, j: int) -> None:
 
 
 @inlined
+def put_off(sim: Sim, j: int, until: int) -> None:
+    """Take a job from among those that wait for room, until it is due again."""
+    set_state(sim, j, k.QUEUED)
+    set_leaf(sim.waiting, int64(sim.tasks[j].rank), np.inf)
+    schedule(sim, j, until, k.READY)
+
+
+@inlined
 def start_when_on(sim: Sim, j: int) -> None:
     """Start a job that has just been given nodes, or let it wait until they are all on."""
     task = sim.tasks[j]
     set_leaf(sim.waiting, int64(task.rank), np.inf)
     task.given, task.kill_outcome = sim.state[0].now, k.NONE
+    count_use(sim, j, 1.0)
     kind = sim.kinds[sim.families[task.family].kind]
     task.busy = kind.awake - kind.idle
     if task.booting:
@@ -166,6 +176,7 @@ def kill(sim: Sim, j: int, outcome: int) -> None:
 def end(sim: Sim, j: int) -> None:
     """End a job's run: record it, free its nodes, and submit its retry if it needs one."""
     state, task = sim.state[0], sim.tasks[j]
+    count_use(sim, j, -1.0)
     if task.state == k.GIVEN:  # it lost a node before it began
         release(sim, j)
         block(sim, j)
@@ -240,7 +251,9 @@ def _submit_retry(sim: Sim, j: int, retry: int, outcome: int, shift: int, saved:
     following.failures, following.restarts, following.state = failures, restarts, k.UNSEEN
     following.may_overcommit = following.may_overcommit and not again
     following.submitted = state.now if again else following.submit + shift
-    due = following.submitted if again or state.reschedule else following.start + shift
+    due = following.submitted
+    if not again:
+        due = due + following.hold if state.reschedule else following.start + shift
     if lost and rule.backoff:
         due = max(due, state.now + int(min(_DAY_US, rule.backoff * 2.0 ** (failures - 1))))
     following.due = due

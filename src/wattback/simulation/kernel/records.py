@@ -49,6 +49,10 @@ COMPLETED, FAILED, OUT_OF_MEMORY, NODE_FAILURE, PREEMPTED = (
     int64(OUTCOMES.index(name))
     for name in ("completed", "failed", "out_of_memory", "node_failure", "preempted")
 )
+JOBS, CPUS, GPUS, MEMORY, NODES = _codes(5)  # what a quota counts
+# What a job may do when one before it in the queue has no room: start if that does not delay the
+# first such job, start wherever it fits, or wait.
+EASY_BACKFILL, FIRST_FIT, NO_BACKFILL = _codes(3)
 STOPS, STARTS = _codes(2)  # the rows of `Sim.rate_limits`
 
 
@@ -62,6 +66,7 @@ _ATTEMPT_FIELDS = (
     ("end", "i8"),  # as logged [µs]
     ("limit", "i8"),  # its time limit [µs], or NEVER
     ("earlier_run", "i8"),  # how long the run had lasted before, if it is `continued` [µs]
+    ("hold", "i8"),  # from its submission until it was eligible to start [µs]
     ("cpus", "f8"),  # of each part; -1 if it takes whole nodes
     ("memory", "f8"),  # of each part [GiB]
     ("gpus", "f8"),  # of each part
@@ -70,6 +75,8 @@ _ATTEMPT_FIELDS = (
     ("total_cpus", "f8"),  # of all its parts
     ("asked_size", "f8"),  # `size` as policies see it while it waits [nodes]
     ("priority", "f4"),  # higher goes first
+    ("total_gpus", "f4"),  # of all its parts
+    ("total_memory", "f4"),  # of all its parts [GiB]
     ("cpu_size", "f4"),  # its CPUs [nodes]
     ("memory_size", "f4"),  # its memory [nodes]
     ("gpu_size", "f4"),  # its GPUs [nodes]
@@ -107,7 +114,9 @@ TASK = _record(
     ("saved", "i8"),  # the work that earlier attempts' checkpoints saved [µs]
     ("checkpoint_interval", "i8"),  # the work between two checkpoints [µs]; 0 for none
     ("unplaced_cpus", "f8"),  # those that it runs without, on an overcommitted cluster
-    ("rank", "i4"),  # its place in the scheduler's order
+    ("turn", "i4"),  # its place in the scheduler's order
+    ("rank", "i4"),  # its place when tasks are sorted by lane, and then by turn
+    ("lane", "i4"),  # its row of `Sim.lanes`
     ("allocation", "i4"),  # the first of its allocations
     ("booting", "i4"),  # how many of its nodes are not on yet
     ("failures", "i4"),  # in a row, before this attempt
@@ -202,12 +211,44 @@ ZONE = _record(
     ("head_start", "i8"),  # when it can start [µs]: EASY backfill's "shadow time"
     ("stamp", "i8"),  # of that reservation
     ("next_pass", "i8"),  # when backfill may be planned again [µs]
-    ("free_cpus", "f8"),  # on its usable nodes
+    ("free_cpus", "f8"),  # on its usable nodes, less any that the site leaves unused
     ("first", "i4"),  # the first rank of its tasks
     ("stop", "i4"),  # the rank after their last
     ("overcommitted", "i4"),  # the first row of its list in `Sim.overcommitted`
     ("dirty", "?"),  # it needs a scheduling pass at this instant
     ("overfull", "?"),  # the log itself uses more than it has at this instant
+)
+# The tasks of one zone that count toward the same quotas and fair share. Their ranks are adjacent.
+LANE = _record(
+    ("stop", "i4"),  # the rank after their last
+    ("first_quota", "i4"),  # their first row of `Sim.lane_quotas`
+    ("stop_quota", "i4"),  # the row after their last
+    ("share", "i4"),  # their row of `Sim.shares`, if the order is by fair share
+)
+# How far a scheduling pass has come in a lane.
+CURSOR = _record(
+    ("rank", "i8"),  # the first that it has not tried
+    ("lane", "i8"),  # its row of `Sim.lanes`
+    ("recent_use", "f8"),  # of the lane's share, when the pass began [nodes]
+)
+# A limit on what some jobs may have running at once.
+QUOTA = _record(
+    ("most", "f8"),
+    ("used", "f8"),
+    ("resource", "i1"),  # JOBS, CPUS and so on
+    ("stopped_a_job", "?"),  # since `used` last fell
+)
+# What one user has had running, for fair share.
+SHARE = _record(
+    ("running", "f8"),  # now [nodes]
+    ("recent_use", "f8"),  # the fading mean of that, as it was at `since` [nodes]
+    ("since", "i8"),  # when `running` last changed [µs]
+)
+# A maintenance of the whole machine, in which no job starts.
+CLOSURE = _record(
+    ("announced", "i8"),  # from when the scheduler keeps jobs from running into it [µs]
+    ("start", "i8"),  # [µs]
+    ("end", "i8"),  # [µs]
 )
 # Jobs that may use the same nodes.
 FAMILY = _record(
@@ -318,7 +359,11 @@ STATE = _record(
     ("ended", "i8"),
     ("seats", "i8"),
     ("failed", "i8"),
+    ("cursors", "i8"),
+    ("closure", "i8"),  # the rows of `Sim.closures` that are over
     # Settings.
+    ("backfill_rule", "i8"),  # EASY_BACKFILL, FIRST_FIT or NO_BACKFILL
+    ("half_life", "f8"),  # of the use that fair share counts [µs]
     ("idle_timeout", "i8"),  # after which an idle node is stopped [µs], or NONE
     ("warm_pool", "i8"),  # the idle nodes of each kind that the time-out leaves on
     ("min_on", "i8"),  # the nodes of each kind that it leaves on in all
@@ -363,6 +408,12 @@ class Sim(NamedTuple):
     waiting: Records  # a tree over the ranks: the least CPUs that a waiting job needs
     ranked: Records  # the task of each rank
     numbered: Records  # the task of each number
+    lanes: Records  # LANE
+    cursors: Records  # CURSOR: one for each lane that a pass has yet to finish
+    quotas: Records  # QUOTA
+    lane_quotas: Records  # rows of `quotas`, lane after lane
+    shares: Records  # SHARE
+    closures: Records  # CLOSURE, in order; the last never comes
     allocations: Records  # ALLOCATION
     picks: Records  # PICK
     overcommitted: Records  # OVERCOMMITTED

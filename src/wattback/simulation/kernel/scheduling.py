@@ -1,4 +1,4 @@
-"""When jobs start: as logged, or by priority with EASY backfill and preemption."""
+"""When jobs start: as logged, or in their turn, with backfill and preemption."""
 
 import numpy as np
 
@@ -6,8 +6,7 @@ from wattback.core.arrays import Records
 from wattback.core.jit import inlined, inner, int64
 from wattback.simulation.kernel import lifetimes
 from wattback.simulation.kernel import records as k
-from wattback.simulation.kernel.indexes import next_waiting
-from wattback.simulation.kernel.jobs import kill, start_when_on
+from wattback.simulation.kernel.jobs import kill, put_off, start_when_on
 from wattback.simulation.kernel.nodes import now_s, schedule
 from wattback.simulation.kernel.placing import (
     by_size,
@@ -19,6 +18,7 @@ from wattback.simulation.kernel.placing import (
     share_of,
     take_picks,
 )
+from wattback.simulation.kernel.queueing import ANY_CPUS, closed_until, next_in_turn, open_lanes
 from wattback.simulation.kernel.records import Sim
 from wattback.simulation.kernel.rules import by_lifetime
 
@@ -110,8 +110,8 @@ def _start_scattered(sim: Sim, j: int) -> bool:
 def run_pass(sim: Sim, z: int) -> bool:
     """Start the waiting jobs of a zone that can start. Returns False if an array must grow first.
 
-    Rescheduled, this is EASY backfill: nodes are reserved for the first job that does not fit, and
-    a later job may use them only if its time limit ends before that job can start.
+    Rescheduled with EASY backfill, nodes are reserved for the first job that does not fit, and a
+    later job may use them only if its time limit ends before that job can start.
     """
     state, zone = sim.state[0], sim.zones[z]
     while zone.overcommitted >= 0 and zone.free_cpus > 1e3 * k.SLACK:
@@ -124,20 +124,24 @@ def run_pass(sim: Sim, z: int) -> bool:
                 break
         zone.overcommitted = sim.overcommitted[zone.overcommitted].next
 
-    rank, tried, head = int64(zone.first) - 1, 0, k.NONE
+    open_lanes(sim, z)
+    tried, head = 0, k.NONE
     held_back_from, refused, planned = k.NEVER, k.NONE, False
     while tried < MAX_FAILED_TRIES:
-        max_cpus = zone.free_cpus + 1e3 * k.SLACK if head >= 0 else 1e300
-        rank = int64(next_waiting(sim.waiting, rank + 1, max_cpus))
-        if rank >= zone.stop:
+        max_cpus = zone.free_cpus + 1e3 * k.SLACK if head >= 0 else ANY_CPUS
+        j = int64(next_in_turn(sim, max_cpus))
+        if j < 0:
             break
         if not arrays_have_space(sim):
             return False
-        j = int64(sim.ranked[rank])
+        reopens = int64(closed_until(sim, j))
+        if reopens >= 0:
+            put_off(sim, j, reopens)
+            continue
         task, reservation = sim.tasks[j], k.NONE
         # Once the log itself overfills the cluster, late jobs are no longer what is in the way.
         task.may_overcommit = task.may_overcommit or (zone.overfull and task.first_logged < 0)
-        if head >= 0:
+        if head >= 0 and state.backfill_rule == k.EASY_BACKFILL:
             if not planned and (zone.head != head or state.now >= zone.next_pass):
                 if state.now < zone.next_pass:
                     schedule(sim, len(sim.tasks) + len(sim.nodes) + z, zone.next_pass, k.PASS)
@@ -148,7 +152,9 @@ def run_pass(sim: Sim, z: int) -> bool:
                 reservation = zone.stamp
         elif task.start >= held_back_from:
             break  # in the log, it ran after a job that is still waiting here
-        cannot_fit = reservation >= 0 and refused >= 0 and _no_smaller(sim.tasks, j, refused)
+        # Only a job that has no more nodes to choose from than a refused one is sure not to fit.
+        is_restricted = reservation >= 0 or state.backfill_rule == k.FIRST_FIT
+        cannot_fit = is_restricted and refused >= 0 and _no_smaller(sim.tasks, j, refused)
         if not cannot_fit and try_start(sim, j, reservation):
             continue
         tried += 1
@@ -156,8 +162,10 @@ def run_pass(sim: Sim, z: int) -> bool:
             if task.first_logged < 0 and state.now < task.due + _HOLDS_BACK_US:
                 held_back_from = min(held_back_from, task.end)
         elif head >= 0:
-            refused = j if reservation >= 0 and not cannot_fit else refused
-        elif state.preempt and (zone.head != j or state.now >= zone.next_pass) and _preempt(sim, j):
+            refused = j if is_restricted and not cannot_fit else refused
+        elif (
+            state.preempt and (zone.head != j or state.now >= zone.next_pass) and _preempt(sim, j)
+        ) or state.backfill_rule == k.NO_BACKFILL:
             break
         else:
             head = j

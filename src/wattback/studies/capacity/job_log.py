@@ -25,11 +25,12 @@ from wattback.levers.power.tuning import Trial, Trials
 from wattback.levers.schedulers import SLURM, Scheduler
 from wattback.policy.protocol import AnyPolicy
 from wattback.predict import demand as forecasts
-from wattback.simulation import caveats, timeline, waits
+from wattback.simulation import caveats, closeness, fidelity, timeline, waits
 from wattback.simulation.periods import known_at, split
 from wattback.simulation.run import Trace, simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.scoring import ScoredRun, Scorer
+from wattback.simulation.site_rules.learning import with_learnt_rules
 from wattback.simulation.workload import Workload
 from wattback.studies.capacity import charting, mpc
 from wattback.studies.capacity.result import (
@@ -69,11 +70,15 @@ def study(
     """Return the study, and what its policy file is to hold if a policy is recommended."""
     early, late = split(workload)
     base = Scenario(reschedule=reschedule)
-    with known_at(workload, early[1]) as known:
+    with_rules = with_learnt_rules if reschedule else fidelity.ready_for_both_ways
+    with known_at(workload, early[1]) as cut:
+        known = with_rules(cut, early)
         chosen = choose(known, base, early, limits, seed, scheduler)
         # The tariff for the scored part is known ahead, as a day-ahead market's is.
         paper = replace(_tuned_mpc(known, base, early, limits), price=_prices(workload))
 
+    if reschedule:
+        workload = with_learnt_rules(workload, early)
     policy_scorer = _PolicyScorer(Scorer(workload, base, late), limits, scheduler)
     scorer, audit = policy_scorer.scorer, policy_scorer.scorer.audit
     timer = chosen.recommended if isinstance(chosen.recommended, IdleTimer) else chosen.timer
@@ -109,13 +114,14 @@ def study(
         assumptions=(_METHOD, *caveats.assumptions(workload, switching), *audit.assumptions),
         warnings=(
             *broken,
-            *_warnings(workload, chosen, scores, early, reschedule),
+            *_warnings(workload, chosen, scores, early),
             *caveats.warnings(workload, switching),
             *audit.warnings,
         ),
         generated=audit.generated,
         version=__version__,
         tables=MappingProxyType(tables),
+        closeness=closeness.of(workload, scorer.baseline.trace, late) if reschedule else None,
     )
     return result, policy_scorer.prediction(chosen.recommended) if chosen.recommended else None
 
@@ -166,6 +172,7 @@ class _PolicyScorer:
             doubtful_kwh=change.doubtful_kwh,
             saved_kwh_per_boot=change.supported_kwh / change.boots if change.boots else None,
             keeps_cycles=cycles <= self.limits.cycles,
+            wait_noise=change.wait_noise,
         )
 
     def prediction(self, policy: PowerPolicy) -> Prediction:
@@ -306,7 +313,6 @@ def _warnings(
     chosen: TunedPolicies,
     scores: Mapping[str, Score],
     early: Span,
-    reschedule: bool,
 ) -> Iterator[str]:
     if not chosen.timer:
         yield "No idle timer paid within that wait on the earlier part, so none is set."
@@ -320,5 +326,3 @@ def _warnings(
             "A policy beats the oracle, which keeps the baseline's nodes: jobs that were moved "
             "landed on better or fuller ones. Do not count on that part."
         )
-    if reschedule:
-        yield "Rescheduled, one boot can reorder the whole queue, so added waits are noisy."

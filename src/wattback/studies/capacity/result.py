@@ -9,6 +9,8 @@ import pyarrow as pa
 from wattback.core.ranges import Period
 from wattback.core.result import Result, plain
 from wattback.ledger.result import Input
+from wattback.simulation.closeness import Closeness
+from wattback.simulation.noise import WaitNoise
 from wattback.simulation.waits import Wait
 
 _IN_JSON = ("frontier", "forecast_errors", "by_priority")
@@ -21,7 +23,8 @@ class Score:
     Waits are those that the policy adds, and savings are against the site as it ran. `saved_kwh`
     leaves out work that the policy put off past the end, and `doubtful_kwh`, which is saved only if
     idle time that the log cannot support was real. `saved_cost` leaves out the same, and is after
-    `boot_cost`. `saved_kwh_per_boot` is null if there were no boots.
+    `boot_cost`. `saved_kwh_per_boot` is null if there were no boots. Rescheduled, waits are means
+    over several runs, and `wait_noise` says how they varied.
     """
 
     kwh: float
@@ -39,6 +42,7 @@ class Score:
     doubtful_kwh: float
     saved_kwh_per_boot: float | None
     keeps_cycles: bool
+    wait_noise: WaitNoise | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Capacity(Result):
     """How many nodes to keep on: each policy's score, and the one to use.
 
     `mode` is as_logged, rescheduled or demand. `policy_file` is the text that `run` takes.
+    `closeness` is null unless it is rescheduled.
 
     `recommended` and `runner_up` are chosen before the scored period, so `keeps_limits` says
     whether the recommended policy then kept the wait and the cap on power cycles.
@@ -82,6 +87,7 @@ class Capacity(Result):
     generated: bool
     version: str
     tables: Mapping[str, pa.Table] = field(repr=False)
+    closeness: Closeness | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the document that `--json` prints, without the policy file and long tables."""

@@ -7,6 +7,7 @@ from wattback.advice.result import Action, Advice, Alternative, Effect
 from wattback.core.ranges import Range
 from wattback.core.text import counted, listed
 from wattback.report.blocks import Card
+from wattback.report.commands.rescheduled import closeness_text, noise_text
 from wattback.report.formatting import (
     carbon,
     duration,
@@ -104,6 +105,8 @@ def context(advice: Advice) -> str | None:
     switches = any(action.switches_nodes for action in advice.actions)
     if switches and not advice.audit.coverage.unused_verified:
         text += " They assume that idle nodes were on, which the log does not show."
+    if advice.closeness:
+        text += f" They were also rescheduled. {closeness_text(advice.closeness)}"
     return text
 
 
@@ -114,6 +117,7 @@ def about(advice: Advice, action: Action) -> list[str]:
         _gain(advice, action),
         _unclaimed(advice, action),
         _waits(action),
+        noise_text(action.wait_noise) if action.wait_noise else None,
         _boots(advice, action),
         f"When tested, {'; '.join(action.breaks)}." if action.breaks else None,
         _alternative(advice, action.alternative) if action.alternative else None,

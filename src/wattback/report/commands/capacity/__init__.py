@@ -19,6 +19,7 @@ from wattback.report.blocks import Share as Share
 from wattback.report.blocks import ShareBar as ShareBar
 from wattback.report.blocks import rest_in_json as rest_in_json
 from wattback.report.commands.capacity import charts
+from wattback.report.commands.rescheduled import closeness_text, noise_text
 from wattback.report.formatting import between as between
 from wattback.report.formatting import carbon as carbon
 from wattback.report.formatting import duration, energy, figure, moment, percent
@@ -46,6 +47,8 @@ def report(result: Capacity) -> Report:
 
 def _blocks(result: Capacity) -> Iterator[Block]:
     yield from map(Text, _findings(result))
+    if result.closeness:
+        yield Text(closeness_text(result.closeness))
     policies = [
         Text(_context(result), "soft"),
         _table(result),
@@ -79,7 +82,9 @@ def headline(result: Capacity) -> str:
     ]
     if score.saved_kwh < 0 or (score.saved_cost or 0) < 0:
         sentences.append("It paid on the earlier part, but made a loss in the scored period.")
-    if not score.keeps_wait:
+    if score.wait_noise and score.wait_noise.within_noise:
+        sentences.append("That wait is within the queue's noise.")
+    elif not score.keeps_wait:
         sentences.append(f"That breaks the limit of {limit}, which it kept on the earlier part.")
     if not score.keeps_cycles:
         sentences.append("It needed more power cycles than --max-cycles allows.")
@@ -93,6 +98,8 @@ def _findings(result: Capacity) -> Iterator[str]:
     score = result.policies[result.recommended]
     if result.recommended == "timer":
         yield f"Set it to switch a node off {_timer_setting(score)}."
+    if score.wait_noise:
+        yield noise_text(score.wait_noise)
     if score.wait.max_s > 0:
         wait = score.wait
         queue = ""
