@@ -152,7 +152,8 @@ def _amount(text: str, resource: str, where: str) -> float:
     """Return a count, or memory in GiB. Slurm's suffixes go up by 1,024, and bare memory is MiB."""
     if not (found := _AMOUNT.fullmatch(text)):
         raise InputError(
-            f"{where}: the limit {text!r} is not a count or a size. Export it again with sacctmgr -P."
+            f"{where}: the limit {text!r} is not a count or a size. Export it again with "
+            "sacctmgr -P."
         )
     suffix = found[2].upper() or ("M" if resource == "mem" else " ")
     return float(
