@@ -2,6 +2,9 @@
 
 Numba optimises every function together with all that it calls, and makes machine code of each.
 For the replay kernel, nine calls deep, that doubles the time to compile.
+
+This is the one module that overrides Numba's private methods. Check them in Numba's
+`core/codegen.py` before raising its upper bound in pyproject.toml.
 """
 
 from typing import Any
@@ -10,7 +13,9 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 
-class _Unbuilt(JITCodeLibrary):
+class _UnoptimisedLibrary(JITCodeLibrary):
+    """A function's LLVM code, which is neither optimised nor built until a caller links it."""
+
     def _optimize_final_module(self) -> None:
         """Keep a copy for callers, and leave this one nothing to make machine code of."""
         self._for_callers = self._final_module.clone()
@@ -20,17 +25,16 @@ class _Unbuilt(JITCodeLibrary):
                 own.linkage, copy.linkage = "available_externally", "linkonce_odr"
 
     def _get_module_for_linking(self) -> Any:
+        """Return the copy that was kept for callers."""
         self._ensure_finalized()
         return self._for_callers
 
 
-class _ForCallers(Compiler):
+class InnerCompiler(Compiler):
+    """Numba's compiler, for functions that only compiled code calls."""
+
     def define_pipelines(self) -> Any:
+        """Return Numba's usual passes, having given them an unoptimised library to fill."""
         state = self.state
-        state.library = _Unbuilt(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library = _UnoptimisedLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
         return super().define_pipelines()
-
-
-# These two are private to Numba. A release without them compiles in its own, slower, way.
-_HOOKS = ("_optimize_final_module", "_get_module_for_linking")
-PIPELINE = _ForCallers if all(hasattr(JITCodeLibrary, name) for name in _HOOKS) else Compiler
