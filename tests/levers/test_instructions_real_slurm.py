@@ -48,7 +48,7 @@ MAX_RESTARTS = 2
 KEPT = 2
 ASK_SLURM = """
 import json
-from wattback import inputs
+from wattback.commands import inputs
 with inputs.opened((), {"slurm": True, "since": "1d"}) as (history, _):
     print(json.dumps([history.origin.slurm_release, history.origin.slurm_settings]))
 """
