@@ -142,6 +142,7 @@ def test_shared_code_names_no_lever():
     shared = [*source.glob("levers/*.py")]
     for package in ("policy", "simulation", "advice", "live", "report", "cli"):
         shared += source.glob(f"{package}/**/*.py")
+    shared.remove(source / "live/state/format_1.py")  # it converts what a past release stored
     assert len(shared) > 100
     assert [path.name for path in shared if naming.search(path.read_text())] == []
 
