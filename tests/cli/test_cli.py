@@ -45,7 +45,8 @@ def test_the_summary_leads_with_coverage_and_the_finding_in_any_locale():
     }
     lines = cli(*WHOLE, env=env).stdout.splitlines()
     assert "the log covers all" in lines[0]
-    assert re.match(r"Of about 2.1 kWh \(.*\), 46% went to completed jobs, 14% was lost", lines[2])
+    finding = " ".join(lines[2:4])
+    assert re.match(r"Of about 2.1 kWh \(.*\), 46% went to completed jobs, 14% was lost", finding)
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
 
 

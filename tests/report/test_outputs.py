@@ -152,9 +152,10 @@ def test_the_demo_replaces_its_own_files_until_one_is_edited(monkeypatch):
     monkeypatch.setattr(demo_cluster, "workload", lambda rng: workload(rng)[:20])
     jobs, _, cluster = generate(Path("demo"), 1)
     first = jobs.read_text()
-    # Release 0.1 left no record of its files, and gave the cluster no name or currency.
+    # Release 0.1 left no record of its files, and its cluster.toml differed in three lines.
     Path("demo/.wattback-files.json").unlink()
-    cluster.write_text(cluster.read_text().replace('name = "Demo cluster"\ncurrency = "EUR"\n', ""))
+    text = cluster.read_text().replace('name = "Demo cluster"\ncurrency = "EUR"\n', "")
+    cluster.write_text(text.replace("gpu_watts = [51, 400]", 'gpu_model = "a100"'))
     generate(Path("demo"), 2)
     assert jobs.read_text() != first
     cluster.write_text(cluster.read_text().replace("1.3", "1.5"))

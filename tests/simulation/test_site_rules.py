@@ -13,7 +13,7 @@ from wattback.commands import inputs
 from wattback.levers.power.timer import IdleTimer, SchedulerTimer
 from wattback.readers.slurm import limits
 from wattback.report.commands.replay import headline
-from wattback.report.commands.rescheduled import closeness_text, noise_text
+from wattback.report.rescheduled import closeness_text, noise_text
 from wattback.simulation import closeness, fidelity, noise
 from wattback.simulation.periods import known_at, split
 from wattback.simulation.run import prepare, simulate

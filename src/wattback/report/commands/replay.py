@@ -7,7 +7,6 @@ from wattback.core.text import counted, listed
 from wattback.report.blocks import Report, Section, Table, Text
 from wattback.report.commands.audit.power_chart import power_over_time
 from wattback.report.commands.audit.text import LINE_NAMES, period
-from wattback.report.commands.rescheduled import closeness_text, noise_text
 from wattback.report.formatting import (
     duration,
     energy,
@@ -15,6 +14,7 @@ from wattback.report.formatting import (
     figure,
     percent,
 )
+from wattback.report.rescheduled import closeness_text, noise_text
 from wattback.simulation.measure import Change
 from wattback.simulation.result import Replay
 

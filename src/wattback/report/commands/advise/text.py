@@ -7,7 +7,6 @@ from wattback.advice.result import Action, Advice, Alternative, Effect
 from wattback.core.ranges import Range
 from wattback.core.text import counted, listed
 from wattback.report.blocks import Card
-from wattback.report.commands.rescheduled import closeness_text, noise_text
 from wattback.report.formatting import (
     carbon,
     duration,
@@ -18,6 +17,7 @@ from wattback.report.formatting import (
     percent,
     shortened,
 )
+from wattback.report.rescheduled import closeness_text, noise_text
 
 OFFERS = "These need a decision or other people, so they are in none of the figures above."
 BOUNDS = (

@@ -19,13 +19,13 @@ from wattback.report.blocks import Share as Share
 from wattback.report.blocks import ShareBar as ShareBar
 from wattback.report.blocks import rest_in_json as rest_in_json
 from wattback.report.commands.capacity import charts
-from wattback.report.commands.rescheduled import closeness_text, noise_text
 from wattback.report.formatting import between as between
 from wattback.report.formatting import carbon as carbon
 from wattback.report.formatting import duration, energy, figure, moment, percent
 from wattback.report.formatting import energy_range as energy_range
 from wattback.report.formatting import money as money
 from wattback.report.formatting import shortened as shortened
+from wattback.report.rescheduled import closeness_text, noise_text
 from wattback.studies.capacity.result import Capacity, Score
 
 _NAMES = {"timer": "An idle timer", "default": "Our controller"}
