@@ -32,7 +32,8 @@ def inner(function: Function) -> Function:
 
     It then counts no references, which would cost more than its work.
     """
-    return cast(Function, numba.njit(**_OPTIONS, **_INNER_OPTIONS)(function))
+    # Left unset, `forceinline` is taken over from the first caller, which doubles compiling.
+    return cast(Function, numba.njit(**_OPTIONS, **_INNER_OPTIONS, forceinline=False)(function))
 
 
 def inlined(function: Function) -> Function:
