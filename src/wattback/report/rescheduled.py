@@ -45,5 +45,5 @@ def noise_text(noise: WaitNoise) -> str:
         f"and lies from {low} to {high} (95%)."
     )
     if noise.within_noise:
-        text += " That is within the queue's own noise, so it shows no effect either way."
+        text += " That range holds zero, so these runs cannot tell the wait from the queue's noise."
     return text
