@@ -251,7 +251,7 @@ class TestNoise:
         reach = 2.7764 * 250**0.5 / 5**0.5
         assert (mean.mean_s, mean.max_s, spread.within_noise) == (10, 60, True)
         assert spread.interval_s.high == pytest.approx(10 + reach, rel=1e-4)
-        assert "within the queue's own noise" in noise_text(spread)
+        assert "cannot tell the wait from the queue's noise" in noise_text(spread)
         assert not noise.averaged([Wait(mean_s=s) for s in (90, 100, 110)])[1].within_noise
 
     @pytest.mark.parametrize(("timer", "added_s"), [("30d", 0), ("10m", 300 * 9 / 10)])
