@@ -9,6 +9,7 @@ import pytest
 
 import wattback
 from tests.support import kubernetes_objects as k8s
+from tests.support.accounting_records import lsf, sge
 from tests.support.helpers import EXAMPLE, at, cli, csv, table, us
 from wattback.cli import output
 from wattback.core.result import plain
@@ -82,6 +83,8 @@ JOB_LOGS = {
         ("zqx2", at(0), at(1), 1, *["zqx"] * 8),
     ),
     "pbs": f"03/02/2026 01:00:00;E;1.zqxserver;{PBS_RUN}\n03/02/2026 01:00:00;E;zqx;zqx\n",
+    "lsf": lsf(0, 1, "zqxn1", user="zqx", name="zqx", project="zqx", status=32) + '"zqx" zqx\n',
+    "sge": sge(0, 1, "zqxn1", pe="zqx", owner="zqx", job_name="zqx", qname="zqx") + "zqx:zqx\n",
     "swf": f"; Computer: zqx\n; Note: zqx\n; UnixStartTime: {T}\n; MaxProcs: 8\n"
     "1 0 10 3600 4 -1 -1 4 7200 -1 1 1 1 1 1 -1 -1 -1\n"
     "2 0 10 3600 4 -1 -1 4 7200 -1 1 zqx zqx zqx zqx -1 -1 -1\n",

@@ -25,7 +25,7 @@ from wattback.levers.power.instructions import instructions as power
 from wattback.levers.power.timer import IdleTimer
 from wattback.levers.quarantine.instructions import instructions as quarantine
 from wattback.levers.retry_cap.instructions import restart_cap, retry_cap
-from wattback.levers.schedulers import KUBERNETES, PBS, SLURM, Scheduler, scheduler_of
+from wattback.levers.schedulers import KUBERNETES, LSF, PBS, SGE, SLURM, Scheduler, scheduler_of
 from wattback.policy.view import Site
 from wattback.readers.slurm.site_settings import kept_settings
 
@@ -66,6 +66,8 @@ def everything(scheduler):
         (None, "timer controller restart_cap quarantine node_order"),
         (KUBERNETES, "timer controller quarantine node_order"),
         (PBS, "timer"),
+        (LSF, "timer"),
+        (SGE, "timer"),
     ],
 )
 def test_only_what_the_operator_alone_can_do_is_an_action(name, actions):
@@ -73,13 +75,20 @@ def test_only_what_the_operator_alone_can_do_is_an_action(name, actions):
     assert [kind for kind, change in found.items() if change.needs is None] == actions.split()
 
 
-@pytest.mark.parametrize("name", [PBS, None])
+@pytest.mark.parametrize("name", [PBS, LSF, SGE, None])
 def test_other_schedulers_get_only_comments_in_neutral_words(name):
     for kind, change in everything(Scheduler(name)).items():
         text = "\n".join(change.apply)
         assert all(line.startswith("# ") for line in change.apply)
         assert not any(word in text for word in ("sbatch", "Suspend", "scontrol", "wattback run"))
         assert ("--scheduler slurm" in text) == (name is None and kind != "packing")
+
+
+@pytest.mark.parametrize("name", [LSF, SGE])
+def test_lsf_and_grid_engine_are_known_by_their_logs_and_keep_no_count(name):
+    scheduler = scheduler_of(Origin((FileRead("acct", name, 1),)))
+    assert scheduler == scheduler_of(Origin(SACCT), name) == Scheduler(name)
+    assert (scheduler.kept_counts, scheduler.runs_live) == ((), False)
 
 
 def test_a_queues_name_cannot_become_a_command():
@@ -147,9 +156,9 @@ def test_the_release_decides_which_count_the_timer_can_keep(found, given, releas
     assert (scheduler.name, scheduler.release, scheduler.kept_counts) == (SLURM, release, counts)
 
 
-@pytest.mark.parametrize("given", ["lsf", "", "slurm-", "slurm-24", "pbs-20.0"])
+@pytest.mark.parametrize("given", ["condor", "", "slurm-", "slurm-24", "pbs-20.0"])
 def test_an_unknown_scheduler_is_refused(given):
-    with pytest.raises(InputError, match="Choose slurm, kubernetes or pbs"):
+    with pytest.raises(InputError, match="Choose slurm, kubernetes, pbs, lsf or sge"):
         scheduler_of(Origin(SACCT), given)
 
 

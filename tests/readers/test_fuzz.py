@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import wattback
 from tests.support import kubernetes_objects as k8s
+from tests.support.accounting_records import lsf, lsf_resize, sge
 from tests.support.helpers import EXAMPLE, at, csv, pluck, table, us
 from wattback.core.database import connect
 from wattback.history import hostlist
@@ -59,6 +60,20 @@ PBS = f"""\
 03/02/2026 02:00:00;E;2[1].s;{RUN} exec_vnode=(n1:ncpus=4:ngpus=1) run_count=1 end={T + 7200} \
 Exit_status=271 resources_used.cput=01:00:00 resources_used.energy=2
 """
+LSF = (
+    lsf_resize(0, 0, 1, "4*n1 n2")
+    + lsf(0, 2, resized=1, cpu_s=9.5, limit_s=9000, request="rusage[mem=9:ngpus_physical=1/task]")
+    + lsf(1, 2, "n2 n3", 2, "7.06", index=3, status=32, info=5, command='a "b"\nc')
+    + lsf(None, 1, "", 3, index=-1, ranges=(1, 9, 2), status=32)
+)
+SGE = (
+    sge(0, 1, "n2", pe="mpi", pe_taskid="1.n2", cpu=5.0)
+    + sge(0, 2, pe="mpi", category="-l gpu=1,h_rt=2:0:0,h_vmem=1G", failed=37, maxvmem=9.0)
+    + sge(1, 2, job=2, pe="mpi", form="univa", task_number=3)
+    + sge(None, None, job=3, failed=26)
+    + sge(1, 3, job=4, form="json", cpu=7.5)
+)
+SGE_ENVIRONMENTS = "pe_name mpi\nallocation_rule 2\ncontrol_slaves TRUE\naccounting_summary TRUE\n"
 SWF = f"""\
 ; UnixStartTime: {T}
 ; MaxNodes: 2
@@ -232,6 +247,9 @@ def graph(path):
 KINDS = {
     "sacct": (SACCT, audited, 3),
     "pbs": (PBS, audited, 3),
+    "lsf": (LSF, audited, 3),
+    "sge": (SGE, audited, 3),
+    "sge-environments": (SGE_ENVIRONMENTS, beside(audited, accounting=SGE), 1),
     "swf": (SWF, audited, 3),
     "jobs": (JOBS, audited, 3),
     "waits": (WAITS, audited, 3),

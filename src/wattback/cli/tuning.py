@@ -36,7 +36,7 @@ Scheduler = Annotated[
     Option(
         "--scheduler",
         metavar="NAME",
-        help="slurm, slurm-24.11, kubernetes or pbs, if the log does not tell.",
+        help="slurm, slurm-24.11, kubernetes, pbs, lsf or sge, if the log does not tell.",
     ),
 ]
 PolicyOut = Annotated[

@@ -37,7 +37,7 @@ def capacity(
     """Compare ways to switch idle nodes off, each tuned to a mean added wait of `max_wait`.
 
     `sources` are job logs, or one demand series for a fleet of `nodes`. `scheduler` is slurm,
-    kubernetes or pbs, where the log does not tell. Raises `InputError`.
+    kubernetes, pbs, lsf or sge, where the log does not tell. Raises `InputError`.
     """
     checks.check_counts(max_cycles=max_cycles, nodes=nodes, seed=seed)
     limits = PlanLimits(checks.seconds("--max-wait", max_wait, 0), max_cycles)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 class Traits:
     """What is true of a format, or of at least one file of a History."""
 
-    # "slurm", "kubernetes" or "pbs", in the order of the files. Empty if no format tells.
+    # Names such as "slurm" or "lsf", in the order of the files. Empty if no format tells.
     schedulers: tuple[str, ...] = ()
     # A site may leave GPUs out of its accounting, so a log without any says nothing of them.
     may_omit_gpus: bool = False
@@ -41,6 +41,8 @@ _BY_NAME = {
     "sinfo": _SLURM_NODES,
     "prometheus": replace(_KUBERNETES, has_mean_gpu_load=True),
     "pbs": Traits(("pbs",), logs_events=True),
+    "lsf": Traits(("lsf",)),
+    "sge": Traits(("sge",)),
     "avt": Traits(lists_sessions=True),
 }
 # Any other format, such as `slurm-events` or a plug-in's, may begin with its scheduler's name.

@@ -10,9 +10,11 @@ from wattback.core.errors import InputError
 if TYPE_CHECKING:  # which needs Arrow, and `--help` does not
     from wattback.history.history import Origin
 
-SLURM, KUBERNETES, PBS = "slurm", "kubernetes", "pbs"
+SLURM, KUBERNETES, PBS, LSF, SGE = "slurm", "kubernetes", "pbs", "lsf", "sge"
+# We read these schedulers' logs, but have tested no setting on them. So advice is given in words.
+IN_WORDS = {PBS: "PBS", LSF: "LSF", SGE: "Grid Engine"}
 _RELEASE = r"\d\d\.\d\d?(?:\.\d\d?)?"
-_GIVEN = re.compile(rf"{KUBERNETES}|{PBS}|{SLURM}(?:-({_RELEASE}))?", re.ASCII)
+_GIVEN = re.compile(rf"{KUBERNETES}|{PBS}|{LSF}|{SGE}|{SLURM}(?:-({_RELEASE}))?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Scheduler:
         The count in Slurm's SuspendExcNodes is of idle nodes up to 23.11.3, and of nodes that are
         on from 24.05. The releases between count nodes that are off too, and so may keep none on.
         """
-        if self.name == PBS:
+        if self.name in IN_WORDS:
             return ()
         if self.name != SLURM or self.release is None:
             return ("warm_pool", "min_on")
@@ -70,8 +72,8 @@ def scheduler_of(origin: "Origin", given: str | None = None) -> Scheduler:
         match = _GIVEN.fullmatch(given.strip().lower())
         if not match:
             raise InputError(
-                f"--scheduler {given} is not known. Choose slurm, kubernetes or pbs, or give "
-                "Slurm's release too, as in slurm-24.11."
+                f"--scheduler {given} is not known. Choose slurm, kubernetes, pbs, lsf or sge, or "
+                "give Slurm's release too, as in slurm-24.11."
             )
         name = match[0].partition("-")[0]
         named = _numbers(match[1])

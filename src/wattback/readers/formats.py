@@ -10,8 +10,10 @@ from wattback.core.errors import InputError
 from wattback.history.history import History, write_table
 from wattback.readers import guess, plain, plugins
 from wattback.readers.assembly import jobs, machines
+from wattback.readers.gridengine import accounting as gridengine
 from wattback.readers.intake import CERTAIN, Format, Intake, NearMiss, ReadOptions
 from wattback.readers.kubernetes import listing
+from wattback.readers.lsf import accounting as lsf
 from wattback.readers.pbs import accounting
 from wattback.readers.slurm import (
     as_json,
@@ -34,7 +36,8 @@ OUTAGE_FORMATS = (
     *(trace2011.FORMAT, trace2019.FORMAT, avt.FORMAT),
 )
 FORMATS = (
-    *(listing.FORMAT, accounting.FORMAT, swf.FORMAT, *OUTAGE_FORMATS, alibaba.FORMAT),
+    *(listing.FORMAT, accounting.FORMAT, lsf.FORMAT, gridengine.FORMAT),
+    *(swf.FORMAT, *OUTAGE_FORMATS, alibaba.FORMAT),
     *(jobcomp.FORMAT, database_table.FORMAT, sonar_json.FORMAT),
     *(nodes.SCONTROL, nodes.SINFO, as_json.FORMAT, sonar.FORMAT, sacct.FORMAT, plain.JOBS),
 )

@@ -1,6 +1,6 @@
 """Logs with one record a line, fed to SQL in batches that span many small files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -18,6 +18,7 @@ _BATCH_BYTES = 16 << 20
 # A query's select list starts with this. `is_valid` is whether the line could be read.
 LINE_COLUMNS = "file, line, unfinished, CASE WHEN NOT is_valid THEN left(text, 120) END AS odd"
 LAST_S = 7_258_118_400  # the year 2200
+Blocks = Callable[[Source], Iterator[tuple[int, bytes]]]
 
 
 def first_lines(source: Source, comment: str = "#", count: int = 20) -> list[str]:
@@ -27,16 +28,23 @@ def first_lines(source: Source, comment: str = "#", count: int = 20) -> list[str
 
 
 def load(
-    sources: Sequence[Source], intake: Intake, table: str, query: str, form: str, comment: str = "#"
+    sources: Sequence[Source],
+    intake: Intake,
+    table: str,
+    query: str,
+    form: str,
+    comment: str = "#",
+    blocks: Blocks = Source.blocks,
 ) -> None:
     """Create `table` from a query of `block(file, line, text, unfinished)`.
 
     The query's select list starts with LINE_COLUMNS. A line that is not `is_valid` is rejected as
     not being of this `form`. If it also lacks its line break, the file is refused as truncated.
+    `blocks` may rewrite a file's text first.
     """
     intake.db.execute(f"DROP TABLE IF EXISTS {table}")
     run_on(intake.db, _rows("", 1, b"", comment), f"CREATE TABLE {table} AS {query}")
-    for batch in _batches(sources, intake, comment):
+    for batch in _batches(sources, intake, comment, blocks):
         run_on(intake.db, batch, f"INSERT INTO {table} {query}")
     cut = f"SELECT file, line FROM {table} WHERE unfinished AND odd NOTNULL LIMIT 1"
     for file, line in intake.db.execute(cut).fetchall():
@@ -47,12 +55,14 @@ def load(
     intake.reject(table, f"it is not {form}", "odd NOTNULL", "odd")
 
 
-def _batches(sources: Sequence[Source], intake: Intake, comment: str) -> Iterator[pa.Table]:
+def _batches(
+    sources: Sequence[Source], intake: Intake, comment: str, blocks: Blocks
+) -> Iterator[pa.Table]:
     """Yield the files' lines in tables of about `_BATCH_BYTES`, and count them."""
     batch: list[pa.Table] = []
     size = 0
     for source in sources:
-        for first, data in source.blocks():
+        for first, data in blocks(source):
             rows = _rows(source.name, first, data, comment)
             too_long = rows.filter(pc.greater(pc.binary_length(rows["text"]), limits.LINE_BYTES))
             if len(too_long):

@@ -4,7 +4,7 @@ import shlex
 
 from wattback.core.text import times
 from wattback.levers.instructions import Instructions, neutral_lines
-from wattback.levers.schedulers import KUBERNETES, PBS, SLURM, Scheduler
+from wattback.levers.schedulers import IN_WORDS, KUBERNETES, PBS, SLURM, Scheduler
 from wattback.levers.slurm_scripts import THIS_JOB
 
 RESTART_CAP = "/usr/local/sbin/wattback-restart-cap"
@@ -28,6 +28,8 @@ def restart_cap(max_restarts: int, scheduler: Scheduler) -> Instructions:
         )
         if scheduler.name == PBS:
             needs = "Your PBS administrator, who must write and test a hook that counts runs."
+        elif scheduler.name in IN_WORDS:
+            needs = f"Your {IN_WORDS[scheduler.name]} administrator, who must set and test a limit."
     assumption = "Every restart counts, also one after a preemption, node failure or checkpoint."
     return Instructions(summary, {"max_restarts": max_restarts}, (assumption,), lines, needs)
 

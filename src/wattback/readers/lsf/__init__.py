@@ -1,0 +1,1 @@
+"""The accounting file `lsb.acct` of IBM Spectrum LSF, Platform LSF and OpenLava."""
