@@ -101,6 +101,14 @@ def test_a_late_job_delays_the_one_that_needs_its_node(replay):
     assert replay(log, ONE, idle_timer="30m").change.added_wait_s == 600 / 3
 
 
+def test_a_job_does_not_share_its_node_with_one_that_had_no_node_names(replay):
+    """The log shows two nodes busy in the second hour, so n2 must boot for it."""
+    log = jobs((1, 0, 0, 2, "completed", "", 4), (2, 1, 1, 2, "completed", "n1", 4))
+    scenario = replay(log, TWO, idle_timer="10m").to_dict()["scenario"]
+    assert scenario["mean_wait_s"] == close(300 / 2)
+    assert scenario["lines"]["completed"]["kwh"] == close(3 * 0.3)
+
+
 def test_work_pushed_past_the_end_is_no_saving(replay):
     log = jobs((1, 0, 0, 1, "failed", "n1", 4), (1, 1, 1, 3, "completed", "n1", 4))
     result = replay(log, ONE, hours=3, backoff="1h")

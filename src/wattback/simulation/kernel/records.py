@@ -238,6 +238,7 @@ ZONE = _record(
     ("overcommitted", "i4"),  # the first row of its list in `Sim.overcommitted`
     ("dirty", "?"),  # it needs a scheduling pass at this instant
     ("overfull", "?"),  # the log itself uses more than it has at this instant
+    ("has_unnamed", "?"),  # a job whose nodes the log does not name has been ready here
 )
 # The tasks of one zone that count toward the same quotas and fair share. Their ranks are adjacent.
 LANE = _record(

@@ -55,6 +55,8 @@ def try_start(sim: Sim, j: int, reservation: int) -> bool:
     if state.tracks_lifetimes:
         lifetimes.note_ready(sim, j, now_s(sim))
     named = task.first_logged >= 0 and not state.reschedule
+    if task.first_logged < 0:
+        sim.zones[sim.families[task.family].zone].has_unnamed = True
     if state.is_baseline and not named:
         zone = sim.zones[sim.families[task.family].zone]
         task.may_overcommit = (
@@ -79,12 +81,22 @@ def try_start(sim: Sim, j: int, reservation: int) -> bool:
 
 @inlined
 def _stays_overcommitted(sim: Sim, j: int) -> bool:
-    """Return whether a job that overfilled its nodes in the log has no reason to leave them."""
+    """Return whether a job that overfilled its nodes in the log has no reason to leave them.
+
+    Where some jobs have no node names, it may have met one that the replay itself put there. The
+    two did not share a node in the log, and sharing one now would pass for a saving.
+    """
     task = sim.tasks[j]
+    has_unnamed = sim.zones[sim.families[task.family].zone].has_unnamed
     for i in range(task.first_logged, task.first_logged + task.width):
         node = sim.nodes[sim.logged[i].node]
         if node.power != k.ON or node.on_hold:
             return False
+        p = int64(node.allocation)
+        while has_unnamed and p >= 0:
+            if not sim.tasks[sim.allocations[p].job].on_logged_nodes:
+                return False
+            p = int64(sim.allocations[p].next_on_node)
     return not (sim.state[0].ordered or by_lifetime(sim, j))
 
 
