@@ -24,8 +24,8 @@ def warnings(
     if outage_counts.from_jobs:
         yield (
             "With no failure records, a node's failures are those of its one-node jobs that ended "
-            "in NODE_FAIL, and repairs and availability are not known. Give `sacctmgr show event` "
-            "as --outages."
+            "in NODE_FAIL, and repairs and availability are not known. Give them as --outages "
+            "(on Slurm, `sacctmgr show event`)."
         )
     elif not listed:
         yield "There is no inventory, so nodes that the logs never name are left out."

@@ -15,7 +15,9 @@ from wattback.levers.retry_cap.policies import RestartLimit, RetryLimit
 from wattback.simulation.kernel import records as k
 from wattback.simulation.workload import Workload
 
-NO_RETRIES = Reason("no failed job was retried; sacct shows retries only with --duplicates")
+NO_RETRIES = Reason(
+    "no failed job was retried; on Slurm, sacct shows retries only with --duplicates"
+)
 RETRIES_SUCCEED = Reason("no job failed far more often than some that then succeeded")
 _CAPS = (1, 2, 3, 5, 10, 20, 50, 100)
 _CAP_MARGIN = 2  # times the most retries that any job needed, since later jobs may need more

@@ -165,7 +165,10 @@ def _warn_of_unplaced(intake: Intake, has_listing: bool) -> None:
         "so no host is named for them. List all your hosts in cluster.toml."
     )
     if not has_listing:
-        warning += f" To place those that had one host, add this file: {environments.COMMAND}"
+        warning += (
+            f" To place those that had one host, run `{environments.COMMAND}`, and give pe.txt "
+            "as a second source."
+        )
     intake.warnings.append(warning)
 
 
