@@ -198,6 +198,19 @@ class TestPowerLimit:
         result = replay(log, gpu_nodes("n[1-2]").split("[[nodes.modes]]")[0], power_limit="1.5kW")
         assert (result.scenario.peak_kw, result.change.added_wait_s) == close((2 * 0.7, 0))
 
+    def test_a_job_that_has_yet_to_start_tells_nothing_of_the_load(self, replay):
+        # Two jobs at 700 W keep 1.5 kW. At the 1,100 W of the later one, the second would wait.
+        rows = (0, 4, "n1", 700), (0, 4, "n2", 700), (10, 11, "n1", 1100)
+        cluster = gpu_nodes("n[1-2]").split("[[nodes.modes]]")[0]
+        result = replay(jobs(*rows, more="watts_per_node"), cluster, power_limit="1.5kW")
+        assert (result.scenario.peak_kw, result.change.added_wait_s) == close((2 * 0.7, 0))
+
+    def test_a_job_that_has_run_does(self, replay):
+        rows = (0, 1, "n1", 1100), (2, 6, "n1", 700), (2, 6, "n2", 700)
+        cluster = gpu_nodes("n[1-2]").split("[[nodes.modes]]")[0]
+        result = replay(jobs(*rows, more="watts_per_node"), cluster, power_limit="1.5kW")
+        assert result.change.wait.max_s == close(4 * 3_600)
+
     def test_retired_nodes_take_none_of_the_limit(self, replay):
         result = replay(self.TWO, gpu_nodes("n[1-9]"), power_limit="2.3kW", without="n[3-9]")
         assert (result.power_limit.idle_kw, result.scenario.peak_kw) == close((2 * 0.2, 2 * 1.1))

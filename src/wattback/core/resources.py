@@ -43,6 +43,12 @@ def limit_libraries() -> None:
         _limit_reservations_of_threads()
 
 
+def trim_heap() -> None:
+    """Give the free parts of glibc's heaps back to the system. Elsewhere, do nothing."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def _limit_reservations_of_threads() -> None:
     """Cap what glibc reserves for threads: a heap of 64 MB each, and a stack of `ulimit -s`."""
     libc = ctypes.CDLL(None)

@@ -14,8 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wattback.core.arrays import Floats, Ints
+from wattback.history.spans import NEVER_US
 from wattback.ledger.queries import Queries, codes
 
 # These thresholds are judgements, with no published source.
@@ -36,19 +38,23 @@ _INFORMATIVE = codes("completed", "timed_out", "out_of_memory", "failed", "node_
 # nodes. A job that ran through the whole slot counts as a healthy node, because on a full cluster
 # only the bad nodes start any jobs.
 _SHARED_FAULTS = f"""
-WITH cells AS (
-    SELECT hours, start_us // (3600000000 * hours) AS slot, nodes[1] AS node, "user",
-           count(*) AS runs, count(*) FILTER (line IN {_CRASHED}) AS crashed
-    FROM classified, (VALUES (3), (24)) AS lengths(hours)
-    WHERE line IN {_INFORMATIVE} AND len(nodes) > 0 AND start_us NOTNULL GROUP BY ALL
-), faults AS (
-    SELECT hours, slot, count(DISTINCT node) FILTER (failing) AS hit, count(DISTINCT node) AS tried
-    FROM (SELECT *, 2 * sum(crashed) OVER w > sum(runs) OVER w AS failing
-          FROM cells WINDOW w AS (PARTITION BY hours, slot, node))
+WITH runs AS NOT MATERIALIZED (
+    SELECT start_us // 10800000000 AS slot, nodes[1] AS node, "user", line IN {_CRASHED} AS crashed
+    FROM classified WHERE line IN {_INFORMATIVE} AND len(nodes) > 0 AND start_us NOTNULL
+), cells AS MATERIALIZED (
+    SELECT slot, node, count(*) AS runs, count(*) FILTER (crashed) AS crashed FROM runs GROUP BY ALL
+), failing AS (
+    SELECT hours, slot, count(*) FILTER (2 * crashed > runs) AS hit, count(*) AS tried
+    FROM (SELECT 3 AS hours, * FROM cells
+          UNION ALL SELECT 24, slot // 8, node, sum(runs), sum(crashed) FROM cells GROUP BY 2, 3)
     GROUP BY hours, slot
-    HAVING hit >= greatest({_FAULT_NODES}, {_FAULT_SHARE} * tried)
-       AND count(DISTINCT "user") FILTER (crashed > 0) NOT IN (1, 2)
-       AND sum(crashed) >= {_FAULT_RUNS}
+    HAVING hit >= greatest({_FAULT_NODES}, {_FAULT_SHARE} * tried) AND sum(crashed) >= {_FAULT_RUNS}
+), faults AS (
+    SELECT hours, slot, hit, tried
+    FROM failing JOIN (SELECT hours, slot * 3 // hours AS slot, "user"
+                       FROM runs, (VALUES (3), (24)) AS lengths(hours) WHERE crashed)
+        USING (hours, slot)
+    GROUP BY ALL HAVING count(DISTINCT "user") NOT IN (1, 2)
 ), outlived AS (
     SELECT hours, slot, count(DISTINCT nodes[1]) AS healthy
     FROM faults JOIN classified
@@ -63,39 +69,48 @@ _SPARED = f"""
 SELECT count(*) AS runs FROM classified
 WHERE line IN {_INFORMATIVE} AND len(nodes) > 0 AND {_IN_FAULT}"""
 # Cancelled, preempted and unfinished runs say nothing of a node; nor do an incident's victims.
-_TRIALS = f"""
-WITH runs AS (
-    SELECT attempt, node_id, "user", coalesce("user", 'day ' || floor(end_us / 864e8), '') AS who,
-           coalesce(queue, '') AS queue, start_us, end_us, crashed, 1 / width AS part
-    FROM (SELECT attempt, job, "user", queue, start_us, end_us, line IN {_CRASHED} AS crashed,
-                 len(nodes) AS width, unnest(nodes) AS node
-          FROM classified
-          WHERE line IN {_INFORMATIVE} AND NOT {_IN_FAULT}
-            AND NOT (line IN {_CRASHED} AND coalesce(end_us // 60000000, -1) IN (FROM incidents)))
-    JOIN watched USING (node)
+_RUNS = f"""
+SELECT attempt, node_id, "user", coalesce("user", 'day ' || floor(end_us / 864e8), '') AS who,
+       coalesce(queue, '') AS queue, start_us, end_us, crashed, 1 / width AS part,
+       coalesce(start_us, {NEVER_US}) AS turn
+FROM (SELECT attempt, "user", queue, start_us, end_us, line IN {_CRASHED} AS crashed,
+             len(nodes) AS width, unnest(nodes) AS node
+      FROM classified
+      WHERE line IN {_INFORMATIVE} AND NOT {_IN_FAULT}
+        AND NOT (line IN {_CRASHED} AND coalesce(end_us // 60000000, -1) IN (FROM incidents)))
+JOIN watched USING (node)"""
+# A streak is one user's crashes on a node, each within a day of the last and with no other run of
+# theirs between. Most runs did not crash, and those need not be sorted.
+_CRASHES = f"""
+WITH crashes AS MATERIALIZED (
+    SELECT *, lag(turn) OVER w AS last_turn, lag(attempt) OVER w AS last_attempt,
+           last_attempt NOTNULL AND coalesce(start_us - lag(end_us) OVER w, 0) < 864e8 AS follows
+    FROM node_runs WHERE crashed WINDOW w AS (PARTITION BY node_id, "user" ORDER BY turn, attempt)
+), broken AS (
+    SELECT DISTINCT c.node_id, c.attempt, true AS is_broken
+    FROM node_runs r JOIN crashes c
+        ON r.node_id = c.node_id AND r."user" IS NOT DISTINCT FROM c."user"
+       AND r.turn BETWEEN c.last_turn AND c.turn
+    WHERE c.follows AND NOT r.crashed AND (r.turn > c.last_turn OR r.attempt > c.last_attempt)
+      AND (r.turn < c.turn OR r.attempt < c.attempt)
 ), marked AS (
-    SELECT *,
-           count(*) FILTER (crashed) OVER (PARTITION BY node_id, coalesce(end_us, attempt))
-               AS at_once,
-           sum(is_new) OVER (PARTITION BY node_id, "user" ORDER BY start_us, attempt) AS streak
-    FROM (SELECT *, CASE WHEN crashed AND lag(crashed) OVER w
-                          AND coalesce(start_us - lag(end_us) OVER w, 0) < 864e8
-                         THEN 0 ELSE 1 END AS is_new
-          FROM runs WINDOW w AS (PARTITION BY node_id, "user" ORDER BY start_us, attempt))
+    SELECT *, count(*) OVER (PARTITION BY node_id, coalesce(end_us, attempt)) AS at_once,
+           sum(CASE WHEN follows AND is_broken ISNULL THEN 0 ELSE 1 END)
+               OVER (PARTITION BY node_id, "user" ORDER BY turn, attempt) AS streak
+    FROM crashes LEFT JOIN broken USING (node_id, attempt)
 )
 SELECT attempt, node_id, who, queue, crashed, part < 1 AS wide,
-       part / CASE WHEN crashed THEN greatest(at_once, length / {_STREAK} / sqrt(1 + days))
-                   ELSE 1 END AS weight
+       part / greatest(at_once, length / {_STREAK} / sqrt(1 + days)) AS weight
 FROM (SELECT *, count(*) OVER w AS length,
              coalesce(max(end_us) OVER w - min(end_us) OVER w, 0) / 864e8 AS days
       FROM marked WINDOW w AS (PARTITION BY node_id, "user", streak))"""
+_TRIALS = """
+SELECT attempt, node_id, who, queue, crashed, part < 1 AS wide, part AS weight
+FROM node_runs WHERE NOT crashed UNION ALL FROM weighted_crashes"""
 _CELLS = """
-SELECT node_id, dense_rank() OVER (ORDER BY who) - 1 AS who,
-       dense_rank() OVER (ORDER BY queue) - 1 AS queue,
-       dense_rank() OVER (ORDER BY who, queue) - 1 AS stratum,
-       sum(weight) AS runs, sum(weight * crashed::INTEGER) AS failed,
+SELECT node_id, who, queue, sum(weight) AS runs, sum(weight * crashed::INTEGER) AS failed,
        count(*) AS raw_runs, count(*) FILTER (crashed) AS raw_failed
-FROM {trials} GROUP BY node_id, who, queue ORDER BY node_id, who, queue"""
+FROM {trials} GROUP BY node_id, who, queue"""
 # A wide job is no evidence against a node if it also ran on one that is at least as suspect.
 _UNEXPLAINED = """(
     SELECT * FROM trials LEFT JOIN accused USING (node_id)
@@ -127,7 +142,9 @@ def find(queries: Queries, names: tuple[str, ...], incident_times: Floats) -> Ev
     minutes = np.unique(incident_times[:, None] // 60 + np.arange(-5, 6)).astype(np.int64)
     engine.load("incidents", pa.table({"minute": minutes}))
     engine.store("shared_faults", _SHARED_FAULTS)
-    engine.store("trials", _TRIALS)
+    engine.view("node_runs", _RUNS)
+    engine.store("weighted_crashes", _CRASHES)
+    engine.view("trials", _TRIALS)
     evidence = _binomial_tests(engine.fetch(_CELLS.format(trials="trials")), count)
     threshold = _benjamini_hochberg(evidence.p_value[evidence.runs > 0])
     suspect = evidence.suspect & (evidence.p_value <= threshold)
@@ -137,6 +154,20 @@ def find(queries: Queries, names: tuple[str, ...], incident_times: Floats) -> Ev
         again = _binomial_tests(engine.fetch(_CELLS.format(trials=_UNEXPLAINED)), count)
         suspect &= again.suspect & (again.p_value <= threshold)
     return evidence._replace(suspect=suspect, spared_runs=engine.fetch(_SPARED)["runs"][0].as_py())
+
+
+def _in_order(cells: pa.Table) -> list[np.ndarray]:
+    """Return the cells' columns in order, with numbers for the user, the queue and the two."""
+
+    def ranks(column: pa.ChunkedArray) -> Ints:
+        names = column.unique().sort()
+        return np.asarray(pc.index_in(column, names).to_numpy(), np.int64)
+
+    node, who, queue = cells["node_id"].to_numpy(), ranks(cells["who"]), ranks(cells["queue"])
+    stratum = ranks(pa.chunked_array([who * (queue.max(initial=0) + 1) + queue]))
+    order = np.argsort(node * (stratum.max(initial=0) + 1) + stratum)
+    amounts = (column.to_numpy() for column in cells.columns[3:])
+    return [column[order] for column in (node, who, queue, stratum, *amounts)]
 
 
 def _binomial_tests(cells: pa.Table, count: int) -> Evidence:
@@ -151,9 +182,7 @@ def _binomial_tests(cells: pa.Table, count: int) -> Evidence:
     """
     from scipy.special import betainc
 
-    node, who, queue, stratum, runs, failed, raw_runs, raw_failed = (
-        column.to_numpy() for column in cells.columns
-    )
+    node, who, queue, stratum, runs, failed, raw_runs, raw_failed = _in_order(cells)
 
     def elsewhere(group: Ints, amounts: Floats) -> Floats:
         return np.asarray(np.bincount(group, amounts)[group] - amounts).clip(0)

@@ -128,7 +128,7 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
             f"{scenario.boot_failure:.1%} of boots fail. Such a node is down for "
             f"{format_duration(initial_state.REPAIR_US / 1e6)}, and its jobs look for another."
         )
-    if moves and (workload.tasks["end_cause"] != k.BY_ITSELF).any():
+    if moves and (workload.column("end_cause") != k.BY_ITSELF).any():
         yield (
             "A node's failure stays with the node. A job that escapes one is spared only if its "
             "retry shows how long it would have run; one that is moved into a failure is killed."
@@ -143,7 +143,7 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
 def warnings(workload: Workload, scenario: Scenario) -> Iterator[str]:
     """Yield warnings about what in the log makes a replay of this scenario less sure."""
     skipped = layout.skipped(workload, scenario)
-    kept = workload.unfit & ~workload.tasks["never_started"] & ~skipped
+    kept = workload.unfit & ~workload.column("never_started") & ~skipped
     for rows, fate in ((skipped, "skipped"), (kept, "left on the logged nodes")):
         if count := int(rows.sum()):
             ids = [i for i in jobs_of(workload, np.flatnonzero(rows)[:5])["job"].to_pylist() if i]

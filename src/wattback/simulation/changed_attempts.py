@@ -1,10 +1,13 @@
 """The attempts that the ledger prices, where rules changed what jobs asked for."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
 from wattback.core.arrays import Records
 from wattback.core.database import Connection
+from wattback.history.history import ROW_GROUP
 from wattback.history.schema import OUTCOMES
 from wattback.simulation.workload import Workload
 
@@ -25,14 +28,14 @@ SELECT a.* REPLACE (
     CASE WHEN c.gpus = 0 THEN 0 WHEN m.gpu_load NOTNULL
          THEN least(1, m.gpu_load / c.gpus / c.run_time) END AS gpu_load)
 FROM requests c JOIN attempts a USING (attempt) JOIN attempts m ON m.attempt = c.source"""
-_ALL = """(FROM changed_attempts
-UNION ALL FROM attempts ANTI JOIN changed_attempts USING (attempt))"""
+_ALL = """
+SELECT * EXCLUDE (nodes)
+FROM (FROM changed_attempts UNION ALL FROM attempts ANTI JOIN changed_attempts USING (attempt))"""
 
 
-def attach(db: Connection, workload: Workload, changed: Workload) -> str:
-    """Return the SQL for the attempts as they were changed, beside the log's own `attempts`."""
-    if changed.requests is None:
-        return "attempts"
+def parts(db: Connection, workload: Workload, changed: Workload) -> Iterator[pa.Table]:
+    """Yield the attempts as they were changed. `db` has the log's own, and `changed` requests."""
+    assert changed.requests is not None
     is_raised = changed.tasks["limit"] > workload.tasks["limit"]
     rows = np.flatnonzero(changed.requests["is_resized"] | is_raised)
     requests, tasks = changed.requests[rows], changed.tasks[rows]
@@ -50,13 +53,14 @@ def attach(db: Connection, workload: Workload, changed: Workload) -> str:
     }
     db.register("requests", pa.table(columns))
     db.execute(_CHANGED)
-    return _ALL
+    for batch in db.sql(_ALL).to_arrow_reader(ROW_GROUP):
+        yield pa.Table.from_batches([batch])
 
 
 def split_reruns(runs: pa.Table, requests: Records) -> tuple[pa.Table, pa.Table]:
     """Return these runs without the part that failed before a rerun, and those parts.
 
-    `requests` has a row for each run. The parts still have the `id` of their runs.
+    `requests` has a row for each run.
     """
     share, start_us = requests["lost_share"], runs["start_us"].to_numpy()
     rerun_us = start_us + np.round(share * (runs["end_us"].to_numpy() - start_us)).astype(np.int64)

@@ -126,7 +126,7 @@ def _side(workload: Workload, trace: Trace, audit: Audit) -> Replayed:
         **{field.name: getattr(labelled, field.name) for field in fields(audit)},
         mean_wait_s=wait.mean_s,
         p95_wait_s=wait.p95_s,
-        finished_jobs=int((done & ~workload.tasks["continued"]).sum()),
+        finished_jobs=int((done & ~workload.column("continued")).sum()),
         finished_node_hours=measure.node_hours(workload, done),
     )
 
@@ -158,5 +158,5 @@ def _store(workload: Workload, trace: Trace, unmetered: Flags | None, output: Pa
     with TemporaryDirectory(prefix="wattback-") as scratch, store.locked(output, write=True):
         if store.read(output):
             raise InputError(f"{output} holds a History already. Store a replay in a new folder.")
-        history = outcome.history_of(workload, trace, Path(scratch), unmetered)
+        history, _ = outcome.history_of(workload, trace, Path(scratch), unmetered)
         store.write(output, outcome.to_store(workload, history, Path(scratch)))

@@ -38,14 +38,12 @@ def between(workload: Workload, trace: Trace, edges_us: Sequence[int]) -> Floats
     """
     off_w = np.array([node.kind.off_w for node in trace.changed.members], float)  # 0 if retired
     workload = replace(workload, site=replace(workload.site, off_w=off_w))
-    tasks, site = trace.changed.tasks, workload.site
+    column, site = trace.changed.column, workload.site
     edges = np.array(edges_us, float) - workload.origin_us
     found = _curve_gains_kwh(trace, edges)
-    packed = (
-        (tasks["first_logged"] < 0)
-        & (tasks["size"] < tasks["width"] - k.SLACK)
-        & ~tasks["never_started"]
-    )
+    packed = (column("first_logged") < 0) & ~column("never_started")
+    if packed.any():
+        packed &= column("size") < column("width") - k.SLACK
     maybe_fixed_w = np.array([n.entry.doubtful_idle_w if n.entry else 0 for n in workload.members])
     if not len(trace.switches) or not (workload.suspects or packed.any() or maybe_fixed_w.any()):
         return found

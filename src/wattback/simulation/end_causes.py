@@ -18,8 +18,10 @@ from wattback.reliability import suspects
 from wattback.reliability.record import in_incident
 from wattback.simulation import resuming
 from wattback.simulation.kernel import records as k
+from wattback.simulation.sorting import by_group
 
 _UNFINISHED = [OUTCOMES.index("running"), OUTCOMES.index("unknown")]
+_SPARSE = 16  # numbers up to this many times their count can be counted in an array
 _GRACE_US = 300 * SECOND_US  # by which a run may outlast its limit
 
 
@@ -98,15 +100,23 @@ def _link_ids(tasks: Records, chain: Floats) -> None:
     """Link the retries under one id, and the parts of one run."""
     retry, start, end = tasks["retry"], tasks["start"], tasks["end"]
     retry[:] = k.NONE
-    order = np.lexsort((tasks["continued"], end, start, chain))
+    order = _sharing(chain.astype(np.int64) + 1)
+    order = order[np.lexsort((tasks["continued"][order], end[order], start[order], chain[order]))]
     a, b = order[:-1], order[1:]
     retried = (chain[a] == chain[b]) & (chain[a] >= 0) & (start[b] >= end[a])
     retry[a[retried]] = b[retried]
     tasks["same_id"][b[retried]] = True
     tasks["submit"][tasks["continued"]] = start[tasks["continued"]]
     tasks["continued"] &= tasks["same_id"]
-    lasted = (end - start)[order]
+    lasted = end[order] - start[order]
     tasks["earlier_run"][order] = _running_sum(lasted, ~tasks["continued"][order]) - lasted
+
+
+def _sharing(group: Ints) -> Ints:
+    """Return the rows that are not alone in their group. Most are, and need not be sorted."""
+    if group.max() > _SPARSE * len(group):
+        group = np.unique(group, return_inverse=True)[1]
+    return np.flatnonzero(np.bincount(group)[group] > 1)
 
 
 def _running_sum(values: Ints, begins: Flags) -> Ints:
@@ -123,7 +133,9 @@ def _goes_on(tasks: Records) -> Flags:
 def restarts(tasks: Records) -> Ints:
     """Return each task's restart number under its id, which is 0 for the first run."""
     chain = last_retry(tasks, tasks["same_id"][tasks["retry"]])
-    order = np.lexsort((tasks["same_id"], tasks["end"], tasks["start"], chain))
+    order = _sharing(chain)
+    keys = (tasks["same_id"], tasks["end"], tasks["start"], chain)
+    order = order[np.lexsort([key[order] for key in keys])]
     restarted = (tasks["same_id"] & ~tasks["continued"]).astype(np.int64)
     found = np.zeros(len(tasks), np.int64)
     found[order] = _running_sum(restarted[order], ~tasks["same_id"][order])
@@ -134,9 +146,15 @@ def _link_loops(tasks: Records) -> None:
     """Link a crashed job to its resubmission, as the audit's loops do."""
     retry, start, end, follows = tasks["retry"], tasks["start"], tasks["end"], tasks["same_id"]
     known = np.flatnonzero((tasks["name"] >= 0) & ~tasks["never_started"])
-    order = known[np.lexsort((start[known], tasks["name"][known], tasks["user"][known]))]
-    a, b = order[:-1], order[1:]
+    order = known[np.argsort(start[known], kind="stable")]
+    for name in ("name", "user"):
+        order = order[by_group(tasks[name][order] + 1)]
     crashed = np.isin(tasks["outcome"], (k.FAILED, k.OUT_OF_MEMORY))
+    # Only a crashed job can be resubmitted. The job after it is kept, since it ends any streak.
+    is_near = crashed[order]
+    is_near[1:] |= crashed[order[:-1]]
+    order = order[is_near]
+    a, b = order[:-1], order[1:]
     gap = tasks["submit"][b] - end[a]
     again = (tasks["user"][a] == tasks["user"][b]) & (tasks["name"][a] == tasks["name"][b])
     again &= crashed[a] & (retry[a] < 0) & ~follows[b] & (start[b] >= end[a])

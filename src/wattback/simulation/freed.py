@@ -31,7 +31,7 @@ def freed_hours(
     before: Workload, after: Workload, before_s: Floats, after_s: Floats, of: str = "size"
 ) -> Floats:
     """Return the hours that each task frees `of` a field, given how long it ran on each side."""
-    return np.asarray((before_s * before.tasks[of] - after_s * after.tasks[of]) / HOUR_S)
+    return np.asarray((before_s * before.column(of) - after_s * after.column(of)) / HOUR_S)
 
 
 def by_task(

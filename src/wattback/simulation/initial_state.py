@@ -9,7 +9,7 @@ from wattback.core.units import HOUR_US, SECOND_US
 from wattback.policy import placement, view
 from wattback.policy.limits import POWER_PASS_S, STARTS_A_MINUTE, STOPS_A_MINUTE
 from wattback.predict.runtimes import new_model
-from wattback.simulation import without
+from wattback.simulation import mapped, without
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.records import Sim
 from wattback.simulation.layout import layout_for
@@ -40,11 +40,12 @@ _EXACT_NODES, _BACKFILL_US = 256, 30 * SECOND_US
 def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     """Return the kernel's arrays as they are before the first event."""
     layout = layout_for(workload, scenario)
-    tasks, nodes = _tasks(workload.tasks, layout.columns), workload.nodes.copy()
+    columns = layout.columns
+    if scenario.preempt:
+        columns = columns | {"preemptible": np.ones(len(workload.tasks), bool)}
+    tasks, nodes = _tasks(workload.tasks, columns), workload.nodes.copy()
     site_rules = workload.site_rules if scenario.reschedule else SiteRules()
     without.restrict(tasks, workload, scenario.reschedule)
-    if scenario.preempt:
-        tasks["preemptible"] = True
     zones = np.zeros(len(layout.zone_tasks), k.ZONE)
     zones["stop"] = layout.zone_tasks.cumsum()
     zones["first"][1:] = zones["stop"][:-1]
@@ -87,16 +88,17 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
         picks=np.empty(max(len(nodes), layout.max_width), k.PICK),
         overcommitted=np.empty(64, k.OVERCOMMITTED),
         **_lifetime_arrays(workload, rules.places_jobs),
-        starts=np.empty(len(tasks) + spare, k.START),
-        runs=np.empty(len(tasks) + 64, k.RUN),
-        placed=np.empty(len(workload.logged) + spare, k.PLACED),
+        starts=mapped.empty(len(tasks) + spare, k.START),
+        runs=mapped.empty(len(tasks) + 64, k.RUN),
+        placed=mapped.empty(len(workload.logged) + spare, k.PLACED),
         switches=np.empty(spare, k.SWITCH),
         queue=np.empty(shown, view.JOB),
         running=np.empty(shown, view.JOB),
-        ended=np.empty(shown, view.JOB),
+        ended=mapped.empty(shown, view.JOB),
         seats=np.empty(spare, view.SEAT),
         failed=np.empty(64, np.int64),
     )
+    mapped.release()
     sim.state["has_view"], sim.state["tracks_lifetimes"] = has_view, rules.places_jobs
     reorder(sim, np.zeros(len(nodes)))
     return sim
@@ -108,7 +110,7 @@ def _tasks(attempts: Records, columns: Mapping[str, Records]) -> Records:
     Copying bytes is far quicker than copying fields, and a block stays in the processor's cache
     from one column to the next.
     """
-    tasks = np.zeros(len(attempts), k.TASK)
+    tasks = mapped.zeros(len(attempts), k.TASK)
     rows, given = (each.view(np.uint8).reshape(len(tasks), -1) for each in (tasks, attempts))
     pairs = [(rows[:, : attempts.itemsize], given), *((tasks[n], c) for n, c in columns.items())]
     allocation = tasks["allocation"]
@@ -117,6 +119,8 @@ def _tasks(attempts: Records, columns: Mapping[str, Records]) -> Records:
         for target, source in pairs:
             target[block] = source[block]
         allocation[block] = k.NONE
+        if first % mapped.BLOCK_ROWS == 0 and first:
+            mapped.release()
     return tasks
 
 
@@ -138,7 +142,7 @@ def _lifetime_arrays(workload: Workload, needed: bool) -> dict[str, Records]:
     return {
         "model": new_model() if needed else np.zeros((1, 1)),
         "chooser": chooser,
-        "lifetimes": np.zeros(len(tasks) if needed else 1, k.LIFETIME),
+        "lifetimes": mapped.zeros(len(tasks) if needed else 1, k.LIFETIME),
         "forecasts": forecasts,
         "labels": labels,
     }
@@ -175,7 +179,7 @@ def grown(sim: Sim) -> Sim:
     for name in _GROWING:
         old, used = getattr(sim, name), state[name]
         if len(old) - used <= margin:
-            larger[name] = np.empty(2 * (used + margin), old.dtype)
+            larger[name] = mapped.empty(2 * (used + margin), old.dtype)
             larger[name][:used] = old[:used]
     return sim._replace(**larger)
 

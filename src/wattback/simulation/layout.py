@@ -10,6 +10,7 @@ import numpy as np
 from wattback.core.arrays import Flags, Floats, Ints, Records
 from wattback.core.units import SECOND_US
 from wattback.history.schema import OUTAGE_KINDS
+from wattback.simulation import mapped
 from wattback.simulation.end_causes import last_retry
 from wattback.simulation.kernel import records as k
 from wattback.simulation.scenario import Scenario
@@ -20,6 +21,7 @@ from wattback.simulation.workload import Workload
 POWER_KINDS = OUTAGE_KINDS[:3]
 MAX_PERTURBATION_US = 60 * SECOND_US
 _MAX_KEPT_TASKS = 1_200_000  # in all the layouts that a workload keeps, at about 60 bytes each
+_MIN_KEPT = 3  # layouts; those of a large workload are in files
 _Columns = dict[str, Records]
 
 
@@ -38,23 +40,22 @@ class Layout:
 
 def skipped(workload: Workload, scenario: Scenario) -> Flags:
     """Return which tasks are left out: they fit no node, and cannot keep their logged ones."""
-    tasks = workload.tasks
-    placed = scenario.reschedule | (tasks["first_logged"] < 0)
-    return np.asarray(workload.unfit & ~tasks["never_started"] & placed)
+    placed = scenario.reschedule | (workload.column("first_logged") < 0)
+    return np.asarray(workload.unfit & ~workload.column("never_started") & placed)
 
 
 def layout_for(workload: Workload, scenario: Scenario) -> Layout:
-    """Return a scenario's layout. A workload keeps the first few, unless it is very large."""
+    """Return a scenario's layout. A workload keeps the first few."""
     has_power_outages = (workload.outages.kind < len(POWER_KINDS)).any()
     key = (
         scenario.reschedule,
         scenario.reschedule and scenario.perturbation,
-        _shows_never_started(scenario) and bool(workload.tasks["never_started"].any()),
+        _shows_never_started(scenario) and bool(workload.column("never_started").any()),
         scenario.switches_power and bool(has_power_outages),
     )
     kept: dict[object, Layout] = workload.layouts
     layout = kept.get(key) or _laid_out(workload, scenario)
-    if (len(kept) + 1) * len(workload.tasks) <= _MAX_KEPT_TASKS:
+    if len(kept) < max(_MIN_KEPT, _MAX_KEPT_TASKS // len(workload.tasks)):
         kept[key] = layout
     return layout
 
@@ -94,12 +95,15 @@ def _laid_out(workload: Workload, scenario: Scenario) -> Layout:
     follows = np.zeros(len(tasks), bool)
     follows[retry[retry >= 0]] = True
     first = first[~follows[first]]
+    script = _script(workload, scenario, _events(columns["submitted"][first], k.SUBMIT, first))
+    # Some columns are only views of the tasks.
+    own = {n: mapped.moved(c) for n, c in (columns | places).items() if c.flags.c_contiguous}
     return Layout(
-        columns=columns | places,
+        columns=columns | own,
         queue=queue,
         zone_tasks=np.bincount(zone, minlength=workload.nodes["zone"].max() + 1),
-        script=_script(workload, scenario, _events(columns["submitted"][first], k.SUBMIT, first)),
-        numbered=numbered,
+        script=mapped.moved(script),
+        numbered=mapped.moved(numbered),
         max_width=int(tasks["width"][~left_out].max(initial=0)),
         log_preempts=bool(preempted.any()),
     )

@@ -23,8 +23,9 @@ def jobs_of(workload: Workload, rows: Ints, columns: Sequence[str] = ()) -> pa.T
 
 def demand(workload: Workload, chosen: Flags | bool = True) -> tuple[Ints, Floats]:
     """Return the times at which the chosen tasks' use changes, and that use from each [nodes]."""
-    tasks = workload.tasks
-    kept = ~tasks["never_started"] & ~workload.unfit & chosen
-    times, at = np.unique([tasks["start"][kept], tasks["end"][kept]], return_inverse=True)
-    steps = np.bincount(at.ravel(), np.outer([1, -1], tasks["size"][kept]).ravel(), len(times))
-    return times, steps.cumsum().round(6).clip(0)
+    kept = ~workload.column("never_started") & ~workload.unfit & chosen
+    times = np.concatenate([workload.column(edge)[kept] for edge in ("start", "end")])
+    order, size = np.argsort(times, kind="stable"), workload.column("size")[kept]
+    times, use = times[order], np.concatenate([size, -size])[order].cumsum()
+    is_last = np.append(times[1:] != times[:-1], True)[: len(times)]  # of its instant
+    return times[is_last], use[is_last].round(6).clip(0)

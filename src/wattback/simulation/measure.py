@@ -10,7 +10,7 @@ from wattback.core.units import HOUR_US, SECOND_US
 from wattback.history.history import Span
 from wattback.history.schema import OUTAGE_KINDS
 from wattback.ledger.result import Audit, Totals
-from wattback.simulation import doubtful, freed, mode_spells, pushed, slowdown, waits
+from wattback.simulation import doubtful, freed, mapped, mode_spells, pushed, slowdown, waits
 from wattback.simulation.kernel import records as k
 from wattback.simulation.noise import WaitNoise
 from wattback.simulation.outcome import Baseline
@@ -95,18 +95,19 @@ def _relative(workload: Workload, span: Span) -> Span:
 
 def finished(workload: Workload, trace: Trace, span: Span, ever_before: bool = False) -> Flags:
     """Return which tasks' work was completed within the span, or with `ever_before` by its end."""
-    tasks, runs = trace.changed.tasks, trace.runs
-    since, until = _relative(workload, span)
-    final = tasks["final"][runs["job"]]
-    good = workload.useful[final] & (runs["outcome"] == tasks["outcome"][final])
-    good &= (runs["end"] <= until) & (ever_before | (runs["end"] >= since))
-    return np.bincount(final[good], minlength=len(tasks)) > 0
+    tasks, (since, until) = trace.changed.tasks, _relative(workload, span)
+    done = np.zeros(len(tasks), bool)
+    for runs in mapped.parts(trace.runs):
+        final = tasks["final"][runs["job"]]
+        good = workload.useful[final] & (runs["outcome"] == tasks["outcome"][final])
+        good &= (runs["end"] <= until) & (ever_before | (runs["end"] >= since))
+        done[final[good]] = True
+    return done
 
 
 def node_hours(workload: Workload, chosen: Flags) -> float:
     """Return the logged node-hours of the chosen tasks."""
-    tasks = workload.tasks
-    return float((tasks["size"] * (tasks["end"] - tasks["start"]))[chosen].sum() / HOUR_US)
+    return float(workload.node_us[chosen].sum() / HOUR_US)
 
 
 def boots(workload: Workload, trace: Trace, span: Span) -> int:
@@ -129,17 +130,21 @@ def added_boots(workload: Workload, trace: Trace, span: Span) -> int:
 def run_s(workload: Workload, trace: Trace, span: Span) -> Floats:
     """Return each task's seconds of running within the span."""
     since, until = _relative(workload, span)
-    runs = trace.runs
-    inside = runs["end"].clip(since, until) - runs["start"].clip(since, until)
-    return np.asarray(np.bincount(runs["job"], inside, len(workload.tasks)) / SECOND_US)
+    total = np.zeros(len(workload.tasks))
+    for runs in mapped.parts(trace.runs):
+        inside = runs["end"].clip(since, until) - runs["start"].clip(since, until)
+        np.add.at(total, runs["job"].astype(np.int64), inside.astype(float))
+    return total / SECOND_US
 
 
 def work_s(workload: Workload, trace: Trace, span: Span) -> Floats:
     """Return how long the work that each task did within the span takes at the usual speed."""
-    runs, edges = trace.runs, _relative(workload, span)
-    start, end = runs["start"].clip(*edges), runs["end"].clip(*edges)
-    inside = mode_spells.work_between(trace.modes, runs["job"], start, end)
-    return np.asarray(np.bincount(runs["job"], inside, len(workload.tasks)) / SECOND_US)
+    total, edges = np.zeros(len(workload.tasks)), _relative(workload, span)
+    for runs in mapped.parts(trace.runs):
+        job = runs["job"].astype(np.int64)
+        start, end = runs["start"].clip(*edges), runs["end"].clip(*edges)
+        np.add.at(total, job, mode_spells.work_between(trace.modes, job, start, end))
+    return total / SECOND_US
 
 
 def going_on(workload: Workload, trace: Trace, span: Span) -> tuple[Floats | float, Floats | float]:
@@ -195,8 +200,8 @@ def change(
     held_s = run_s(workload, baseline, span), run_s(workload, trace, span) + undone * run_time
     lacking = finished(workload, baseline, span) & ~finished(workload, trace, span, True)
     cut, (since, until) = trace.states == k.CUT, _relative(workload, span)
-    touches = (workload.tasks["end"] >= since) & (workload.tasks["start"] <= until)
-    first = ~workload.tasks["continued"]  # a resized run counts once
+    touches = (workload.column("end") >= since) & (workload.column("start") <= until)
+    first = ~workload.column("continued")  # a resized run counts once
     wait = waits.summary(workload, waits.added(workload, baseline, trace, span))
     return Change(
         saved_kwh=saved_kwh,

@@ -23,46 +23,26 @@ from wattback.ledger.engine import DuckDB
 from wattback.ledger.pricing import Priced, price_surveyed, survey
 from wattback.ledger.result import Audit, Totals
 from wattback.ledger.window import Window
-from wattback.simulation import changed_attempts, mode_spells
+from wattback.simulation import changed_attempts, mapped, mode_spells
 from wattback.simulation.kernel import records as k
 from wattback.simulation.layout import POWER_KINDS
+from wattback.simulation.replayed_attempts import ReplayedAttempts, logged_parts
 from wattback.simulation.run import Trace
+from wattback.simulation.sorting import by_group
 from wattback.simulation.workload import Workload
 
 # The kind of outage for each power state and then for a hold; and the reasons for the last two.
 _KINDS = pa.array(["on", "stopping", "off", "starting", "failure", "maintenance"])
 _REASONS = pa.array(["failed to boot", "quarantine"])
-_BATCH, _SWITCHES = 250_000, 2_000_000  # at a time
+_SWITCHES = 2_000_000  # at a time
 MODELLED = "This History is a replay: a model of what would have happened, not a log."
-# A run keeps its logged attempt's watts and load, for as long as it now lasts. A power mode
-# changes its reading here, and the model's watts through the table `modes`.
-_ATTEMPTS = """
-SELECT a.* REPLACE (
-    r.id AS attempt, r.submit_us AS submit_us, r.start_us AS start_us, r.end_us AS end_us,
-    CASE WHEN a.eligible_us NOTNULL
-         THEN least(r.start_us, r.submit_us + greatest(0, a.eligible_us - a.submit_us))
-    END AS eligible_us,
-    coalesce(upper(r.outcome), a.state) AS state, coalesce(r.outcome, a.outcome) AS outcome,
-    CASE WHEN a.end_us > a.start_us THEN a.run_s * r.stretch
-         ELSE coalesce(nullif(r.end_us - r.start_us, 0) / 1e6, a.run_s) END AS run_s,
-    a.cpu_used_s * r.stretch AS cpu_used_s, a.cpu_held_s * r.stretch AS cpu_held_s,
-    a.energy_j * r.metered_stretch AS energy_j,
-    CASE WHEN len(r.nodes) > 0 THEN r.nodes END AS nodes,
-    CASE WHEN len(r.nodes) > 0 THEN len(r.nodes) ELSE a.node_count END AS node_count,
-    CASE WHEN r.nodes = a.nodes THEN a.node_cpus
-         WHEN list_min(r.cpus) < list_max(r.cpus)
-         THEN list_transform(r.cpus, lambda c: c * a.cpus / list_sum(r.cpus)) END AS node_cpus,
-    CASE WHEN a.node_gpus NOTNULL AND r.nodes = a.nodes THEN a.node_gpus END AS node_gpus,
-    r.run_time * coalesce(nullif(r.saved_s, 0), a.saved_s) AS saved_s,
-    r.run_time * coalesce(nullif(r.spent_s, 0), a.checkpoint_s) AS checkpoint_s)
-FROM runs r JOIN {attempts} a USING (attempt)"""
 _UNREPLAYED = """
 SELECT * REPLACE ({first} + row_number() OVER () - 1 AS attempt)
 FROM attempts WHERE start_us ISNULL"""
 
 
 def _spells(switches: Records) -> tuple[Spells, Ints]:
-    order = np.argsort(switches["node"], kind="stable")
+    order = by_group(switches["node"])
     node, time, power = (switches[name][order] for name in ("node", "time", "power"))
     end = np.append(np.where(node[1:] == node[:-1], time[1:], np.inf), np.inf)[: len(node)]
     kept = (power != k.ON) & (end > time)
@@ -74,20 +54,15 @@ def power_spells(trace: Trace) -> Iterator[tuple[Spells, Ints]]:
     """Yield the spells in which nodes were not on, and their power states, some nodes at a time."""
     parts = -(-len(trace.switches) // _SWITCHES)
     part_of = (trace.switches["node"] % max(1, parts)).astype(np.uint16)
-    return (_spells(trace.switches[part_of == part]) for part in range(parts))
+    return (_spells(trace.switches.compress(part_of == part)) for part in range(parts))
 
 
 def history_of(
-    workload: Workload,
-    trace: Trace,
-    folder: Path,
-    unmetered: Flags | None = None,
-    in_order: bool = True,
-) -> History:
-    """Write a run into a folder, and return it as a History.
+    workload: Workload, trace: Trace, folder: Path, unmetered: Flags | None = None
+) -> tuple[History, Ints]:
+    """Write a run into a folder. Return it as a History, and the task of each attempt that ran.
 
-    The `unmetered` tasks lose their readings, and are priced by the model. The ledger has no need
-    of rows that are `in_order`, and sorting them takes a third of the time.
+    The `unmetered` tasks lose their readings, and are priced by the model.
     """
     folder.mkdir(parents=True, exist_ok=True)
     names = pa.array(workload.site.names, pa.string())
@@ -99,23 +74,25 @@ def history_of(
 
     with closing(connect(folder)) as db:
         workload.history.attach(db)
-        query = _ATTEMPTS.format(attempts=changed_attempts.attach(db, workload, trace.changed))
-        if in_order:
-            query += " ORDER BY r.id"
-        count = 0
-        for runs in _batches(workload, trace, names, unmetered):
-            db.register("runs", runs)
-            count += write_table(db, "attempts", query, path("attempts"))
+        attempts = ReplayedAttempts(workload, trace, unmetered)
+        logged_attempts = (
+            logged_parts(workload.history)
+            if trace.changed.requests is None
+            else changed_attempts.parts(db, workload, trace.changed)
+        )
+        count = write_arrow("attempts", attempts.parts(logged_attempts), path("attempts"))
         write_table(db, "attempts", _UNREPLAYED.format(first=count), path("attempts"))
         dropped = POWER_KINDS if trace.scenario.switches_power else ("",)
         logged = f"FROM outages WHERE NOT list_contains({literal(dropped)}, kind)"
         write_table(db, "outages", logged, path("outages"))
     write_arrow("outages", _own_outages(workload, trace, names), path("outages"))
     if trace.modes:
-        parts = (mode_spells.table_parts(workload, each, trace.runs) for each in trace.modes)
+        runs = trace.runs.take(attempts.run_of)
+        parts = (mode_spells.table_parts(workload, each, runs) for each in trace.modes)
         write_arrow("modes", chain.from_iterable(parts), path("modes"))
     written = {table: tuple(paths) for table, paths in files.items()}
-    return replace(workload.history, files={**workload.history.files, **written})
+    tasks = mapped.moved(mapped.column(trace.runs, "job")[attempts.run_of])
+    return replace(workload.history, files={**workload.history.files, **written}), tasks
 
 
 def to_store(workload: Workload, history: History, folder: Path) -> History:
@@ -141,65 +118,6 @@ def to_store(workload: Workload, history: History, folder: Path) -> History:
     write_arrow("nodes", [table], folder / "nodes.parquet")
     origin = replace(history.origin, assumptions=(*history.origin.assumptions, MODELLED))
     return History({**history.files, "nodes": (folder / "nodes.parquet",)}, origin)
-
-
-def _batches(
-    workload: Workload, trace: Trace, names: pa.Array, unmetered: Flags | None
-) -> Iterator[pa.Table]:
-    """Yield the runs in batches, and last those that failed for want of what they asked for."""
-    requests, failed = trace.changed.requests, []
-    if trace.changed.by_model:
-        unmetered = np.ones(len(workload.tasks), bool)
-    for first in range(0, len(trace.runs), _BATCH):
-        runs = _runs(workload, trace, first, names, unmetered)
-        if requests is not None and requests["lost_share"].any():
-            own = requests[trace.runs["job"][first : first + _BATCH]]
-            runs, lost = changed_attempts.split_reruns(runs, own)
-            failed.append(lost)
-        yield runs
-    if failed and len(runs := pa.concat_tables(failed)):
-        yield runs.drop_columns("id").append_column("id", [len(trace.runs) + np.arange(len(runs))])
-
-
-def _runs(
-    workload: Workload, trace: Trace, first: int, names: pa.Array, unmetered: Flags | None
-) -> pa.Table:
-    """Return one batch of runs, from the row `first` on, as the table that `_ATTEMPTS` reads."""
-    runs = trace.runs[first : first + _BATCH]
-    job = runs["job"]
-    logged = workload.tasks["end"][job] - workload.tasks["start"][job]
-    outcome = workload.tasks["outcome"][job]
-    # A run that only its node's outage made a node failure must say so, once it is elsewhere.
-    restated = (runs["outcome"] != outcome) | (~runs["as_logged"] & (outcome == k.NODE_FAILURE))
-    offsets = np.append(runs["first"], runs["first"][-1] + runs["width"][-1])
-    placed = trace.placed[offsets[0] : offsets[-1]]
-    offsets = pa.array(offsets - offsets[0], pa.int32())
-    lasted, work = (
-        runs["end"] - runs["start"],
-        mode_spells.work_between(trace.modes, job, runs["start"], runs["end"]),
-    )
-    metered = np.where(logged > 0, mode_spells.metered_time(trace.modes, runs) / logged.clip(1), 1)
-    return pa.table(
-        {
-            "id": first + np.arange(len(runs)),
-            "attempt": workload.attempts[job],
-            **{
-                f"{name}_us": runs[name] + workload.origin_us for name in ("submit", "start", "end")
-            },
-            "stretch": np.where(logged > 0, lasted / logged.clip(1), 1),
-            "run_time": np.where(work > 0, lasted / work.clip(1e-9), 1),
-            "outcome": pa.array(schema.OUTCOMES).take(
-                pa.array(runs["outcome"].copy(), mask=~restated)
-            ),
-            "saved_s": runs["saved"] / 1e6,
-            "spent_s": runs["spent"] / 1e6,
-            "metered_stretch": pa.array(
-                metered, mask=None if unmetered is None else unmetered[job]
-            ),
-            "nodes": pa.ListArray.from_arrays(offsets, names.take(placed["node"].copy())),
-            "cpus": pa.ListArray.from_arrays(offsets, placed["cpus"].copy()),
-        }
-    )
 
 
 def _own_outages(workload: Workload, trace: Trace, names: pa.Array) -> Iterator[pa.Table]:
@@ -230,8 +148,8 @@ def _priced(
     unmetered: Flags | None,
     in_full: bool,
     edges_us: Sequence[int] = (),
-) -> Iterator[Priced]:
-    """Yield the run's ledger in this window, on the log's own fleet."""
+) -> Iterator[tuple[Priced, Ints]]:
+    """Yield the run's ledger in this window, on the log's own fleet, and its attempts' tasks."""
     fleet, members = trace.changed.fleet, trace.changed.members
     if trace.scenario.reschedule:
         fleet = replace(fleet, nodes=members)
@@ -242,9 +160,11 @@ def _priced(
         or (fleet.listed and workload.saves_power)
     ):
         fleet = fleet.unpooled(members)
+    mapped.release_all()
     with TemporaryDirectory(prefix="wattback-") as scratch:
         folder = Path(scratch)
-        history = history_of(workload, trace, folder / "history", unmetered, in_order=False)
+        history, tasks = history_of(workload, trace, folder / "history", unmetered)
+        mapped.release_all()
         with closing(DuckDB(history, folder)) as engine:
             settings = replace(workload.settings, edges_us=tuple(edges_us))
             queries, _ = survey(engine, settings, fleet)
@@ -252,7 +172,8 @@ def _priced(
             log = workload.extent
             gpus = {"gpu_jobs": log.gpu_jobs, "with_gpu_slices": log.with_gpu_slices}
             queries = queries.given(extent=replace(queries.extent, **gpus))
-            yield price_surveyed(queries, fleet, history.origin, settings, window, in_full)
+            yield price_surveyed(queries, fleet, history.origin, settings, window, in_full), tasks
+    mapped.release_all()
 
 
 def _near(workload: Workload, trace: Trace, window: Window) -> Trace:
@@ -267,7 +188,7 @@ def audit_of(
     workload: Workload, trace: Trace, window: Window, unmetered: Flags | None = None
 ) -> Audit:
     """Return the full audit of a run in this window."""
-    with _priced(workload, trace, window, unmetered, True) as ledger:
+    with _priced(workload, trace, window, unmetered, True) as (ledger, _):
         return build_audit(ledger)
 
 
@@ -293,22 +214,25 @@ def audited_baseline(
     workload: Workload, trace: Trace, window: Window, unmetered: Flags | None = None
 ) -> tuple[Baseline, Audit]:
     """Return a run with what the ledger charged each task, and its audit."""
-    with _priced(workload, trace, window, unmetered, True) as ledger:
-        by_task, audit = _by_task(workload, trace, ledger), build_audit(ledger)
+    with _priced(workload, trace, window, unmetered, True) as (ledger, tasks):
+        by_task, audit = _by_task(workload, tasks, ledger), build_audit(ledger)
         return Baseline(trace, audit, by_task), audit
 
 
 def baseline_of(workload: Workload, trace: Trace, window: Window, unmetered: Flags) -> Baseline:
     """Return a run with its totals, and with what the ledger charged each task."""
     near = _near(workload, trace, window)
-    with _priced(workload, near, window, unmetered, True) as ledger:
-        return Baseline(trace, totals(ledger), _by_task(workload, near, ledger))
+    with _priced(workload, near, window, unmetered, True) as (ledger, tasks):
+        return Baseline(trace, totals(ledger), _by_task(workload, tasks, ledger))
 
 
-def _by_task(workload: Workload, trace: Trace, ledger: Priced) -> Amounts:
-    runs = ledger.queries.given(count=len(trace.runs)).fetch("attempt_sums")
-    tasks = trace.runs["job"][runs["attempt"].to_numpy()]
-    return _summed(ledger, runs, tasks, len(workload.tasks))
+def _by_task(workload: Workload, tasks: Ints, ledger: Priced) -> Amounts:
+    runs = ledger.queries.given(count=len(tasks)).fetch("attempt_sums")
+    amounts = _summed(ledger, runs, tasks[runs["attempt"].to_numpy()], len(workload.tasks))
+    kwh, cost, co2_kg = amounts.kwh, amounts.cost, amounts.co2_kg
+    return Amounts(
+        mapped.moved(kwh), *(a if a is None else mapped.moved(a) for a in (cost, co2_kg))
+    )
 
 
 def amounts_between(
@@ -316,7 +240,7 @@ def amounts_between(
 ) -> Amounts:
     """Return the run's ledger between each two of these times."""
     window = workload.window.part((edges_us[0], edges_us[-1]))
-    with _priced(workload, trace, window, unmetered, False, edges_us) as ledger:
+    with _priced(workload, trace, window, unmetered, False, edges_us) as (ledger, _):
         cells = ledger.queries.fetch("bucket_lines")
         starts_us = ledger.buckets["start_us"].to_numpy()[cells["bucket"].to_numpy() - 1]
         spans = np.searchsorted(edges_us, starts_us, "right") - 1
@@ -334,5 +258,5 @@ def _summed(ledger: Priced, rows: pa.Table, groups: Ints, count: int) -> Amounts
 
 def totals_of(workload: Workload, trace: Trace, window: Window, unmetered: Flags) -> Totals:
     """Return a run's energy, cost and carbon in this window, which is quicker than its audit."""
-    with _priced(workload, _near(workload, trace, window), window, unmetered, False) as ledger:
+    with _priced(workload, _near(workload, trace, window), window, unmetered, False) as (ledger, _):
         return totals(ledger)

@@ -33,7 +33,7 @@ class Pacer:
         self._kinds = {node.kind for node in workload.members}
         self._rows: list[Running] = []  # of `Sim.paces`
         self._changes = [(0, 0)]  # each time at which another row came into force, and that row
-        self._busy_until = int(workload.tasks["end"].max())
+        self._busy_until = int(workload.tasks["end"].max()) if self._limit else 0
         self.asked: tuple[str, ...] = ()
         self.next_review = 0 if self._limit else int(k.NEVER) + 1
 
@@ -105,10 +105,7 @@ class Pacer:
 def _paces(row: Running) -> Records:
     paces = np.empty(len(row.run_time), k.PACE)
     paces["run_time"], paces["watts"] = row.run_time, row.above_idle_w
-    # The assumed load is lowered to that of the hungriest job, if the log shows none so high.
-    draws = row.expected_w > 0
-    hungriest = (row.above_idle_w[draws] / row.expected_w[draws]).max(initial=0)
-    paces["expected_w"] = row.expected_w * min(1, hungriest)
+    paces["expected_w"] = row.expected_w
     return paces
 
 

@@ -4,10 +4,13 @@ A retry that begins again lasts as long as the whole work, so it is never shorte
 it. One that resumes lasts what is left, so it is the runs together that have the usual length.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from wattback.core.arrays import Flags, Floats, Ints, Records
 from wattback.simulation.kernel import records as k
+from wattback.simulation.sorting import by_group, numbered
 
 _ALIKE = 0.1  # run times within this share of each other count as the same
 # If jobs resumed from points spread evenly over their work, half of the retries would be shorter
@@ -79,9 +82,13 @@ def _usual_length(tasks: Records, lasted: Floats, ends: Ints) -> Floats:
     clean = (tasks["outcome"] == k.COMPLETED) & ~tasks["never_started"] & (tasks["retry"] < 0)
     clean[tasks["retry"][tasks["retry"] >= 0]] = False
     rows = np.flatnonzero(clean & np.isin(tasks["name"], tasks["name"][ends]))
-    group = groups_of(tasks[list(_GROUPS[0])][np.concatenate([ends, rows])], _GROUPS[0])
+    both = np.concatenate([ends, rows])
+    group = groups_of({name: tasks[name][both] for name in _GROUPS[0]}, _GROUPS[0])
     wanted, group = group[: len(ends)], group[len(ends) :]
-    order = np.lexsort((lasted[rows], group))
+    is_wanted = np.isin(group, wanted)
+    rows, group = rows[is_wanted], group[is_wanted]
+    order = np.argsort(lasted[rows])
+    order = order[by_group(group[order])]
     first, stop = (np.searchsorted(group[order], wanted, side) for side in ("left", "right"))
     lengths, quarter = np.append(lasted[rows][order], np.nan), (stop - first) // 4
     low, median, high = lengths[
@@ -90,10 +97,11 @@ def _usual_length(tasks: Records, lasted: Floats, ends: Ints) -> Floats:
     return np.where((stop > first) & (high - low <= 2 * _ALIKE * median), median, np.nan)
 
 
-def groups_of(tasks: Records, fields: tuple[str, ...]) -> Ints:
+def groups_of(tasks: Records | Mapping[str, Ints], fields: tuple[str, ...]) -> Ints:
     """Return a number for each task, shared by those that agree in these fields."""
-    group = np.zeros(len(tasks), np.int64)
+    count = len(tasks) if isinstance(tasks, np.ndarray) else len(tasks[fields[0]])
+    group = np.zeros(count, np.int64)
     for field in fields:
         codes = tasks[field].astype(np.int64) + 1
-        group = np.unique(group * (codes.max() + 1) + codes, return_inverse=True)[1]
+        group = numbered(group * (codes.max() + 1) + codes)[1]
     return group

@@ -102,14 +102,14 @@ def moves_jobs(workload: Workload, scenario: Scenario) -> bool:
 
 def submissions(workload: Workload, in_hindsight: bool = False) -> Submissions:
     """Return what policies know of each task. `in_hindsight`, every run counts as earlier."""
-    tasks = workload.tasks
+    column, limit = workload.column, workload.column("limit")
     return Submissions(
         queues=workload.queues,
-        queue=tasks["queue"].astype(np.int64),
-        user=tasks["user"].astype(np.int64),
-        name=tasks["name"].astype(np.int64),
-        size=tasks["asked_size"].copy(),
-        limit_s=np.where(tasks["limit"] < k.NEVER, tasks["limit"] / SECOND_US, np.inf),
+        queue=column("queue").astype(np.int64),
+        user=column("user").astype(np.int64),
+        name=column("name").astype(np.int64),
+        size=column("asked_size").copy(),
+        limit_s=np.where(limit < k.NEVER, limit / SECOND_US, np.inf),
         sizes=partial(use.sizes, workload, in_hindsight),
         time_outs=partial(time_outs.known, workload, in_hindsight),
         varying_rates=workload.settings.rates.varying,

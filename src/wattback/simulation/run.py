@@ -3,15 +3,11 @@
 import copy
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import repeat
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from wattback.core import progress
 from wattback.core.arrays import Flags, Floats, Ints, Records
@@ -19,23 +15,23 @@ from wattback.core.errors import InputError
 from wattback.core.spells import Spells
 from wattback.core.units import SECOND_US
 from wattback.history.history import History
-from wattback.ledger.engine import DuckDB
 from wattback.ledger.settings import Settings
 from wattback.policy.plan import NOTHING, Hold, Plan
 from wattback.policy.protocol import Policy, ask, switches_power
 from wattback.policy.rates import KnownRates
 from wattback.policy.view import View
 from wattback.readers.slurm.limits import SlurmLimits
-from wattback.simulation import initial_state, without
+from wattback.simulation import initial_state, mapped, without
 from wattback.simulation.changed import as_changed
 from wattback.simulation.kernel import effects, events
 from wattback.simulation.kernel import records as k
 from wattback.simulation.limiter import Limiter, is_zoned
+from wattback.simulation.loading import load
 from wattback.simulation.mode_spells import ModeSpells
 from wattback.simulation.pacer import Pacer
 from wattback.simulation.rules import changes_since, in_force
 from wattback.simulation.scenario import Scenario
-from wattback.simulation.workload import Workload, load
+from wattback.simulation.workload import Workload
 
 MAX_STEPS = 20_000_000
 _NO_COMMANDS = np.empty((0, 2), np.int64)
@@ -91,6 +87,11 @@ class Simulation:
         self._held: dict[int, tuple[int, int]] = {}  # the start and end of each node's hold
         self._past_holds: list[tuple[int, int, int]] = []  # the node, the start and the end
         self._ordered = self._ever_ordered = False
+        # The kernel pauses at these times, the last first, for memory to be freed and for Ctrl-C.
+        step = mapped.BLOCK_ROWS
+        self._pauses: list[int] = sorted(
+            workload.column("start")[step::step].tolist(), reverse=True
+        )
         self._last_order: Floats | None = None
         # These share the kernel's memory, so that making a View copies nothing.
         self._counts = self._sim.state[["queue", "running", "ended", "seats", "failed"]]
@@ -122,6 +123,12 @@ class Simulation:
         self._run_kernel(until)
 
     def _run_kernel(self, until: int) -> None:
+        while self._pauses and self._pauses[-1] < until:
+            self._run_events(max(self.now, self._pauses.pop()))
+            mapped.release()
+        self._run_events(until)
+
+    def _run_events(self, until: int) -> None:
         commands = np.concatenate(self._commands) if self._commands else _NO_COMMANDS
         self._commands = []
         while not events.advance(self._sim, commands, until):
@@ -132,7 +139,7 @@ class Simulation:
     @property
     def may_overcommit(self) -> Flags:
         """Which tasks may start without room. A baseline marks those that had none."""
-        return self._sim.tasks["may_overcommit"]
+        return mapped.column(self._sim.tasks, "may_overcommit")
 
     def start_acting(self, switching: bool) -> None:
         """Put the placement rules and the order in force, and if `switching` the time-out."""
@@ -259,7 +266,7 @@ class Simulation:
             placed=sim.placed[: state["placed"]],
             switches=without.switches_with(sim.switches[: state["switches"]], self._workload),
             holds=Spells(node, start.astype(float), end.astype(float)),
-            states=sim.tasks["state"].copy(),
+            states=mapped.column(sim.tasks, "state"),
             policies=tuple(policies),
             reordered=self._ever_ordered or self.rules.places_jobs,
             order=self._last_order,
@@ -281,16 +288,15 @@ def prepare(
     Replay allows overcommit only for those jobs: if a policy could cause more, it would hide a
     wait.
     """
-    with (
-        TemporaryDirectory(prefix="wattback-") as scratch,
-        closing(DuckDB(history, Path(scratch))) as engine,
-    ):
-        workload = replace(load(engine, history, settings), slurm_limits=slurm_limits)
-    pa.default_memory_pool().release_unused()
+    workload = replace(load(history, settings), slurm_limits=slurm_limits)
+    mapped.release_all()
+    progress.tell("Replaying the baseline")
     simulation = Simulation(workload, Scenario())
     simulation.advance(int(k.NEVER))
-    workload.tasks["may_overcommit"] = simulation.may_overcommit
-    return workload
+    trace, may_overcommit = simulation.trace(), simulation.may_overcommit
+    for block in mapped.blocks(len(may_overcommit)):
+        workload.tasks["may_overcommit"][block] = may_overcommit[block]
+    return workload.with_baseline(trace)
 
 
 def simulate(
@@ -301,6 +307,11 @@ def simulate(
     `doing` names the run in its progress. Policies act only while the log covers the time, since a
     gap in the log is not an idle cluster.
     """
+    made = workload.as_it_ran
+    if made and until_us is None and scenario.is_baseline and scenario == made.scenario:
+        fields = ("tasks", "nodes", "outages")
+        if all(getattr(workload, name) is getattr(made.changed, name) for name in fields):
+            return replace(made, changed=workload)
     last = int(k.NEVER) if until_us is None else until_us - workload.origin_us
     driver = _Driver(workload, scenario)
     for period in _acting_periods(workload, scenario, last):

@@ -11,10 +11,17 @@ from wattback.core.arrays import Flags, Floats, Ints, Records
 from wattback.core.units import GIB, SECOND_US
 from wattback.ledger.fleet import Node
 from wattback.policy.view import least_of_kind
+from wattback.simulation import mapped
 from wattback.simulation.kernel import records as k
+from wattback.simulation.sorting import numbered
 
 UNKNOWN_MEMORY = 1e9  # GiB, of a node whose memory is not known
 _RESOURCES = ("cpus", "memory", "gpus")
+# What `lay_out` reads of each task.
+COLUMNS = (
+    *("nodes", "node_count", "cpus", "gpus", "memory_bytes"),
+    *("node_cpus", "node_gpus", "exclusive", "awake"),
+)
 _SIZES = ("cpu_size", "memory_size", "gpu_size")
 
 
@@ -35,9 +42,7 @@ def numbers(column: Any, missing: float) -> Floats:
     return np.asarray(column.cast(pa.float64(), safe=False).fill_null(missing).to_numpy())
 
 
-def lay_out(
-    tasks: Records, rows: pa.Table, members: Sequence[Node], names: pa.Array, by_gpus: bool
-) -> Shape:
+def lay_out(tasks: Records, rows: pa.Table, members: Sequence[Node], by_gpus: bool) -> Shape:
     """Fill in the tasks' sizes and families, and return the arrays that those refer to.
 
     With `by_gpus`, the nodes that have GPUs are a pool apart.
@@ -45,36 +50,43 @@ def lay_out(
     counts = numbers(pc.list_value_length(rows["nodes"]), 0).astype(np.int64)
     named = counts > 0
     logged = np.zeros(counts.sum(), k.LOGGED_NODE)
-    logged["node"] = pc.index_in(pc.list_flatten(rows["nodes"]), names).to_numpy()
+    logged["node"] = pc.list_flatten(rows["nodes"]).to_numpy()
     tasks["first_logged"] = np.where(named, counts.cumsum() - counts, -1)
     nodes = _nodes(members, by_gpus, bool(named.any()))
     wants_gpus = numbers(rows["gpus"], 0) > 0
     membership = _membership(tasks, logged, counts, len(nodes))
     families, eligible, typical = _families(tasks, logged, counts, nodes, wants_gpus, membership)
+    mapped.release_all()
     example = typical[tasks["family"]]
     example[named] = logged["node"][tasks["first_logged"][named]]
-    _split_evenly(tasks, rows, counts, nodes, example)
-    _fill_requests(tasks, rows, counts, nodes, _usual_nodes(nodes, membership, by_gpus))
+    usual = _usual_nodes(nodes, membership, by_gpus)
     full_w = np.array([node.kind.full_w for node in members])
-    watts = tasks["size"] * full_w[example]
-    largest = {name: tasks[name].copy() for name in _RESOURCES}
+    watts, unfit = np.empty(len(tasks)), np.empty(len(tasks), bool)
+    for block in mapped.blocks(len(tasks)):
+        own = tasks[block]
+        _split_evenly(own, rows[block], counts[block], nodes, example[block])
+        _fill_requests(own, rows[block], counts[block], nodes, usual)
+        watts[block], own["first_part"] = own["size"] * full_w[example[block]], k.NONE
+        largest = {name: own[name] for name in _RESOURCES}
+        unfit[block] = fitting_nodes(own, largest, nodes, eligible) < own["width"]
 
     uneven = _uneven(tasks, rows, logged, counts, nodes)
+    if not uneven.any():
+        return Shape(nodes, logged, np.zeros(0, k.PART), families, eligible, watts, unfit)
     widths, node = counts[uneven], logged["node"][np.repeat(uneven, counts)]
     parts, first = _uneven_parts(rows.filter(uneven), widths, nodes[node]), widths.cumsum() - widths
-    tasks["first_part"] = k.NONE
     tasks["first_part"][uneven] = first
     shares = [_share(parts[name], nodes[name][node]) for name in _RESOURCES]
     held = np.maximum.reduce(shares)
     owner_first = np.repeat(first, widths)
     parts["by_size"] = np.lexsort((-parts["cpus"], -parts["gpus"], owner_first)) - owner_first
     for name, size, share in zip(_RESOURCES, _SIZES, shares, strict=True):
-        largest[name][uneven] = np.maximum.reduceat(parts[name], first)
+        largest[name] = np.maximum.reduceat(parts[name], first)
         tasks[size][uneven] = np.add.reduceat(share, first)
     tasks["size"][uneven] = np.add.reduceat(held, first)
     tasks["total_cpus"][uneven] = np.add.reduceat(parts["cpus"], first)
     watts[uneven] = np.add.reduceat(held * full_w[node], first)
-    unfit = fitting_nodes(tasks, largest, nodes, eligible) < tasks["width"]
+    unfit[uneven] = fitting_nodes(tasks[uneven], largest, nodes, eligible) < tasks["width"][uneven]
     unfit[uneven] &= np.maximum.reduceat(held, first) > 1 + k.SLACK
     return Shape(nodes, logged, parts, families, eligible, watts, unfit)
 
@@ -150,6 +162,7 @@ def _fill_requests(
 ) -> None:
     """Fill in the kind and sizes that a waiting job shows, from its request and its queue."""
     gpus = numbers(rows["gpus"], 0)
+    tasks["total_gpus"], tasks["total_memory"] = gpus, numbers(rows["memory_bytes"], 0) / GIB
     node = usual[tasks["queue"] + 1, (gpus > 0).astype(np.int64)]
     gpu_size = _share(gpus, nodes["gpus"][node])
     memory_size = numbers(rows["memory_bytes"], 0) / GIB / nodes["memory"][node]
@@ -198,9 +211,9 @@ def _families(
     of_queue = np.zeros(seen.shape[1], np.int64)
     np.bitwise_or.at(of_queue, queue, kinds)
     kinds = np.where(tasks["never_started"], of_queue[queue], kinds)
-    sets, which = np.unique(kinds, return_inverse=True)
+    sets, which = numbered(kinds)
     keys = np.where(kinds > 0, queue, wants_gpus) * len(sets) + which
-    keys, tasks["family"] = np.unique(keys, return_inverse=True)
+    keys, tasks["family"] = numbered(keys)
     of_kinds, other = sets[keys % len(sets)][:, None], keys // len(sets)
     has_gpus = nodes["gpus"][first] > 0
     alike = has_gpus == (other == 1)[:, None]

@@ -11,6 +11,7 @@ import numpy as np
 from wattback.core.arrays import Floats
 from wattback.core.units import SECOND_US
 from wattback.history.history import Span
+from wattback.simulation import mapped
 from wattback.simulation.kernel import records as k
 from wattback.simulation.run import Trace
 from wattback.simulation.workload import Workload
@@ -43,14 +44,15 @@ def of_tasks(workload: Workload, trace: Trace, span: Span) -> Floats:
     It is NaN for other tasks, and for those that the run made needless. A task that has not
     started when the replay stops has waited until the span's end.
     """
-    tasks, starts = workload.tasks, trace.starts
-    since, until = (edge - workload.origin_us for edge in span)
-    waited = np.bincount(starts["job"], starts["start"] - starts["submit"], len(tasks))
-    waited = waited.astype(float)
+    column, (since, until) = workload.column, (edge - workload.origin_us for edge in span)
+    waited = np.zeros(len(workload.tasks))
+    for starts in mapped.parts(trace.starts):
+        waits_us = (starts["start"] - starts["submit"]).astype(float)
+        np.add.at(waited, starts["job"].astype(np.int64), waits_us)
     stuck = (trace.states >= k.QUEUED) & (trace.states <= k.GIVEN)
-    waited[stuck] += (until - tasks["submit"][stuck]).clip(0)
-    counted = (trace.states >= k.QUEUED) & (trace.states <= k.DONE) & ~tasks["never_started"]
-    counted &= (tasks["start"] >= since) & (tasks["start"] <= until) & ~tasks["continued"]
+    waited[stuck] += (until - column("submit")[stuck]).clip(0)
+    counted = (trace.states >= k.QUEUED) & (trace.states <= k.DONE) & ~column("never_started")
+    counted &= (column("start") >= since) & (column("start") <= until) & ~column("continued")
     return np.where(counted, waited / SECOND_US, np.nan)
 
 
@@ -68,8 +70,8 @@ def added(
 def of_jobs(workload: Workload, waits_s: Floats) -> Floats:
     """Return one wait for each job: the mean of those of its tasks that have one."""
     known = ~np.isnan(waits_s)
-    attempts = np.bincount(workload.jobs[known])
-    total_s = np.bincount(workload.jobs[known], waits_s[known])
+    job = workload.jobs[known]
+    attempts, total_s = np.bincount(job), np.bincount(job, waits_s[known])
     return np.asarray(total_s[attempts > 0] / attempts[attempts > 0])
 
 
@@ -84,11 +86,11 @@ def summary(workload: Workload, waits_s: Floats) -> Wait:
     known = ~np.isnan(waits_s)
     if not known.any():
         return Wait()
-    tasks, seconds, jobs_s = workload.tasks, waits_s[known], of_jobs(workload, waits_s)
-    node_time = tasks["size"][known] * (tasks["end"][known] - tasks["start"][known])
+    seconds, jobs_s, node_time = waits_s[known], of_jobs(workload, waits_s), workload.node_us[known]
     p95_s, p99_s = np.quantile(jobs_s, [0.95, 0.99]).tolist()
-    weight = 1 / np.bincount(workload.jobs[known])[workload.jobs[known]]
-    queue = tasks["queue"][known] + 1  # the first place is for tasks with none
+    job = workload.jobs[known]
+    weight = 1 / np.bincount(job)[job]
+    queue = workload.column("queue")[known] + 1  # the first place is for tasks with none
     jobs, total_s = (np.bincount(queue, each)[1:] for each in (weight, weight * seconds))
     by_queue = {workload.queues[q]: float(total_s[q] / jobs[q]) for q in np.flatnonzero(jobs)}
     worst = max(by_queue, key=lambda name: by_queue[name], default=None)

@@ -22,9 +22,18 @@ _INNER_OPTIONS = {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": I
 
 def jit(function: Function) -> Function:
     """Compile a function that Python calls, at its first call, and keep it on disk if possible."""
+    return cast(Function, _compiled(function, _OPTIONS))
+
+
+def jit_for_threads(function: Function) -> Function:
+    """Compile a function as `jit` does, which lets other threads run while it works."""
+    return cast(Function, _compiled(function, {**_OPTIONS, "nogil": True}))
+
+
+def _compiled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     folder = cache.folder()
-    cached = _cached_in(folder, function) if folder else None
-    return cast(Function, cached or numba.njit(**_OPTIONS)(function))
+    cached = _cached_in(folder, function, options) if folder else None
+    return cached or numba.njit(**options)(function)
 
 
 def inner(function: Function) -> Function:
@@ -41,11 +50,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(**_OPTIONS, **_INNER_OPTIONS, forceinline=True)(function))
 
 
-def _cached_in(folder: Path, function: Callable[..., Any]) -> Any:
+def _cached_in(folder: Path, function: Callable[..., Any], options: dict[str, Any]) -> Any:
     """Return the function with `cache=True`, or None if Numba will not keep it in this folder."""
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        compiled = numba.njit(**_OPTIONS, cache=True)(function)
+        compiled = numba.njit(**options, cache=True)(function)
     except RuntimeError:  # it found nowhere to write
         return None
     finally:

@@ -162,9 +162,9 @@ class KeepLimit:
     assumes = (
         "The power limit is at the nodes, and counts each as on unless it is retired. A job starts "
         "only if the lowest power mode would keep the limit with it, for all of its time limit, at "
-        "the assumed load or the log's highest if that is lower. "
-        "With no time limit, it may last as long as the longest run so far. What a running job "
-        "draws is known. A job that is too large by itself runs alone."
+        "the assumed load, or at the highest of the jobs started so far if that is lower. With no "
+        "time limit, it may last as long as the longest run so far. What a running job draws is "
+        "known. A job that is too large by itself runs alone."
     )
 
     @property

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wattback.core.arrays import Ints
-from wattback.core.jit import inlined, inner, int64, jit
+from wattback.core.jit import inlined, inner, int64, jit_for_threads
 from wattback.core.jit.reference import by_reference
 from wattback.core.random_numbers import SPLITMIX_STEP, splitmix64
 from wattback.simulation.kernel import lifetimes
@@ -26,7 +26,7 @@ from wattback.simulation.kernel.scheduling import arrays_have_space, run_pass, t
 from wattback.simulation.kernel.views import report_failure, set_state
 
 
-@jit
+@jit_for_threads
 def advance(sim: Sim, commands: Ints, until: int) -> bool:
     """Carry out `commands`, which are rows of a command and a node, and all events up to `until`.
 

@@ -113,13 +113,15 @@ def _mark_all_dirty(sim: Sim) -> None:
 def limit_allows(sim: Sim, j: int) -> bool:
     """Return whether a job may start: whether the lowest setting would keep the limit with it.
 
-    A job that is too large by itself runs alone, unless it can run between the limit's hours.
+    It counts at the assumed load, or at that of the hungriest job so far if that is lower. A job
+    that is too large by itself runs alone, unless it can run between the limit's hours.
     """
     state = sim.state[0]
     if sim.tasks[j].continued or not _may_reach_limit(sim, j, int64(state.now)):
         return True
     lowest = sim.settings[len(sim.settings) - 1]
-    if lowest.watts + sim.paces[lowest.row, j].expected_w <= state.limit_w * _ROUNDING:
+    load = min(1.0, state.hungriest) if state.hungriest else 1.0
+    if lowest.watts + load * sim.paces[lowest.row, j].expected_w <= state.limit_w * _ROUNDING:
         return True
     cannot_avoid = state.now < state.limit_from and _expected_length(sim, j) > state.limit_gap
     return bool(not state.limited_jobs and (cannot_avoid or not state.limit_gap))
@@ -128,7 +130,12 @@ def limit_allows(sim: Sim, j: int) -> bool:
 @inner
 def count_start(sim: Sim, j: int) -> None:
     """Add a job that has been given nodes to the limit, and lower the setting if need be."""
-    sim.tasks[j].under_limit = _may_reach_limit(sim, j, int64(sim.state[0].now))
+    state = sim.state[0]
+    if state.limit_w < np.inf:
+        pace = sim.paces[sim.settings[len(sim.settings) - 1].row, j]
+        if pace.expected_w > 0:
+            state.hungriest = max(state.hungriest, np.float64(pace.watts) / pace.expected_w)
+    sim.tasks[j].under_limit = _may_reach_limit(sim, j, int64(state.now))
     if sim.tasks[j].under_limit:
         _add_watts(sim, j, int64(1))
         if _lower_to_fit(sim):

@@ -151,7 +151,7 @@ RULE = _record(
 PACE = _record(
     ("run_time", "f8"),  # as a multiple of the usual
     ("watts", "f4"),  # what it draws
-    ("expected_w", "f4"),  # what it is expected to draw, until it has started
+    ("expected_w", "f4"),  # what it would draw at the assumed load
 )
 # A setting of power modes that the cluster may go into. Each is lower than the one before.
 SETTING = _record(
@@ -398,6 +398,7 @@ STATE = _record(
     ("limit_from", "i8"),  # when the power limit next begins, or began [µs]
     ("limit_gap", "i8"),  # the time between its hours [µs]; 0 if it holds all day
     ("limit_w", "f8"),  # what jobs may draw above idle; infinite if there is no limit
+    ("hungriest", "f8"),  # the most that a job has drawn so far, over its `expected_w`; or 0
     ("origin_s", "f8"),  # the time 0 [epoch s]
     ("boot_failure", "f8"),  # the chance that a boot fails
     ("is_baseline", "?"),  # every job starts when and where the log says

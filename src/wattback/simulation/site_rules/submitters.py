@@ -1,11 +1,14 @@
 """Who submitted each task, and where to: what a site's limits go by."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from wattback.core.arrays import Ints
+from wattback.simulation import mapped
+from wattback.simulation.sorting import numbered
 
 _COLUMNS = ("user", "account", "queue")
 
@@ -28,15 +31,15 @@ class Submitters:
         return len(self.names)
 
 
-def submitters_of(rows: pa.Table) -> Submitters:
-    """Return the submitters of these tasks. Names are numbered as they first appear."""
-    codes = [
-        rows[name].combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
-        for name in _COLUMNS
-    ]
-    combined = np.zeros(len(rows), np.int64)
+def submitters_of(coded: Mapping[str, pa.DictionaryArray]) -> Submitters:
+    """Return the submitters of tasks, from their columns with the names numbered as they appear."""
+    codes = [coded[name].indices.fill_null(-1).to_numpy() for name in _COLUMNS]
+    combined = np.zeros(len(codes[0]), np.int64)
     for code in codes:
         combined = combined * (int(code.max()) + 2) + code + 1
-    _, first, of_task = np.unique(combined, return_index=True, return_inverse=True)
-    numbers = (code[first].astype(np.int64) for code in codes)
-    return Submitters(of_task, rows.select(_COLUMNS).take(first), *numbers)
+    distinct, of_task = numbered(combined)
+    example = np.empty(len(distinct), np.int64)
+    example[of_task] = np.arange(len(of_task))
+    names = pa.table({name: coded[name].take(example).dictionary_decode() for name in _COLUMNS})
+    numbers = (code[example].astype(np.int64) for code in codes)
+    return Submitters(mapped.moved(of_task), names, *numbers)

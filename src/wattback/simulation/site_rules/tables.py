@@ -6,9 +6,11 @@ import numpy as np
 
 from wattback.core.arrays import Floats, Ints, Records
 from wattback.core.units import DAY_US
+from wattback.simulation import mapped
 from wattback.simulation.kernel import records as k
 from wattback.simulation.site_rules.record import Order, SiteRules
 from wattback.simulation.site_rules.submitters import Submitters
+from wattback.simulation.sorting import by_group, numbered
 from wattback.simulation.workload import Workload
 
 HALF_LIFE_US = 7 * DAY_US  # Slurm's default PriorityDecayHalfLife
@@ -69,8 +71,8 @@ def lay_out(
     if by_share or rules.limits:
         lane_keys += submitters.of_task
     turn, lane, rank = np.empty((3, len(zone)), np.int32)
-    lane_keys, lane[:] = np.unique(lane_keys, return_inverse=True)
-    ranked = in_turn[np.argsort(lane[in_turn], kind="stable")]
+    lane_keys, lane[:] = numbered(lane_keys)
+    ranked = in_turn[by_group(lane[in_turn])]
     turn[in_turn] = rank[ranked] = np.arange(len(zone))
 
     submitter = lane_keys % len(submitters)
@@ -81,7 +83,7 @@ def lay_out(
     lanes["stop_quota"] = np.searchsorted(owners, submitter, "right")
     lanes["share"] = submitters.user[submitter] + 1 if by_share else k.NONE
     return {"turn": turn, "lane": lane, "rank": rank}, QueueTables(
-        ranked=ranked.astype(np.int32),
+        ranked=mapped.moved(ranked.astype(np.int32)),
         lanes=lanes,
         cursors=np.zeros(len(lanes), k.CURSOR),
         quotas=quotas,
