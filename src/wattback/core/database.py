@@ -71,3 +71,11 @@ def run_on(db: Connection, table: pa.Table, sql: str) -> None:
     db.register("block", table)
     db.execute(sql)
     db.unregister("block")
+
+
+def fetch_on(db: Connection, table: pa.Table, sql: str) -> pa.Table:
+    """Return the rows of `sql`, in which `block` names the Arrow table."""
+    db.register("block", table)
+    rows = db.sql(sql).to_arrow_table()
+    db.unregister("block")
+    return rows

@@ -126,7 +126,7 @@ def definition(fields: Mapping[str, Field]) -> str:
     return ", ".join(f'"{name}" {field.type}' for name, field in fields.items())
 
 
-_ARROW_TYPES = {
+ARROW_TYPES = {
     "BIGINT": pa.int64(),
     "INTEGER": pa.int32(),
     "DOUBLE": pa.float64(),
@@ -139,4 +139,4 @@ _ARROW_TYPES = {
 
 def arrow_schema(table: str) -> pa.Schema:
     """Return the columns of one of the TABLES, with Arrow's types."""
-    return pa.schema((name, _ARROW_TYPES[field.type]) for name, field in TABLES[table].items())
+    return pa.schema((name, ARROW_TYPES[field.type]) for name, field in TABLES[table].items())

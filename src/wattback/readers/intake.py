@@ -1,5 +1,6 @@
 """Where readers put what they read, and account for every row."""
 
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -82,6 +83,7 @@ class Intake:
         self.may_lack_reruns = False
         self.attempt_files: list[Path] = []
         self.attempt_count = 0
+        self._typed_file: Path | None = None
         for name, fields in STAGES.items():
             db.execute(f"CREATE TABLE {name} ({schema.definition(fields)})")
 
@@ -96,6 +98,13 @@ class Intake:
             names = dict.fromkeys(name for row in rows for name in row)
             table = pa.table({name: [row.get(name) for row in rows] for name in names})
             run_on(self.db, table, f"INSERT INTO {stage} BY NAME FROM block")
+
+    def new_typed_file(self) -> Path:
+        """Return a path for the rows of the view `typed`, and delete those of the last load."""
+        if self._typed_file:
+            self._typed_file.unlink()
+        self._typed_file = self.folder / f"typed-{uuid.uuid4().hex}.parquet"
+        return self._typed_file
 
     def watched(self, since_us: int, until_us: int, gaps: Iterable[Span]) -> None:
         """Record that the cluster was watched from `since_us` to `until_us`, but for `gaps`."""

@@ -41,8 +41,8 @@ def _find_shared_ids(intake: Intake) -> None:
     """Create `shared_ids`: the few rows that share a job id, which alone need comparing."""
     intake.db.execute("""
         CREATE OR REPLACE TABLE shared_ids AS
-        SELECT rowid AS id, hash(job, task) AS key, start_us AS began_us,
-               outcome = 'pending' AS waits, state = 'RESIZING' AS resizes
+        SELECT rowid AS id, hash(job, task) AS key, start_us AS began_us, submit_us AS asked_us,
+               end_us AS ended_us, outcome = 'pending' AS waits, state = 'RESIZING' AS resizes
         FROM job_rows
         WHERE job IS NOT NULL AND key IN (
             SELECT hash(job, task) AS h FROM job_rows GROUP BY h HAVING count(*) > 1)
@@ -56,12 +56,19 @@ def _fold_records(intake: Intake) -> bool:
     slurm = intake.may_lack_reruns
     if not scalar(db, "SELECT count(*) FROM shared_ids") or not (slurm or len(intake.rows) > 1):
         return False
+    alike = same_run.may_share_a_run(
+        "SELECT id, key, asked_us AS submit_us, began_us AS start_us, ended_us AS end_us "
+        "FROM shared_ids"
+    )
+    db.execute(f"CREATE OR REPLACE TABLE alike AS {alike}")
+    if not scalar(db, "SELECT count(*) FROM alike"):
+        return False
     db.execute("""
         CREATE OR REPLACE TABLE differing AS
         SELECT rowid AS id, * FROM job_rows WHERE hash(job, task) IN (
             SELECT key
             FROM (SELECT hash(job, task) AS key, hash(*COLUMNS(* EXCLUDE (file, line))) AS content
-                  FROM job_rows WHERE rowid IN (SELECT id FROM shared_ids))
+                  FROM job_rows WHERE rowid IN (FROM alike))
             GROUP BY key HAVING min(content) <> max(content))
     """)
     hostlist.expand(

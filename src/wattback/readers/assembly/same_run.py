@@ -26,6 +26,21 @@ _AGGREGATES = {
 }
 
 
+def may_share_a_run(rows: str) -> str:
+    """Return a query of the `id` of each row whose `key` may have two records of one run.
+
+    Every test in `_is_same_run` needs records that were submitted together, or that meet in time.
+    Most rows that share an id are retries, which do neither.
+    """
+    return f"""
+        SELECT id FROM ({rows}) WHERE key IN (
+            SELECT key FROM ({rows}) GROUP BY key, submit_us HAVING count(submit_us) > 1
+            UNION ALL
+            SELECT key FROM ({rows}) WHERE start_us IS NOT NULL
+            QUALIFY start_us - 1000000 <= lag(coalesce(end_us, {2**62})) OVER (
+                PARTITION BY key ORDER BY start_us))"""
+
+
 def fold(db: Connection, rows: str, columns: Iterable[str], slurm: bool, zone: str = "UTC") -> bool:
     """Return whether any run has differing records, and fill `run_records` and `folded`.
 

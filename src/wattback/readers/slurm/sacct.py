@@ -106,7 +106,7 @@ def add_jobs(present: set[str], intake: Intake, *, has_every_run: bool = False) 
     can_show_reruns = {"JobID", "JobIDRaw"} & present and "State" in present
     if can_show_reruns and not has_every_run and not intake.options.fetched:
         intake.may_lack_reruns = True
-    intake.db.execute("DROP TABLE parsed; DROP TABLE step_use")
+    intake.db.execute("DROP TABLE step_use")
 
 
 _RECORDS = """

@@ -27,9 +27,7 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
         blocks = in_batches(_blocks(source), source, intake)
         typed.load_blocks(source, blocks, {n: n for n in _NAMES}, COLUMNS, intake)
-        nameless = "JobID IS NULL OR State IS NULL"
-        intake.flag("typed", "rejected", "it has no JobID or State", nameless)
-        intake.db.execute(f"DELETE FROM parsed WHERE {nameless}")
+        typed.reject(intake, "it has no JobID or State", "JobID IS NULL OR State IS NULL")
         add_jobs(set(_NAMES) - {"Eligible", "CPUTime", "CPUTimeRAW"}, intake)
 
 

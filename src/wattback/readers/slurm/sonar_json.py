@@ -53,9 +53,7 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
     for source in sources:
         blocks = in_batches(_blocks(source, open_records), source, intake)
         typed.load_blocks(source, blocks, {name: name for name in _NAMES}, COLUMNS, intake)
-        nameless = "JobID IS NULL OR State IS NULL"
-        intake.flag("typed", "rejected", "it has no job_id or job_state", nameless)
-        intake.db.execute(f"DELETE FROM parsed WHERE {nameless}")
+        typed.reject(intake, "it has no job_id or job_state", "JobID IS NULL OR State IS NULL")
         add_jobs(set(_NAMES), intake)
 
 

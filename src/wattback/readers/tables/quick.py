@@ -19,6 +19,13 @@ def trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return values if has_no_blanks else pc.ascii_trim(values, _BLANKS)
 
 
+def without_empty(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return the texts with nulls for the empty ones. A column that has none is not copied."""
+    if _length_range(values)[0] != 0:
+        return values
+    return pc.if_else(pc.equal(values, ""), None, values)
+
+
 def converted(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
     """Return whole numbers as floats, ISO times as local timestamps, or epoch seconds as integers.
 
@@ -26,10 +33,16 @@ def converted(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None
     """
     if column.kind not in {"number", "time"}:
         return None
+    if (found := _all_converted(values, column)) is not None:
+        return found
     missing = pc.is_in(values, pa.array(_MISSING))
-    if pc.any(missing).as_py():
-        values = pc.if_else(missing, None, values)
-    shortest, longest = (length.as_py() for length in pc.min_max(pc.binary_length(values)).values())
+    if not pc.any(missing).as_py():
+        return None
+    return _all_converted(pc.if_else(missing, None, values), column)
+
+
+def _all_converted(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
+    shortest, longest = _length_range(values)
     try:
         if column.kind == "time" and shortest == longest == len("2026-09-01T00:00:00"):
             return values.cast(pa.timestamp("s"))
@@ -40,3 +53,8 @@ def converted(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None
         return values.cast(pa.int64()) if shortest == longest == 10 else None
     except pa.ArrowInvalid:
         return None
+
+
+def _length_range(values: pa.ChunkedArray) -> tuple[int | None, int | None]:
+    lengths = pc.min_max(pc.binary_length(values))
+    return lengths["min"].as_py(), lengths["max"].as_py()

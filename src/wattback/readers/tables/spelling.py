@@ -146,11 +146,16 @@ def _any_match(texts: pa.ChunkedArray, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
 
 
+def last_plausible_us(column: Column) -> int:
+    """Return the latest time that a column of times can hold."""
+    return _NEVER_US if column.name in _OUTAGE_ENDS else _LAST_US
+
+
 def plausible(column: Column, value: str) -> str:
     """Return SQL for whether a parsed value is in range."""
-    if column.kind == "time" and column.name in _OUTAGE_ENDS:
-        return f"{value} BETWEEN 0 AND {_NEVER_US}"
-    return f"{value} BETWEEN 0 AND {_LAST_US}" if column.kind == "time" else f"{value} IS NOT NULL"
+    if column.kind != "time":
+        return f"{value} IS NOT NULL"
+    return f"{value} BETWEEN 0 AND {last_plausible_us(column)}"
 
 
 def duration_s(text: str) -> str:

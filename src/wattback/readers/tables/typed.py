@@ -1,18 +1,24 @@
-"""Loads a file into the SQL table `typed`, with one typed column for each that a reader knows."""
+"""Loads a file into the SQL view `typed`, with one typed column for each that a reader knows."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from wattback.core.database import literal, run_on, scalar
+from wattback.core.arrays import Flags
+from wattback.core.database import literal, run_on
 from wattback.core.errors import InputError
+from wattback.history import schema
 from wattback.readers.intake import Intake, ReadOptions
 from wattback.readers.source import Source
-from wattback.readers.tables import quick
-from wattback.readers.tables.columns import MISSING, Column, key, vocabulary
+from wattback.readers.tables import quick, values
+from wattback.readers.tables.columns import Column, key, vocabulary
 from wattback.readers.tables.header import Layout, find_layout
 from wattback.readers.tables.rows import read_rows
-from wattback.readers.tables.spelling import Spelling, find_spelling, plausible
+from wattback.readers.tables.spelling import find_spelling
 
 _TYPES = {"text": "VARCHAR", "time": "BIGINT"}
 
@@ -74,12 +80,16 @@ def load_all(
     files: Sequence[tuple[Source, Layout]], columns: tuple[Column, ...], intake: Intake
 ) -> None:
     """Load files that keep the same columns. `record` numbers the rows of them all."""
-    present = _begin([source for source, _ in files], files[0][1].kept, columns, intake)
-    for part, (source, layout) in enumerate(files, 1):
-        headers = {name: layout.headers[i].strip() for name, i in layout.kept.items()}
-        blocks = read_rows(source, layout, intake)
-        _append(source, part, blocks, headers, present, intake, layout.separator)
-    _record_problems(intake)
+    parts = [
+        _Part(
+            source,
+            read_rows(source, layout, intake),
+            {name: layout.headers[i].strip() for name, i in layout.kept.items()},
+            layout.separator,
+        )
+        for source, layout in files
+    ]
+    _load(parts, columns, intake)
 
 
 def load_blocks(
@@ -91,127 +101,109 @@ def load_blocks(
     separator: str = ",",
 ) -> None:
     """Load blocks of text columns, whose own names in the file are `headers`."""
-    present = _begin([source], headers, columns, intake)
-    _append(source, 1, blocks, headers, present, intake, separator)
-    _record_problems(intake)
+    _load([_Part(source, blocks, headers, separator)], columns, intake)
 
 
-def _begin(
-    sources: Sequence[Source], names: Container[str], columns: tuple[Column, ...], intake: Intake
-) -> list[Column]:
-    """Make the empty table and its views, and give the columns that it stores."""
+def reject(intake: Intake, reason: str, where: str) -> None:
+    """Take the rows that meet the SQL condition out of `typed`. Call it once for a load."""
+    intake.flag("typed", "rejected", reason, where)
+    intake.db.execute(f"CREATE OR REPLACE VIEW typed AS FROM parsed WHERE ({where}) IS NOT TRUE")
+
+
+class _Part(NamedTuple):
+    source: Source
+    blocks: Iterator[pa.Table]
+    headers: dict[str, str]
+    separator: str
+
+
+def _load(parts: Sequence[_Part], columns: tuple[Column, ...], intake: Intake) -> None:
+    """Write the files' typed rows to Parquet, and make `typed` a view of it.
+
+    Parquet keeps each repeated text once, and DuckDB then works on each once. A table would not.
+    """
     types = {c: _TYPES.get(c.kind, "DOUBLE") for c in columns if c.kept}
-    present = [column for column in types if column.name in names]
-    stored = "".join(f'"{c.name}" {types[c]}, ' for c in present)
-    absent = "".join(
-        f', CAST(NULL AS {types[c]}) AS "{c.name}"' for c in types if c.name not in names
-    )
-    files = [source.name for source in sources]
+    present = [column for column in types if column.name in parts[0].headers]
+    numbering = dict.fromkeys(("part", "record", "line"), "BIGINT")
+    fields = numbering | {column.name: types[column] for column in present}
+    stored = pa.schema((name, schema.ARROW_TYPES[kind]) for name, kind in fields.items())
+    texts = [column.name for column in present if column.kind == "text"]
+    path, count = intake.new_typed_file(), 0
+    with pq.ParquetWriter(
+        path, stored, use_dictionary=["part", *texts], compression="none", write_statistics=False
+    ) as writer:
+        for number, part in enumerate(parts, 1):
+            for block in _typed_blocks(part, present, intake):
+                numbers = [np.full(len(block), number), np.arange(count, count + len(block))]
+                writer.write_table(pa.table([*numbers, *block.columns], stored.names).cast(stored))
+                count += len(block)
+    files = [part.source.name for part in parts]
     file = f"{literal(files)}[part]" if len(files) > 1 else literal(files[0])
+    absent = "".join(f', CAST(NULL AS {types[c]}) AS "{c.name}"' for c in types if c not in present)
     intake.db.execute(f"""
-        CREATE OR REPLACE TABLE parsed (line BIGINT, {stored} odd VARCHAR, fatal BOOLEAN, part INT);
-        CREATE OR REPLACE VIEW placed AS
-        SELECT {file} AS file, rowid AS record, * EXCLUDE (part) FROM parsed;
-        CREATE OR REPLACE VIEW typed AS
-        SELECT * EXCLUDE (odd, fatal) {absent} FROM placed WHERE fatal IS NOT TRUE
-    """)
-    return present
+        CREATE OR REPLACE VIEW parsed AS
+        SELECT {file} AS file, * EXCLUDE (part) {absent}
+        FROM read_parquet({literal(str(path))}, hive_partitioning = false);
+        CREATE OR REPLACE VIEW typed AS FROM parsed""")
 
 
-def _append(
-    source: Source,
-    part: int,
-    blocks: Iterator[pa.Table],
-    headers: dict[str, str],
-    present: Sequence[Column],
-    intake: Intake,
-    separator: str,
-) -> None:
-    """Parse one file's blocks into the table `parsed`. `part` numbers the file, from 1."""
-    db = intake.db
-    spelling, blocks = find_spelling(blocks, present, separator, intake.options, source.name)
-    expected = scalar(db, "SELECT count(*) FROM parsed")
+def _typed_blocks(part: _Part, columns: Sequence[Column], intake: Intake) -> Iterator[pa.Table]:
+    """Yield tables of `line` and the columns' values, without the rows that must be rejected."""
+    file = part.source.name
+    spelling, blocks = find_spelling(part.blocks, columns, part.separator, intake.options, file)
     for block in blocks:
-        expected += len(block)
-        block = block.combine_chunks()  # DuckDB stores many small ones at under half the speed
-        texts = {column.name: quick.trimmed(block[column.name]) for column in present}
-        done = {c.name: v for c in present if (v := quick.converted(texts[c.name], c)) is not None}
-        block = pa.table({"line": block["line"], **texts, **done})
+        texts = {column.name: quick.trimmed(block[column.name]) for column in columns}
+        rows = _without_filler(pa.table({"line": block["line"], **texts}), columns, part.headers)
+        # Rows of bare separators and repeated headers were counted before they were seen as such.
+        intake.rows[file] -= len(block) - len(rows)
+        read = {c: values.read(rows[c.name], c, spelling, intake.db) for c in columns}
         if not intake.options.zone_given:
-            _record_clocks(source, block, present, spelling, intake)
-        query = _parse(present, headers, spelling, block.schema)
-        run_on(db, block, f"INSERT INTO parsed SELECT *, {part} FROM ({query})")
-    # Rows of bare separators and repeated headers were counted before they were seen to be such.
-    intake.rows[source.name] -= expected - scalar(db, "SELECT count(*) FROM parsed")
+            times = [read[column].spelt for column in columns if column.kind == "time"]
+            if any(map(spelling.has_local_times, times)):
+                intake.local_files[file] = None
+            if any(map(spelling.has_fixed_times, times)):
+                intake.fixed_files[file] = None
+        rejected = _record_unreadable(rows, read, part, intake)
+        typed = pa.table([rows["line"], *(r.values for r in read.values())], rows.column_names)
+        yield typed.filter(~rejected) if rejected.any() else typed
 
 
-def _record_clocks(
-    source: Source, block: pa.Table, columns: Sequence[Column], spelling: Spelling, intake: Intake
-) -> None:
-    """Note whether the file has times without a zone, and whether it has others."""
-    for times in (block[column.name] for column in columns if column.kind == "time"):
-        if spelling.has_local_times(times):
-            intake.local_files[source.name] = None
-        if spelling.has_fixed_times(times):
-            intake.fixed_files[source.name] = None
+def _without_filler(rows: pa.Table, columns: Sequence[Column], headers: dict[str, str]) -> pa.Table:
+    """Return the rows that are neither blank, nor a rule of dashes, nor the header again."""
+
+    def all_of(test: Callable[[pa.ChunkedArray, str], Any], tested: Sequence[Column]) -> Flags:
+        found = np.ones(len(rows), bool)
+        for column in tested:
+            if found.any():
+                found &= test(rows[column.name], column.name).to_numpy()
+        return found
+
+    filler = all_of(
+        lambda texts, _: pc.equal(pc.utf8_trim(texts, "-:\u00a0"), "").fill_null(True), columns
+    ) | all_of(lambda texts, name: pc.equal(texts, headers[name]).fill_null(False), columns[:2])
+    return rows.filter(~filler) if filler.any() else rows
 
 
-def _record_problems(intake: Intake) -> None:
-    intake.add(
-        "problem_rows",
-        """SELECT file, line, CASE WHEN fatal THEN 'rejected' ELSE 'repaired' END AS action,
-                  split_part(odd, chr(10), 1) || CASE WHEN fatal THEN '' ELSE ', so left out' END
-                      AS reason,
-                  substr(odd, instr(odd, chr(10)) + 1, 120) AS value
-           FROM placed WHERE odd IS NOT NULL""",
-    )
-
-
-def _parse(
-    columns: Sequence[Column], headers: dict[str, str], spelling: Spelling, types: pa.Schema
-) -> str:
-    """Return the query that parses the text columns of `block`, and marks unreadable values."""
-    values, results, faults, blanks, repeats = [], [], [], [], []
-    for i, column in enumerate(columns):
-        raw, arrow_type = f'"{column.name}"', types.field(column.name).type
-        is_text = pa.types.is_string(arrow_type)
-        text = f"nullif({raw}, '')" if is_text else f"CAST({raw} AS VARCHAR)"
-        blanks.append(
-            f"coalesce(trim({raw}, '-:' || chr(160)) = '', true)" if is_text else f"{raw} IS NULL"
-        )
-        repeats.append(
-            f"{raw} IS NOT DISTINCT FROM {literal(headers[column.name])}" if is_text else "false"
-        )
-        if column.kind == "text" or (column.kind == "number" and not is_text):
-            results.append(text if is_text else raw)
+def _record_unreadable(
+    rows: pa.Table, read: Mapping[Column, values.Read], part: _Part, intake: Intake
+) -> Flags:
+    """Record one unreadable value of each row that has any, and return the rows to reject."""
+    recorded, rejected = np.zeros((2, len(rows)), bool)
+    for column in sorted(read, key=lambda column: not column.vital):
+        unreadable = read[column].unreadable & ~recorded
+        if not unreadable.any():
             continue
-        if is_text:
-            values.append(f"{spelling.read(column, raw)} AS v{i}")
-        elif pa.types.is_timestamp(arrow_type):
-            values.append(f"{spelling.local_us(f'CAST({raw} AS TIMESTAMP)')} AS v{i}")
-        else:
-            values.append(f"{raw} * 1000000 AS v{i}")
-        good = plausible(column, f"v{i}")
-        results.append(f"CASE WHEN {good} THEN v{i} END")
-        fault = (
-            f"CASE WHEN {raw} IS NULL OR {good} THEN false "
-            f"ELSE NOT list_contains({literal(MISSING)}, lower(coalesce({text}, ''))) END"
+        recorded |= unreadable
+        rejected |= unreadable & column.vital
+        reason = f"{part.headers[column.name]} is not a {column.kind}"
+        action = "rejected" if column.vital else "repaired"
+        run_on(
+            intake.db,
+            pa.table({"line": rows["line"], "text": rows[column.name]}).filter(unreadable),
+            f"""INSERT INTO problem_rows BY NAME
+                SELECT {literal(part.source.name)} AS file, line, '{action}' AS action,
+                       {literal(reason if column.vital else f"{reason}, so left out")} AS reason,
+                       substr(text, 1, 120) AS value
+                FROM block""",
         )
-        reason = literal(f"{headers[column.name]} is not a {column.kind}\n")
-        faults.append((not column.vital, fault, f"{reason} || {text}"))
-    odd = "".join(
-        f" WHEN {fault} THEN {text}" for _, fault, text in sorted(faults, key=lambda f: f[0])
-    )
-    fatal = " OR ".join(["false", *(fault for minor, fault, _ in faults if not minor)])
-    typed = [
-        f'"{name}"' for name in types.names[1:] if not pa.types.is_string(types.field(name).type)
-    ]
-    # A row with a number or a time in it is neither blank nor a repeated header.
-    surely = f"{typed[0]} IS NOT NULL" if typed else "false"
-    # OFFSET 0 keeps each value's expression from being copied to each place where it is used.
-    return f"""
-        SELECT line, {", ".join(results)}, CASE WHEN false THEN NULL{odd} END, {fatal}
-        FROM (SELECT {", ".join(["*", *values])} FROM block
-              WHERE CASE WHEN {surely} THEN true
-                         ELSE NOT ({" AND ".join(blanks)}) AND NOT ({" AND ".join(repeats[:2])}) END
-              OFFSET 0)"""
+    return rejected
