@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that --help is quick."""
 
+import gc
 import os
 import pkgutil
 import sys
@@ -61,6 +62,7 @@ def _print_version(wanted: bool) -> None:
 
 def main() -> None:
     """Run the command line. It exits with 0, or 2 for bad input, 130 on Ctrl-C, and else 1."""
+    gc.set_threshold(50_000)  # by default, loading the modules sets off a hundred collections
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -251,9 +251,10 @@ def with_shares(queries: Queries, fleet: Fleet, window: Window, failures: bool) 
         or extent.with_gpu_slices
         or (extent.multi_node and queries.context["mixed_sizes"])
     )
-    queries = queries.given(needs_node_totals=bool(needs_node_totals))
     if needs_node_totals:
         queries.store("node_totals")
+        needs_node_totals = queries.row("has_node_totals")["found"]
+    queries = queries.given(needs_node_totals=bool(needs_node_totals))
     if failures:
         queries.store("killed_by_node")
     for view in ("classified", "pieces", "shares"):

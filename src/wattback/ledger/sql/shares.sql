@@ -28,14 +28,19 @@ JOIN (SELECT node, start_us, end_us,
 WHERE ended.end_us BETWEEN failures.start_us AND failures.end_us
 
 -- name: node_totals
--- The size of all an attempt's nodes together, for the attempts whose share depends on it.
+-- The size of all an attempt's nodes together, for the attempts whose share depends on it. On nodes
+-- of one kind, it is even.
 SELECT attempt, sum(copies * {{ of_kind.cpus }}) AS all_cpus, sum(copies * {{ of_kind.gpus }}) AS all_gpus,
        sum(copies * {{ of_kind.gpu_slices }}) AS all_slices,
        CASE WHEN count({{ of_kind.memory_bytes }}) = count(*) THEN sum(copies * {{ of_kind.memory_bytes }}) END AS all_memory
 FROM (SELECT attempt, CASE WHEN nodes IS NULL THEN coalesce(node_count, 1) ELSE 1 END AS copies,
-             unnest(coalesce(nodes, [{{ pool_name }}])) AS node
+             coalesce(exclusive OR gpu_slices > 0, false) AS sized_by_nodes, unnest(coalesce(nodes, [{{ pool_name }}])) AS node
       FROM site_attempts WHERE ran AND (exclusive OR gpu_slices > 0 {{ "OR len(nodes) > 1" if mixed_sizes }})) places
-JOIN fleet USING (node) GROUP BY attempt
+JOIN fleet USING (node) GROUP BY attempt HAVING bool_or(sized_by_nodes) OR min(kind) <> max(kind)
+
+-- name: has_node_totals
+-- Whether there is any such attempt.
+SELECT count(*) > 0 AS found FROM node_totals
 
 -- name: classified
 -- The attempts that ran in the window, each with its line and the share of its run that is in the window.

@@ -1,6 +1,9 @@
 """Makes the job rows of one read count each run once."""
 
-from wattback.core.database import literal, scalar
+import numpy as np
+import pyarrow as pa
+
+from wattback.core.database import literal, run_on, scalar
 from wattback.history import hostlist
 from wattback.readers import zones
 from wattback.readers.assembly import repeats, same_run
@@ -39,14 +42,16 @@ def _record_timing(intake: Intake) -> None:
 
 def _find_shared_ids(intake: Intake) -> None:
     """Create `shared_ids`: the few rows that share a job id, which alone need comparing."""
-    intake.db.execute("""
-        CREATE OR REPLACE TABLE shared_ids AS
-        SELECT rowid AS id, hash(job, task) AS key, start_us AS began_us, submit_us AS asked_us,
-               end_us AS ended_us, outcome = 'pending' AS waits, state = 'RESIZING' AS resizes
-        FROM job_rows
-        WHERE job IS NOT NULL AND key IN (
-            SELECT hash(job, task) AS h FROM job_rows GROUP BY h HAVING count(*) > 1)
-    """)
+    keyed = "SELECT hash(job, task) FROM job_rows WHERE job IS NOT NULL"
+    keys = np.sort(intake.db.sql(keyed).to_arrow_table()[0].to_numpy())  # quicker than grouping
+    run_on(
+        intake.db,
+        pa.table({"shared": keys[1:][keys[1:] == keys[:-1]]}),
+        """CREATE OR REPLACE TABLE shared_ids AS
+           SELECT rowid AS id, hash(job, task) AS key, submit_us AS asked_us, start_us AS began_us,
+                  end_us AS ended_us, outcome = 'pending' AS waits, state = 'RESIZING' AS resizes
+           FROM job_rows WHERE job IS NOT NULL AND key IN (FROM block)""",
+    )
 
 
 def _fold_records(intake: Intake) -> bool:

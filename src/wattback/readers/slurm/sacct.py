@@ -81,7 +81,7 @@ def add_jobs(present: set[str], intake: Intake, *, has_every_run: bool = False) 
         _RECORDS.format(is_step=is_step, owner=owner, listed=listed, cpu_usage=cpu_usage)
     )
     intake.db.execute(_LISTS.format(listed=listed))
-    steps.measure(intake)
+    steps.measure(present, intake)
     _find_stand_ins(intake)
     intake.flag(
         "records",

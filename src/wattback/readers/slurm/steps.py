@@ -11,6 +11,7 @@ from wattback.readers.tables.spelling import duration_s
 # The extern step is on every node, but holds work only where ssh sessions are adopted into it.
 # Its own `sleep` takes far less than this share of one CPU on each node.
 _MIN_EXTERN_LOAD = 0.01
+_USAGE = ("TotalCPU", "UserCPU", "MaxRSS", "TRESUsageInTot", "TRESUsageInAve")
 
 # SQL for the peak memory of a row. Slurm keeps each task's peak: `TRESUsageInTot` has their sum,
 # and `MaxRSS` the largest. With no count of tasks, each CPU may have run one. The peaks need not
@@ -97,14 +98,14 @@ UPDATE step_use SET gpus_silent = false WHERE gpus_silent AND record IN (
     HAVING bool_and(card IN (SELECT card FROM cards WHERE gpus_report)))"""
 
 
-def measure(intake: Intake) -> None:
+def measure(present: set[str], intake: Intake) -> None:
     """Create `step_use`, which sums the steps of each job row in `records`.
 
     Its columns are `record`, `steps_used_s`, `steps_gpu_s`, `steps_peak_bytes` and `unmeasured`,
-    which means that the steps saw only a part of the job.
+    which means that the steps saw only a part of the job. `present` are the export's fields.
     """
     db = intake.db
-    if not scalar(db, "SELECT 1 FROM records WHERE is_step LIMIT 1"):
+    if present.isdisjoint(_USAGE) or not scalar(db, "SELECT 1 FROM records WHERE is_step LIMIT 1"):
         db.execute("""CREATE OR REPLACE TABLE step_use (
             record BIGINT, steps_used_s DOUBLE, steps_gpu_s DOUBLE, steps_peak_bytes DOUBLE,
             unmeasured BOOLEAN)""")
