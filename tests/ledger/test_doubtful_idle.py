@@ -25,6 +25,12 @@ def test_weeks_without_a_job_at_either_end(audit):
     assert doubts(audit(log, outages=EVENT)) == {}
 
 
+def test_jobs_with_no_node_names_lift_a_doubt_only_if_they_could_fill_it(audit):
+    named = [*daily("n1", 0, 30), *daily("n2", 20, 30), *daily("n3", 0, 25)]
+    assert doubts(audit(csv(JOBS, *named, *daily("", 0, 1)))) == close({"unused_at_edge": 20 * 2.4})
+    assert doubts(audit(csv(JOBS, *named, *daily("", 0, 15)))) == {}
+
+
 def test_nodes_never_used_while_jobs_waited(audit):
     assert doubts(audit(csv(JOBS, *daily("n1", 0, 5)))) == {}
     waited = audit(csv(JOBS, *daily("n1", 0, 5, wait_h=2)))

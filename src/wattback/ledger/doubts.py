@@ -23,6 +23,7 @@ UNUSED_US = 14 * DAY_US  # "weeks" without a job, at either end of the log
 EMPTY_US = HOUR_US  # a machine or partition that stands empty for longer while jobs wait
 _WAIT_US = 300 * SECOND_US  # a shorter wait may be only the scheduler's own delay
 _WAITING_SHARE = 0.01  # of the covered time, in which jobs must wait to count as waiting
+_EXPLAINED_SHARE = 0.5  # of the doubtful time, which jobs with no node names must be able to fill
 # Node events that begin this long after the log, though there are this many, were purged.
 _LATE_EVENTS_US, _MANY_EVENTS = 7 * DAY_US, 50
 
@@ -66,8 +67,6 @@ def find(queries: Queries, fleet: Fleet) -> tuple[DoubtfulIdle, ...]:
     if fleet.pooled:
         return tuple(_in_pools(queries, fleet, all_empty, in_demand))
     nodes = [node for node in fleet.nodes if not node.kind.pool]
-    if extent.named < extent.ran:  # any node may have run the jobs that name none
-        return (DoubtfulIdle("empty_with_jobs_waiting", tuple(nodes), tuple(all_empty)),)
     empty = _empty_partitions(queries, waiting, busy)
     nodes_by_doubt: dict[tuple[str, tuple[Span, ...]], list[Node]] = defaultdict(list)
     for node in nodes:
@@ -75,11 +74,26 @@ def find(queries: Queries, fleet: Fleet) -> tuple[DoubtfulIdle, ...]:
         nodes_by_doubt[cause, unused].append(node)
         stood_empty = spans.without([*all_empty, *empty.get(node.name, ())], unused)
         nodes_by_doubt["empty_with_jobs_waiting", tuple(stood_empty)].append(node)
-    return tuple(
-        DoubtfulIdle(cause, tuple(n), found)
-        for (cause, found), n in nodes_by_doubt.items()
-        if found
+    found = tuple(
+        DoubtfulIdle(cause, tuple(members), times)
+        for (cause, times), members in nodes_by_doubt.items()
+        if times
     )
+    if extent.named < extent.ran and _unnamed_jobs_may_explain(queries, found, log):
+        return (DoubtfulIdle("empty_with_jobs_waiting", tuple(nodes), tuple(all_empty)),)
+    return found
+
+
+def _unnamed_jobs_may_explain(queries: Queries, found: Sequence[DoubtfulIdle], log: Span) -> bool:
+    """Return whether the jobs that name no node could have filled much of the doubtful time."""
+    if not found:
+        return False
+    doubted_us = sum(
+        len(d.nodes) * spans.length_us(spans.intersection(d.spans, [log])) for d in found
+    )
+    cpus = float(np.median([node.kind.cpus for doubt in found for node in doubt.nodes]))
+    unnamed_us = queries.given(node_cpus=cpus).row("unnamed_time")["node_us"]
+    return bool(unnamed_us >= _EXPLAINED_SHARE * doubted_us)
 
 
 def before_events(queries: Queries, window: Window) -> Span | None:

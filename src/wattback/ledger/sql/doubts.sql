@@ -19,3 +19,8 @@ GROUP BY queue, spell
 -- name: queue_nodes
 -- The nodes on which each queue has run jobs.
 SELECT DISTINCT queue, node FROM (SELECT queue, unnest(nodes) AS node FROM attempts) places
+
+-- name: unnamed_time
+-- The node-microseconds of the runs that name no node, on nodes of `node_cpus` CPUs.
+SELECT coalesce(sum(greatest(coalesce(node_count, 1), coalesce(cpus / {{ node_cpus | sql }}, 0e0)) * (end_us - start_us)), 0e0) AS node_us
+FROM attempts WHERE nodes IS NULL AND start_us IS NOT NULL

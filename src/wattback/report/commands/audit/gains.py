@@ -5,6 +5,7 @@ from typing import Any
 
 from wattback.core.text import counted
 from wattback.core.units import HOUR_S
+from wattback.ledger.fleet import POOLS
 from wattback.ledger.result import Audit
 from wattback.report import palette
 from wattback.report.blocks import Block, Bullets, Cell, Column, Section, Table, Text
@@ -32,9 +33,11 @@ def _worst(audit: Audit, key: str, count: int) -> list[dict[str, Any]]:
     """Return the first accounts, users, queues or nodes that have a name and lost any energy."""
     if key == "node" and not audit.coverage.nodes_seen:
         return []
-    rows = audit.tables[f"by_{key}"][: count + 1].to_pylist()  # one row may have no name
+    unnamed = {None, "", *(POOLS.values() if key == "node" else ())}
+    rows = audit.tables[f"by_{key}"][: count + len(unnamed)].to_pylist()
     losses = ["lost_kwh"] if key == "node" else ["lost_kwh", "perhaps_lost_kwh"]
-    return [row for row in rows if row[key] and sum(row[name] for name in losses) > 0][:count]
+    named = (row for row in rows if row[key] not in unnamed)
+    return [row for row in named if sum(row[name] for name in losses) > 0][:count]
 
 
 def _job_ids(loop: Mapping[str, Any]) -> str:
