@@ -267,8 +267,9 @@ def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
         for since, until, cause in window.gaps:
             length_us[cause] += until - since
         causes = "; ".join(coverage.CAUSES[cause] for cause, _ in length_us.most_common())
+        hours = f"{uncovered_h:,.1f}" if uncovered_h >= 0.1 else "under 0.1"
         yield (
-            f"The log does not show all that ran for {uncovered_h:,.1f} of {period_h:,.1f} hours: "
+            f"The log does not show all that ran for {hours} of {period_h:,.1f} hours: "
             f"{causes}. Unused energy there is `uncovered`, not idle, and is left out of the total."
         )
     unused = any(line.kwh for line in lines.values() if line.group == "unused")

@@ -9,7 +9,7 @@ from wattback.history import hostlist, schema
 from wattback.history.history import ROW_GROUP
 from wattback.readers import zones
 from wattback.readers.assembly import periods, runs
-from wattback.readers.intake import Intake
+from wattback.readers.intake import STAGES, Intake
 from wattback.readers.states import outcomes
 
 _AMOUNTS = (
@@ -45,19 +45,14 @@ def finish(intake: Intake) -> None:
 
 def _store(intake: Intake) -> None:
     """Write `job_rows` as attempts, with node lists expanded and retries chained."""
-    db = intake.db
-    counts = db.sql("SELECT count(COLUMNS(*)) FROM job_rows").to_arrow_table().to_pylist()[0]
-    kept = {name: f'job_rows."{name}"' for name in schema.ATTEMPTS if counts.get(name)}
-    node_count = f"coalesce(len({_NODES}), node_count)"
-    kept |= {
-        "nodes": _NODES,
-        "node_count": node_count,
-        "energy_j": f"coalesce(energy_j, watts_per_node * run_s * {node_count})",
-        "chain": f"{intake.attempt_count} + coalesce(chain, job_rows.rowid)",
-    }
-    attempts = db.sql(f"""
+    others = ", ".join(name for name in STAGES["job_rows"] if name not in schema.ATTEMPTS)
+    attempts = intake.db.sql(f"""
         WITH chains AS ({runs.CHAINS})
-        SELECT {", ".join(f'{value} AS "{name}"' for name, value in kept.items())}
+        SELECT job_rows.* EXCLUDE ({others}) REPLACE (
+                   {_NODES} AS nodes, coalesce(len({_NODES}), node_count) AS node_count,
+                   coalesce(energy_j, watts_per_node * run_s * coalesce(len({_NODES}), node_count))
+                       AS energy_j),
+               {intake.attempt_count} + coalesce(chain, job_rows.rowid) AS chain
         FROM job_rows LEFT JOIN hostlists USING (hostlist)
         LEFT JOIN chains ON chains.id = job_rows.rowid
     """)

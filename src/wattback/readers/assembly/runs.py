@@ -70,11 +70,12 @@ def _fold_records(intake: Intake) -> bool:
         return False
     db.execute("""
         CREATE OR REPLACE TABLE differing AS
-        SELECT rowid AS id, * FROM job_rows WHERE hash(job, task) IN (
+        SELECT rowid AS id, * FROM job_rows WHERE rowid IN (FROM alike);
+        DELETE FROM differing WHERE hash(job, task) IN (
             SELECT key
-            FROM (SELECT hash(job, task) AS key, hash(*COLUMNS(* EXCLUDE (file, line))) AS content
-                  FROM job_rows WHERE rowid IN (FROM alike))
-            GROUP BY key HAVING min(content) <> max(content))
+            FROM (SELECT hash(job, task) AS key,
+                         hash(*COLUMNS(* EXCLUDE (id, file, line))) AS content FROM differing)
+            GROUP BY key HAVING min(content) = max(content))
     """)
     hostlist.expand(
         db,
