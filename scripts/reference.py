@@ -42,6 +42,7 @@ A length of time reads `90s`, `10m`, `12h` or `7d`. Progress and notes go to sta
 | `WATTBACK_MEMORY` | the memory for queries, such as `4GB` |
 | `WATTBACK_THREADS` | the threads for queries; by default the cores, up to 4 |
 | `WATTBACK_DEBUG` | a traceback for an unexpected error |
+| `WATTBACK_PROMETHEUS_TOKEN` | a bearer token for `--prometheus` |
 | `TMPDIR` | where scratch files go |
 | `NUMBA_CACHE_DIR` | where compiled code is kept; by default, the user's cache folder |
 | `NO_COLOR` | no colour in the terminal |
