@@ -214,7 +214,7 @@ class UserNote:
 
 @dataclass(frozen=True, repr=False)
 class Advice(Result):
-    """What to change first, with each saving proved by replay.
+    """What to change first, with each saving tested by replay.
 
     `scored` is null if the log cannot be replayed. `policy_file` is the text that `run` takes.
 

@@ -11,7 +11,7 @@ from wattback.cli import options
 _TOPICS = {
     "Input": options.HISTORY,
     "Cost and carbon": options.RATES | options.PUBLISHED,
-    "Output": options.OUTPUT,
+    "Output": options.OUTPUT | options.ANONYMISE,
 }
 
 
@@ -29,7 +29,7 @@ class Command(TyperCommand):
         return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """List the command's own options first, and the shared ones under their topics."""
+        """List the command's own options first, under any headings, and then the shared ones."""
         topic_of = {name: topic for topic, group in _TOPICS.items() for name in group}
         rows = defaultdict(list)
         for param in self.get_params(ctx):
@@ -38,7 +38,10 @@ class Command(TyperCommand):
             if param.param_type_name == "argument":  # Typer would add its Python type
                 rows["Arguments"].append((param.metavar, record[1]))
             else:
-                rows[topic_of.get(param.name or "", "Options")].append(record)
-        for topic in filter(rows.get, ("Arguments", "Options", *_TOPICS)):
+                heading = getattr(param, "rich_help_panel", None)
+                rows[heading or topic_of.get(param.name or "", "Options")].append(record)
+        first = ("Arguments", "Options")
+        own = [heading for heading in rows if heading not in (*first, *_TOPICS)]
+        for topic in filter(rows.get, (*first, *own, *_TOPICS)):
             with formatter.section(topic):
                 formatter.write_dl(rows[topic], col_max=24 if formatter.width >= 70 else 2)

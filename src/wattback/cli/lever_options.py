@@ -7,7 +7,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 from typer import Option
 
-from wattback.cli.options import Group
+from wattback.cli.options import Group, under
 from wattback.levers.options import Metavar, flag_of
 from wattback.levers.registry import levers
 
@@ -15,9 +15,13 @@ _METAVARS = {bool: None, int: "N", float: "NUMBER"}
 
 
 def lever_options() -> Group:
-    """Return an option for each setting of each installed lever."""
-    fields = (item for lever in levers() for item in lever.options.model_fields.items())
-    return {name: (_annotation(name, field), field.default) for name, field in fields}
+    """Return an option for each setting of each installed lever, under the lever's title."""
+    found: Group = {}
+    for lever in levers():
+        fields = lever.options.model_fields.items()
+        own = {name: (_annotation(name, field), field.default) for name, field in fields}
+        found |= under(lever.title, own)
+    return found
 
 
 def _annotation(name: str, field: FieldInfo) -> Any:

@@ -43,7 +43,7 @@ def advise(
     anonymise: bool = False,
     **common: Unpack[CommonOptions],
 ) -> Advice:
-    """Return a ranked plan within these limits, each saving proved by replay; or a `user`'s note.
+    """Return a ranked plan within these limits, each saving tested by replay; or a `user`'s note.
 
     `max_slowdown`, such as `5%` or 0.05, lets slower jobs into the plan, and `defer`, such as
     `low=12h`, later starts. The `goal` is to save `energy`, `cost` or `carbon`.

@@ -22,7 +22,12 @@ def command(
     max_slowdown: tuning.MaxSlowdown = None,
     defer: tuning.Defer = None,
     user: Annotated[
-        str | None, Option("--user", metavar="NAME", help="Write a note for one user instead.")
+        str | None,
+        Option(
+            "--user",
+            metavar="NAME",
+            help="Show what this user should ask for, in place of the cluster's plan.",
+        ),
     ] = None,
     scheduler: tuning.Scheduler = None,
     slurm_limits: tuning.SlurmLimits = None,
@@ -30,7 +35,7 @@ def command(
     seed: o.Seed = 0,
     **shared: Any,
 ) -> None:
-    """Show what to change first, with each saving proved by replay."""
+    """Show what to change first, with each saving tested by replay."""
     from wattback.cli import output
     from wattback.report.commands.advise import report
 

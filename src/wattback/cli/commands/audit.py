@@ -9,13 +9,14 @@ import wattback
 from wattback.cli import options as o
 
 EXAMPLE = "wattback audit --slurm --since 30d --price 0.25 --html report.html"
-_OWN: o.Group = {
+_BILLING: o.Group = {
     "month": (o.Month, None),
     "by": (o.By, None),
     "invoice": (o.Invoice, None),
     "books": (o.Books, None),
     "close": (o.Close, False),
-    **o.METER,
+}
+_OWN: o.Group = {
     "engine": (o.Engine, "duckdb"),
     "master": (o.Master, None),
     "per_attempt": (o.PerAttempt, False),
@@ -23,7 +24,14 @@ _OWN: o.Group = {
 }
 
 
-@o.sharing(o.HISTORY, o.RATES, _OWN, o.OUTPUT)
+@o.sharing(
+    o.HISTORY,
+    o.RATES,
+    o.under("Billing", _BILLING),
+    o.under("Checking against a meter", o.METER),
+    _OWN,
+    o.OUTPUT,
+)
 def command(
     sources: o.Sources = None,
     _seed: Annotated[int, Option("--seed", hidden=True)] = 0,  # an audit draws nothing

@@ -20,7 +20,8 @@ def command(
     max_cycles: tuning.MaxCycles = SLEEPS_A_DAY,
     reschedule: tuning.Reschedule = False,
     nodes: Annotated[
-        int | None, Option("--nodes", metavar="N", help="The fleet, for a demand series.")
+        int | None,
+        Option("--nodes", metavar="N", help="How many nodes the cluster has, for a demand series."),
     ] = None,
     scheduler: tuning.Scheduler = None,
     slurm_limits: tuning.SlurmLimits = None,

@@ -14,7 +14,13 @@ EXAMPLE = "wattback demo --seed 7"
 
 def command(
     out: Annotated[
-        Path, typer.Option("-o", "--output", metavar="DIR", help="Folder for the files.")
+        Path,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="DIR",
+            help="The folder for the generated logs and the report.",
+        ),
     ] = Path("wattback-demo"),
     seed: o.Seed = 1,
     html: o.Html = None,

@@ -14,7 +14,10 @@ EXAMPLE = "wattback import --slurm --since 2d -o history"
 @o.sharing(o.READING)
 def command(
     out: Annotated[
-        Path, typer.Option("-o", "--output", metavar="DIR", help="The History's folder.")
+        Path,
+        typer.Option(
+            "-o", "--output", metavar="DIR", help="The folder of the History to create or extend."
+        ),
     ],
     sources: o.Sources = None,
     slurm: o.Slurm = False,
@@ -27,7 +30,12 @@ def command(
     ] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take back the latest import.")] = False,
     number: Annotated[
-        int | None, typer.Option("--number", metavar="N", help="With --undo: take back this one.")
+        int | None,
+        typer.Option(
+            "--number",
+            metavar="N",
+            help="With --undo, take back the import that has this number in --list.",
+        ),
     ] = None,
     json: o.Json = False,
     **shared: Any,

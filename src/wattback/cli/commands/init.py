@@ -11,24 +11,31 @@ from wattback.cli import options as o
 EXAMPLE = "scontrol show node | wattback init -"
 
 
-@o.sharing(o.METER, o.READING)
+@o.sharing(o.under("Fitting watts to a meter", o.METER), o.READING)
 def command(
     sources: o.Sources = None,
     out: Annotated[
-        Path, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - to print.")
+        Path,
+        typer.Option("-o", "--output", metavar="FILE", help="The file to write, or - to print it."),
     ] = Path("cluster.toml"),
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
     cluster: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A cluster.toml to keep, and to fit watts to."),
+        typer.Option(metavar="FILE", help="Start from this cluster.toml, and keep what it says."),
     ] = None,
     mode_runs: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Runs of the same jobs under several clocks or caps."),
+        typer.Option(
+            metavar="FILE",
+            help="Fit power modes to this table of the same jobs' runs under several clocks or "
+            "caps.",
+        ),
     ] = None,
     mode_nodes: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="The nodes that made those runs. May be repeated."),
+        typer.Option(
+            metavar="NAME", help="The nodes on which --mode-runs was measured. May be repeated."
+        ),
     ] = None,
     outages: o.Outages = None,
     slurm: o.Slurm = False,

@@ -28,7 +28,11 @@ def command(
     ] = None,
     name: Annotated[
         list[str] | None,
-        Option("--name", metavar="PATTERN", help="A job name, with * and ?. May be repeated."),
+        Option(
+            "--name",
+            metavar="PATTERN",
+            help="Jobs of this name, in which * and ? are wildcards. May be repeated.",
+        ),
     ] = None,
     by: Annotated[
         str, Option("--by", metavar="KEY", help="Sum by job, user, account or name.")

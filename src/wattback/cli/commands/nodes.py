@@ -15,10 +15,18 @@ EXAMPLE = "wattback nodes sacct.txt events.txt --horizon 2d --backtest"
 def command(
     sources: o.Sources = None,
     horizon: Annotated[
-        str, Option("--horizon", metavar="TIME", help="The length of a job.")
+        str,
+        Option(
+            "--horizon",
+            metavar="TIME",
+            help="Give each node's chance of failing within this time, such as a job's length.",
+        ),
     ] = "7d",
     backtest: Annotated[
-        bool, Option("--backtest", help="Score every method on the last 40%.")
+        bool,
+        Option(
+            "--backtest", help="Score each way of predicting failures on the last 40% of the log."
+        ),
     ] = False,
     node: Annotated[
         str | None,
@@ -27,7 +35,7 @@ def command(
     seed: o.Seed = 0,
     **shared: Any,
 ) -> None:
-    """Show which nodes to trust, which may fail, and which are eating jobs."""
+    """Show which nodes to trust, which may fail, and which make jobs fail."""
     from wattback.cli import output
     from wattback.report.commands.nodes import report
 

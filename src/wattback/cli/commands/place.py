@@ -20,15 +20,25 @@ def command(
         bool, Option("--balance", help="Give more VMs to a batch's jobs that outlast the rest.")
     ] = False,
     serial_share: Annotated[
-        float, Option(metavar="SHARE", help="Of a job's time, what more VMs do not shorten.")
+        float,
+        Option(
+            metavar="SHARE",
+            help="For --balance, the share of a job's time that more VMs do not shorten.",
+        ),
     ] = 0.1,
     time_limit: Annotated[
-        str, Option(metavar="TIME", help="For the search, on a batch or a .vbp file.")
+        str,
+        Option(
+            metavar="TIME", help="How long to search for a better plan, on a batch or a .vbp file."
+        ),
     ] = "5s",
     migration_cost: Annotated[
         str, Option(metavar="TIME", help="How long moving a VM keeps its machine up.")
     ] = "30s",
-    plan: Annotated[str, Option(metavar="POLICY", help="Whose plan to give.")] = "default",
+    plan: Annotated[
+        str,
+        Option(metavar="POLICY", help="The policy whose placements are given, such as first_fit."),
+    ] = "default",
     seed: o.Seed = 0,
     **shared: Any,
 ) -> None:

@@ -11,9 +11,16 @@ EXAMPLE = "wattback record -o history"
 
 
 def command(
-    out: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The History's folder.")],
+    out: Annotated[
+        Path,
+        Option(
+            "-o", "--output", metavar="DIR", help="The folder of the History to create or extend."
+        ),
+    ],
     kubeconfig: o.Kubeconfig = None,
-    every: Annotated[str, Option("--every", metavar="TIME", help="Time between writes.")] = "5m",
+    every: Annotated[
+        str, Option("--every", metavar="TIME", help="How often to write to the History.")
+    ] = "5m",
     duration: Annotated[
         str | None, Option("--for", metavar="TIME", help="Stop after this long.")
     ] = None,

@@ -14,46 +14,76 @@ from wattback.cli.lever_options import lever_options
 EXAMPLE = "wattback replay sacct.txt --idle-timer 10m --warm-pool 2 --max-retries 3"
 
 
-_CONDITIONS: o.Group = {
+_OWN: o.Group = {
     "policy": (
-        Annotated[Path | None, Option(metavar="FILE", help="A policy file from `advise`.")],
+        Annotated[
+            Path | None,
+            Option(metavar="FILE", help="Replay the policies in this file from `advise`."),
+        ],
         None,
     ),
+    "output": (
+        Annotated[
+            Path | None,
+            Option(
+                "-o",
+                "--output",
+                metavar="DIR",
+                help="Store the replayed jobs as a History, for other commands to read.",
+            ),
+        ],
+        None,
+    ),
+}
+_CONDITIONS: o.Group = {
     "boot_failure": (
-        Annotated[float, Option(metavar="SHARE", help="Share of boots that fail.")],
+        Annotated[
+            float,
+            Option(
+                metavar="SHARE",
+                help="The share of boots that fail. Each takes its node down for an hour.",
+            ),
+        ],
         0.0,
     ),
-    "reschedule": (
-        Annotated[bool, Option("--reschedule", help="Start jobs by our scheduler.")],
-        False,
-    ),
+    "reschedule": (tuning.Reschedule, False),
     "preempt": (
         Annotated[
             bool | None,
-            Option("--preempt/--no-preempt", help="By priority. Default: as the log shows."),
+            Option(
+                "--preempt/--no-preempt",
+                help="Let the simulated scheduler preempt jobs by priority. By default it does if "
+                "the log shows preemption.",
+            ),
         ],
         None,
     ),
     "slurm_limits": (tuning.SlurmLimits, None),
     "runs": (
         Annotated[
-            int, Option("--runs", metavar="N", help="Runs, if rescheduled or boots can fail.")
+            int,
+            Option(
+                "--runs",
+                metavar="N",
+                help="How many runs to average, with --reschedule or --boot-failure.",
+            ),
         ],
         5,
     ),
     "seed": (o.Seed, 0),
-    "output": (
-        Annotated[
-            Path | None,
-            Option("-o", "--output", metavar="DIR", help="Store the scenario as a History."),
-        ],
-        None,
-    ),
-    "anonymise": (o.Anonymise, False),
 }
 
 
-@o.sharing(lever_options(), _CONDITIONS, o.HISTORY, o.RATES, o.PUBLISHED, o.OUTPUT)
+@o.sharing(
+    _OWN,
+    lever_options(),
+    o.under("How the replay runs", _CONDITIONS),
+    o.HISTORY,
+    o.RATES,
+    o.PUBLISHED,
+    o.ANONYMISE,
+    o.OUTPUT,
+)
 def command(sources: o.Sources = None, **shared: Any) -> None:
     """Show what this history would have cost under other policies."""
     from wattback.cli import output

@@ -14,8 +14,13 @@ from wattback.policy.limits import ACTIONS_A_MINUTE, MIN_ON
 EXAMPLE = "wattback run policy.toml --cluster cluster.toml --once"
 
 
-def _valued(name: str, metavar: str, text: str) -> Any:
-    return Option(name, metavar=metavar, help=text)
+def _valued(name: str, metavar: str, text: str, heading: str | None = None) -> Any:
+    return Option(name, metavar=metavar, help=text, rich_help_panel=heading)
+
+
+_limit = partial(_valued, heading="Safety limits")
+_for_kubernetes = partial(_valued, heading="Kubernetes")
+_for_modes = partial(_valued, heading="Power modes")
 
 
 @o.sharing(
@@ -30,42 +35,101 @@ def command(
         Path | None, Argument(metavar="POLICY", help="The policy file from `advise`.")
     ] = None,
     policy: Annotated[Path | None, Option("--policy", hidden=True)] = None,
-    apply: Annotated[bool, Option("--apply", help="Act. Without it, nothing is changed.")] = False,
-    once: Annotated[bool, Option("--once", help="One cycle, as for cron.")] = False,
+    apply: Annotated[
+        bool, Option("--apply", help="Act on the cluster. Without it, decisions are only logged.")
+    ] = False,
+    once: Annotated[bool, Option("--once", help="Run one cycle and exit, as for cron.")] = False,
     check: Annotated[bool, Option("--check", help="Say whether --apply would work.")] = False,
-    release: Annotated[bool, Option("--release", help="Undo all that it holds.")] = False,
+    release: Annotated[
+        bool,
+        Option(
+            "--release",
+            help="Undo what wattback did: wake its nodes, and end its quarantines and deferrals.",
+        ),
+    ] = False,
     report: Annotated[bool, Option("--report", help="Show the saving so far.")] = False,
     cluster: o.Cluster = None,
     state: Annotated[
-        Path | None, _valued("--state", "DIR", "Of the journal. For root, /var/lib/wattback.")
+        Path | None,
+        _valued(
+            "--state",
+            "DIR",
+            "The folder for the journal. The default is ~/.local/state/wattback, or "
+            "/var/lib/wattback for root.",
+        ),
     ] = None,
     history: Annotated[
-        str | None, _valued("--history", "DIR", "The History to extend, if not in --state; or off.")
+        str | None,
+        _valued(
+            "--history",
+            "DIR",
+            "The History in which to keep the cluster's jobs, or off. The default is inside"
+            " --state.",
+        ),
     ] = None,
     every: Annotated[
-        str | None, _valued("--every", "TIME", "Between cycles: 30s, or the policy's if less.")
+        str | None,
+        _valued(
+            "--every",
+            "TIME",
+            "The time between cycles. The default is 30s, or the policy's if that is less.",
+        ),
     ] = None,
-    min_on: Annotated[int, _valued("--min-on", "N", "Nodes to keep on and in service.")] = MIN_ON,
+    min_on: Annotated[
+        int, _limit("--min-on", "N", "Keep at least N nodes on and in service.")
+    ] = MIN_ON,
     max_actions: Annotated[
-        int, _valued("--max-actions", "N", "Nodes to change a minute.")
+        int, _limit("--max-actions", "N", "Change at most N nodes a minute.")
     ] = ACTIONS_A_MINUTE,
-    exclude: Annotated[str | None, _valued("--exclude", "HOSTS", "Nodes never to touch.")] = None,
-    listen: Annotated[
-        str, _valued("--listen", "ADDRESS", "Of /metrics and /healthz; or off.")
-    ] = "127.0.0.1:9877",
-    kubernetes: Annotated[bool, Option("--kubernetes", help="Kubernetes, and not Slurm.")] = False,
-    kubeconfig: o.Kubeconfig = None,
-    power_off: Annotated[
-        str | None, _valued("--power-off", "COMMAND", "Switches the Kubernetes node {node} off.")
+    exclude: Annotated[
+        str | None, _limit("--exclude", "HOSTS", "Never touch these nodes, such as login[1-2].")
     ] = None,
-    power_on: Annotated[str | None, _valued("--power-on", "COMMAND", "Switches it on.")] = None,
+    listen: Annotated[
+        str, _valued("--listen", "ADDRESS", "Serve /metrics and /healthz at this address, or off.")
+    ] = "127.0.0.1:9877",
+    kubernetes: Annotated[
+        bool,
+        Option(
+            "--kubernetes",
+            help="Run on Kubernetes, and not on Slurm.",
+            rich_help_panel="Kubernetes",
+        ),
+    ] = False,
+    kubeconfig: Annotated[
+        Path | None, _for_kubernetes("--kubeconfig", "FILE", o.KUBECONFIG)
+    ] = None,
+    power_off: Annotated[
+        str | None,
+        _for_kubernetes(
+            "--power-off", "COMMAND", "Your command that switches the node {node} off."
+        ),
+    ] = None,
+    power_on: Annotated[
+        str | None,
+        _for_kubernetes("--power-on", "COMMAND", "Your command that switches the node {node} on."),
+    ] = None,
     extender: Annotated[
-        str | None, _valued("--extender", "ADDRESS", "Answer kube-scheduler at this [HOST:]PORT.")
+        str | None,
+        _for_kubernetes(
+            "--extender",
+            "ADDRESS",
+            "Score nodes for kube-scheduler, as an extender at this [HOST:]PORT.",
+        ),
     ] = None,
     set_mode: Annotated[
-        str | None, _valued("--set-mode", "COMMAND", "Puts {node} in the power mode {mode}.")
+        str | None,
+        _for_modes(
+            "--set-mode",
+            "COMMAND",
+            "Your command that puts the node {node} in the power mode {mode}.",
+        ),
     ] = None,
-    reset_mode: Annotated[str | None, _valued("--reset-mode", "COMMAND", "Undoes that.")] = None,
+    reset_mode: Annotated[
+        str | None,
+        _for_modes(
+            "--reset-mode", "COMMAND", "Your command that returns the node {node} to full power."
+        ),
+    ] = None,
     **shared: Any,
 ) -> None:
     """Run a policy on this cluster: in shadow mode, or with --apply for real."""

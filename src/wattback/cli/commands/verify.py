@@ -18,23 +18,36 @@ def _optional(kind: Any, name: str, metavar: str, text: str) -> tuple[Any, None]
 
 OPTIONS: o.Group = {
     **o.METER,
-    "policy": _optional(Path, "--policy", "FILE", "A policy file, to compare with its prediction."),
-    "temperature": _optional(Path, "--temperature", "FILE", "Outdoor temperatures over time."),
+    "policy": _optional(
+        Path,
+        "--policy",
+        "FILE",
+        "The policy file that was applied, to compare the saving with its prediction.",
+    ),
+    "temperature": _optional(
+        Path, "--temperature", "FILE", "Outdoor temperatures over time, to allow for the weather."
+    ),
     "temperature_column": _optional(
-        str, "--temperature-column", "NAME", "The temperature file's column."
+        str, "--temperature-column", "NAME", "Which column of the temperature file to read."
     ),
     "temperature_time": _optional(
         str, "--temperature-time", "NAME", "The temperature file's column of times."
     ),
     "slowdown": _optional(
-        str, "--slowdown", "SHARE", "How much longer jobs take, if known: 4%, or 0."
+        str,
+        "--slowdown",
+        "SHARE",
+        "How much longer jobs take since the change, if you know: 4%, or 0.",
     ),
 }
 
 
 @o.sharing(OPTIONS, o.HISTORY, o.RATES, o.ANONYMISE, o.OUTPUT)
 def command(
-    change: Annotated[str, Option("--change", metavar="WHEN", help="When the change was made.")],
+    change: Annotated[
+        str,
+        Option("--change", metavar="WHEN", help="When the change was made, such as 2026-09-01."),
+    ],
     sources: o.Sources = None,
     _seed: Annotated[int, Option("--seed", hidden=True)] = 0,  # it draws nothing
     **shared: Any,

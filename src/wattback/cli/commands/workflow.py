@@ -23,17 +23,35 @@ def command(
             "random:weight=1h,communication=0.01,height=10,width=10.",
         ),
     ],
-    nodes: Annotated[int, _option("N", "How many nodes run it.")],
-    mtbf: Annotated[str | None, _option("TIME", "A node's mean time up, if no --outages.")] = None,
-    mttr: Annotated[str | None, _option("TIME", "Its mean time to repair.")] = None,
-    shape: Annotated[float | None, _option("K", "Make times up Weibull, with this shape.")] = None,
-    pool: Annotated[
-        str | None, _option("NODES", "The trace's nodes to draw from: cn[01-64], gpu*.")
+    nodes: Annotated[int, _option("N", "How many nodes run the workflow.")],
+    mtbf: Annotated[
+        str | None,
+        _option("TIME", "A node's mean time between failures, if there is no --outages."),
     ] = None,
-    runs: Annotated[int | None, _option("N", "Runs of each mode. By size, 30 to 10,000.")] = None,
+    mttr: Annotated[
+        str | None, _option("TIME", "A node's mean time to repair, with --mtbf.")
+    ] = None,
+    shape: Annotated[
+        float | None,
+        _option("K", "Draw the times between failures from a Weibull distribution of this shape."),
+    ] = None,
+    pool: Annotated[
+        str | None,
+        _option("NODES", "Use only these nodes of --outages, such as cn[01-64] or gpu*."),
+    ] = None,
+    runs: Annotated[
+        int | None,
+        _option(
+            "N", "Simulated runs of each mode. The default is 30 to 10,000, by the graph's size."
+        ),
+    ] = None,
     time_scale: Annotated[float, _option("FACTOR", "Multiply every run time by this.")] = 1.0,
-    bandwidth: Annotated[float, _option("MB/S", "Between nodes, and to storage.")] = 1000,
-    checkpoint_cost: Annotated[str, _option("TIME", "To write or read a checkpoint.")] = "1m",
+    bandwidth: Annotated[
+        float, _option("MB/S", "The speed of transfers between nodes, and to storage.")
+    ] = 1000,
+    checkpoint_cost: Annotated[
+        str, _option("TIME", "How long it takes to write or read a checkpoint.")
+    ] = "1m",
     seed: o.Seed = 0,
     **shared: Any,
 ) -> None:

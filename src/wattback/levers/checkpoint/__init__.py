@@ -29,10 +29,16 @@ class CheckpointOptions(Options):
     """When jobs take checkpoints, and how long one takes."""
 
     checkpoint: Annotated[dict[str, float | None] | None, BeforeValidator(_intervals_s), TIME] = (
-        Field(None, description="1h, auto, or gpu=30m,auto.")
+        Field(
+            None,
+            description="Save each job's work this often: 1h, auto to suit the failure rate, or by "
+            "queue as in gpu=30m,auto.",
+        )
     )
-    checkpoint_cost: Seconds = Field("60s", description="What each one takes.")  # type: ignore[assignment]
-    checkpoint_before_limit: bool = Field(False, description="Take one as the time limit nears.")
+    checkpoint_cost: Seconds = Field("60s", description="How long it takes to write a checkpoint.")  # type: ignore[assignment]
+    checkpoint_before_limit: bool = Field(
+        False, description="Take a checkpoint just before a job's time limit."
+    )
 
 
 class CheckpointLever(Lever):

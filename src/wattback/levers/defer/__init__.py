@@ -27,11 +27,16 @@ class DeferOptions(Options):
     """Which queues' jobs may start later, by how much, and to what end."""
 
     defer: Annotated[str | None, BeforeValidator(_queues), Metavar("QUEUE=TIME")] = Field(
-        None, description="Start later: low=12h, or *=12h."
+        None,
+        description="Delay a queue's jobs by up to this long, to a cheaper or cleaner hour: "
+        "low=12h, or '*=12h' for all.",
     )
     defer_for: Annotated[
         Literal["cost", "carbon"] | None, BeforeValidator(_in_lower_case), Metavar("GOAL")
-    ] = Field(None, description="cost (if prices vary) or carbon.")
+    ] = Field(
+        None,
+        description="What --defer saves: cost or carbon. The default is cost if the price varies.",
+    )
 
 
 class DeferLever(Lever):

@@ -46,11 +46,22 @@ When = Annotated[
 class ModeOptions(Options):
     """Which power mode to run in and when, and a limit on the nodes' power."""
 
-    mode: Names = Field(None, description="A power mode, such as cap250.")
-    mode_when: When = Field(None, description="always (the default), slack or dear.")
-    mode_queues: Names = Field(None, description="Slow only these queues.")
+    mode: Names = Field(
+        None,
+        description="Use a power mode, such as cap250, of cluster.toml or the catalogue.",
+    )
+    mode_when: When = Field(
+        None,
+        description="When the mode is on: always (the default), slack (while nodes are to spare) or"
+        " dear (while the price or carbon is high).",
+    )
+    mode_queues: Names = Field(
+        None, description="Slow only the jobs of these queues, such as low,long."
+    )
     power_limit: Annotated[str | None, Metavar("KW")] = Field(
-        None, description="400kW, or 400kW@17:00-19:00."
+        None,
+        description="Keep the nodes' total power under 400kW, or only in some hours: "
+        "400kW@17:00-19:00.",
     )
 
 

@@ -11,7 +11,10 @@ from wattback.policy.protocol import AnyPolicy, switches_power
 class NodeOrderOptions(Options):
     """Whether to order the nodes."""
 
-    node_order: bool = Field(False, description="Least expected energy first.")
+    node_order: bool = Field(
+        False,
+        description="Send each job to the nodes that need least energy for it, failures included.",
+    )
 
 
 class NodeOrderLever(Lever):

@@ -29,7 +29,10 @@ class Packing:
 class PackingOptions(Options):
     """Whether to pack jobs."""
 
-    pack: bool = Field(False, description="Put together jobs that should end together.")
+    pack: bool = Field(
+        False,
+        description="Fill busy nodes first, grouping jobs that should end at about the same time.",
+    )
 
 
 class PackingLever(Lever):

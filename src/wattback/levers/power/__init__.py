@@ -13,9 +13,13 @@ from wattback.policy.protocol import AnyPolicy
 class PowerOptions(Options):
     """The settings of Slurm's idle timer."""
 
-    idle_timer: Seconds = Field(None, description="Switch off nodes idle this long.")
-    warm_pool: Count = Field(0, description="Idle nodes of each kind to leave on.")
-    min_on: Count = Field(0, description="Nodes of each kind to leave on, busy or not.")
+    idle_timer: Seconds = Field(
+        None, description="Switch off a node once it has been idle this long, such as 10m."
+    )
+    warm_pool: Count = Field(
+        0, description="Keep N idle nodes of each kind on, ready for new jobs."
+    )
+    min_on: Count = Field(0, description="Keep at least N nodes of each kind on, busy or not.")
 
     @model_validator(mode="after")
     def _has_a_timer(self) -> Self:

@@ -13,9 +13,11 @@ from wattback.policy.protocol import AnyPolicy
 class QuarantineOptions(Options):
     """Whether to quarantine suspect nodes, and for how long."""
 
-    quarantine: bool = Field(False, description="Keep jobs off suspect nodes.")
+    quarantine: bool = Field(
+        False, description="Keep new jobs off nodes that fail far more than others."
+    )
     quarantine_for: Annotated[float | None, duration(60), TIME] = Field(
-        None, description="How long; 7d by default."
+        None, description="How long a quarantine lasts. The default is 7d."
     )
 
 

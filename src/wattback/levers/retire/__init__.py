@@ -13,7 +13,9 @@ class RetireOptions(Options):
     """Which nodes to do without."""
 
     without: Annotated[str | None, JOINED, Metavar("NODES")] = Field(
-        None, description="cn[01-08], or cn[01-08]@jun-aug."
+        None,
+        description="Take these nodes out, for good (cn[01-08]) or for a season "
+        "(cn[01-08]@jun-aug).",
     )
 
 

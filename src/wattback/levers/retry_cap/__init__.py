@@ -9,9 +9,17 @@ from wattback.policy.protocol import AnyPolicy
 class RetryOptions(Options):
     """Limits on retries."""
 
-    max_retries: Count = Field(None, description="Retries after a failure.")
-    max_restarts: Count = Field(None, description="Restarts under one job id.")
-    backoff: Seconds = Field(None, description="Wait before a retry; it doubles.")
+    max_retries: Count = Field(
+        None, description="Retry a failed job at most N times, under any job id."
+    )
+    max_restarts: Count = Field(
+        None,
+        description="Restart a job at most N times under one id, as a scheduler can enforce.",
+    )
+    backoff: Seconds = Field(
+        None,
+        description="Wait this long before the first retry, and double that for each next one.",
+    )
 
 
 class RetryCapLever(Lever):

@@ -10,7 +10,10 @@ from wattback.policy.protocol import AnyPolicy, RulePolicy
 class RightSizeOptions(Options):
     """Whether jobs ask for less."""
 
-    right_size: bool = Field(False, description="Ask for what earlier runs needed.")
+    right_size: bool = Field(
+        False,
+        description="Shrink each job's CPUs, memory and GPUs to suit what its earlier runs used.",
+    )
 
 
 class RightSizeLever(Lever):

@@ -10,7 +10,10 @@ from wattback.policy.protocol import AnyPolicy, RulePolicy
 class TimeLimitOptions(Options):
     """Whether jobs ask for more time."""
 
-    raise_limits: bool = Field(False, description="Ask for the time that earlier runs needed.")
+    raise_limits: bool = Field(
+        False,
+        description="Give jobs that tend to time out the time that their earlier runs needed.",
+    )
 
 
 class TimeLimitLever(Lever):

@@ -15,7 +15,10 @@ _RIGHTS = (
     *(("get", "nodes"), ("patch", "nodes")),
 )
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_APPLY = "Apply this release's deploy/kubernetes/rbac.yaml, and use its account."
+_APPLY = (
+    "Apply this release's deploy/kubernetes/rbac.yaml, and use its account. "
+    "pip puts that file under share/wattback in the environment."
+)
 _REFUSED = (403, 422)
 
 
