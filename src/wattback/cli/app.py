@@ -18,6 +18,7 @@ _ORDER = (
     "demo audit jobs advise nodes replay capacity place workflow run verify publish init "
     "import_history record"
 ).split()
+_DISK_IS_FULL = ("No space left", "Disk quota exceeded")
 
 
 def build() -> "Typer":
@@ -85,6 +86,11 @@ def _unexpected(error: Exception) -> str:
     cause = f"{type(error).__name__}: {first_line}"
     if "OutOfMemory" in cause:
         return f"{cause} Allow more memory with WATTBACK_MEMORY=4GB."
-    if "No space left" in cause:
-        return f"{cause} Free some disk, or point TMPDIR at a larger one."
+    if any(words in cause for words in _DISK_IS_FULL):
+        return (
+            f"{cause.rstrip('.')}. Free some disk, or point TMPDIR at a folder with more room "
+            "for scratch files."
+        )
+    if "File too large" in cause:
+        return f"{cause.rstrip('.')}. Raise the limit on a file's size, which `ulimit -f` shows."
     return f"{cause} (WATTBACK_DEBUG=1 shows where.)"

@@ -73,12 +73,12 @@ def showing_progress(anonymise: bool = False) -> Iterator[None]:
         ):
             yield
         return
-    last = time.monotonic()
+    last, last_step = time.monotonic(), ""
 
     def now_and_then(step: str) -> None:
-        nonlocal last
-        if time.monotonic() - last > _QUIET_S:
-            last = time.monotonic()
+        nonlocal last, last_step
+        if time.monotonic() - last > _QUIET_S and step != last_step:
+            last, last_step = time.monotonic(), step
             note(shown(step))
 
     with progress.listening(now_and_then):
@@ -236,7 +236,8 @@ def _list_problems(problems: pa.Table, wanted: bool, read: Input | None) -> None
                 place = row["file"] if row["line"] is None else f"{row['file']}:{row['line']}"
                 value = f": {row['value']}" if row.get("value") else ""
                 note(f"{place}: {row['action']}: {row['reason']}{value}")
-    elif read and (odd := read.repaired + read.rejected):
+    elif read and read.repaired + read.rejected:
+        odd = read.repaired + read.rejected + read.duplicates + read.unpaired
         note(f"--problems lists the odd rows ({odd:,}) with their line numbers.")
 
 

@@ -110,6 +110,8 @@ def advice_of(
             nodes = None
     if not audit.coverage.timed:
         return plan.unreplayed(audit, nodes, limits, scheduler, plan.NO_TIMES)
+    if audit.coverage.covered_share == 0:  # known now, which spares a first run the compiling
+        return plan.unreplayed(audit, nodes, limits, scheduler, plan.TOO_SHORT)
     workload = prepare(history, settings, stated)
     for queue in sorted(limits.defer_s.keys() - {"*"}):
         place_of(queue, workload.queues, "--defer")

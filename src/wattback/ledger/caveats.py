@@ -268,9 +268,13 @@ def _about_coverage(priced: Priced, lines: Mapping[str, Line]) -> Iterator[str]:
             length_us[cause] += until - since
         causes = "; ".join(coverage.CAUSES[cause] for cause, _ in length_us.most_common())
         hours = f"{uncovered_h:,.1f}" if uncovered_h >= 0.1 else "under 0.1"
+        mend = ""
+        if uncovered_h > period_h / 2:
+            mend = " Export a longer period, with the jobs that were still running at its end."
         yield (
             f"The log does not show all that ran for {hours} of {period_h:,.1f} hours: "
             f"{causes}. Unused energy there is `uncovered`, not idle, and is left out of the total."
+            f"{mend}"
         )
     unused = any(line.kwh for line in lines.values() if line.group == "unused")
     if unused and (reason := unverified_because(priced)):

@@ -12,12 +12,13 @@ import jinja2
 from markupsafe import Markup, escape
 
 from wattback.report import palette
-from wattback.report.blocks import Bullets, Chart, Report, Section, rest_in_json, shown_in
+from wattback.report.blocks import Bullets, Chart, Report, Section, Text, rest_in_json, shown_in
 from wattback.report.formatting import shortened
 
 # Text shrinks with a drawing, so a phone has a narrow one of its own.
 WIDE_PX, NARROW_PX = 780, 340
 _MAX_WARNINGS = 20
+_OPENING_WARNINGS = 4  # more would push the figures off the first screen
 _MAX_CELL_CHARS = 160
 _SYMBOLS = {"kg", "p"}  # which keep their case at the start of a header
 
@@ -36,16 +37,18 @@ def render(report: Report) -> str:
     results = (report.result, *report.related)
     warnings = _unique(text for result in results for text in result.warnings)
     assumptions = _unique(text for result in results for text in result.assumptions)
+    first = _OPENING_WARNINGS if len(warnings) > _OPENING_WARNINGS + 1 else len(warnings)
+    if report.warnings_last:
+        first = 0
+    opening = [*report.opening, Bullets(warnings[:first], "warning")]
+    if 0 < first < len(warnings):
+        opening.append(Text(f"{len(warnings) - first:,} more notes are at the end.", "soft"))
     notes = [
-        Bullets(warnings[:_MAX_WARNINGS], "warning"),
+        Bullets(warnings[first:_MAX_WARNINGS], "warning"),
         rest_in_json(len(warnings), _MAX_WARNINGS, "note"),
     ]
-    opening = [*report.opening]
     blocks = [*report.blocks, Section("Assumptions", [Bullets(assumptions)], id="assumptions")]
-    if report.warnings_last:
-        blocks.append(Section("Notes on the input", notes, id="notes"))
-    else:
-        opening += notes
+    blocks.append(Section("Notes on the input", notes, id="notes"))
     return _template().render(
         report=report, opening=shown_in("page", opening), blocks=shown_in("page", blocks)
     )

@@ -171,7 +171,7 @@ def warnings(workload: Workload, scenario: Scenario) -> Iterator[str]:
             f"against {nodes:,}. {fate}."
         )
     if workload.window.uncovered and not scenario.is_baseline:
-        yield "The log does not cover all of the period. Policies act only where it does."
+        yield "Policies act only in the time that the log covers."
     if scenario.switches_power and not workload.fleet.listed:
         yield "There is no inventory, so what is saved on unused nodes is unverified."
     if scenario.reschedule:

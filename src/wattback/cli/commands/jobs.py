@@ -38,7 +38,7 @@ def command(
         str, Option("--by", metavar="KEY", help="Sum by job, user, account or name.")
     ] = "job",
     limit: Annotated[
-        int, Option("--limit", metavar="N", help="The most rows to list. --tables has all.")
+        int, Option("--limit", metavar="N", help="The most rows in --json. --tables has all.")
     ] = 10_000,
     _seed: Annotated[int, Option("--seed", hidden=True)] = 0,  # nothing is drawn
     **shared: Any,

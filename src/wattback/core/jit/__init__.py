@@ -80,7 +80,7 @@ class _CompileListener(event.Listener):
             return
         self._has_compiled = True
         if cache.folder():
-            progress.tell("Compiling, which only the first run does")
+            progress.tell("Compiling code on its first use. Later runs skip this")
         else:
             progress.tell("Compiling. Set NUMBA_CACHE_DIR to a folder of your own to do it once")
 

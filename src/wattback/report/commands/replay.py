@@ -26,6 +26,8 @@ from wattback.simulation.measure import Change
 from wattback.simulation.power_limit import LimitKept
 from wattback.simulation.result import Replay
 
+_NO_SIDE_EFFECTS = "no added wait and no lost job"
+
 
 def report(result: Replay) -> Report:
     """Return the report of a replay: each line of the ledger before and after, and their charts."""
@@ -72,7 +74,7 @@ def _side_effects(change: Change) -> str:
         parts.append(f"{counted(change.jobs_cut_short, 'job')} cut short that would have succeeded")
     if change.unfinished_jobs:
         parts.append(f"{counted(change.unfinished_jobs, 'job')} not yet finished at the end")
-    return listed(parts) or "no added wait and no lost job"
+    return listed(parts) or _NO_SIDE_EFFECTS
 
 
 def headline(result: Replay) -> str:
@@ -82,31 +84,43 @@ def headline(result: Replay) -> str:
     if not result.policies:
         wait = duration(result.baseline.mean_wait_s)
         return f"Replayed {mode} with no policy: {energy(total)}, and a mean wait of {wait}."
+    policies = listed(result.policies)
+    subject = f"{policies[0].upper()}{policies[1:]}"
     saved_kwh = change.supported_kwh
-    verb = "saved" if saved_kwh >= 0 else "cost another"
+    if result.baseline.coverage.covered_share == 0 and _changes_nothing(result):
+        return (
+            f"{subject} cannot be tested on this log, which covers none of its period. "
+            "Export a longer one."
+        )
+    verb = "saved" if saved_kwh >= 0 else "used another"
     verified = result.baseline.coverage.unused_verified or not _rests_on_unused(result)
     caveat = "" if verified else ", unverified"
     share = f" ({percent(abs(saved_kwh) / total)}{caveat})" if total else ""
-    policies = listed(result.policies)
     doubtful = ""
     if change.doubtful_kwh > 1e-9 * total:
         doubtful = f" Another {energy(change.doubtful_kwh)} is doubtful, and not claimed."
     return (
-        f"{policies[0].upper()}{policies[1:]} would have {verb} "
+        f"{subject} would have {verb} "
         f"{energy(abs(saved_kwh))}{share}, with {_side_effects(change)}."
         f"{_money_and_carbon(result)}{doubtful}"
     )
 
 
+def _changes_nothing(result: Replay) -> bool:
+    change = result.change
+    same_energy = abs(change.saved_kwh) <= 1e-9 * result.baseline.total_kwh
+    return same_energy and _side_effects(change) == _NO_SIDE_EFFECTS
+
+
 def _money_and_carbon(result: Replay) -> str:
     """Return a sentence on what a change does to the bill and to carbon, where rates are known."""
     change, baseline, parts = result.change, result.baseline, []
-    if (cost := change.supported_cost) is not None:
+    if (cost := change.supported_cost) is not None and abs(cost) > 1e-9:
         way = "lowers" if cost >= 0 else "raises"
         parts.append(f"{way} the bill by {money(abs(cost), baseline.currency)}")
-    if (co2_kg := change.supported_co2_kg) is not None:
+    if (co2_kg := change.supported_co2_kg) is not None and abs(co2_kg) > 1e-9:
         parts.append(f"{'avoids' if co2_kg >= 0 else 'adds'} {carbon(abs(co2_kg))} of CO2e")
-    return f" That {listed(parts)}." if parts else ""
+    return f" It {listed(parts)}." if parts else ""
 
 
 def _rests_on_unused(result: Replay) -> bool:
@@ -123,14 +137,18 @@ def _table(result: Replay) -> Table:
         step = "" if same else sign + formatted(abs(now - was))
         return [name, formatted(was), formatted(now), step]
 
-    lines = []
+    lines, apart = [], []
     for name, line in old.lines.items():
-        if max(line.kwh, new.lines[name].kwh) > 1e-9 * old.total_kwh:
+        if max(line.kwh, new.lines[name].kwh) <= 1e-9 * old.total_kwh:
+            continue
+        if name == "uncovered":  # which stands apart from the total, as in an audit
+            apart.append(row("Uncovered, not in the total", line.kwh, new.lines[name].kwh))
+        else:
             lines.append(row(LINE_NAMES[name], line.kwh, new.lines[name].kwh))
     figures = [
-        ("Total", "total_kwh", figure),
-        ("Cost", "cost", figure),
-        ("CO2, kg", "co2_kg", figure),
+        ("Total", "covered_kwh", figure),
+        ("Cost", "covered_cost", money),
+        ("CO2, kg", "covered_co2_kg", figure),
         ("Peak, kW", "peak_kw", figure),
         ("Mean wait", "mean_wait_s", duration),
         ("95th-percentile wait", "p95_wait_s", duration),
@@ -142,7 +160,8 @@ def _table(result: Replay) -> Table:
         for label, name, formatted in figures
         if None not in (getattr(old, name), getattr(new, name))
     ]
-    return Table(["kWh", "baseline", "scenario", "change"], lines + totals, total_rows=[len(lines)])
+    rows = [*lines, totals[0], *apart, *totals[1:]]
+    return Table(["kWh", "baseline", "scenario", "change"], rows, total_rows=[len(lines)])
 
 
 def _power_limit(kept: LimitKept) -> Iterator[str]:
@@ -191,6 +210,8 @@ def _slower_jobs(change: Change) -> Iterator[str]:
 def _remarks(result: Replay) -> Iterator[str]:
     if changed := result.change.changed_requests:
         yield changed_requests_text(changed, result.change.freed_node_hours)
+        if result.change.freed_node_hours > 0 and not result.change.boots:
+            yield "What is freed saves energy only if jobs are packed and idle nodes switched off."
     if result.change.doubtful_kwh > 1e-9:
         yield (
             f"The table includes the doubtful {energy(result.change.doubtful_kwh)}, which rests on "
@@ -198,7 +219,13 @@ def _remarks(result: Replay) -> Iterator[str]:
         )
     if result.change.undone_kwh > 1e-9:
         undone = energy(result.change.undone_kwh)
-        yield f"Work left undone would take {undone}, which is not counted as saved."
+        yield (
+            f"Work left undone would take {undone}, which is not counted as saved. The first "
+            "sentence charges for it, and the table does not."
+        )
+    before_kwh, after_kwh = (s.lines["uncovered"].kwh for s in (result.baseline, result.scenario))
+    if abs(after_kwh - before_kwh) > max(1e-6, 0.005 * abs(result.change.saved_kwh)):
+        yield "The saving also counts the change in uncovered energy. The table's total does not."
     if spread := result.spread:
         wait = spread.added_wait_s
         yield (
@@ -210,7 +237,9 @@ def _remarks(result: Replay) -> Iterator[str]:
     if result.closeness:
         yield closeness_text(result.closeness)
     if logged := result.logged:
+        uncovered = " with the uncovered energy," if before_kwh else ""
         yield (
-            f"Over the whole period, the log has {figure(logged.total_kwh)} kWh and a mean wait of "
-            f"{duration(logged.mean_wait_s)} (95th percentile {duration(logged.p95_wait_s)})."
+            f"Over the whole period, the log has {figure(logged.total_kwh)} kWh{uncovered} and a "
+            f"mean wait of {duration(logged.mean_wait_s)} "
+            f"(95th percentile {duration(logged.p95_wait_s)})."
         )

@@ -79,7 +79,7 @@ def page(notes: Notes, key: str, name: str, months: pa.Table) -> Report:
     blocks = [
         Section("What to look at", _findings(note), id="findings", role="titled"),
         Section("Limits that were hit", _limits(note, notes), id="limits", role="titled"),
-        Section("Held and not used", _requests(note, notes), id="requests", role="titled"),
+        Section("What was held and used", _requests(note, notes), id="requests", role="titled"),
         _users(note, notes),
         statements,
     ]
@@ -184,7 +184,7 @@ def _owner_table(
         ]
         for note in owners
     ]
-    cost = Column("cost", detail=f", {currency}" if currency else "")
+    cost = Column("cost of all runs", detail=f", {currency}" if currency else "")
     return Table(["user", "runs", "kWh", "avoidable kWh, at most", cost], rows)
 
 
@@ -211,7 +211,13 @@ def _statements(rows: Sequence[Mapping[str, Any]]) -> Section:
         [row["currency"] if row["total"] is not None else None for row in rows],
         strict=True,
     )
-    headers: list[str | Column] = ["month", Column("status", "names"), "kWh", "own use", "total"]
+    headers: list[str | Column] = [
+        "month",
+        Column("status", "names"),
+        "kWh",
+        "cost of own use",
+        "total cost",
+    ]
     intro = "A provisional month may be incomplete, and may still change."
     if any(row["total"] != row["energy_cost"] for row in rows):
         intro = f"The total adds a share of the cluster's other costs, and any corrections. {intro}"

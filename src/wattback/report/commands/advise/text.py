@@ -9,6 +9,7 @@ from wattback.core.ranges import Range
 from wattback.core.text import counted, listed
 from wattback.report.blocks import Card
 from wattback.report.changed_requests import changed_requests_text
+from wattback.report.commands.audit.text import period_covered
 from wattback.report.formatting import (
     carbon,
     duration,
@@ -44,7 +45,8 @@ def headline(advice: Advice) -> str:
     if advice.user:
         return f"The jobs of {advice.user.name} took {energy(advice.user.kwh)}."
     if not advice.scored:
-        return "This log cannot be replayed, so no saving can be shown."
+        lack = f", since a plan {advice.tried[0].reason}" if advice.tried else ""
+        return f"No saving can be shown{lack}."
     plan, goal = advice.combined, advice.goal
     days = duration((advice.scored.until - advice.scored.since).total_seconds())
     if not advice.actions:
@@ -143,7 +145,9 @@ def _detail(span: str, year: str | None) -> str:
 def context(advice: Advice) -> str | None:
     """Return how the figures were found, and what they leave out."""
     if not advice.scored or not advice.chosen_on:
-        return None
+        if advice.audit.coverage.covered_share in (None, 1):
+            return None
+        return f"Only covered time counts. The period is {period_covered(advice.audit)}."
     text = (
         f"These figures are modelled. The changes were chosen on the log up to "
         f"{advice.chosen_on.until:%Y-%m-%d}, and tested by replaying it from then to "
@@ -252,11 +256,17 @@ def _waits(effect: Effect) -> str:
         return "Other jobs wait no longer." if effect.deferred_wait else "It adds no wait."
     text = (
         f"{jobs} wait {longer_or_less(effect.added_wait_s)} on average, and "
-        f"{longer_or_less(wait.by_size_s)} if weighed by their size. For 95% of them the added "
-        f"wait is at most {_wait(wait.p95_s)}, for 99% at most {_wait(wait.p99_s)}, and for the "
-        f"worst {_wait(wait.max_s)}."
+        f"{longer_or_less(wait.by_size_s)} if weighed by their size. "
     )
-    if wait.worst_queue and (wait.worst_queue_s or 0) > 1.05 * effect.added_wait_s:
+    if wait.p99_s < 0.5:
+        text += "At least 99% wait no longer,"
+    elif wait.p95_s < 0.5:
+        text += f"At least 95% wait no longer, 99% at most {_wait(wait.p99_s)} longer,"
+    else:
+        text += f"Of them, 95% wait at most {_wait(wait.p95_s)} longer, "
+        text += f"99% at most {_wait(wait.p99_s)},"
+    text += f" and the worst waits {_wait(wait.max_s)} longer."
+    if wait.worst_queue and (wait.worst_queue_s or 0) > max(0.5, 1.05 * effect.added_wait_s):
         queue = shortened(wait.worst_queue)
         text += f" The queue {queue} is hit hardest, at {_wait(wait.worst_queue_s or 0)}."
     return text
@@ -316,6 +326,8 @@ def small_print(action: Action) -> str:
 
 def left_out(advice: Advice) -> Iterator[str]:
     """Yield the kinds of change that were tried in vain, grouped by the reason."""
+    if not advice.scored:  # none was tried, and the headline says why
+        return
     for reason, group in groupby(sorted(advice.tried, key=lambda t: t.reason), lambda t: t.reason):
         yield f"{listed([tried.title.lower() for tried in group]).capitalize()}: {reason}."
 

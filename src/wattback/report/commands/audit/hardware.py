@@ -21,8 +21,8 @@ from wattback.report.formatting import carbon, energy, figure, money, percent, s
 _MAX_ROWS = 12
 _WORK = (
     "Work is the cores that jobs held, or the GPUs on nodes that have some, times their hours and "
-    "the node's `speed`, however the jobs ended. The energy is all that the nodes drew, idle too. "
-    "Without `speed` in cluster.toml, an old core counts as much as a new one."
+    "the node's `speed`, however the jobs ended. The energy includes idle time, where the log "
+    "covers it. Without `speed` in cluster.toml, an old core counts as much as a new one."
 )
 _REPLACING = (
     "Modelled, at the logged load and rates. The new nodes have the same capacity and are always "

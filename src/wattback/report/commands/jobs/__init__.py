@@ -35,7 +35,7 @@ def report(result: Jobs) -> Report:
     site = f"{result.name}: " if result.name else ""
     period = f"{moment(result.since)} to {moment(result.until)}" if result.since else "No times"
     zone = f" ({result.since.tzinfo})" if result.since else ""
-    context = f"{site}{period}{zone}; {counted(result.total.attempts, 'attempt')}."
+    context = f"{site}{period}{zone}; {counted(result.total.attempts, 'job run')}."
     sentence = Section("For a paper", [Text(result.sentence)], id="sentence", role="titled")
     blocks = [
         replace(sentence, only="page"),  # whose table may be long
@@ -65,15 +65,15 @@ def _opening(result: Jobs) -> Iterator[Block]:
     total, span = result.total, result.kwh_range
     if span.high - span.low > 0.01 * total.kwh:
         yield Text(
-            f"What was assumed puts the nodes' energy at {energy_range(span)} (an 80% range). "
+            f"Given what was assumed, the 80% range is {energy_range(span)}. "
             "A single job can be further off.",
             "soft",
         )
     if total.lost_kwh > 0:
-        yield Text(f"{percent(total.lost_kwh / total.kwh)} went to failed or preempted attempts.")
-    rates = {"--price": total.cost, "--carbon": total.co2_kg}
+        yield Text(f"{percent(total.lost_kwh / total.kwh)} went to failed or preempted runs.")
+    rates = {"--price for the cost": total.cost, "--carbon for the emissions": total.co2_kg}
     if missing := [option for option, amount in rates.items() if amount is None]:
-        yield Text(f"Give {' and '.join(missing)} for the other figures.", "soft")
+        yield Text(f"Give {' and '.join(missing)}.", "soft")
 
 
 def _listing(result: Jobs) -> Iterator[Block]:
@@ -109,12 +109,12 @@ def _columns(result: Jobs) -> list[str | Column]:
         Column("Name", "names", optional=True),
         Column("User", "names", optional=True),
         "Jobs",
-        Column("Attempts", only="page"),
+        Column("Runs", only="page"),
         "kWh",
         Column("Facility", detail=" kWh"),
         Column("Cost", detail=f", {result.currency}" if result.currency else ""),
         "kg CO2e",
-        Column("Obtained", "names"),
+        Column("Method", "names"),
     ]
 
 

@@ -186,7 +186,8 @@ def _details(result: Nodes) -> Iterator[Block]:
         key = Text("On the scored period. Below the line, the forecast risk was too high.", "soft")
         pair.append(Section("Calibration of the default", [chart, key], id="calibration"))
     yield Section(None, pair, role="pair")
-    yield _classes(result)
+    if result.outages.failures or result.fleet["availability"] is not None:
+        yield _classes(result)  # with no record of failures, every node would look dependable
 
 
 def _classes(result: Nodes) -> Section:

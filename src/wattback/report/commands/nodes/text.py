@@ -34,7 +34,8 @@ def headline(result: Nodes) -> str:
     nodes, horizon = result.tables["nodes"], hours(result.horizon_h)
     first = nodes[:1].to_pylist()[0]
     if result.prediction == "not_enough_failures":
-        parts.append(f"There are not enough failures to predict ({result.outages.failures}).")
+        failures = counted(result.outages.failures, "node failure")
+        parts.append(f"The logs hold {failures}, which is too few to predict from.")
     elif first["failure_probability"] is None:
         parts.append("No node was still in the fleet at the end.")
     elif result.prediction == "no_signal":
@@ -64,10 +65,13 @@ def fleet(result: Nodes) -> str:
     )
     if result.incidents:
         text += f", with {counted(result.incidents, 'incident')} of many at once"
-    return (
-        f"{text}. Availability {availability(figures['availability'])}, "
-        f"MTBF {hours(figures['mtbf_h'])}, repair {hours(figures['mttr_h'])}."
+    measures = (
+        ("availability", figures["availability"], availability),
+        ("MTBF", figures["mtbf_h"], hours),
+        ("repair", figures["mttr_h"], hours),
     )
+    known = [f"{name} {shown(value)}" for name, value, shown in measures if value is not None]
+    return f"{text}; {', '.join(known)}." if known else f"{text}."
 
 
 def availability(share: float | None) -> str:
