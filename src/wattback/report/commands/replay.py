@@ -145,7 +145,7 @@ def _table(result: Replay) -> Table:
             apart.append(row("Uncovered, not in the total", line.kwh, new.lines[name].kwh))
         else:
             lines.append(row(LINE_NAMES[name], line.kwh, new.lines[name].kwh))
-    figures = [
+    figures: list[tuple[str, str, Callable[[float], str]]] = [
         ("Total", "covered_kwh", figure),
         ("Cost", "covered_cost", money),
         ("CO2, kg", "covered_co2_kg", figure),
