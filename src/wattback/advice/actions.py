@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from types import MappingProxyType
 
@@ -10,6 +11,7 @@ import numpy as np
 from wattback.advice import requests
 from wattback.advice.result import Action, Alternative, Combined, Evidence
 from wattback.advice.scoring import PlanScorer
+from wattback.core import parallel
 from wattback.levers import policy_file
 from wattback.levers.candidates import Candidate, Candidates
 from wattback.levers.registry import levers
@@ -18,6 +20,7 @@ from wattback.levers.yardsticks import stand_ins
 from wattback.policy.protocol import decides, switches_power
 from wattback.simulation import measure
 from wattback.simulation.logged import jobs_of
+from wattback.simulation.measure import Change
 from wattback.simulation.scoring import ScoredRun
 from wattback.simulation.yardsticks import Yardstick
 
@@ -40,35 +43,45 @@ def combined(scorer: PlanScorer, plan: Candidates) -> Combined:
     return replace(baseline, **vars(effect), recovered_share=share)
 
 
-def actions(
-    scorer: PlanScorer, plan: Candidates, way: str, scheduler: Scheduler
-) -> tuple[Action, ...]:
+def actions(scorer: PlanScorer, plan: Candidates, scheduler: Scheduler) -> tuple[Action, ...]:
     """Return the actions, the largest first. Each adds to those before it in the search."""
-    steps = [scorer.run(plan[:count], way).change for count in range(len(plan) + 1)]
+
+    def steps() -> list[Change]:
+        way, counts = scorer.ways_by_saving(plan)[0], range(len(plan) + 1)
+        return parallel.each(lambda count: scorer.run(plan[:count], way).change, counts)
+
+    if not plan:
+        return ()
+    described = (partial(_described, scorer, candidate, scheduler) for candidate in plan)
+    *alone, changes = parallel.together(*described, steps)
     goal, found = scorer.limits.goal, []
-    for candidate, (before, after) in zip(plan, pairwise(steps), strict=True):
-        action = _described(
-            scorer, candidate, after.supported_kwh - before.supported_kwh, scheduler
-        )
-        found.append((after.supported(goal) - before.supported(goal), action))
+    for action, (before, after) in zip(alone, pairwise(changes), strict=True):
+        added = replace(action, adds_kwh=after.supported_kwh - before.supported_kwh)
+        found.append((after.supported(goal) - before.supported(goal), added))
     return tuple(action for _, action in sorted(found, key=lambda pair: -pair[0]))
 
 
 def offers(scorer: PlanScorer, offered: Candidates, scheduler: Scheduler) -> tuple[Action, ...]:
     """Return the offers, the largest first. They add nothing to the plan."""
-    found = (_described(scorer, candidate, 0.0, scheduler) for candidate in offered)
+    found = parallel.each(lambda offer: _described(scorer, offer, scheduler), offered)
     return tuple(sorted(found, key=lambda offer: -offer.saved(scorer.limits.goal)))
 
 
-def _described(
-    scorer: PlanScorer, candidate: Candidate, adds_kwh: float, scheduler: Scheduler
-) -> Action:
+def _described(scorer: PlanScorer, candidate: Candidate, scheduler: Scheduler) -> Action:
+    def rival() -> Alternative | None:
+        if not candidate.rival:
+            return None
+        way = scorer.ways_by_saving((candidate,), candidate.beside)[0]
+        return _alternative(scorer, candidate.rival, way, candidate.beside)
+
+    alternative, effect = parallel.together(
+        rival, partial(scorer.effect, (candidate,), candidate.beside)
+    )
     alone, instructions = scorer.run((candidate,), beside=candidate.beside), candidate.instructions
     if candidate.summary_with_nodes:
         instructions = replace(
             instructions, summary=candidate.summary_with_nodes(_nodes(scorer, candidate, alone))
         )
-    effect, rival = scorer.effect((candidate,), candidate.beside), candidate.rival
     traces = (
         scorer.run((), effect.way, candidate.beside).trace,
         scorer.run((candidate,), effect.way, candidate.beside).trace,
@@ -79,13 +92,13 @@ def _described(
         title=next(lever.title for lever in levers() if lever.kind == candidate.kind),
         switches_nodes=any(map(switches_power, candidate.policies)),
         summary=instructions.summary,
-        adds_kwh=adds_kwh,
+        adds_kwh=0.0,
         settings=MappingProxyType(dict(instructions.settings)),
         evidence=_evidence(scorer, candidate, alone),
         assumptions=instructions.assumptions,
         apply=(*_not_in_file(candidate, scheduler), *instructions.apply),
         needs=instructions.needs,
-        alternative=_alternative(scorer, rival, effect.way, candidate.beside) if rival else None,
+        alternative=alternative,
         trade_offs=instructions.trade_offs,
         instead=_alternative(scorer, candidate, effect.way, ())
         if candidate.could_stand_in and candidate.beside

@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 
 from wattback import __version__
-from wattback.advice import actions, search
+from wattback.advice import actions, sampling, search
 from wattback.advice.result import Advice, Combined, UpperBound
 from wattback.advice.scoring import RESCHEDULED, PlanScorer
+from wattback.core import parallel
 from wattback.core.errors import InputError
 from wattback.core.ranges import Period
 from wattback.core.units import DAY_US, from_us
 from wattback.history.history import Span
 from wattback.ledger.result import Audit
 from wattback.levers import policy_file
-from wattback.levers.candidates import PlanLimits, Reason
+from wattback.levers.candidates import Candidates, PlanLimits, Reason
 from wattback.levers.registry import registry
 from wattback.levers.schedulers import Scheduler
 from wattback.reliability.result import Nodes
-from wattback.simulation import caveats
-from wattback.simulation.fidelity import ready_for_both_ways
+from wattback.simulation import caveats, fidelity
 from wattback.simulation.periods import known_at, split
 from wattback.simulation.site_rules import words
+from wattback.simulation.site_rules.learning import with_learnt_rules
 from wattback.simulation.timeline import nodes_on
 from wattback.simulation.workload import Workload
 
@@ -82,30 +84,39 @@ def make_plan(
         earlier, later = split(workload)
     except InputError:
         return unreplayed(audit, nodes, limits, scheduler, TOO_SHORT)
-    with known_at(_at_pue_of(workload, earlier), earlier[1]) as known:
-        plan = search.choose(ready_for_both_ways(known, earlier), earlier, limits, scheduler, seed)
+    searched = sampling.span_to_search(workload, earlier)
+    choose = partial(_chosen, workload, earlier, searched, limits, scheduler, seed)
     workload = _at_pue_of(workload, later)
     scorer = PlanScorer(workload, audit, earlier, later, limits)
-    together = actions.combined(scorer, plan.actions)
+    # With a core to spare, the baselines are made meanwhile.
+    (plan, checked), *_ = parallel.together(choose, *([scorer.prepare] if parallel.is_on() else []))
+
+    its_actions, together, file, offers = parallel.together(
+        partial(actions.actions, scorer, plan.actions, scheduler),
+        partial(actions.combined, scorer, plan.actions),
+        partial(_policy_file, scorer, plan.actions),
+        partial(actions.offers, scorer, plan.offers, scheduler),
+    )
     baseline, trace = scorer.against().baseline.trace, scorer.run(plan.actions).trace
-    file = None
-    if policies := tuple(action.live for action in plan.actions if action.live):
-        predicted = scorer.predicted_kwh_a_day(plan.actions)
-        file = policy_file.dumps(policy_file.PolicyFile(policies, predicted, limits.wait_s))
     timeline = nodes_on(workload, baseline, {"plan": trace}, later)
-    closeness = scorer.closeness if plan.actions or plan.offers else None
+    has_changes = bool(plan.actions or plan.offers)
+    closeness = scorer.closeness if has_changes else None
+    compared = fidelity.sampled_span(workload, later) if has_changes else later
+    sampled = sampling.record(workload, (searched, earlier), (checked, searched), (compared, later))
     return replace(
         unreplayed(audit, nodes, limits, scheduler, None),
-        actions=actions.actions(scorer, plan.actions, together.way, scheduler),
-        offers=actions.offers(scorer, plan.offers, scheduler),
+        actions=its_actions,
+        offers=offers,
         combined=together,
         marginal_pue=workload.settings.marginal_pue,
-        chosen_on=Period(*(from_us(edge, workload.settings.tz) for edge in earlier)),
+        chosen_on=Period(*(from_us(edge, workload.settings.tz) for edge in searched)),
         scored=scorer.against().period,
         tried=plan.tried,
         closeness=closeness,
+        sampled=sampled,
         assumptions=(
             *_METHOD,
+            *sampling.sentences(sampled),
             *(_both_ways(scorer.with_rules) if closeness else [_ONE_WAY]),
             *caveats.assumptions(workload, trace.scenario),
             *caveats.of_modes(workload, trace),
@@ -124,11 +135,35 @@ def make_plan(
     )
 
 
+def _chosen(
+    workload: Workload,
+    earlier: Span,
+    searched: Span,
+    limits: PlanLimits,
+    scheduler: Scheduler,
+    seed: int,
+) -> tuple[search.SearchResult, Span]:
+    """Return the plan that `searched` gives, and the part of it that was rescheduled."""
+    since_us = None if searched == earlier else searched[0]
+    with known_at(_at_pue_of(workload, searched), searched[1], since_us) as known:
+        plan = search.choose(with_learnt_rules(known, searched), searched, limits, scheduler, seed)
+        return plan, fidelity.sampled_span(known, searched)
+
+
+def _policy_file(scorer: PlanScorer, plan: Candidates) -> str | None:
+    if not (policies := tuple(action.live for action in plan if action.live)):
+        return None
+    predicted = scorer.predicted_kwh_a_day(plan)
+    return policy_file.dumps(policy_file.PolicyFile(policies, predicted, scorer.limits.wait_s))
+
+
 def _both_ways(workload: Workload) -> Iterator[str]:
     yield (
         "Our scheduler's waits are like the log's, so each change was also replayed from the "
         "jobs' submit times. Its figures are those of the way that saves less."
     )
+    if fidelity.is_large(workload):
+        yield "The log is large, so a rescheduled wait is that of one run, with the queue's noise."
     yield from words.assumptions(workload)
 
 

@@ -212,6 +212,20 @@ class UserNote:
     findings: tuple[Finding, ...]
 
 
+@dataclass(frozen=True)
+class Sampled:
+    """The parts of a large log that stood for longer ones. Each is null where all was used.
+
+    `search` is where the changes were chosen. Our scheduler's waits were compared with the log's in
+    `rescheduled_in_search` while they were chosen, and in `rescheduled` before they were scored.
+    No figure comes from a sample.
+    """
+
+    search: Period | None
+    rescheduled_in_search: Period | None
+    rescheduled: Period | None
+
+
 @dataclass(frozen=True, repr=False)
 class Advice(Result):
     """What to change first, with each saving tested by replay.
@@ -220,6 +234,7 @@ class Advice(Result):
 
     The operator can apply the `actions` as printed, and only they are in `combined`. Every choice
     was made on the period `chosen_on`. `closeness` is null unless changes were also rescheduled.
+    `sampled` is null unless the log is so large that some weeks stood for the rest.
     `audit` and `nodes` are those commands' results for the whole log, and are not in the JSON.
     """
 
@@ -249,3 +264,4 @@ class Advice(Result):
     replacements: tuple[Replacement, ...] = ()  # the audit's
     goal: Goal = Goal.ENERGY
     marginal_pue: float = 1.0  # the facility's energy that is saved with each kWh at the nodes
+    sampled: Sampled | None = None

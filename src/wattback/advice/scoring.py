@@ -2,26 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
 from wattback.advice import ranges
 from wattback.advice.result import Effect, Way
 from wattback.advice.scenarios import scenario_of
-from wattback.core import progress
+from wattback.core import parallel, progress
+from wattback.core.parallel import Memo
 from wattback.core.ranges import Range
 from wattback.core.units import KWH_J, SECOND_US
 from wattback.history.history import Span
 from wattback.ledger.result import Audit
 from wattback.levers.candidates import ROUNDING, Candidates, PlanLimits, policies_of
+from wattback.policy.protocol import switches_power
 from wattback.simulation import fidelity, without
 from wattback.simulation.closeness import Closeness
 from wattback.simulation.initial_state import REPAIR_US
 from wattback.simulation.measure import Change
+from wattback.simulation.noise import RUNS
 from wattback.simulation.rules import in_force
 from wattback.simulation.scenario import Scenario, ScenarioKey
 from wattback.simulation.scoring import ScoredRun, Scorer
+from wattback.simulation.site_rules.learning import with_learnt_rules
 from wattback.simulation.workload import Workload
 
 AS_LOGGED, RESCHEDULED = "as_logged", "rescheduled"
@@ -39,18 +43,32 @@ class PlanScorer:
     earlier: Span
     later: Span
     limits: PlanLimits
-    _scorers: dict[ScenarioKey, Scorer] = field(default_factory=dict)
-    _weeks: dict[ScenarioKey, ranges.Weeks] = field(default_factory=dict)
+    _scorers: Memo[Scorer] = field(default_factory=Memo)
+    _weeks: Memo[ranges.Weeks] = field(default_factory=Memo)
+    _with_rules: Memo[Workload] = field(default_factory=Memo)
+    _closeness: Memo[Closeness | None] = field(default_factory=Memo)
 
-    @cached_property
+    @property
     def with_rules(self) -> Workload:
         """The workload to reschedule, which has the site's rules as the earlier part shows them."""
-        return fidelity.ready_for_both_ways(self.workload, self.earlier)
+        return self._with_rules.get((), lambda: with_learnt_rules(self.workload, self.earlier))
 
-    @cached_property
+    @property
     def closeness(self) -> Closeness | None:
         """How close our scheduler's waits are to the log's, or None if too far to be used."""
-        return fidelity.if_close(self.with_rules, self.later)
+        return self._closeness.get((), self._if_close)
+
+    def _if_close(self) -> Closeness | None:
+        """Reschedule a large log whole only if a sample of it comes close."""
+        workload, later = self.with_rules, self.later
+        progress.tell("Comparing our scheduler's waits with the log's")
+        if fidelity.is_large(workload) and not fidelity.if_close(*fidelity.sample(workload, later)):
+            return None
+        return fidelity.if_close(workload, later)
+
+    def prepare(self) -> None:
+        """Make the replays that are the same for every plan."""
+        parallel.together(lambda: self.closeness, self.against, lambda: self._weekly(()))
 
     @property
     def ways(self) -> tuple[str, ...]:
@@ -60,14 +78,15 @@ class PlanScorer:
     def against(self, way: str = AS_LOGGED, beside: Candidates = ()) -> Scorer:
         """Return the scorer of the later part whose baseline has only these changes."""
         base = scenario_of(beside, Scenario(reschedule=way == RESCHEDULED), self.later)
-        if (key := ScenarioKey(base)) not in self._scorers:
+
+        def scorer() -> Scorer:
             workload = self.with_rules if base.reschedule else self.workload
-            self._scorers[key] = (
-                Scorer(workload, base, self.later, audited=False, parent=self.against(way))
-                if beside
-                else Scorer(workload, base.baseline, self.later, audited=way == AS_LOGGED)
-            )
-        return self._scorers[key]
+            if beside:
+                return Scorer(workload, base, self.later, audited=False, parent=self.against(way))
+            runs = 1 if fidelity.is_large(workload) else RUNS
+            return Scorer(workload, base.baseline, self.later, way == AS_LOGGED, runs=runs)
+
+        return self._scorers.get(ScenarioKey(base), scorer)
 
     def run(self, changes: Candidates, way: str = AS_LOGGED, beside: Candidates = ()) -> ScoredRun:
         """Return the later part with these changes, against that with only those `beside` them.
@@ -84,12 +103,22 @@ class PlanScorer:
         scorer = self.against(way, beside)
         return scorer.run(scenario_of(changes, scorer.base, self.later), "Scoring").change
 
+    def ways_by_saving(self, changes: Candidates, beside: Candidates = ()) -> list[str]:
+        """Return the ways to start jobs. The first, which is quoted, saves least."""
+        runs = parallel.each(lambda way: self.run(changes, way, beside), self.ways)
+        # Equal savings differ by rounding, and then the log's own starts are quoted.
+        saved = [round(run.change.supported(self.limits.goal), 6) for run in runs]
+        return sorted(self.ways, key=dict(zip(self.ways, saved, strict=True)).__getitem__)
+
     def effect(self, changes: Candidates, beside: Candidates = ()) -> Effect:
         """Return what these changes save and cost, in the way to start jobs that saves less."""
-        by_way = {way: self.run(changes, way, beside).change for way in self.ways}
-        # Equal savings differ by rounding, and then the log's own starts are quoted.
+        after, before, (way, *others) = parallel.together(
+            partial(self._weekly, (*beside, *changes)),
+            partial(self._weekly, beside),
+            partial(self.ways_by_saving, changes, beside),
+        )
+        by_way = {each: self.run(changes, each, beside).change for each in self.ways}
         goal = self.limits.goal
-        way, *others = sorted(by_way, key=lambda each: round(by_way[each].supported(goal), 6))
         # An offer's waits are held to no limit in the way that is not quoted, so one run will do.
         is_offer = any(each.instructions.needs for each in changes)
         by_way |= {
@@ -105,7 +134,6 @@ class PlanScorer:
             Way(o, by_way[o].supported_kwh, by_way[o].added_wait_s, by_way[o].wait_noise)
             for o in others
         ]
-        weeks = self._weekly((*beside, *changes)) - self._weekly(beside)
         effect = Effect(
             saves_kwh=change.supported_kwh,
             saves_facility_kwh=change.supported_kwh * self.workload.settings.marginal_pue,
@@ -136,23 +164,34 @@ class PlanScorer:
         lowered = max(0.0, change.supported(goal) / as_logged) if as_logged > 0 else 1.0
         taken_out = in_force(self.workload, Scenario(policies=policies_of(changes))).without
         lowered *= without.yearly_weight(self.workload, taken_out, (self.earlier[0], self.later[1]))
-        return ranges.with_ranges(effect, weeks, lowered, self.later, self.audit)
+        return ranges.with_ranges(effect, after - before, lowered, self.later, self.audit)
 
     def predicted_kwh_a_day(self, changes: Candidates) -> float:
         """Return what `replay --policy` gives for these changes' policy file, on the later part."""
         policies = tuple(each.live for each in changes if each.live)
-        scenario = Scenario(policies=policies, live_limits=True)
-        scenario = replace(scenario, since_us=self.later[0], until_us=self.later[1])
-        saved_kwh = self.against().change(scenario, "Replaying the policy file").saved_kwh
+        # Power control acts only in the later part anyway, so that replay may be the plan's own.
+        planned = policies_of(changes)
+        if (
+            len(planned) == len(policies) == 1
+            and planned[0] is policies[0]
+            and switches_power(planned[0])
+        ):
+            saved_kwh = self.run(changes).change.saved_kwh
+        else:
+            scenario = Scenario(policies=policies, live_limits=True)
+            scenario = replace(scenario, since_us=self.later[0], until_us=self.later[1])
+            saved_kwh = self.against().change(scenario, "Replaying the policy file").saved_kwh
         return saved_kwh / ranges.covered_days(self.workload, self.later)
 
     def _weekly(self, changes: Candidates) -> ranges.Weeks:
         whole = (self.earlier[0], self.later[1])
         scenario = scenario_of(changes, Scenario(), whole) if changes else Scenario()
-        if (key := ScenarioKey(scenario)) not in self._weeks:
+
+        def by_week() -> ranges.Weeks:
             progress.tell("Replaying the whole log, week by week")
-            self._weeks[key] = ranges.weekly(self.workload, scenario, whole, self.later[0])
-        return self._weeks[key]
+            return ranges.weekly(self.workload, scenario, whole, self.later[0])
+
+        return self._weeks.get(ScenarioKey(scenario), by_week)
 
     def _breaks(self, change: Change, added_wait_s: float, must_save: bool) -> Iterator[str]:
         limits = self.limits

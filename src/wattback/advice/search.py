@@ -1,10 +1,11 @@
 """Chooses the actions and the offers. It is given a History cut at the split, and sees no more."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from wattback.advice.result import Tried
 from wattback.advice.scenarios import scenario_of
-from wattback.core import progress
+from wattback.core import parallel, progress
 from wattback.core.text import listed
 from wattback.history.history import Span
 from wattback.levers.candidates import (
@@ -169,7 +170,7 @@ def _verdict(search: Search, candidate: Candidate, actions: Candidates) -> Candi
     """Return the candidate as the action or the offer that it is, or why it is neither."""
     is_offer = candidate.instructions.needs is not None
     others = candidate.beside if is_offer else actions
-    before, after = _change(search, others), _change(search, (*others, candidate))
+    before, after = parallel.each(partial(_change, search), [others, (*others, candidate)])
     if candidate.frees_capacity and is_offer:
         return candidate if _frees_enough(search, before, after) else FREES_LITTLE
     fault = _fault(search, before, after)

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Unpack
+from functools import partial
+from typing import Unpack, cast
 
 from wattback.advice import plan
 from wattback.advice import user as users
@@ -11,7 +12,7 @@ from wattback.advice.suggestions import suggestions
 from wattback.commands import inputs, options
 from wattback.commands.inputs import CommonOptions
 from wattback.commands.options import Files
-from wattback.core import checks
+from wattback.core import checks, parallel
 from wattback.core.checks import Duration
 from wattback.core.errors import InputError
 from wattback.core.goal import Goal
@@ -26,7 +27,8 @@ from wattback.policy.limits import SLEEPS_A_DAY
 from wattback.policy.rules import place_of
 from wattback.readers.slurm.limits import SlurmLimits
 from wattback.reliability.assessment import study as study_nodes
-from wattback.simulation.run import prepare
+from wattback.reliability.result import Nodes
+from wattback.simulation import size
 
 
 def advise(
@@ -96,6 +98,8 @@ def advice_of(
     seed: int,
 ) -> Advice:
     """Return the plan for an open History, or a `user`'s note."""
+    if user is None:
+        size.check(history, settings, size.SEARCH)
     with inputs.open_engine(history) as engine:
         audit = audit_history(engine, history.origin, settings, per_attempt=user is not None)
     if user is not None:
@@ -103,16 +107,30 @@ def advice_of(
         return replace(
             plan.unreplayed(audit, None, limits, scheduler, None), user=note, upper_bounds=()
         )
+    study = partial(_nodes, history, settings, seed)
+    if not audit.coverage.timed:
+        return plan.unreplayed(audit, study(), limits, scheduler, plan.NO_TIMES)
+    if audit.coverage.covered_share == 0:  # known now, which spares a first run the compiling
+        return plan.unreplayed(audit, study(), limits, scheduler, plan.TOO_SHORT)
+
+    def planned() -> Advice:
+        with size.prepared(history, settings, stated, size.SEARCH) as workload:
+            for queue in sorted(limits.defer_s.keys() - {"*"}):
+                place_of(queue, workload.queues, "--defer")
+            advice = plan.make_plan(workload, audit, None, limits, scheduler, seed)
+            added = (
+                w for w in workload.history.origin.warnings if w not in history.origin.warnings
+            )
+            return replace(advice, warnings=(*advice.warnings, *added))
+
+    with parallel.workers(size.threads(history, settings)):
+        nodes, advice = parallel.together(study, planned)
+    return cast(Advice, replace(advice, nodes=nodes))
+
+
+def _nodes(history: History, settings: Settings, seed: int) -> Nodes | None:
     with inputs.open_engine(history) as engine:
         try:
-            nodes = study_nodes(engine, history.origin, settings, 2 * DAY_S, seed=seed)
+            return study_nodes(engine, history.origin, settings, 2 * DAY_S, seed=seed)
         except InputError:  # it has no node names and no outages
-            nodes = None
-    if not audit.coverage.timed:
-        return plan.unreplayed(audit, nodes, limits, scheduler, plan.NO_TIMES)
-    if audit.coverage.covered_share == 0:  # known now, which spares a first run the compiling
-        return plan.unreplayed(audit, nodes, limits, scheduler, plan.TOO_SHORT)
-    workload = prepare(history, settings, stated)
-    for queue in sorted(limits.defer_s.keys() - {"*"}):
-        place_of(queue, workload.queues, "--defer")
-    return plan.make_plan(workload, audit, nodes, limits, scheduler, seed)
+            return None

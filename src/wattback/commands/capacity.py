@@ -6,7 +6,7 @@ from typing import Unpack
 from wattback.commands import inputs, options
 from wattback.commands.inputs import CommonOptions
 from wattback.commands.options import Files
-from wattback.core import checks
+from wattback.core import checks, parallel
 from wattback.core.checks import Duration
 from wattback.core.errors import InputError
 from wattback.ledger.anonymise import anonymised
@@ -16,7 +16,7 @@ from wattback.levers.schedulers import scheduler_of
 from wattback.policy.limits import SLEEPS_A_DAY
 from wattback.readers.series import demand
 from wattback.readers.slurm.limits import SlurmLimits
-from wattback.simulation.run import prepare
+from wattback.simulation import size
 from wattback.studies.capacity.job_log import study
 from wattback.studies.capacity.result import Capacity
 from wattback.studies.capacity.series import study as study_series
@@ -67,8 +67,11 @@ def _capacity(
             raise InputError("--nodes is for a demand series. For a job log, give --cluster.")
         history, settings = inputs.loaded(sources, common, settings, reading, folder)
         site_scheduler = scheduler_of(history.origin, scheduler)
-        workload = prepare(history, settings, stated)
-        result, prediction = study(workload, reschedule, limits, seed, site_scheduler)
+        with (
+            size.prepared(history, settings, stated, size.SEARCH) as workload,
+            parallel.workers(size.threads(history, settings)),
+        ):
+            result, prediction = study(workload, reschedule, limits, seed, site_scheduler)
     if not prediction:
         return result
     file = policy_file.PolicyFile((prediction.policy,), prediction.kwh_a_day, limits.wait_s)

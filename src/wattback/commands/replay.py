@@ -19,10 +19,10 @@ from wattback.levers.registry import levers, registry
 from wattback.levers.yardsticks import stand_ins
 from wattback.policy.protocol import AnyPolicy, checked
 from wattback.report import files
+from wattback.simulation import size
 from wattback.simulation.comparison import compare
 from wattback.simulation.noise import RUNS
 from wattback.simulation.result import Replay
-from wattback.simulation.run import prepare
 from wattback.simulation.scenario import Scenario
 
 MAX_RUNS = 1_000
@@ -73,8 +73,11 @@ def replay(
     )
     of_levers = {name for lever in levers() for name in lever.options.model_fields}
     common = cast(CommonOptions, {n: value for n, value in given.items() if n not in of_levers})
-    with inputs.opened(sources, common) as (history, settings):
-        workload = prepare(history, settings, stated)
+    needs = size.SEARCH if reschedule else size.REPLAY
+    with (
+        inputs.opened(sources, common) as (history, settings),
+        size.prepared(history, settings, stated, needs) as workload,
+    ):
         if settings.pue_varies:
             period = workload.window.since_us, workload.window.until_us
             workload = replace(workload, settings=workload.settings.during(*period))

@@ -1,14 +1,18 @@
 """How much of the machine to take. A login node has many cores, and lets each user have little."""
 
 import ctypes
+import math
 import os
 import resource
+from collections.abc import Iterator
+from pathlib import Path
 
 from wattback.core.errors import InputError
 
 # Each thread needs its own working memory, so a login node's 128 would not fit.
 MAX_THREADS = 4
 _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 _M_ARENA_MAX = -8  # from glibc's malloc.h
 _STACK_BYTES = 2 * 2**20  # what glibc gives a thread under `ulimit -s unlimited`
 
@@ -27,6 +31,53 @@ def address_space_is_limited() -> bool:
     """Return whether `ulimit -v` or `-d` is set, under which reserved memory counts as used."""
     limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
     return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
+
+
+def address_space_bytes() -> float:
+    """Return the limit of `ulimit -v`, under which mapped files count too; infinite if none."""
+    return _limit_bytes(resource.RLIMIT_AS)
+
+
+def memory_bytes() -> float:
+    """Return the memory that this process may use, with what it has.
+
+    That is the least of what the machine has free, its control groups' limits and `ulimit -d`.
+    """
+    free_kb = _numbers(_PROC / "meminfo").get("MemAvailable:")
+    own_kb = _numbers(_PROC / "self/status").get("RssAnon:", 0)
+    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    machine = whole if free_kb is None else 1024 * (free_kb + own_kb)
+    return min(machine, _limit_bytes(resource.RLIMIT_DATA), *_group_limits_bytes())
+
+
+def _limit_bytes(limit: int) -> float:
+    value = resource.getrlimit(limit)[0]
+    return math.inf if value == resource.RLIM_INFINITY else value
+
+
+def _group_limits_bytes() -> Iterator[int]:
+    """Yield the memory limit of this process's control group, and of each one above it."""
+    for line in _text(_PROC / "self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root = _CGROUPS / "memory" if controllers else _CGROUPS  # version 1, or version 2
+        names = ("memory.limit_in_bytes",) if controllers else ("memory.max", "memory.high")
+        group = Path(path.lstrip("/"))
+        limits = (_text(root / each / name) for each in (group, *group.parents) for name in names)
+        yield from (int(text) for text in limits if text.strip().isdecimal())
+
+
+def _numbers(path: Path) -> dict[str, int]:
+    lines = (line.split() for line in _text(path).splitlines())
+    return {words[0]: int(words[1]) for words in lines if words[1:] and words[1].isdecimal()}
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:  # not Linux, or no such controller
+        return ""
 
 
 def limit_libraries() -> None:

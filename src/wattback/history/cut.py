@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wattback.core.database import connect
+from wattback.history import spans
 from wattback.history.history import Export, History, Span, write_table
 
 # What is known of a run only once it has ended.
@@ -34,6 +35,25 @@ _OUTAGES = """
     FROM outages WHERE start_us < {time_us}"""
 _NODES = """
     SELECT * REPLACE (CASE WHEN left_us <= {time_us} THEN left_us END AS left_us) FROM nodes"""
+
+
+def in_span(span: Span) -> str:
+    """Return SQL for whether an attempt was waiting or running at some time in the span."""
+    return f"least(submit_us, start_us) < {span[1]} AND coalesce(end_us >= {span[0]}, true)"
+
+
+def during(history: History, span: Span, covered: Iterable[Span], folder: Path) -> History:
+    """Return the History with only the attempts that are `in_span`, which are left whole.
+
+    `covered` are the spans in which the whole History shows all that ran.
+    """
+    path = folder / "attempts-during.parquet"
+    with connect(folder) as db:
+        history.attach(db)
+        write_table(db, "attempts", f"FROM attempts WHERE {in_span(span)}", path)
+    seen = tuple(Export(since, until) for since, until in spans.intersection(covered, [span]))
+    origin = replace(history.origin, exports=seen, blind=()) if seen else history.origin
+    return History({**history.files, "attempts": (path,)}, origin)
 
 
 def as_known_at(history: History, time_us: int, covered: Iterable[Span], folder: Path) -> History:

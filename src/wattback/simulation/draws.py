@@ -4,6 +4,7 @@ The ledger prices a mode by the same rule, in `ledger/sql/shares.sql`. A task wi
 reading is judged by that, and any other by the model.
 """
 
+import threading
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from wattback.history.spans import ALWAYS
 from wattback.ledger.engine import DuckDB
 from wattback.ledger.pricing import gpus_untracked, survey, with_shares
 from wattback.ledger.window import Window
+from wattback.simulation import mapped
 from wattback.simulation.shapes import numbers
 from wattback.simulation.workload import Workload
 
@@ -27,6 +29,7 @@ _READINGS = """
 SELECT attempt, energy_j * 1e6 / nullif(end_us - start_us, 0) AS watts FROM attempts
 WHERE energy_j > 0"""
 _SETTINGS_KEPT = 3  # the usual one and the last few, since each takes about 80 bytes for each task
+_KEEPING = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +104,13 @@ def running(workload: Workload, modes: tuple[str, ...], ignoring: Flags | bool =
     if np.any(ignoring):
         return _running(workload, modes, ignoring)
     kept: dict[tuple[str, ...], Running] = workload.derived.setdefault(running, {})
-    kept[modes] = kept.pop(modes) if modes in kept else _running(workload, modes, False)
-    if len(kept) > _SETTINGS_KEPT:
-        del kept[next(filter(None, kept))]
-    return kept[modes]
+    found = kept.get(modes) or _running(workload, modes, False)
+    with _KEEPING:
+        kept.pop(modes, None)
+        kept[modes] = found
+        if len(kept) > _SETTINGS_KEPT:
+            del kept[next(filter(None, kept))]
+    return found
 
 
 def _running(workload: Workload, modes: tuple[str, ...], ignoring: Flags | bool) -> Running:
@@ -139,19 +145,19 @@ def _running(workload: Workload, modes: tuple[str, ...], ignoring: Flags | bool)
         time_error[slowest] = felt[is_slowest].clip(max=1) * (mode.run_time_error or 0)
         error[slowest] = felt[is_slowest].clip(max=1) * (mode.saving_error or 0)
         affected[task] |= felt > 0
-    return Running(
-        modes=modes,
-        mode=place,
-        affected=affected,
-        run_time=run_time,
-        usual_w=usual_w,
-        watts=usual_w + rise_w,
-        above_idle_w=usual_w + rise_w - idle_w,
-        expected_w=expected_w - idle_w,
-        reading_share=1 + read_rise_w / read_w.clip(1e-9),
-        run_time_error=time_error,
-        saving_error=error,
-    )
+    arrays = {
+        "mode": place,
+        "affected": affected,
+        "run_time": run_time,
+        "usual_w": usual_w,
+        "watts": usual_w + rise_w,
+        "above_idle_w": usual_w + rise_w - idle_w,
+        "expected_w": expected_w - idle_w,
+        "reading_share": 1 + read_rise_w / read_w.clip(1e-9),
+        "run_time_error": time_error,
+        "saving_error": error,
+    }
+    return Running(modes, **{name: mapped.moved(array) for name, array in arrays.items()})
 
 
 def _rise(holdings: _Holdings, mode: Mode) -> _Rise:

@@ -55,7 +55,7 @@ class _Surveyed(NamedTuple):
     rows: Rows
 
 
-def load(history: History, settings: Settings) -> Workload:
+def load(history: History, settings: Settings, fleet: Fleet | None = None) -> Workload:
     """Return the History's attempts, nodes and outages as arrays. `run.prepare` completes them."""
     if history.has_modes:
         raise InputError(
@@ -65,7 +65,7 @@ def load(history: History, settings: Settings) -> Workload:
         TemporaryDirectory(prefix="wattback-") as scratch,
         closing(Streaming(history, Path(scratch))) as engine,
     ):
-        log = _surveyed(engine, history, settings)
+        log = _surveyed(engine, history, settings, fleet)
     mapped.release_all()
     rows, members, outages = log.rows, log.members, log.outages
     tasks = _as_logged(rows, log.origin_us)
@@ -123,9 +123,11 @@ def load(history: History, settings: Settings) -> Workload:
     )
 
 
-def _surveyed(engine: Streaming, history: History, settings: Settings) -> _Surveyed:
+def _surveyed(
+    engine: Streaming, history: History, settings: Settings, fleet: Fleet | None
+) -> _Surveyed:
     """Return all that is needed of the engine, so that its memory can be freed."""
-    queries, fleet = survey(engine, settings)
+    queries, fleet = survey(engine, settings, fleet)
     extent = queries.extent
     if not extent.timed:
         raise InputError(

@@ -76,6 +76,16 @@ def copy(records: NDArray[Any]) -> NDArray[Any]:
     return result
 
 
+def chosen(records: NDArray[Any], marked: NDArray[np.bool_]) -> NDArray[Any]:
+    """Return a copy of the marked records, which is in a file if it is long."""
+    result, count = empty(int(marked.sum()), records.dtype), 0
+    for block in blocks(len(records)):
+        part = records[block].compress(marked[block])
+        result[count : count + len(part)] = part
+        count += len(part)
+    return result
+
+
 def column(records: NDArray[Any], name: str) -> NDArray[Any]:
     """Return a copy of one field, without bringing all of the records into memory at once."""
     values = np.empty(len(records), records.dtype[name])

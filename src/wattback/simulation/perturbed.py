@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from wattback.core import parallel
 from wattback.core.arrays import Floats
 from wattback.history.history import Span
-from wattback.simulation import noise, waits
+from wattback.simulation import mapped, noise, waits
 from wattback.simulation.measure import Change
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario, ScenarioKey
@@ -24,7 +25,7 @@ class Perturbed:
     ) -> None:
         self._workload, self._base, self._span = workload, base, span
         self._runs = runs if base.reschedule else 1
-        self._known_s: dict[ScenarioKey, Floats] = {}
+        self._known_s: parallel.Memo[Floats] = parallel.Memo()
 
     def against(self, base: Scenario) -> "Perturbed":
         """Return the same runs, set against another baseline whose jobs start in the same way."""
@@ -39,13 +40,15 @@ class Perturbed:
         """
         if self._runs == 1:
             return change
-        added = [change.wait]
-        for run in range(1, self._runs):
+
+        def added(run: int) -> waits.Wait:
             perturbation = scenario.seed * _SEED_STEP + run
             before_s = self._waits_s(self._base, run, perturbation)
             added_s = self._waits_s(scenario, run, perturbation) - before_s
-            added.append(waits.summary(self._workload, added_s))
-        wait, spread = noise.averaged(added)
+            return waits.summary(self._workload, added_s)
+
+        others = parallel.each(added, range(1, self._runs))
+        wait, spread = noise.averaged([change.wait, *others])
         return replace(
             change,
             added_wait_s=wait.mean_s,
@@ -56,9 +59,11 @@ class Perturbed:
 
     def _waits_s(self, scenario: Scenario, run: int, perturbation: int) -> Floats:
         scenario = replace(scenario, seed=scenario.seed + run, perturbation=perturbation)
-        if (key := ScenarioKey(scenario)) not in self._known_s:
+
+        def replayed() -> Floats:
             doing = f"Measuring queue noise, run {run + 1}"
             trace = simulate(self._workload, scenario, doing=doing)
             waits_s = waits.of_tasks(self._workload, trace, self._span)
-            self._known_s[key] = np.where(trace.deferrable, np.nan, waits_s)  # as `waits.added`
-        return self._known_s[key]
+            return mapped.moved(np.where(trace.deferrable, np.nan, waits_s))  # as `waits.added`
+
+        return self._known_s.get(ScenarioKey(scenario), replayed)

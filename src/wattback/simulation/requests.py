@@ -12,7 +12,7 @@ from wattback.core.arrays import Flags, Floats, Ints, Records
 from wattback.energy.curves import watts_at
 from wattback.history.schema import OUTCOMES
 from wattback.policy.rules import Resources
-from wattback.simulation import time_outs, use
+from wattback.simulation import mapped, time_outs, use
 from wattback.simulation.kernel import records as k
 from wattback.simulation.workload import Workload
 
@@ -43,7 +43,7 @@ def changed(workload: Workload, asks: Records, since: int) -> Workload:
 
     `asks` has each task's `cpu_share`, `memory_share`, `gpu_share` and `limit` [µs].
     """
-    tasks, requests = workload.tasks.copy(), np.zeros(len(workload.tasks), REQUEST)
+    tasks, requests = mapped.copy(workload.tasks), mapped.zeros(len(workload.tasks), REQUEST)
     for name in (*Resources._fields, "run_time"):
         requests[name] = 1
     requests["source"] = np.arange(len(tasks))

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 
 from wattback.core.arrays import Floats
+from wattback.core.parallel import Memo
 from wattback.core.ranges import Period
 from wattback.core.units import from_us
 from wattback.history.history import Span
 from wattback.ledger.result import Audit, Totals
 from wattback.simulation import measure, outcome
 from wattback.simulation.measure import Change
+from wattback.simulation.noise import RUNS
 from wattback.simulation.perturbed import Perturbed
 from wattback.simulation.run import Trace, simulate
 from wattback.simulation.scenario import Scenario, ScenarioKey
@@ -28,7 +30,8 @@ class Scorer:
     """Replays scenarios, and prices them over `span` against `base`. Each is replayed once.
 
     Unless `audited`, the base's full audit is made only if it is asked for. A `parent` is a scorer
-    of the same workload and span, whose runs need not be made again.
+    of the same workload and span, whose runs need not be made again. A rescheduled wait is the
+    mean of `runs`.
     """
 
     def __init__(
@@ -38,10 +41,11 @@ class Scorer:
         span: Span,
         audited: bool = True,
         parent: "Scorer | None" = None,
+        runs: int = RUNS,
     ) -> None:
         self.workload, self.base, self.span = workload, base, span
         self._window, unmetered = workload.window.part(span), workload.metered_part
-        made = parent._runs.get(ScenarioKey(base)) if parent else None
+        made = parent._runs.known(ScenarioKey(base)) if parent else None
         trace = made.trace if made else simulate(workload, base)
         self._audit: Audit | None = None
         if audited:
@@ -54,10 +58,10 @@ class Scorer:
         unchanged = measure.change(workload, self._before, (trace, totals), span)
         self.baseline = ScoredRun(trace, totals, unchanged)
         self._perturbed: Perturbed = (
-            parent._perturbed.against(base) if parent else Perturbed(workload, base, span)
+            parent._perturbed.against(base) if parent else Perturbed(workload, base, span, runs)
         )
-        self._runs: dict[ScenarioKey, ScoredRun] = {}
-        self._changes: dict[ScenarioKey, Change] = {}
+        self._runs: Memo[ScoredRun] = Memo()
+        self._changes: Memo[Change] = Memo()
 
     @property
     def audit(self) -> Audit:
@@ -74,9 +78,7 @@ class Scorer:
 
     def first_run(self, scenario: Scenario, doing: str = "Replaying") -> ScoredRun:
         """Return a scenario's whole run, with its own waits. `doing` names it in the progress."""
-        if (key := ScenarioKey(scenario)) not in self._runs:
-            self._runs[key] = self._replayed(scenario, doing)
-        return self._runs[key]
+        return self._runs.get(ScenarioKey(scenario), lambda: self._replayed(scenario, doing))
 
     def run(self, scenario: Scenario, doing: str = "Replaying") -> ScoredRun:
         """Return the same with the change that `change` gives."""
@@ -87,14 +89,15 @@ class Scorer:
 
         Rescheduled, its added waits are the means of several runs.
         """
-        if (key := ScenarioKey(scenario)) not in self._changes:
-            run = self._runs.get(key) or self._replayed(scenario, doing)
-            self._changes[key] = (
-                run.change
-                if run is self.baseline
-                else self._perturbed.averaged(run.change, scenario)
-            )
-        return self._changes[key]
+        key = ScenarioKey(scenario)
+
+        def measured() -> Change:
+            run = self._runs.known(key) or self._replayed(scenario, doing)
+            if run is self.baseline:
+                return run.change
+            return self._perturbed.averaged(run.change, scenario)
+
+        return self._changes.get(key, measured)
 
     def spared_j(self, scenario: Scenario) -> Floats:
         """Return each task's energy that a scenario spares. It needs no ledger, so it is quick."""

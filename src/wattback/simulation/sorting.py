@@ -1,9 +1,11 @@
 """Quicker forms of NumPy's sorts, for the keys that a log has: few values, or nearly in order."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from wattback.core.arrays import Flags, Floats, Ints
 
@@ -27,7 +29,7 @@ def lexsort(keys: Sequence[Ints | Floats | Flags]) -> Ints:
     return order
 
 
-def by_group(group: Ints) -> Ints:
+def by_group(group: NDArray[np.integer[Any]]) -> Ints:
     """Return the stable order of these numbers, none of which is negative."""
     order = np.argsort(group.astype(np.uint16), kind="stable")  # only 16 bits get a radix sort
     if group.max(initial=0) < 1 << 16:

@@ -22,7 +22,7 @@ from wattback.history.node_names import NameMatcher
 from wattback.history.schema import OUTAGE_KINDS
 from wattback.ledger.fleet import Node
 from wattback.policy.rules import Without
-from wattback.simulation import shapes
+from wattback.simulation import mapped, shapes
 from wattback.simulation.kernel import records as k
 from wattback.simulation.workload import Outages, Workload
 
@@ -184,7 +184,7 @@ def _fits_nowhere(workload: Workload, out: Ints) -> Flags:
 
 def _without_overcommit(workload: Workload, out: Spells) -> Records:
     """Return the tasks, of which none may overfill a node that is out, or a pool that shrank."""
-    tasks = workload.tasks.copy()
+    tasks = mapped.copy(workload.tasks)
     is_named = tasks["first_logged"] >= 0
     owner = np.repeat(np.arange(len(tasks)), tasks["width"] * is_named)
     was_there = np.bincount(owner, np.isin(workload.logged["node"], out.node), len(tasks)) > 0
@@ -215,7 +215,7 @@ def _with_other_nodes(workload: Workload) -> Workload:
     suits = speed >= (eligible * speed).max(axis=1, keepdims=True)
     suits &= has_gpus == (eligible & has_gpus).any(axis=1, keepdims=True)
     # Only the jobs of the time when nodes are out have the wider choice, as families of their own.
-    tasks, first_new = workload.tasks.copy(), len(eligible)
+    tasks, first_new = mapped.copy(workload.tasks), len(eligible)
     moves = has_none[tasks["family"]] & _overlaps(tasks, workload.taken_out)
     tasks["family"][moves] = first_new + (has_none.cumsum() - 1)[tasks["family"][moves]]
     families = np.concatenate([workload.families, workload.families[has_none]])

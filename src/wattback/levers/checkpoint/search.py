@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from wattback.core import parallel
 from wattback.core.units import HOUR_S, SECOND_US
 from wattback.levers.candidates import (
     NO_STATES,
@@ -63,7 +64,7 @@ def _best_intervals_s(search: Search) -> dict[str, float | None]:
     queue = tasks["queue"] if by_queue else np.zeros(len(tasks), int)
     names = queues if by_queue else (EVERY_QUEUE,)
     tried = (checkpoint_policies({EVERY_QUEUE: every_s}) for every_s in _INTERVALS_S)
-    spared_j = [np.bincount(queue, search.spared_j(*each), len(names)) for each in tried]
+    spared_j = parallel.each(lambda p: np.bincount(queue, search.spared_j(*p), len(names)), tried)
     return {
         name: _INTERVALS_S[joules.argmax()]
         for name, joules in zip(names, np.transpose(spared_j), strict=True)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar, cast
 
+from wattback.core import parallel
 from wattback.history.history import Span
 from wattback.levers.candidates import NEAR_SHARE, PlanLimits
 from wattback.levers.power import training
@@ -13,7 +15,7 @@ from wattback.levers.power.timer import IdleTimer, SchedulerTimer
 from wattback.levers.power.tuning import TimerSearch, Trial, Trials, best_of
 from wattback.levers.schedulers import Scheduler
 from wattback.policy.protocol import AnyPolicy
-from wattback.simulation.fidelity import can_judge_waits
+from wattback.simulation import fidelity
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario
 from wattback.simulation.workload import Workload
@@ -62,16 +64,18 @@ def choose(
     waits are close to the log's, and steadier than the limit on them, the limits must hold both as
     logged and rescheduled.
     """
-    both_ways = not base.reschedule and can_judge_waits(workload, span, limits.wait_s)
+    sample, sampled = (workload, span) if base.reschedule else fidelity.sample(workload, span)
+    both_ways = not base.reschedule and fidelity.can_judge_waits(sample, sampled, limits.wait_s)
 
     def trials_on(part: Span, label: str) -> tuple[Trials, Trials | None]:
-        other = Trials(workload, replace(base, reschedule=True), part, label) if both_ways else None
+        within = max(part[0], sampled[0]), part[1]
+        other = Trials(sample, replace(base, reschedule=True), within, label) if both_ways else None
         return Trials(workload, base, part, label), other
 
     whole, rescheduled = trials_on(span, "Tuning the timer")
     search = TimerSearch(whole, limits, rescheduled)
-    plain = search.best_plain()
-    keeping = [search.best_keeping(kept) for kept in scheduler.kept_counts]
+    searches = (partial(search.best_keeping, kept) for kept in scheduler.kept_counts)
+    *keeping, plain = parallel.together(*searches, search.best_plain)
     best = best_of([plain, *keeping])
     timer, other = _timer(best), None
     if timer and (timer.warm_pool or timer.min_on) and len(keeping) > 1:

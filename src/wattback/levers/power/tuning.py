@@ -3,12 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
 from wattback.core import progress
 from wattback.core.arrays import Floats
+from wattback.core.parallel import Memo
 from wattback.core.spells import Spells
 from wattback.core.units import KWH_J, SECOND_US
 from wattback.energy import tariff
@@ -82,7 +82,7 @@ class Trials:
         )
         self._logged_kwh = _logged_saving_kwh(workload, span)
         self._logged_boots = _logged_boots(workload, span)
-        elapsed = (workload.tasks["start"] + workload.origin_us - span[0]) / (span[1] - span[0])
+        elapsed = (workload.column("start") + workload.origin_us - span[0]) / (span[1] - span[0])
         self._batch = (elapsed * margin.BATCHES).astype(int).clip(0, margin.BATCHES - 1)
 
     def __call__(self, policy: AnyPolicy, live_limits: bool = True) -> Trial:
@@ -203,10 +203,8 @@ class TimerSearch:
         self, trials: Trials, limits: PlanLimits, rescheduled: Trials | None = None
     ) -> None:
         self._limits, self._nodes_of_kind = limits, np.bincount(trials.workload.site.kind)
-        self._trial = cache(lambda timer: trials(SchedulerTimer(timer)))
-        self._rescheduled = (
-            cache(lambda timer: rescheduled(SchedulerTimer(timer))) if rescheduled else None
-        )
+        self._trial = _once_each(trials)
+        self._rescheduled = _once_each(rescheduled) if rescheduled else None
 
     def _allows_as_logged(self, timer: IdleTimer) -> bool:
         return self._trial(timer).keeps(self._limits)
@@ -263,6 +261,11 @@ class TimerSearch:
                 if best.net_kwh == best.saved_kwh:
                     break
         return best
+
+
+def _once_each(trials: Trials) -> Callable[[IdleTimer], Trial]:
+    made: Memo[Trial] = Memo()
+    return lambda timer: made.get(timer, lambda: trials(SchedulerTimer(timer)))
 
 
 def _edge(timers: list[IdleTimer], edge: int, allows: Callable[[IdleTimer], bool]) -> int:

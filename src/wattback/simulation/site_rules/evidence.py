@@ -11,6 +11,7 @@ from wattback.core.arrays import Flags, Floats, Ints, Records
 from wattback.core.units import SECOND_US
 from wattback.history.history import Span
 from wattback.history.schema import OUTAGE_KINDS
+from wattback.simulation import mapped
 from wattback.simulation.layout import POWER_KINDS
 from wattback.simulation.site_rules.record import Resource
 from wattback.simulation.workload import Workload
@@ -86,8 +87,8 @@ class Evidence:
 def gather(workload: Workload, span: Span) -> Evidence:
     """Return what was known of the workload's jobs at the end of a span."""
     until = span[1] - workload.origin_us
-    ran = ~workload.tasks["never_started"] & ~workload.unfit & (workload.tasks["start"] < until)
-    tasks, nodes = workload.tasks[ran], workload.nodes
+    ran = ~workload.column("never_started") & ~workload.unfit & (workload.column("start") < until)
+    tasks, nodes = mapped.chosen(workload.tasks, ran), workload.nodes
     start_s, end_s = tasks["start"] // SECOND_US, tasks["end"].clip(max=until) // SECOND_US
     eligible_s = (tasks["submit"] + tasks["hold"]) // SECOND_US
     edges = np.ravel(workload.window.part(span).covered) - workload.origin_us

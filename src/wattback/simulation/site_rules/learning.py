@@ -15,7 +15,7 @@ from wattback.core.arrays import Flags
 from wattback.core.errors import InputError
 from wattback.core.units import DAY_US, SECOND_US
 from wattback.history.history import Span
-from wattback.simulation import closeness
+from wattback.simulation import closeness, mapped
 from wattback.simulation.periods import split
 from wattback.simulation.run import simulate
 from wattback.simulation.scenario import Scenario
@@ -105,8 +105,8 @@ def _best_by_trials(
     sample = _cut_to(workload, span)
     # A trial begins with a queue that our scheduler did not make, so its first half is not scored.
     scored = (sum(span) // 2, span[1])
-    is_scored = workload.tasks["submit"] + workload.origin_us >= scored[0]
-    if (is_scored & ~sample.tasks["never_started"]).sum() < _MIN_WAITED:
+    is_scored = workload.column("submit") + workload.origin_us >= scored[0]
+    if (is_scored & ~sample.column("never_started")).sum() < _MIN_WAITED:
         scored, is_scored = span, np.ones(len(is_scored), bool)
 
     @cache
@@ -156,7 +156,8 @@ def _shows_backfill(evidence: Evidence) -> bool:
 def _cut_to(workload: Workload, span: Span) -> Workload:
     """Return the workload with only the jobs that ran in a span, each cut off at its end."""
     since, until = (edge - workload.origin_us for edge in span)
-    tasks = workload.tasks.copy()
-    tasks["never_started"] |= (tasks["end"] < since) | (tasks["start"] >= until)
-    tasks["end"] = tasks["end"].clip(max=until)
+    tasks = mapped.copy(workload.tasks)
+    for part in mapped.parts(tasks):
+        part["never_started"] |= (part["end"] < since) | (part["start"] >= until)
+        part["end"] = part["end"].clip(max=until)
     return replace(workload, tasks=tasks, window=workload.window.part(span))

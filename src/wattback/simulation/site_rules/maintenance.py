@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wattback.core.arrays import Records
+from wattback.core.arrays import Ints
 from wattback.core.spells import Spells
 from wattback.core.units import HOUR_US, SECOND_US
 from wattback.history import spans
@@ -24,10 +24,11 @@ def find(workload: Workload) -> tuple[Span, ...]:
     waited for an hour started within an hour of its end. Work that lasts under an hour, such as a
     test, does not end it.
     """
-    ran = ~workload.tasks["never_started"]
-    tasks = workload.tasks[ran]
-    tasks = tasks[np.argsort(tasks["start"], kind="stable")]
-    busy = Spells(np.zeros(len(tasks), np.int64), tasks["start"], tasks["end"]).merged()
+    rows = np.flatnonzero(~workload.column("never_started"))
+    rows = rows[np.argsort(workload.column("start")[rows], kind="stable")]
+    names = ("start", "end", "submit", "hold", "user")
+    tasks = {name: workload.column(name)[rows] for name in names}
+    busy = Spells(np.zeros(len(rows), np.int64), tasks["start"], tasks["end"]).merged()
     empty: list[Span] = []
     for start, end in zip(busy.end[:-1], busy.start[1:], strict=True):
         if end - start > HOUR_US:
@@ -41,9 +42,10 @@ def find(workload: Workload) -> tuple[Span, ...]:
     )
 
 
-def _opens(by_start: Records, time: int) -> bool:
+def _opens(by_start: dict[str, Ints], time: int) -> bool:
     """Return whether enough jobs that had been waiting started soon after this time."""
-    tasks = by_start[slice(*np.searchsorted(by_start["start"], [time, time + OPENING_US]))]
+    soon = slice(*np.searchsorted(by_start["start"], [time, time + OPENING_US]))
+    tasks = {name: column[soon] for name, column in by_start.items()}
     users = tasks["user"][tasks["submit"] + tasks["hold"] < time - HOUR_US]
     return len(users) >= _MIN_JOBS and (users.max() < 0 or len(np.unique(users)) >= _MIN_USERS)
 

@@ -25,7 +25,7 @@ from wattback.levers.power.tuning import Trial, Trials
 from wattback.levers.schedulers import SLURM, Scheduler
 from wattback.policy.protocol import AnyPolicy
 from wattback.predict import demand as forecasts
-from wattback.simulation import caveats, closeness, fidelity, timeline, waits
+from wattback.simulation import caveats, closeness, timeline, waits
 from wattback.simulation.periods import known_at, split
 from wattback.simulation.run import Trace, simulate
 from wattback.simulation.scenario import Scenario
@@ -70,9 +70,8 @@ def study(
     """Return the study, and what its policy file is to hold if a policy is recommended."""
     early, late = split(workload)
     base = Scenario(reschedule=reschedule)
-    with_rules = with_learnt_rules if reschedule else fidelity.ready_for_both_ways
     with known_at(workload, early[1]) as cut:
-        known = with_rules(cut, early)
+        known = with_learnt_rules(cut, early)
         chosen = choose(known, base, early, limits, seed, scheduler)
         # The tariff for the scored part is known ahead, as a day-ahead market's is.
         paper = replace(_tuned_mpc(known, base, early, limits), price=_prices(workload))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
+from wattback.advice import sampling
 from wattback.advice.result import Action, Advice, Alternative, Effect
 from wattback.core.goal import Goal
 from wattback.core.ranges import Range
@@ -158,6 +159,7 @@ def context(advice: Advice) -> str | None:
     switches = any(action.switches_nodes for action in advice.actions)
     if switches and not advice.audit.coverage.unused_verified:
         text += " They assume that idle nodes were on, which the log does not show."
+    text = " ".join([text, *sampling.sentences(advice.sampled)])
     if advice.closeness:
         text += f" They were also rescheduled. {closeness_text(advice.closeness)}"
     return text
