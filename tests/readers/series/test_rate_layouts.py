@@ -189,6 +189,23 @@ def test_carbon_takes_the_actual_value_and_keeps_its_forecast_apart(steps):
     assert list(pounds.values) == close([226.796185, 453.59237])
 
 
+@pytest.mark.parametrize(
+    ("header", "cells", "forecast", "warning"),
+    [
+        ("forecast (kg/kWh)", (0.42, 0.31), [420, 310], None),
+        ("forecast", (420, "about 310"), [420], "line 3: forecast is not a number"),
+        ("forecast", (0.42, 0.31), None, "typically 0.365 g/kWh, and its carbon 350"),
+        ("forecast", (420, -1), None, "line 3: carbon cannot be negative"),
+    ],
+)
+def test_a_forecast_is_read_rightly_or_a_warning_says_why(steps, header, cells, forecast, warning):
+    rows = (f"2026-03-02T0{h}:00Z,{400 - 100 * h},{cell}" for h, cell in enumerate(cells))
+    found = steps(" // ".join([f"time,actual,{header}", *rows]), "carbon")
+    assert list(found.values) == [400, 300]
+    assert list(found.forecast.values) == close(forecast) if forecast else found.forecast is None
+    assert [warning in each for each in found.warnings] == ([True] if warning else [])
+
+
 def test_a_conflict_matters_only_in_the_period(steps):
     rows = ((0, 1), (1, 1), (1, 2), (2, 3), (3, 4))
     found = steps(" // ".join(["time,value", *(f"2026-03-02T0{h}:00Z,{v}" for h, v in rows)]))

@@ -123,3 +123,16 @@ def test_peak_memory_is_of_all_tasks_and_steps(read):
     )
     peaks = pluck(history.attempts, "peak_memory_bytes")
     assert peaks == [(1 + 5) * 2**30, 2 * 2**30, (1 + 4 * 2) * 2**30, None]
+
+
+def test_a_peak_is_read_as_a_spreadsheet_saves_it_and_never_in_part(read):
+    sizes = ["1,500,000", "1.500.000", "1 500 000", "1,5E+06", "1,25G", "1234567+"]
+    rows = [
+        (f"{job}{step}", "COMPLETED", at(0), at(1), 4, 1, peak)
+        for job, size in enumerate(sizes, 1)
+        for step, peak in (("", ""), (".batch", "1K"), (".0", size))
+    ]
+    history = read(table("JobID State Start End AllocCPUS NTasks MaxRSS", *rows))
+    peaks = pluck(history.attempts, "peak_memory_bytes")
+    assert peaks == [*[1_500_000 + 1024] * 4, 1.25 * 2**30 + 1024, None]
+    assert pluck(history.problems, "line", "value") == [(19, "1234567+")]

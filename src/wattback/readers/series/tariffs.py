@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,6 +32,7 @@ _PLAIN = {
 }
 _SUBJECT = {"price": "price|preis|prix|lmp|rate|cost", "carbon": "carbon|co2|intensity|moer|actual"}
 _SECOND_CHOICES = {"export", "forecast", "feed", "sell"}
+_MOST_FORECAST_RATIO = 100  # between the medians of a forecast and of what it forecasts
 
 
 def read_steps(name: str, what: str, choices: Choices, options: ReadOptions, folder: Path) -> Steps:
@@ -68,9 +68,13 @@ def read_steps(name: str, what: str, choices: Choices, options: ReadOptions, fol
     others = [i for i in unclaimed if i not in labels]
     if what == "carbon" and (column := _forecast_column(table, position, others)) is not None:
         has_unit = rate_units.named_in(what, table.headers[column])
-        with suppress(InputError):  # it is then named among the unused columns
-            steps = replace(steps, forecast=steps_in(column, None if has_unit else read_as)[0])
-            others.remove(column)
+        others.remove(column)
+        try:
+            forecast = steps_in(column, None if has_unit else read_as)[0]
+            steps = _with_forecast(table, steps, forecast)
+        except InputError as error:
+            warning = f"The carbon forecast is not used. {error}"
+            steps = replace(steps, warnings=(*steps.warnings, warning))
     if others and not download.name:
         headers = [table.headers[i] for i in others]
         warning = unused.warning(f"the {what} file", headers, f"--{what}-column reads another.")
@@ -96,6 +100,18 @@ def _steps(
     )
 
 
+def _with_forecast(table: Table, steps: Steps, forecast: Steps) -> Steps:
+    """Return the steps with their forecast. Raises `InputError` if that is on another scale."""
+    actual, expected = np.median(steps.values), np.median(forecast.values)
+    if max(actual, expected) > _MOST_FORECAST_RATIO * min(actual, expected):
+        raise table.error(
+            f"its forecast is typically {expected:g} g/kWh, and its carbon {actual:g}. Name each "
+            "one's unit in its header."
+        )
+    warnings = tuple(f"In the carbon forecast: {each}" for each in forecast.warnings)
+    return replace(steps, forecast=forecast, warnings=(*steps.warnings, *warnings))
+
+
 def _forecast_column(table: Table, position: int, others: Sequence[int]) -> int | None:
     """Return the position of the one column that forecasts the carbon at `position`, if any."""
 
@@ -107,7 +123,9 @@ def _forecast_column(table: Table, position: int, others: Sequence[int]) -> int 
         for i in others
         if "forecast" in words(table.headers[i])
         and (
-            subject(i) <= subject(position) or re.search(_SUBJECT["carbon"], key(table.headers[i]))
+            subject(i) <= subject(position)
+            or re.search(_SUBJECT["carbon"], key(table.headers[i]))
+            or rate_units.named_in("carbon", table.headers[i])
         )
     ]
     return found[0] if len(found) == 1 else None
@@ -165,8 +183,14 @@ def _value_column(
         i for i in amounts if key(headers[i]) == "value" or rate_units.named_in(what, headers[i])
     ]
     likely = [i for i in amounts if re.search(_SUBJECT[what], key(headers[i]))]
-    choices = named or usual or with_unit or likely or amounts
-    choices = [i for i in choices if _SECOND_CHOICES.isdisjoint(words(headers[i]))] or choices
+
+    def first_choices(positions: Sequence[int]) -> list[int]:
+        return [i for i in positions if _SECOND_CHOICES.isdisjoint(words(headers[i]))]
+
+    # A forecast or an export price is not preferred merely because only its header has a unit.
+    choices = named or usual or first_choices(with_unit) or first_choices(likely)
+    choices = choices or with_unit or likely or amounts
+    choices = first_choices(choices) or choices
     if len(choices) != 1:
         cause = f"{len(choices)} columns could hold the {what}"
         raise _ask_for_column(table, what, cause, [headers[i] for i in choices])

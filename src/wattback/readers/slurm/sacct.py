@@ -90,6 +90,9 @@ def add_jobs(present: set[str], intake: Intake, *, has_every_run: bool = False) 
         f"{listed} LIKE '%+' AND NOT is_step",
         listed,
     )
+    if "MaxRSS" in present:
+        reason = "MaxRSS is not a size, so left out"
+        intake.flag("records", "repaired", reason, steps.UNREAD_RSS, "MaxRSS")
     if "ConsumedEnergy" in present:
         unread = "sized(ConsumedEnergy, 1000, 1) IS NULL AND ConsumedEnergy NOTNULL AND NOT is_step"
         intake.flag(

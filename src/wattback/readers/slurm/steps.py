@@ -3,9 +3,10 @@
 Slurm measures only the processes of steps. Work that it did not see is unmeasured, never unused.
 """
 
-from wattback.core.database import scalar
+from wattback.core.database import literal, scalar
 from wattback.history import hostlist
 from wattback.readers.intake import Intake
+from wattback.readers.tables.columns import MISSING
 from wattback.readers.tables.spelling import duration_s
 
 # The extern step is on every node, but holds work only where ssh sessions are adopted into it.
@@ -18,10 +19,13 @@ _USAGE = ("TotalCPU", "UserCPU", "MaxRSS", "TRESUsageInTot", "TRESUsageInAve")
 # have come together, so this is an upper bound, and so is its sum over a job's steps.
 PEAK_BYTES = """nullif(coalesce(
     sized(tres_value(TRESUsageInTot, 'mem'), 1024, 1),
-    sized(MaxRSS, 1024, 1) * coalesce(
+    size_bytes(MaxRSS) * coalesce(
         sized(NTasks, 1024, 1),
         CASE WHEN ends_with(step, '.batch') THEN 1 WHEN ends_with(step, '.extern') THEN node_total
         END, AllocCPUS, sized(tres_value(AllocTRES, 'cpu'), 1024, 1))), 0)"""
+# SQL for whether a row has a peak that cannot be read, as where a column's width cut it short.
+UNREAD_RSS = f"size_bytes(MaxRSS) IS NULL AND NOT list_contains({literal(MISSING)}, lower(MaxRSS))"
+_UNREAD_PEAK = f"peak_bytes IS NULL AND (({UNREAD_RSS}) OR ends_with(TRESUsageInTot, '+'))"
 
 _STEPS = f"""
 CREATE OR REPLACE TABLE steps AS
@@ -38,6 +42,7 @@ SELECT file, id, owner, coalesce(Start, record) AS moment, NodeList AS hostlist,
        TRY_CAST(tres_value(usage, 'gres/gpuutil') AS DOUBLE) / 100 * seconds
        * CASE WHEN TRESUsageInTot IS NULL THEN tres_gpus(AllocTRES) ELSE 1 END AS gpu_s,
        sized(tres_value(usage, 'gres/gpumem'), 1024, 1) AS gpu_bytes, peak_bytes,
+       coalesce({_UNREAD_PEAK}, false) AS lacks_peak,
        coalesce(State IN ('RUNNING', 'SUSPENDED') AND cpu_s IS NULL, false) AS is_pending,
        NOT coalesce(ends_with(step, '.extern') OR JobName = 'extern', false)
        OR coalesce(cpu_s >= {_MIN_EXTERN_LOAD} * seconds * coalesce(node_total, 1), false) AS works
@@ -53,7 +58,8 @@ FROM records LEFT JOIN lists USING (listed) WHERE NOT is_step AND id IN (SELECT 
 CREATE OR REPLACE TABLE run_steps AS
 SELECT run.owner, run.moment, max(cpu_s) AS cpu_s, max(gpu_s) AS gpu_s, max(gpu_bytes) AS gpu_bytes,
        bool_and(is_pending) AS is_pending, bool_or(works) AS works, max(hostlist) AS hostlist,
-       max(node_total) AS node_total, max(peak_bytes) AS peak_bytes
+       max(node_total) AS node_total, max(peak_bytes) AS peak_bytes,
+       bool_and(lacks_peak) AS lacks_peak
 FROM steps ASOF JOIN (SELECT DISTINCT file, owner, moment FROM run_rows) run
     ON steps.file = run.file AND steps.owner = run.owner AND steps.moment >= run.moment
 GROUP BY run.owner, run.moment, step, steps.moment;
@@ -68,7 +74,7 @@ SELECT run_rows.*, steps_used_s, steps_gpu_s, steps_peak_bytes, is_pending,
 FROM run_rows JOIN (
     SELECT owner, moment, sum(cpu_s) AS steps_used_s, sum(gpu_s) AS steps_gpu_s,
            max(gpu_bytes) AS gpu_bytes, bool_or(is_pending) AS is_pending,
-           sum(peak_bytes) AS steps_peak_bytes,
+           CASE WHEN NOT bool_or(lacks_peak) THEN sum(peak_bytes) END AS steps_peak_bytes,
            list(DISTINCT hostlist) FILTER (works AND hostlist IS NOT NULL) AS step_lists,
            sum(node_total) FILTER (works) AS step_nodes
     FROM run_steps GROUP BY ALL) USING (owner, moment)"""

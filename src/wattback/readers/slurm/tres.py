@@ -8,6 +8,13 @@ CREATE OR REPLACE MACRO size_unit(text, base, bare) AS
          THEN pow(base, instr('KMGTP', upper(right(text, 1)))) ELSE bare END;
 CREATE OR REPLACE MACRO sized(text, base, bare) AS
     TRY_CAST(rtrim(text, 'KMGTPkmgtp') AS DOUBLE) * size_unit(text, base, bare);
+-- A spreadsheet may have given bytes thousands marks, or a size a decimal comma.
+CREATE OR REPLACE MACRO size_bytes(text) AS CASE
+    WHEN regexp_full_match(text, '\d+([kKMGTP]|\.\d\d?[kKMGTP])?') THEN sized(text, 1024, 1)
+    WHEN regexp_full_match(text, '[1-9]\d{0,2}([,. ''\x{a0}\x{202f}]\d{3})+')
+        THEN CAST(regexp_replace(text, '\D', '', 'g') AS DOUBLE)
+    WHEN regexp_full_match(text, '(?i)\d+(\.\d+|,\d\d?|,\d{4,})?(e\+?\d\d?|[kmgtp])?')
+        THEN sized(replace(text, ',', '.'), 1024, 1) END;
 """
 # A MIG profile such as `3g.20gb` is that many sevenths of a card; an A30 has only four parts.
 # A card's memory comes in eighths, of which a `3g` profile takes four.
