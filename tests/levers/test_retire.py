@@ -267,13 +267,15 @@ class TestSearch:
             assert without.yearly_weight(workload, [rule], span) == close(92 / 365 * 549 / 184)
 
 
-def test_the_offer_claims_only_what_it_adds_to_power_control(write):
-    log = write("jobs.csv", clusters.log(in_shifts(N, range(21), lambda _: 4)))
+@pytest.mark.parametrize("days", [5, 21])
+def test_the_offer_claims_only_what_it_adds_to_power_control(write, days):
+    """Power control has three nodes off throughout. Retired, they lose only their off watts."""
+    log = write("jobs.csv", clusters.log(in_shifts(N, range(days), lambda _: 4)))
     advice = wattback.advise(log, cluster=write("c.toml", cluster(8)), max_wait="10m")
     [power], [offer] = advice.actions, [each for each in advice.offers if each.kind == "retire"]
     hours = (advice.scored.until - advice.scored.since).total_seconds() / 3600
     assert (power.kind, offer.settings["count"], offer.adds_kwh) == ("power", 3, 0)
-    assert offer.saves_kwh == pytest.approx(3 * hours * 0.01, rel=0.25)
+    assert offer.saves_kwh == close(3 * hours * 0.01)
     assert offer.instead.saves_kwh == pytest.approx(3 * hours * 0.1, rel=0.01)
     assert all(line.startswith("# ") for line in offer.apply)
     assert "headroom would fall to 20%" in " ".join(text.about(advice, offer))

@@ -68,6 +68,11 @@ def offers(scorer: PlanScorer, offered: Candidates, scheduler: Scheduler) -> tup
 
 
 def _described(scorer: PlanScorer, candidate: Candidate, scheduler: Scheduler) -> Action:
+    from_split, overlaps = scorer, candidate.could_stand_in and candidate.beside
+    if overlaps:
+        # Or it would be credited with the time that the others take to begin saving.
+        scorer = scorer.settled()
+
     def rival() -> Alternative | None:
         if not candidate.rival:
             return None
@@ -100,9 +105,7 @@ def _described(scorer: PlanScorer, candidate: Candidate, scheduler: Scheduler) -
         needs=instructions.needs,
         alternative=alternative,
         trade_offs=instructions.trade_offs,
-        instead=_alternative(scorer, candidate, effect.way, ())
-        if candidate.could_stand_in and candidate.beside
-        else None,
+        instead=_alternative(from_split, candidate, effect.way, ()) if overlaps else None,
         requests=requests.listed(
             scorer.workload, candidate.policies, traces, scorer.later, effect.saves_kwh
         ),

@@ -12,7 +12,7 @@ from wattback.advice.scenarios import scenario_of
 from wattback.core import parallel, progress
 from wattback.core.parallel import Memo
 from wattback.core.ranges import Range
-from wattback.core.units import KWH_J, SECOND_US
+from wattback.core.units import DAY_US, KWH_J, SECOND_US
 from wattback.history.history import Span
 from wattback.ledger.result import Audit
 from wattback.levers.candidates import ROUNDING, Candidates, PlanLimits, policies_of
@@ -29,13 +29,15 @@ from wattback.simulation.site_rules.learning import with_learnt_rules
 from wattback.simulation.workload import Workload
 
 AS_LOGGED, RESCHEDULED = "as_logged", "rescheduled"
+_SETTLING_US = DAY_US  # in which idle timers have run out
 
 
 @dataclass
 class PlanScorer:
     """Replays changes over the `later` span, and over the whole log for their ranges.
 
-    `audit` is of the whole log. Each replay is made once.
+    `audit` is of the whole log. Each replay is made once. If it `is_settled`, changes act from the
+    log's start, so that the time which they take to settle is in no figure.
     """
 
     workload: Workload
@@ -43,6 +45,7 @@ class PlanScorer:
     earlier: Span
     later: Span
     limits: PlanLimits
+    is_settled: bool = False
     _scorers: Memo[Scorer] = field(default_factory=Memo)
     _weeks: Memo[ranges.Weeks] = field(default_factory=Memo)
     _with_rules: Memo[Workload] = field(default_factory=Memo)
@@ -75,9 +78,17 @@ class PlanScorer:
         """The ways to start jobs that are scored: rescheduled too, if its waits are the log's."""
         return (AS_LOGGED, RESCHEDULED) if self.closeness else (AS_LOGGED,)
 
+    def settled(self) -> "PlanScorer":
+        """Return the scorer in whose later part the changes have long been in force."""
+        return replace(self, is_settled=True, _weeks=Memo())
+
+    def _scenario(self, changes: Candidates, base: Scenario) -> Scenario:
+        since_us = self.earlier[0] if self.is_settled and changes else self.later[0]
+        return scenario_of(changes, base, (since_us, self.later[1]))
+
     def against(self, way: str = AS_LOGGED, beside: Candidates = ()) -> Scorer:
         """Return the scorer of the later part whose baseline has only these changes."""
-        base = scenario_of(beside, Scenario(reschedule=way == RESCHEDULED), self.later)
+        base = self._scenario(beside, Scenario(reschedule=way == RESCHEDULED))
 
         def scorer() -> Scorer:
             workload = self.with_rules if base.reschedule else self.workload
@@ -96,12 +107,12 @@ class PlanScorer:
         scorer = self.against(way, beside)
         if not changes:
             return scorer.baseline
-        return scorer.first_run(scenario_of(changes, scorer.base, self.later), "Scoring")
+        return scorer.first_run(self._scenario(changes, scorer.base), "Scoring")
 
     def change(self, changes: Candidates, way: str, beside: Candidates = ()) -> Change:
         """Return what these changes do to the later part, with the queue's noise measured."""
         scorer = self.against(way, beside)
-        return scorer.run(scenario_of(changes, scorer.base, self.later), "Scoring").change
+        return scorer.run(self._scenario(changes, scorer.base), "Scoring").change
 
     def ways_by_saving(self, changes: Candidates, beside: Candidates = ()) -> list[str]:
         """Return the ways to start jobs. The first, which is quoted, saves least."""
@@ -189,7 +200,9 @@ class PlanScorer:
 
         def by_week() -> ranges.Weeks:
             progress.tell("Replaying the whole log, week by week")
-            return ranges.weekly(self.workload, scenario, whole, self.later[0])
+            settling_us = min(_SETTLING_US, (self.earlier[1] - whole[0]) // 2)
+            counted = (whole[0] + settling_us, whole[1]) if self.is_settled else whole
+            return ranges.weekly(self.workload, scenario, counted, self.later[0])
 
         return self._weeks.get(ScenarioKey(scenario), by_week)
 
