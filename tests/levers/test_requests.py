@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import wattback
-from tests.support.helpers import at, close, csv
+from tests.support.helpers import at, close, csv, us
 from wattback.advice import user
 from wattback.advice.suggestions import suggestions
 from wattback.commands import inputs
@@ -245,6 +245,24 @@ def test_a_spared_time_out_is_priced_as_the_run_that_did_the_work(replay):
 )
 def test_no_limit_rises_unless_work_was_done_again(asks, runs):
     assert asks(runs, policy=RaiseLimits()) is None
+
+
+def test_whether_a_program_resumes_is_judged_on_the_earlier_part_alone(asks):
+    policy, again, resumed = RaiseLimits(us(6 * 24) / 1e6), redone(12), redone(12, hours=1)
+    # Six chains show that it begins again, so each job after the first day asks for 4 hours.
+    for later in (again, resumed):
+        limits_h = asks([*again[:12], *later[12:]], policy=policy)["limit"] / 3600e6
+        assert sorted(limits_h)[-6:] == [4] * 6
+    # Two are too few to tell, however many follow.
+    assert asks([*again[:4], *again[12:]], policy=policy) is None
+
+
+def test_advice_judges_that_at_its_split(files):
+    """The later part shows that the program resumes, which the offer could not have known."""
+    offer = advice_on(files, [*redone(13), *redone(21, hours=1)[26:]])[1]["time_limit"]
+    changed = offer.changed_requests
+    assert (changed.spared_time_outs, changed.longer_time_outs) == (0, 8)
+    assert offer.saves_kwh < 0
 
 
 def test_the_offer_of_longer_limits(files):

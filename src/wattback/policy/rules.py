@@ -59,6 +59,7 @@ class Submissions:
     `user`, `name` and `queue` are whole numbers that stand for names, with -1 for none. A `queue`
     is a place in `queues`. `size` is in nodes' worth, and `limit_s` is infinite if there is none.
     `sizes()` and `time_outs()` give what earlier runs had shown, which takes longer to work out.
+    `time_outs(until_s)` judges whether programs resume only from the runs that had ended by then.
     `varying_rates` are those of `cost` and `carbon` whose rates change over time.
     """
 
@@ -69,7 +70,7 @@ class Submissions:
     size: Floats
     limit_s: Floats
     sizes: Callable[[], Sizes]
-    time_outs: Callable[[], TimeOuts]
+    time_outs: Callable[..., TimeOuts]
     varying_rates: tuple[str, ...] = ()
 
     def place_of(self, queue: str, option: str) -> int:

@@ -16,9 +16,11 @@ class RaiseLimits:
     """Raises a job's limit if most time-outs of like jobs were done again under a longer one.
 
     It asks for `MARGIN` times the longest of those runs, in whole hours, but for no more than they
-    did: the site is known to allow that.
+    did: the site is known to allow that. Whether a program resumes its work is judged on the runs
+    that ended by `judged_until_s`, in epoch seconds, or else on the whole log.
     """
 
+    judged_until_s: float | None = None
     title: ClassVar[str] = "longer time limits"
     assumes: ClassVar[str] = (
         "A job's limit rises once most time-outs of its user, name and size were followed by a "
@@ -28,7 +30,7 @@ class RaiseLimits:
 
     def scheduling_rules(self, jobs: Submissions) -> Rules:
         """Return each job's limit."""
-        earlier = jobs.time_outs()
+        earlier = jobs.time_outs(self.judged_until_s)
         enough_s = np.ceil(MARGIN * earlier.needed_s / HOUR_S) * HOUR_S
         limit_s = np.minimum(enough_s, np.maximum(earlier.limit_s, earlier.needed_s))
         chosen = (2 * earlier.redone > earlier.count) & (limit_s > jobs.limit_s)

@@ -1,5 +1,6 @@
 """The offer of longer time limits."""
 
+from wattback.core.units import SECOND_US
 from wattback.levers.candidates import NO_STATES, Candidate, Reason, Search
 from wattback.levers.instructions import Instructions
 from wattback.levers.time_limit.policies import MARGIN, RaiseLimits
@@ -18,7 +19,7 @@ LEARNT = Reason("no job timed out again once an earlier run had shown what it ne
 
 def candidates(search: Search) -> list[Candidate] | Reason:
     """Return the offer, if a longer limit would have been known in time for some time-out."""
-    workload, policy = search.workload, RaiseLimits()
+    workload, policy = search.workload, RaiseLimits(search.scorer.span[1] / SECOND_US)
     if not workload.has_states:
         return NO_STATES
     if not (workload.tasks["end_cause"] == k.BY_TIME_LIMIT).any():
