@@ -10,7 +10,7 @@ from wattback.core.units import format_duration
 from wattback.energy.modes import Mode
 from wattback.ledger.fleet import FROM_JOBS
 from wattback.policy import limits
-from wattback.simulation import initial_state, layout, limiter
+from wattback.simulation import initial_state, layout, limiter, node_memory
 from wattback.simulation.kernel import records as k
 from wattback.simulation.logged import demand, jobs_of
 from wattback.simulation.rules import in_force, moves_jobs
@@ -101,6 +101,9 @@ def assumptions(workload: Workload, scenario: Scenario) -> Iterator[str]:
         )
     if not workload.named:
         yield "The log has no node names, so jobs are placed on the first nodes that have room."
+    rules = in_force(workload, scenario)
+    if rules.places_jobs or rules.without:
+        yield from node_memory.assumptions(workload)
     if scenario.switches_power:
         site = workload.site
         boot, stop = (format_duration(float(np.median(s))) for s in (site.boot_s, site.stop_s))

@@ -9,7 +9,7 @@ from wattback.core.units import HOUR_US, SECOND_US
 from wattback.policy import placement, view
 from wattback.policy.limits import POWER_PASS_S, STARTS_A_MINUTE, STOPS_A_MINUTE
 from wattback.predict.runtimes import new_model
-from wattback.simulation import mapped, without
+from wattback.simulation import mapped, node_memory, without
 from wattback.simulation.kernel import records as k
 from wattback.simulation.kernel.records import Sim
 from wattback.simulation.layout import layout_for
@@ -44,6 +44,8 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
     if scenario.preempt:
         columns = columns | {"preemptible": np.ones(len(workload.tasks), bool)}
     tasks, nodes = _tasks(workload.tasks, columns), workload.nodes.copy()
+    if rules.places_jobs or rules.without or scenario.reschedule:
+        nodes["memory"] = node_memory.room_gb(workload)
     site_rules = workload.site_rules if scenario.reschedule else SiteRules()
     without.restrict(tasks, workload, scenario.reschedule)
     zones = np.zeros(len(layout.zone_tasks), k.ZONE)
@@ -87,7 +89,7 @@ def build(workload: Workload, scenario: Scenario, rules: RulesInForce) -> Sim:
         allocations=np.empty(spare, k.ALLOCATION),
         picks=np.empty(max(len(nodes), layout.max_width), k.PICK),
         overcommitted=np.empty(64, k.OVERCOMMITTED),
-        **_lifetime_arrays(workload, rules.places_jobs),
+        **_lifetime_arrays(workload, nodes, rules.places_jobs),
         starts=mapped.empty(len(tasks) + spare, k.START),
         runs=mapped.empty(len(tasks) + 64, k.RUN),
         placed=mapped.empty(len(workload.logged) + spare, k.PLACED),
@@ -124,10 +126,9 @@ def _tasks(attempts: Records, columns: Mapping[str, Records]) -> Records:
     return tasks
 
 
-def _lifetime_arrays(workload: Workload, needed: bool) -> dict[str, Records]:
+def _lifetime_arrays(workload: Workload, nodes: Records, needed: bool) -> dict[str, Records]:
     """Return the fields of `Sim` for placing jobs by lifetime, each of one row unless `needed`."""
-    tasks, nodes = workload.tasks, workload.nodes
-    chooser = np.zeros(1, k.CHOOSER)
+    tasks, chooser = workload.tasks, np.zeros(1, k.CHOOSER)
     forecasts = np.zeros(len(nodes) if needed else 1, k.FORECAST)
     labels = np.zeros(max(tasks["user"].max(), tasks["name"].max()) + 2 if needed else 1, k.LABEL)
     chooser["last_ready"] = labels["user_group"] = labels["name_group"] = k.NONE

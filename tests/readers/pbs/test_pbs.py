@@ -57,6 +57,15 @@ def test_placements(read, hosts, more, cpus, node_cpus):
     assert pluck(attempts, "nodes", "cpus", "node_cpus") == [(["n1", "n2"], cpus, node_cpus)]
 
 
+def test_virtual_memory_counts_where_a_job_asks_for_no_other(read):
+    asked = ["vmem=64gb", "pvmem=2gb", "mem=8gb Resource_List.vmem=64gb", "nodect=1"]
+    used = "resources_used.mem=3gb resources_used.vmem=5gb"
+    log = (ended(0, 1, job=n, more=f"Resource_List.{a} {used}") for n, a in enumerate(asked, 1))
+    found = pluck(read("".join(log)).attempts, "memory_bytes", "peak_memory_bytes")
+    gb = 2**30
+    assert found == [(64 * gb, 5 * gb), (4 * 2 * gb, 5 * gb), (8 * gb, 3 * gb), (None, 3 * gb)]
+
+
 def test_an_uneven_job_is_priced_node_by_node(audit):
     result = audit(ended(0, 1, hosts="n1/0-3+n2/0"))
     assert wh(result) == close({"completed": 300 + 75, "stranded": 75, "idle": 100})

@@ -53,7 +53,10 @@ class PackingLever(Lever):
             return NO_NAMES
         if not (tasks["size"][~tasks["never_started"]] <= _SHAREABLE_SIZE).any():
             return NO_SHARING
-        return [Candidate(self.kind, (Packing(),), instructions(search.scheduler))]
+        from wattback.simulation import node_memory
+
+        of_memory = tuple(node_memory.assumptions(search.workload))
+        return [Candidate(self.kind, (Packing(),), instructions(search.scheduler, of_memory))]
 
 
 LEVER = PackingLever()

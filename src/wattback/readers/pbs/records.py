@@ -34,6 +34,11 @@ def _number(key: str, type_: str = "DOUBLE") -> str:
     return f"TRY_CAST({_value(key)} AS {type_})"
 
 
+def _memory(key: str) -> str:
+    """Return SQL for a memory's value. A job that asks only for virtual memory is held to that."""
+    return f"if(is_virtual, {_value(key.replace('mem', 'vmem'))}, {_value(key)})"
+
+
 def _epoch(key: str) -> str:
     return f"nullif({_number(key, 'UINTEGER')}, 0)::BIGINT"
 
@@ -67,13 +72,18 @@ WITH split AS (
            ' ' || substr(text, 24 + length(id)) AS fields,
            CASE WHEN contains(text, '="') OR contains(text, '=''')
                 THEN regexp_replace(fields, '=("[^" ]* [^"]*"|''[^'' ]* [^'']*'')( |$)', '= ', 'g')
-                ELSE fields END AS bare
+                ELSE fields END AS bare,
+           regexp_matches(text, '[ ;]Resource_List\.p?vmem=[1-9]')
+           AND NOT regexp_matches(text, '[ ;]Resource_List\.p?mem=[1-9]') AS is_virtual
     FROM block OFFSET 0
 ), parsed AS (
     SELECT *, {_epoch("start")} AS start_s, {_epoch("end")} AS end_s,
            {_number("Exit_status", "INTEGER")} AS status,
            pbs_seconds({_value("resources_used.walltime")}) AS wall_s,
            coalesce({_value("exec_vnode")}, {_value("exec_host")}) AS placement,
+           {_memory("Resource_List.mem")} AS job_memory,
+           {_memory("Resource_List.pmem")} AS cpu_memory,
+           {_memory("resources_used.mem")} AS peak_memory,
            coalesce(stamp_s NOTNULL AND regexp_matches(text, '^{START}') AND CASE type
                WHEN 'S' THEN contains(id, '[]') OR (start_s NOTNULL
                              AND (NOT unfinished OR contains(bare, ' Resource_List.')))
@@ -97,10 +107,9 @@ _COLUMNS = rf"""{lines.LINE_COLUMNS},
             WHEN regexp_matches({_value("Resource_List.place")}, '(^|:)excl(:|$)') THEN 'vnode'
        END AS sharing,
        nullif({_value("Resource_List.nodes")}, '1') AS asked_nodes,
-       pbs_bytes({_value("Resource_List.mem")}) AS job_bytes,
-       pbs_bytes({_value("Resource_List.pmem")}) AS cpu_bytes,
+       pbs_bytes(job_memory) AS job_bytes, pbs_bytes(cpu_memory) AS cpu_bytes,
        nullif(pbs_seconds({_value("resources_used.cput")}), 0) AS cpu_used_s,
-       nullif(pbs_bytes({_value("resources_used.mem")}), 0) AS peak_memory_bytes,
+       nullif(pbs_bytes(peak_memory), 0) AS peak_memory_bytes,
        coalesce(nullif({_number("resources_used.energy_used")}, 0),
                 nullif({_number("resources_used.energy")}, 0) * 3.6e6) AS energy_j"""
 
