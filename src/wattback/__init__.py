@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from wattback.studies.workflow.result import Workflow
     from wattback.verification.result import Verification
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Advice",
     "Audit",
