@@ -56,10 +56,10 @@ class Needs:
     disk: Need
 
 
-# These are what benchmarks/large.py measures at 2 million jobs, with a margin.
-REPLAY = Needs(Need(0.7e9, 400), Need(1.9e9, 1_200), Need(0, 1_500))
-SEARCH = Needs(Need(0.9e9, 800), Need(2.2e9, 3_000), Need(0, 3_000))
-_THREAD = Needs(Need(0.6e9, 300), Need(1.2e9, 1_200), Need(0, 1_500))  # each one after the first
+# These are our estimates, from what was measured at 200,000 and 2 million jobs, with a margin.
+REPLAY = Needs(Need(0.8e9, 350), Need(1.9e9, 1_200), Need(0, 1_500))
+SEARCH = Needs(Need(1.5e9, 600), Need(2.2e9, 3_000), Need(0, 3_000))
+_THREAD = Needs(Need(0.7e9, 300), Need(1.2e9, 1_200), Need(0, 1_500))  # each one after the first
 
 
 def _available() -> dict[str, tuple[float, str]]:
