@@ -61,6 +61,9 @@ def test_endings(read):
         ({"failed": 30, "exit_status": 100}, "FAILED_30", "failed"),
         ({"failed": 19}, "FAILED_19", "node_failure"),
         ({"form": "univa", "failed": 44, "exit_status": 137}, "FAILED_44", "timed_out"),
+        ({"form": "univa", "failed": 45, "exit_status": 137}, "FAILED_45", "failed"),
+        ({"failed": 45, "exit_status": 137, "category": hour}, "FAILED_45", "timed_out"),
+        ({"form": "univa", "failed": 47, "exit_status": 137}, "FAILED_47", "out_of_memory"),
         ({"form": "univa", "failed": 52, "exit_status": 137}, "FAILED_52", "out_of_memory"),
         ({"form": "univa", "exit_status": 1, "deleted_by": "a@b"}, "EXIT_1_TO_255", "cancelled"),
     ]
@@ -188,6 +191,17 @@ def test_odd_rows_are_accounted_for(read):
         (9, "unpaired"),
         (11, "duplicate"),
     ]
+
+
+def test_a_wait_for_io_with_no_decimals_does_not_shift_the_fields(audit):
+    """A shifted record would pass for a task of a parallel job, and not be priced."""
+    whole = {"iow": 0, "maxvmem": 1000.0}
+    result = audit(
+        sge(0, 1, **whole)
+        + sge(0, 1, "n2", 2, form="univa", **whole)
+        + sge(0, 1, "n3", 3, category="-l h_rt=1:00:00", failed=100, exit_status=137, **whole)
+    )
+    assert wh(result) == close({"completed": 2 * 300, "timed_out": 300})
 
 
 @pytest.mark.parametrize("form", ["sun", "json"])

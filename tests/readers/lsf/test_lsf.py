@@ -86,6 +86,19 @@ def test_reserved_gpus_and_memory(read):
     ]
 
 
+def test_memory_that_cannot_be_in_mb_is_left_out(read):
+    """With LSF_UNIT_FOR_LIMITS=GB, `mem=4` is 4 GB. One job over its request shows nothing."""
+    gb = 2**20  # in KB
+    over = lsf(0, 2, request="rusage[mem=4.00]", peak_kb=3 * gb)
+    with_unit = lsf(0, 9, job=3, request="rusage[mem=2GB]", peak_kb=gb)
+    in_gb = read(over + lsf(0, 1, job=2, request="rusage[mem=4.00]", peak_kb=2048) + with_unit)
+    assert pluck(in_gb.attempts, "memory_bytes") == [None, None, 2 * 2**30]
+    assert "LSF_UNIT_FOR_LIMITS is probably GB" in in_gb.origin.warnings[0]
+    in_mb = read(over + lsf(0, 3, job=2, request="rusage[mem=4096.00]", peak_kb=3 * gb))
+    assert pluck(in_mb.attempts, "memory_bytes") == [4 * 2**20, 4 * 2**30]
+    assert not in_mb.origin.warnings
+
+
 def test_gpus_memory_load_suspension_and_energy_are_priced(audit):
     cluster = CLUSTER.replace("1-3", "1-4") + "memory_gb = 8\ngpus = 1\ngpu_watts = [10, 110]\n"
     result = audit(

@@ -11,7 +11,8 @@ _RESCHEDULED = (24, 25)
 _RAN_TO_ITS_END = (0, 12, 13, 14, 15, 16)  # at worst, an epilog or the like then failed
 _KILLED = (17, 100)
 _SOME_LIMIT = 37
-_TIME_LIMITS, _MEMORY_LIMITS = (44, 45), (46, 47, 52)  # Univa's
+# Univa's own codes, as its qacct words them: h_rt; and h_vmem, h_rss and a control group's memory.
+_TIME_LIMIT, _MEMORY_LIMITS = 44, (46, 47, 52)
 _INT, _KILL, _USR1, _USR2, _TERM, _XCPU = (128 + signal for signal in (2, 9, 10, 12, 15, 24))
 
 _SIGNALLED = f"""(failed = {_SOME_LIMIT} OR failed IN {_KILLED}
@@ -28,7 +29,7 @@ STATE = f"""CASE WHEN {_FORCED} THEN 'DELETED' WHEN failed <> 0 THEN 'FAILED_' |
 
 OUTCOME = f"""CASE WHEN {_FORCED} THEN 'cancelled'
     WHEN failed IN {_RAN_TO_ITS_END} AND exit_status = 0 AND start_us NOTNULL THEN 'completed'
-    WHEN failed IN {_TIME_LIMITS} THEN 'timed_out'
+    WHEN failed = {_TIME_LIMIT} THEN 'timed_out'
     WHEN failed IN {_MEMORY_LIMITS} THEN 'out_of_memory'
     WHEN failed IN {_RESCHEDULED} THEN 'preempted'
     WHEN failed IN {_HOST_LOST} THEN 'node_failure'

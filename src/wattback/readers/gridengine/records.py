@@ -36,7 +36,7 @@ _JSON_SHAPE = dict.fromkeys(_PLACES, "VARCHAR") | {
 # For a record with colons in its job's name or category: the fields round those two.
 _WITH_COLONS = (
     rf"^((?:[^:]*:){{3}}[^:]*):(.*?):({_JOB_FIELDS}(?::[^:]*){{25}}):(.*?)"
-    rf":(\d+\.\d+:[^:]*:{_NUMBER}(?::.*)?)$"
+    rf":((?:\d+\.\d+:[^:]*|\d+:NONE):{_NUMBER}(?::.*)?)$"
 )
 _ACCOUNTS = ("account", "project", "department", "group")
 
@@ -67,7 +67,8 @@ WITH split AS (
 ), mended AS (
     SELECT *, CASE WHEN len(plain) > {_FIELDS_AT_LEAST} AND (
                        TRY_CAST(plain[9] AS DOUBLE) + TRY_CAST(plain[12] AS UTINYINT)
-                       + TRY_CAST(plain[41] AS DOUBLE) IS NULL OR NOT contains(plain[41], '.'))
+                       + TRY_CAST(plain[41] AS DOUBLE) IS NULL
+                       OR NOT (contains(plain[41], '.') OR plain[42] = 'NONE'))
                        AND regexp_matches(text, '{_WITH_COLONS}')
                    THEN sge_fields(regexp_extract(
                        text, '{_WITH_COLONS}', ['head', 'name', 'middle', 'category', 'tail']))

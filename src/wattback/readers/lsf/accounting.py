@@ -11,6 +11,8 @@ from wattback.readers.source import Source
 
 # A shorter gap between two times of one record may be only the daemons' delay. It is our judgement.
 _DELAY_S = 60
+# Peaks this many times the reserved memory show that its unit is not MB. It is our judgement.
+_OTHER_UNIT_TIMES = 30
 _SAME_RUN = 'job, array_index, "user", start_s'
 
 # A row for each run, or for each piece of a resized one. A JOB_RESIZE is the piece that ends with
@@ -133,6 +135,7 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
     _settle_missing_resizes(intake)
     for statement in (resources.PLACES, resources.REQUESTS, _HELD):
         db.execute(statement)
+    _leave_out_memory_in_another_unit(intake)
     intake.add("job_rows", _JOBS)
     tests = ", ".join(f"bool_or({condition})" for condition in _ASSUMPTIONS)
     (holds,) = db.execute(f"SELECT {tests} FROM lsf_held").fetchall()
@@ -140,6 +143,24 @@ def read(sources: Sequence[Source], intake: Intake) -> None:
     db.execute("DROP VIEW lsf_held")
     for table in ("records", "runs", "places", "requests"):
         db.execute(f"DROP TABLE lsf_{table}")
+
+
+def _leave_out_memory_in_another_unit(intake: Intake) -> None:
+    """Forget the reserved memory if it cannot be in MB, as where LSF_UNIT_FOR_LIMITS is GB.
+
+    Taken as MB, it would let a replay put far more jobs on a host than fit. Brief runs use little
+    in any unit, so each run counts by its length.
+    """
+    too_large = f"peak_memory_bytes > {_OTHER_UNIT_TIMES} * {resources.total('bytes')}"
+    query = f"""SELECT sum(span_s) FILTER ({too_large}) > sum(span_s) / 2 FROM lsf_held
+                WHERE lacks_unit AND bytes_each + peak_memory_bytes NOTNULL"""
+    if scalar(intake.db, query):
+        intake.db.execute("UPDATE lsf_requests SET bytes_each = NULL WHERE lacks_unit")
+        intake.warnings.append(
+            f"Most LSF jobs used over {_OTHER_UNIT_TIMES} times their rusage[mem=…] if that is in "
+            "MB, so LSF_UNIT_FOR_LIMITS is probably GB. Their reserved memory is left out: a job "
+            "is charged for its slots and GPUs alone, and savings from packing may be too high."
+        )
 
 
 def _settle_missing_resizes(intake: Intake) -> None:

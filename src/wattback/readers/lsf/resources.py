@@ -35,7 +35,7 @@ REQUESTS = f"""
 CREATE OR REPLACE TABLE lsf_requests AS
 SELECT request, TRY_CAST(gpu.amount AS DOUBLE) AS gpus_each, gpu.per AS gpus_per,
        TRY_CAST(mem.amount AS DOUBLE) * 1024 ** instr('kmgt', coalesce(nullif(mem.unit, ''), 'm'))
-           AS bytes_each, mem.per AS bytes_per
+           AS bytes_each, mem.per AS bytes_per, mem.unit = '' AS lacks_unit
 FROM (SELECT request, {_reserved(_GPUS)} AS gpu, {_reserved("mem")} AS mem
       FROM (SELECT DISTINCT request FROM lsf_runs WHERE contains(request, 'rusage')))"""
 
