@@ -325,9 +325,7 @@ def _idle(priced: Priced, idle_kwh: float) -> Idle | None:
     scale = min(1.0, idle_kwh / sum(found.values())) if any(found.values()) else 0.0
     parts = tuple(Doubt(cause, kwh * scale) for cause, kwh in found.items() if kwh * scale > 1e-9)
     waiting_kwh = quiet_kwh = None
-    if priced.extent.with_waits:
-        row = priced.queries.row("idle_by_demand")
-        share = min(1.0, max(0.0, row["waiting_j"] / row["j"])) if row["j"] else 0.0
+    if (share := priced.waiting_share) is not None:
         waiting_kwh, quiet_kwh = idle_kwh * share, idle_kwh * (1 - share)
     return Idle(waiting_kwh, quiet_kwh, sum(part.kwh for part in parts), parts)
 

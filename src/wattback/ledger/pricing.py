@@ -21,6 +21,7 @@ from wattback.ledger.lines import CODE
 from wattback.ledger.modes import with_modes
 from wattback.ledger.queries import Queries
 from wattback.ledger.settings import Settings
+from wattback.ledger.waiting import IdleWhileWaiting
 from wattback.ledger.window import Window
 
 # The first two are our judgement.
@@ -55,6 +56,7 @@ class Priced:
     fleet: Fleet
     buckets: pa.Table
     doubtful_idle: tuple[doubts.DoubtfulIdle, ...]
+    waiting_share: float | None = None  # of idle energy, if priced in full and the log has waits
     meter_confirms: bool = False  # whether a meter shows that the idle nodes were up
 
     @property
@@ -147,7 +149,8 @@ def price_surveyed(
     parts = min(queries.engine.parts(changes), max(1, len(fleet.nodes)))
     by_quarter = in_full or bool(settings.config.tariff.demand_charge)
     queries = queries.given(parts=parts, by_cell=by_cell, in_full=in_full, by_quarter=by_quarter)
-    queries = _sweep(queries, buckets, in_full)
+    idle = IdleWhileWaiting(queries) if in_full and extent.with_waits else None
+    queries = _sweep(queries, buckets, in_full, idle=idle)
     if settings.pue_varies:
         whole = [(window.since_us, window.until_us)]
         settings = replace(settings, mean_pue=money.mean_pue(sums(queries), settings, whole))
@@ -163,6 +166,7 @@ def price_surveyed(
         fleet=fleet,
         buckets=buckets,
         doubtful_idle=doubtful_idle,
+        waiting_share=idle.share if idle else None,
     )
 
 
@@ -314,7 +318,11 @@ def _ticks(buckets: pa.Table) -> pa.Table:
 
 
 def _sweep(
-    queries: Queries, buckets: pa.Table, in_full: bool, attempts_only: bool = False
+    queries: Queries,
+    buckets: pa.Table,
+    in_full: bool,
+    attempts_only: bool = False,
+    idle: IdleWhileWaiting | None = None,
 ) -> Queries:
     """Sweep a group of nodes at a time, leaving `cells` and `node_lines` in the engine.
 
@@ -337,8 +345,10 @@ def _sweep(
                     engine.hold(name, queries.given(part=part, ticks=ticks).text(name))
             for name in results:
                 queries.append(name)
+            if idle and "swept_cells" in results:
+                idle.add(queries)
 
-    by_time = ["swept_cells", "idle_steps"] if in_full else ["swept_cells"]
+    by_time = ["swept_cells"]
     if queries.context["by_quarter"]:
         by_time.append("power_steps")
     if attempts_only:

@@ -78,6 +78,7 @@ class Intake:
         self.local_files: dict[str, None] = {}
         self.fixed_files: dict[str, None] = {}
         self.estimated_limits: list[str] = []  # files whose time limits are only users' estimates
+        self.tables_of_jobs: list[str] = []  # files whose states are no scheduler's own
         self.partial = False
         self.slurm_release: str | None = None
         self.may_lack_reruns = False

@@ -9,7 +9,7 @@ from wattback.core.units import GIB
 from wattback.history.schema import OUTCOMES
 from wattback.readers.intake import Format, Intake, ReadOptions
 from wattback.readers.source import Source
-from wattback.readers.states import state_word, words_for
+from wattback.readers.states import meanings_of, words_for
 from wattback.readers.tables import typed, unused
 from wattback.readers.tables.columns import Column, key, vocabulary
 from wattback.readers.tables.header import Layout, find_layout
@@ -106,6 +106,7 @@ def read_jobs(sources: Sequence[Source], intake: Intake) -> None:
         typed.load(source, layout, JOB_COLUMNS, intake)
         _refuse_counts_as_names(source, layout, intake)
         _add_jobs(intake)
+        intake.tables_of_jobs.append(source.name)
         unused.warn("the job table", layout, intake, _JOB_HINTS)
 
 
@@ -139,11 +140,13 @@ def _add_jobs(intake: Intake) -> None:
         "gpu_load NOT BETWEEN 0 AND 1",
     )
     intake.flag("typed", "rejected", "a negative wait", "start IS NULL AND wait_s < 0")
+    meanings = meanings_of(intake.db, "typed")
     intake.add(
         "job_rows",
         rf"""
         SELECT file, line, regexp_replace(job, '^(\d+)\.0$', '\1') AS job, name, "user", account,
                queue, TRY_CAST(priority AS BIGINT) AS priority, word AS state,
+               coalesce(meaning, 'unknown') AS outcome,
                submit AS submit_us, submit AS eligible_us,
                coalesce(start, submit + TRY_CAST(wait_s * 1e6 AS BIGINT)) AS start_us,
                "end" AS end_us, run_s, nullif(limit_s, 0) AS limit_s,
@@ -153,7 +156,7 @@ def _add_jobs(intake: Intake) -> None:
                nullif(energy_j, 0) AS energy_j, nullif(watts_per_node, 0) AS watts_per_node,
                cpu_used_s, CASE WHEN gpu_load BETWEEN 0 AND 1 THEN gpu_load END AS gpu_load,
                nullif(peak_memory_gb, 0) * {GIB} AS peak_memory_bytes, saved_s, checkpoint_s
-        FROM (SELECT *, {state_word("state")} AS word FROM typed)
+        FROM typed LEFT JOIN ({meanings}) USING (state)
         WHERE start IS NOT NULL OR coalesce(wait_s, 0) >= 0""",
     )
 

@@ -253,15 +253,16 @@ SELECT * FROM swept_cells
 {% endif %}
 
 -- name: idle_steps
--- How the watts of idle nodes change, second by second.
+-- How the watts of idle nodes change, to the second. They are fetched, so where the engine takes
+-- all nodes at once, those of one second are summed first.
 WITH idle AS (
     SELECT t, d_j, rest_w FROM sweep JOIN buckets USING (bucket)
     WHERE rest_line = {{ code.idle }} AND d_j > 0 AND rest_w > 0 AND covered
 )
-SELECT second, sum(watts) AS watts
+SELECT CAST(second AS DOUBLE) AS second, {{ "watts" if keeps_order else "sum(watts) AS watts" }}
 FROM (SELECT floor(t / 1e6 + 5e-1) AS second, rest_w AS watts FROM idle
       UNION ALL SELECT floor(t / 1e6 + d_j + 5e-1), -rest_w FROM idle)
-GROUP BY second
+{{ "GROUP BY second" if not keeps_order }}
 
 -- name: power_steps
 -- How the nodes' watts change in each quarter-hour, and the joules that those changes add to it.

@@ -145,25 +145,11 @@ LEFT JOIN (SELECT DISTINCT job || task AS seen FROM attempts WHERE task IS NOT N
 {% endif %}
 WHERE NOT ran {{ "AND seen IS NULL" if extent.waiting_arrays }} AND coalesce(submit_us < {{ window.asked_until_us }}, true) AND coalesce(end_us >= {{ window.asked_since_us }}, true)
 
--- name: idle_by_demand
--- The idle energy, and the part of it spent while some job was free to start and had not.
--- Waits that cross one turn of the minute overlap, so they are folded into one before the sort.
-WITH waits AS (
-    SELECT min(first_s) AS first_s, max(last_s) AS last_s
-    FROM (SELECT floor(eligible_us / 1e6 + 5e-1) AS first_s, 6e1 * floor(first_s / 6e1) + 6e1 AS turn_s,
-                 floor(coalesce(start_us, end_us, {{ window.until_us }}) / 1e6 + 5e-1) AS last_s
-          FROM attempts WHERE eligible_us IS NOT NULL AND (start_us IS NOT NULL OR NOT ran))
-    WHERE last_s > first_s GROUP BY CASE WHEN last_s >= turn_s THEN turn_s - 5e-1 ELSE first_s END
-), steps AS (
-    SELECT 0 AS cluster_id, second, sum(waiting) AS waiting, sum(watts) AS watts
-    FROM (SELECT first_s AS second, 1e0 AS waiting, 0e0 AS watts FROM waits
-          UNION ALL SELECT last_s, -1e0, 0e0 FROM waits
-          UNION ALL SELECT second, 0e0, watts FROM idle_steps)
-    GROUP BY second
-), levels AS (
-    SELECT sum(waiting) {{ over("cluster_id", "second") }} AS waiting,
-           sum(watts) {{ over("cluster_id", "second") }}
-           * (lead(second) {{ over("cluster_id", "second", false) }} - second) AS j
-    FROM {{ ordered("steps", "cluster_id", "second") }}
-)
-SELECT sum(j) AS j, sum(CASE WHEN waiting > 0 THEN j ELSE 0e0 END) AS waiting_j FROM levels
+-- name: wait_spans
+-- The seconds from which and until which jobs were free to start, and had not. Waits that cross one
+-- turn of the minute overlap, so they are folded into one.
+SELECT min(first_s) AS first_s, max(last_s) AS last_s
+FROM (SELECT floor(eligible_us / 1e6 + 5e-1) AS first_s, 6e1 * floor(first_s / 6e1) + 6e1 AS turn_s,
+             floor(coalesce(start_us, end_us, {{ window.until_us }}) / 1e6 + 5e-1) AS last_s
+      FROM attempts WHERE eligible_us IS NOT NULL AND (start_us IS NOT NULL OR NOT ran))
+WHERE last_s > first_s GROUP BY CASE WHEN last_s >= turn_s THEN turn_s - 5e-1 ELSE first_s END

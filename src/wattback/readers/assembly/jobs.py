@@ -23,6 +23,8 @@ RUNAWAY_S = "limit_s + greatest(3600, limit_s / 4)"
 _CLOSED_RUNAWAY_S = "3 * limit_s + 86400"
 _LIMIT_SLACK_S = 60  # schedulers send their warning signal about this long before the limit
 _SPAN_S = "(end_us - start_us) / 1e6"
+# A missing run time is filled in only as the rows are stored, since updating them all is slow.
+_RUN_S = f"coalesce(run_s, {_SPAN_S})"
 _WALL_S = "(run_s + coalesce(suspended_s, 0))"
 _NODES = "coalesce(job_rows.nodes, hostlists.nodes)"
 
@@ -50,7 +52,9 @@ def _store(intake: Intake) -> None:
         WITH chains AS ({runs.CHAINS})
         SELECT job_rows.* EXCLUDE ({others}) REPLACE (
                    {_NODES} AS nodes, coalesce(len({_NODES}), node_count) AS node_count,
-                   coalesce(energy_j, watts_per_node * run_s * coalesce(len({_NODES}), node_count))
+                   {_RUN_S} AS run_s,
+                   coalesce(energy_j,
+                            watts_per_node * {_RUN_S} * coalesce(len({_NODES}), node_count))
                        AS energy_j),
                {intake.attempt_count} + coalesce(chain, job_rows.rowid) AS chain
         FROM job_rows LEFT JOIN hostlists USING (hostlist)
@@ -63,9 +67,9 @@ def _store(intake: Intake) -> None:
 def _name_outcomes(intake: Intake) -> None:
     """Give each row the outcome that its state means, and clear the runs that never began."""
     outcome = outcomes(intake.db, "state", "job_rows WHERE outcome IS NULL")
+    files = intake.db.execute("SELECT DISTINCT file FROM job_rows WHERE outcome IS NULL").fetchall()
+    intake.tables_of_jobs += [file for (file,) in files]
     intake.db.execute(f"""
-        CREATE OR REPLACE TABLE tables_of_jobs AS
-        SELECT DISTINCT file FROM job_rows WHERE outcome IS NULL;
         UPDATE job_rows SET outcome = {outcome} WHERE outcome IS NULL;
         UPDATE job_rows SET ran = false WHERE outcome = 'pending' OR state IN ('REVOKED', 'RV');
         UPDATE job_rows SET start_us = NULL, run_s = NULL, hostlist = NULL, nodes = NULL,
@@ -167,13 +171,12 @@ def _cut_runaways(intake: Intake) -> None:
     Nothing is cut where limits are soft: where many jobs outlast them, or a job's CPU time shows
     that it did.
     """
-    run_s = f"coalesce(run_s, {_SPAN_S})"
     estimated = ", ".join(map(literal, intake.estimated_limits))
-    overran = f"""outcome <> 'running' AND start_us IS NOT NULL AND {run_s} > {_CLOSED_RUNAWAY_S}
+    overran = f"""outcome <> 'running' AND start_us IS NOT NULL AND {_RUN_S} > {_CLOSED_RUNAWAY_S}
                   AND (cpu_used_s > 2 * cpus * limit_s) IS NOT TRUE
                   AND NOT list_contains([{estimated}]::VARCHAR[], coalesce(file, ''))"""
     rare = f"""SELECT count(*) FILTER ({overran}) > 0
-                      AND count(*) FILTER ({run_s} > {RUNAWAY_S}) <= 3 + count(limit_s) / 100
+                      AND count(*) FILTER ({_RUN_S} > {RUNAWAY_S}) <= 3 + count(limit_s) / 100
                FROM job_rows"""
     if scalar(intake.db, rare):
         intake.repair(
@@ -189,10 +192,13 @@ def _cut_runaways(intake: Intake) -> None:
 def _find_time_outs(intake: Intake) -> None:
     """Mark jobs that failed at their limit as timed out, in files with no state for a time-out.
 
-    Readers that name the outcomes themselves know their scheduler's word, and are left alone.
+    The reader of a scheduler's own log knows its word for that, so only plain tables are changed.
     """
-    at_limit = f"""file IN (FROM tables_of_jobs) AND outcome = 'failed'
-        AND run_s >= limit_s - least({_LIMIT_SLACK_S}, limit_s / 100) AND run_s <= {RUNAWAY_S}
+    if not intake.tables_of_jobs:
+        return
+    at_limit = f"""file IN ({", ".join(map(literal, intake.tables_of_jobs))})
+        AND outcome = 'failed' AND {_RUN_S} <= {RUNAWAY_S}
+        AND {_RUN_S} >= limit_s - least({_LIMIT_SLACK_S}, limit_s / 100)
         AND file NOT IN (SELECT file FROM job_rows WHERE outcome = 'timed_out')"""
     if scalar(intake.db, f"UPDATE job_rows SET outcome = 'timed_out' WHERE {at_limit}"):
         intake.assumptions.append(
@@ -203,7 +209,7 @@ def _find_time_outs(intake: Intake) -> None:
 def _close_open_jobs(intake: Intake) -> None:
     """End each open job at the log's last moment, or at its limit if that is far earlier."""
     db = intake.db
-    runaway = f"outcome = 'running' AND coalesce(run_s, {_SPAN_S}) > {RUNAWAY_S}"
+    runaway = f"outcome = 'running' AND {_RUN_S} > {RUNAWAY_S}"
     for _ in ("those with an elapsed time", "those open to the last moment, which they may move"):
         intake.repair(
             "job_rows",
@@ -215,8 +221,7 @@ def _close_open_jobs(intake: Intake) -> None:
         last_us = scalar(db, "SELECT max(greatest(submit_us, start_us, end_us)) FROM job_rows")
         db.execute(f"""UPDATE job_rows SET end_us = {literal(last_us)}, outcome = 'running'
                        WHERE start_us IS NOT NULL AND end_us IS NULL""")
-    db.execute(f"""UPDATE job_rows SET run_s = {_SPAN_S} WHERE run_s IS NULL AND ran;
-                   UPDATE job_rows SET end_us = {literal(last_us)} WHERE outcome = 'pending'""")
+    db.execute(f"UPDATE job_rows SET end_us = {literal(last_us)} WHERE outcome = 'pending'")
 
 
 def _check_sizes(intake: Intake) -> None:
@@ -230,8 +235,8 @@ def _check_sizes(intake: Intake) -> None:
     intake.repair(
         "job_rows",
         "more CPU time than its CPUs could give, so capped",
-        "cpu_used_s > cpus * (run_s + 2) * 1.01 AND elastic IS NULL AND exclusive IS NOT TRUE",
-        "cpu_used_s = cpus * run_s",
+        f"cpu_used_s > cpus * ({_RUN_S} + 2) * 1.01 AND elastic IS NULL AND exclusive IS NOT TRUE",
+        f"cpu_used_s = cpus * {_RUN_S}",
     )
     hostlist.expand(
         intake.db,
@@ -249,7 +254,7 @@ def _check_sizes(intake: Intake) -> None:
     intake.reject(
         "job_rows",
         "it ran, but on no CPUs, GPUs or nodes",
-        """ran AND hostlist IS NULL AND nodes IS NULL AND run_s IS DISTINCT FROM 0
+        f"""ran AND hostlist IS NULL AND nodes IS NULL AND {_RUN_S} IS DISTINCT FROM 0
            AND energy_j IS NULL AND cpu_held_s IS NULL
            AND coalesce(greatest(cpus, gpus, node_count), 0) = 0""",
     )
