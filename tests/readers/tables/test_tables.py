@@ -194,3 +194,10 @@ def test_files_saved_on_windows_and_joined_lose_no_row(read):
     history = read(b"".join(text.encode("utf-8-sig") for text in days))
     assert len(history.attempts) == 2
     assert "rejected" not in pluck(history.problems, "action")
+
+
+def test_a_row_of_totals_does_not_count_the_energy_again(read):
+    rows = [(1, "COMPLETED", at(0), at(1), 4, 720_000), ("Total", "", "", "", 4, 720_000)]
+    history = read(csv("JobID State Start End AllocCPUS ConsumedEnergyRaw", *rows))
+    assert pluck(history.attempts, "energy_j") == [720_000]
+    assert pluck(history.problems, "line", "action") == [(3, "rejected")]

@@ -26,6 +26,8 @@ _SPAN_S = "(end_us - start_us) / 1e6"
 # A missing run time is filled in only as the rows are stored, since updating them all is slow.
 _RUN_S = f"coalesce(run_s, {_SPAN_S})"
 _WALL_S = "(run_s + coalesce(suspended_s, 0))"
+# A spreadsheet's last row, whose summed energy would make it pass for a run.
+_IS_TOTAL = "start_us IS NULL AND regexp_full_match(job, '(?i)(grand |sub)?totals?:?|sum:?')"
 _NODES = "coalesce(job_rows.nodes, hostlists.nodes)"
 
 
@@ -134,7 +136,7 @@ def _settle_times(intake: Intake) -> None:
     intake.reject(
         "job_rows",
         periods.NO_JOB,
-        "NOT ran AND state IS NULL AND coalesce(submit_us, end_us) IS NULL",
+        f"state IS NULL AND coalesce(submit_us, end_us) IS NULL AND (NOT ran OR {_IS_TOTAL})",
     )
     intake.reject("job_rows", "it ends before it starts", "end_us < start_us")
     intake.repair(
