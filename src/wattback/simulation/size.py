@@ -23,7 +23,7 @@ from wattback.simulation.run import prepare
 from wattback.simulation.workload import Workload
 
 ALWAYS_ALLOWED = 100_000  # jobs: these take less than the program itself does
-MIN_JOBS_FOR_THREADS = 50_000
+MIN_JOBS_FOR_THREADS = 500_000  # below this, threads cost more memory and CPU than they are worth
 _NODES_PER_JOB = 10  # a job takes as much again for each ten nodes that it ran on
 _CUT = (
     "The log is too large to replay whole here, so only the jobs of the period were read. Retries "
