@@ -9,7 +9,7 @@ from wattback.core.units import GIB
 from wattback.history.schema import OUTCOMES
 from wattback.readers.intake import Format, Intake, ReadOptions
 from wattback.readers.source import Source
-from wattback.readers.states import meanings_of, words_for
+from wattback.readers.states import outcomes, state_word, words_for
 from wattback.readers.tables import typed, unused
 from wattback.readers.tables.columns import Column, key, vocabulary
 from wattback.readers.tables.header import Layout, find_layout
@@ -87,6 +87,7 @@ JOB_NEEDS = (
 )
 OUTAGE_NEEDS = (("node",), ("start",), ("end",))
 RENAME = "If they have other names, give --columns start=begin_time,…"
+_STATES = "(SELECT DISTINCT state FROM typed)"
 # With no start, a row never ran only if nothing else in it says that it did.
 _RAN = f"""start_us IS NOT NULL OR coalesce(greatest(run_s, energy_j, cpu_used_s) > 0, false)
     OR CASE WHEN word IN {words_for("pending", "cancelled")} THEN false
@@ -140,13 +141,15 @@ def _add_jobs(intake: Intake) -> None:
         "gpu_load NOT BETWEEN 0 AND 1",
     )
     intake.flag("typed", "rejected", "a negative wait", "start IS NULL AND wait_s < 0")
-    meanings = meanings_of(intake.db, "typed")
+    word = state_word("state")
+    # A join would name the outcomes too, but lose the rows' order, in which later records win.
+    outcome = outcomes(intake.db, "word", f"(SELECT {word} AS word FROM {_STATES})")
     intake.add(
         "job_rows",
         rf"""
         SELECT file, line, regexp_replace(job, '^(\d+)\.0$', '\1') AS job, name, "user", account,
                queue, TRY_CAST(priority AS BIGINT) AS priority, word AS state,
-               coalesce(meaning, 'unknown') AS outcome,
+               {outcome} AS outcome,
                submit AS submit_us, submit AS eligible_us,
                coalesce(start, submit + TRY_CAST(wait_s * 1e6 AS BIGINT)) AS start_us,
                "end" AS end_us, run_s, nullif(limit_s, 0) AS limit_s,
@@ -156,7 +159,7 @@ def _add_jobs(intake: Intake) -> None:
                nullif(energy_j, 0) AS energy_j, nullif(watts_per_node, 0) AS watts_per_node,
                cpu_used_s, CASE WHEN gpu_load BETWEEN 0 AND 1 THEN gpu_load END AS gpu_load,
                nullif(peak_memory_gb, 0) * {GIB} AS peak_memory_bytes, saved_s, checkpoint_s
-        FROM typed LEFT JOIN ({meanings}) USING (state)
+        FROM (SELECT *, {word} AS word FROM typed)
         WHERE start IS NOT NULL OR coalesce(wait_s, 0) >= 0""",
     )
 
