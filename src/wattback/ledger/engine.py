@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wattback.core.database import connect, literal, run_on
-from wattback.history.history import History
+from wattback.history.history import ROW_GROUP, History
 from wattback.history.traits import Traits
 
 # Placements swept at a time. This, and not the length of the log, sets the memory needed.
@@ -126,6 +126,10 @@ class DuckDB:
     def fetch(self, query: str) -> pa.Table:
         """Return the query's result as one Arrow table."""
         return self._db.sql(query).to_arrow_table()
+
+    def batches(self, query: str) -> pa.RecordBatchReader:
+        """Return a reader that gives the query's result a part at a time."""
+        return self._db.sql(query).to_arrow_reader(ROW_GROUP)
 
     def _attach(self, name: str, files: Iterator[Path]) -> None:
         self.view(name, f"FROM read_parquet({literal(sorted(map(str, files)))})")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from wattback.history import spans
 from wattback.ledger.queries import Queries
 
 
@@ -14,13 +15,11 @@ class IdleWhileWaiting:
 
     def __init__(self, queries: Queries) -> None:
         waits = queries.fetch("wait_spans").sort_by("first_s")
-        first_s, last_s = (column.to_numpy().astype(float) for column in waits.columns)
+        first_s, last_s = (column.to_numpy().astype(np.int64) for column in waits.columns)
         last_s = np.maximum.accumulate(last_s)
         begins, ends = np.ones((2, len(waits)), bool)
         begins[1:] = ends[:-1] = first_s[1:] > last_s[:-1]
-        self._edges_s = np.column_stack([first_s[begins], last_s[ends]]).ravel()
-        lengths_s = np.diff(self._edges_s, prepend=self._edges_s[:1])
-        self._waited_s = np.cumsum(lengths_s * (np.arange(len(lengths_s)) % 2))
+        self._waits_s = list(zip(first_s[begins].tolist(), last_s[ends].tolist(), strict=True))
         self._idle_j = self._waiting_j = 0.0
 
     def add(self, queries: Queries) -> None:
@@ -29,8 +28,8 @@ class IdleWhileWaiting:
         if not len(second):
             return
         self._idle_j -= float(watts @ (second - second[0]))
-        if len(self._edges_s):
-            self._waiting_j -= float(watts @ np.interp(second, self._edges_s, self._waited_s))
+        waited_s = spans.length_before_us(self._waits_s, second.astype(np.int64))  # in any unit
+        self._waiting_j -= float(watts @ waited_s)
 
     @property
     def share(self) -> float:

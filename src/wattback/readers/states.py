@@ -45,13 +45,6 @@ def outcomes(db: Connection, word: str, rows: str) -> str:
     return f"CASE{cases} ELSE 'unknown' END" if cases else "'unknown'"
 
 
-def meanings_of(db: Connection, rows: str) -> str:
-    """Return a query of each distinct `state` in `rows`, with its `word` and its `meaning`."""
-    db.execute(f"""CREATE OR REPLACE TABLE words AS
-        SELECT state, {state_word("state")} AS word FROM (SELECT DISTINCT state FROM {rows})""")
-    return f"SELECT *, {outcomes(db, 'word', 'words')} AS meaning FROM words"
-
-
 def words_for(*outcomes: str) -> tuple[str, ...]:
     """Return the state words that mean one of these outcomes."""
     return tuple(word for word, outcome in _OUTCOME_OF_WORD.items() if outcome in outcomes)

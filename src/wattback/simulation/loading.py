@@ -20,6 +20,7 @@ from wattback.history.history import History
 from wattback.history.schema import OUTAGE_KINDS, OUTCOMES
 from wattback.history.spans import NEVER_US
 from wattback.ledger.doubts import DoubtfulIdle
+from wattback.ledger.engine import DuckDB
 from wattback.ledger.extent import Extent
 from wattback.ledger.fleet import Fleet, Node
 from wattback.ledger.lines import LINES
@@ -29,7 +30,7 @@ from wattback.ledger.window import Window
 from wattback.policy.view import Site, run_times_by_mode
 from wattback.simulation import end_causes, mapped, shapes
 from wattback.simulation.kernel import records as k
-from wattback.simulation.rows import Rows, Streaming, outline
+from wattback.simulation.rows import Rows, outline
 from wattback.simulation.shapes import numbers
 from wattback.simulation.site_rules.submitters import Submitters, submitters_of
 from wattback.simulation.sorting import lexsort
@@ -63,7 +64,7 @@ def load(history: History, settings: Settings, fleet: Fleet | None = None) -> Wo
         )
     with (
         TemporaryDirectory(prefix="wattback-") as scratch,
-        closing(Streaming(history, Path(scratch))) as engine,
+        closing(DuckDB(history, Path(scratch))) as engine,
     ):
         log = _surveyed(engine, history, settings, fleet)
     mapped.release_all()
@@ -124,7 +125,7 @@ def load(history: History, settings: Settings, fleet: Fleet | None = None) -> Wo
 
 
 def _surveyed(
-    engine: Streaming, history: History, settings: Settings, fleet: Fleet | None
+    engine: DuckDB, history: History, settings: Settings, fleet: Fleet | None
 ) -> _Surveyed:
     """Return all that is needed of the engine, so that its memory can be freed."""
     queries, fleet = survey(engine, settings, fleet)

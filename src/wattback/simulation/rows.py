@@ -5,7 +5,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattback.core.arrays import Ints
-from wattback.history.history import ROW_GROUP
 from wattback.ledger.engine import DuckDB
 from wattback.ledger.lines import CODE
 from wattback.simulation import mapped
@@ -40,15 +39,7 @@ _UNSORTED = f"SELECT * EXCLUDE (id, task) FROM ({_TASKS})"
 _OUTLINE = f"SELECT min(submit_us), bool_or(cause = {CODE['failed']}) FROM ({_TASKS})"
 
 
-class Streaming(DuckDB):
-    """The ledger's engine, which can also give a result a part at a time."""
-
-    def batches(self, query: str) -> pa.RecordBatchReader:
-        """Return a reader of a query's rows."""
-        return self._db.sql(query).to_arrow_reader(ROW_GROUP)
-
-
-def outline(engine: Streaming) -> tuple[int, bool]:
+def outline(engine: DuckDB) -> tuple[int, bool]:
     """Return the first submission, and whether any job crashed."""
     first_us, has_crashes = (column[0].as_py() for column in engine.fetch(_OUTLINE).columns)
     return first_us, bool(has_crashes)
@@ -60,7 +51,7 @@ class Rows:
     The engine must have the view `classified`. `names` are those of the nodes.
     """
 
-    def __init__(self, engine: Streaming, names: pa.Array) -> None:
+    def __init__(self, engine: DuckDB, names: pa.Array) -> None:
         self.attempts: Ints = engine.fetch(_ORDER)["attempt"].to_numpy()
         self._table, self._names = mapped.table(engine.batches(_UNSORTED), len(self)), names
         row_of = np.empty(self.attempts.max() + 1, np.int32)

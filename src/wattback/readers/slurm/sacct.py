@@ -9,7 +9,7 @@ from wattback.readers.intake import Format, Intake, ReadOptions
 from wattback.readers.slurm import steps, tres
 from wattback.readers.slurm.sacct_columns import COLUMNS, EXPORT, HEADERLESS
 from wattback.readers.source import Source
-from wattback.readers.states import meanings_of
+from wattback.readers.states import outcomes, state_word
 from wattback.readers.tables import typed, unused
 from wattback.readers.tables.header import Layout, find_layout
 from wattback.readers.tables.spelling import duration_s
@@ -102,7 +102,9 @@ def add_jobs(present: set[str], intake: Intake, *, has_every_run: bool = False) 
             unread,
             "ConsumedEnergy",
         )
-    intake.add("job_rows", _jobs(present, meanings_of(intake.db, "typed")))
+    intake.db.execute(f"""CREATE OR REPLACE TABLE words AS
+        SELECT State, {state_word("State")} AS word FROM (SELECT DISTINCT State FROM typed)""")
+    intake.add("job_rows", _jobs(present, outcomes(intake.db, "word", "words")))
     _warn_of_missing_columns(present, intake)
     can_show_reruns = {"JobID", "JobIDRaw"} & present and "State" in present
     if can_show_reruns and not has_every_run and not intake.options.fetched:
@@ -181,8 +183,8 @@ def _find_stand_ins(intake: Intake) -> None:
     intake.flag("stand_ins", "repaired", "a step with no job row, so it stands for its job", "true")
 
 
-def _jobs(present: set[str], meanings: str) -> str:
-    """Return the query of `job_rows`, given the fields `present` and the states' `meanings`."""
+def _jobs(present: set[str], outcome: str) -> str:
+    """Return the query of `job_rows`, given the fields `present` and the SQL for the `outcome`."""
     timed = "Start" in present
     eligible = "Eligible" if "Eligible" in present else "Submit"
     # A request is not the allocation, so it stands in only where nothing better is logged.
@@ -196,7 +198,7 @@ def _jobs(present: set[str], meanings: str) -> str:
                tres_value(cpu_usage, 'cpu') AS cpu_clock,
                nullif({duration_s("cpu_clock")}, 0) AS own_used_s
         FROM records LEFT JOIN step_use USING (record) LEFT JOIN lists USING (listed)
-        LEFT JOIN ({meanings}) USING (State)
+        LEFT JOIN (SELECT *, {outcome} AS meaning FROM words) USING (State)
         WHERE NOT is_step OR record IN (SELECT record FROM stand_ins)
         OFFSET 0
     )
